@@ -1,0 +1,23 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src $(UCX_CPPFLAGS) $(ZE_CPPFLAGS)
+AM_CFLAGS   = -std=gnu11 -pthread -fvisibility=hidden $(WARNINGS)
+AM_CXXFLAGS = -std=c++17 -pthread $(WARNINGS)
+
+ZE_LIBS = $(ZE_LDFLAGS) -lze_loader
+
+# A library that is only ever loaded from the build tree. Libtool builds a
+# shared one only if it is told a folder to install it in.
+TEST_LIBRARY_LDFLAGS = -module -avoid-version -rpath /nowhere -Wl,-z,defs
+
+# Prints a file as the numbers of a C array initializer.
+BYTES_TO_C = od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'
+
+BUILT_SOURCES      =
+CLEANFILES         =
+EXTRA_DIST         = autogen.sh buildlib docs LICENSE README.md
+bin_PROGRAMS       =
+check_LTLIBRARIES  =
+check_PROGRAMS     =
+noinst_LTLIBRARIES =
+

@@ -1,0 +1,34 @@
+AC_PREREQ([2.69])
+AC_INIT([ucx-ze], [0.1.0])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+
+AS_CASE([$host], [x86_64-*linux*], [],
+        [AC_MSG_ERROR([ucx-ze runs on x86-64 Linux only])])
+
+AC_ARG_ENABLE([werror],
+              [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+dnl Most functions here fill a slot whose signature UCX or Level Zero fixes.
+WARNINGS="-Wall -Wextra -Wno-unused-parameter"
+AS_IF([test "x$enable_werror" = xyes], [WARNINGS="$WARNINGS -Werror"])
+AC_SUBST([WARNINGS])
+
+ZE_CHECK_UCX
+ZE_CHECK_LEVEL_ZERO
+ZE_CHECK_KERNEL_TOOLS
+ZE_CHECK_CUDA
+ZE_CHECK_GTEST
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_NOTICE([gather kernel: $have_spirv; CUDA test driver: $have_cuda; googletest: $have_gtest])
