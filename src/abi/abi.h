@@ -1,0 +1,72 @@
+/*
+ * Binds a module to the UCX that loaded it. Only this folder knows UCX's
+ * version.
+ *
+ * The modules name no UCX library as a dependency, because that would load a
+ * second UCX beside one that a Python wheel carries under other file names.
+ * Each UCX function is instead a private jump through a table that
+ * uct_ze_abi_bind() fills, so the rest of the code calls UCX by its own names.
+ * Nothing of UCX may be called before that has succeeded; afterwards any thread
+ * may.
+ */
+
+#ifndef UCT_ZE_ABI_H
+#define UCT_ZE_ABI_H
+
+#include "ucs.h"
+#include "uct.h"
+
+#include <ucs/debug/log_def.h>
+#include <ucs/sys/stubs.h>
+
+#define UCT_ZE_ABI_MAJOR 1
+#define UCT_ZE_ABI_MINOR 22
+#define UCT_ZE_ABI_SUPPORTED \
+    "UCX " UCS_PP_MAKE_STRING(UCT_ZE_ABI_MAJOR) "." UCS_PP_MAKE_STRING( \
+            UCT_ZE_ABI_MINOR)
+
+/* UCX's variables, which cannot be reached by a jump */
+typedef struct {
+    ucs_global_opts_t *global_opts;
+    ucs_list_link_t *event_installers;
+    ucs_config_field_t *iface_config_table;
+    ucs_class_t *iface_class;
+    ucs_class_t *ep_class;
+} uct_ze_abi_data_t;
+
+extern uct_ze_abi_data_t uct_ze_abi;
+
+/* For UCX's logging macros */
+#define ucs_global_opts (*uct_ze_abi.global_opts)
+
+/* UCX calls this in each module, once it is loaded. */
+__attribute__((visibility("default"))) ucs_status_t
+ucs_module_global_init(void);
+
+/*
+ * `caller` is the return address of ucs_module_global_init(). Returns NULL, or
+ * why this UCX cannot be used.
+ */
+const char *uct_ze_abi_bind(const void *caller, int need_uct);
+
+/* The first row of an interface's settings: those that UCX gives to all */
+#define UCT_ZE_ABI_IFACE_CONFIG_FIELD \
+    {"", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(NULL)}
+
+/* Fills a slot with one of UCX's stubs, none of which reads its arguments. */
+#define UCT_ZE_ABI_STUB(_type, _slot, _stub) \
+    ._slot = (ucs_field_type(_type, _slot))(void (*)(void))(_stub)
+
+void uct_ze_abi_register(uct_component_t *component, uct_tl_t *tl);
+
+ucs_status_t
+uct_ze_abi_iface_init(uct_base_iface_t *iface, const uct_iface_ops_t *ops,
+                      const uct_iface_internal_ops_t *internal_ops, uct_md_h md,
+                      uct_worker_h worker, const uct_iface_params_t *params,
+                      const uct_iface_config_t *config);
+void uct_ze_abi_iface_cleanup(uct_base_iface_t *iface);
+
+ucs_status_t uct_ze_abi_ep_init(uct_base_ep_t *ep, uct_base_iface_t *iface);
+void uct_ze_abi_ep_cleanup(uct_base_ep_t *ep);
+
+#endif

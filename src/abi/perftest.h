@@ -1,0 +1,61 @@
+/*
+ * How a kind of memory plugs into ucx_perftest. A structure that ends in
+ * unused_rest is only the start of UCX's, and is never allocated here.
+ */
+
+#ifndef UCT_ZE_ABI_PERFTEST_H
+#define UCT_ZE_ABI_PERFTEST_H
+
+#include <uct/api/uct.h>
+
+typedef struct {
+    ucs_memory_type_t mem_type; /* UCS_MEMORY_TYPE_LAST without -a */
+    int device_id;              /* negative unless a number was given */
+} ucx_perf_accel_dev_t;
+
+typedef struct {
+    void *unused_first[3];
+    unsigned (*group_index)(void *group);
+    char unused_rest;
+} ucx_perf_rte_t;
+
+typedef struct {
+    uint32_t unused_test[4];
+    unsigned thread_count;
+    uint32_t unused_modes[4];
+    ucx_perf_accel_dev_t send_device;
+    ucx_perf_accel_dev_t recv_device;
+    char unused_sizes_and_limits[116];
+    unsigned device_thread_count;
+    uint32_t unused_kernel_shape[3];
+    void *rte_group;
+    ucx_perf_rte_t *rte;
+    char unused_tail[376];
+} ucx_perf_params_t;
+
+typedef struct ucx_perf_context {
+    ucx_perf_params_t params;
+    char unused_measurements[16800];
+    struct {
+        char unused_async_and_component[88];
+        uct_md_h md;
+        char unused_rest;
+    } uct;
+    char unused_rest;
+} ucx_perf_context_t;
+
+typedef struct ucx_perf_allocator {
+    ucs_memory_type_t mem_type;
+    ucs_status_t (*init)(ucx_perf_context_t *);
+    ucs_status_t (*uct_alloc)(const ucx_perf_context_t *, size_t length,
+                              unsigned flags, uct_allocated_memory_t *);
+    void (*uct_free)(const ucx_perf_context_t *, uct_allocated_memory_t *);
+    void (*memcpy)(void *dst, ucs_memory_type_t, const void *src,
+                   ucs_memory_type_t, size_t length);
+    void *(*memset)(void *dst, int value, size_t length);
+} ucx_perf_allocator_t;
+
+/* The executable exports its table of allocators, by memory type. */
+#define UCX_PERF_ALLOCATORS_SYMBOL "ucx_perf_mem_type_allocators"
+
+#endif

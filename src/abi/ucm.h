@@ -1,0 +1,29 @@
+/* How a source of memory events plugs into libucm. */
+
+#ifndef UCT_ZE_ABI_UCM_H
+#define UCT_ZE_ABI_UCM_H
+
+#include <ucm/api/ucm.h>
+#include <ucs/datastruct/list.h>
+
+typedef struct ucm_event_installer {
+    ucs_status_t (*install)(int events);
+    void (*get_existing_alloc)(void);
+    ucs_list_link_t list;
+} ucm_event_installer_t;
+
+typedef struct ucm_reloc_patch {
+    const char *symbol;
+    void *value;
+    void *unused_state[4];
+} ucm_reloc_patch_t;
+
+/* Redirects the symbol in all objects, also in those that are loaded later. */
+ucs_status_t ucm_reloc_modify(ucm_reloc_patch_t *patch);
+
+/* Events are dispatched between enter and leave. */
+void ucm_event_enter(void);
+void ucm_event_dispatch(ucm_event_type_t type, ucm_event_t *event);
+void ucm_event_leave(void);
+
+#endif

@@ -1,0 +1,24 @@
+/*
+ * What we use of libucs beyond its installed headers. The names are UCX's, so
+ * that test/test_abi.py finds each in UCX's debug information.
+ */
+
+#ifndef UCT_ZE_ABI_UCS_H
+#define UCT_ZE_ABI_UCS_H
+
+#include <ucs/type/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    UCS_SYS_NS_TYPE_NET = 2,
+    UCS_SYS_NS_TYPE_PID = 3
+} ucs_sys_namespace_type_t;
+
+uint32_t ucs_sys_get_ns(ucs_sys_namespace_type_t type);
+
+void *ucs_calloc(size_t count, size_t size, const char *purpose);
+void ucs_free(void *pointer);
+
+#endif
