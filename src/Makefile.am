@@ -1,0 +1,99 @@
+# The three modules. They leave no symbol undefined and name no UCX library:
+# see src/abi/abi.h. UCX looks for the ending of its own file name, which is
+# .so.0 as installed and .so.0.0.0 in a wheel; this version gives both.
+moduledir          = $(libdir)/ucx
+module_LTLIBRARIES = libuct_ze.la libucm_ze.la
+MODULE_LDFLAGS     = -module -version-info 0:0:0 \
+                     -Wl,-z,defs -Wl,-z,now -Wl,-z,nodelete
+
+noinst_LTLIBRARIES += libabi.la
+libabi_la_LIBADD    = -ldl
+libabi_la_SOURCES   = \
+	src/abi/abi.h \
+	src/abi/bind.c \
+	src/abi/perftest.h \
+	src/abi/symbols.h \
+	src/abi/transport.c \
+	src/abi/ucm.h \
+	src/abi/ucs.h \
+	src/abi/uct.h \
+	src/abi/uct_v2.h
+
+libuct_ze_la_LDFLAGS = $(MODULE_LDFLAGS)
+libuct_ze_la_LIBADD  = libabi.la $(ZE_LIBS)
+libuct_ze_la_SOURCES = \
+	src/uct/ze/base/ze_base.c \
+	src/uct/ze/base/ze_base.h \
+	src/uct/ze/base/ze_handle.c \
+	src/uct/ze/base/ze_handle.h \
+	src/uct/ze/base/ze_md.c \
+	src/uct/ze/base/ze_md.h \
+	src/uct/ze/base/ze_memory.c \
+	src/uct/ze/base/ze_memory.h \
+	src/uct/ze/copy/ze_copy.h \
+	src/uct/ze/copy/ze_copy_ep.c \
+	src/uct/ze/copy/ze_copy_ep.h \
+	src/uct/ze/copy/ze_copy_iface.c \
+	src/uct/ze/copy/ze_copy_md.c \
+	src/uct/ze/engine/ze_config.c \
+	src/uct/ze/engine/ze_config.h \
+	src/uct/ze/engine/ze_engine.c \
+	src/uct/ze/engine/ze_engine.h \
+	src/uct/ze/engine/ze_ep.c \
+	src/uct/ze/engine/ze_ep.h \
+	src/uct/ze/engine/ze_gather.c \
+	src/uct/ze/engine/ze_gather.h \
+	src/uct/ze/engine/ze_iface.c \
+	src/uct/ze/engine/ze_iface.h \
+	src/uct/ze/engine/ze_objects.c \
+	src/uct/ze/engine/ze_objects.h \
+	src/uct/ze/engine/ze_pending.c \
+	src/uct/ze/engine/ze_pending.h \
+	src/uct/ze/engine/ze_queue.c \
+	src/uct/ze/engine/ze_queue.h \
+	src/uct/ze/engine/ze_segment.h \
+	src/uct/ze/ipc/ze_ipc.h \
+	src/uct/ze/ipc/ze_ipc_cache.c \
+	src/uct/ze/ipc/ze_ipc_cache.h \
+	src/uct/ze/ipc/ze_ipc_ep.c \
+	src/uct/ze/ipc/ze_ipc_ep.h \
+	src/uct/ze/ipc/ze_ipc_export.c \
+	src/uct/ze/ipc/ze_ipc_export.h \
+	src/uct/ze/ipc/ze_ipc_fetch.c \
+	src/uct/ze/ipc/ze_ipc_fetch.h \
+	src/uct/ze/ipc/ze_ipc_grant.c \
+	src/uct/ze/ipc/ze_ipc_grant.h \
+	src/uct/ze/ipc/ze_ipc_iface.c \
+	src/uct/ze/ipc/ze_ipc_key.h \
+	src/uct/ze/ipc/ze_ipc_md.c \
+	src/uct/ze/ipc/ze_ipc_rkey.c \
+	src/uct/ze/ipc/ze_ipc_rkey.h \
+	src/uct/ze/ipc/ze_ipc_server.c \
+	src/uct/ze/ipc/ze_ipc_server.h \
+	src/uct/ze/ipc/ze_ipc_socket.c \
+	src/uct/ze/ipc/ze_ipc_socket.h \
+	src/uct/ze/ze_module.c
+
+libucm_ze_la_LDFLAGS = $(MODULE_LDFLAGS)
+libucm_ze_la_LIBADD  = libabi.la $(ZE_LIBS)
+libucm_ze_la_SOURCES = src/ucm/ze/ze_events.c
+
+GATHER_SOURCE = $(srcdir)/src/uct/ze/engine/gather.cl
+GATHER_INPUTS = $(GATHER_SOURCE) $(srcdir)/src/uct/ze/engine/ze_segment.h
+GATHER_CLANG  = $(KERNEL_CLANG) -x cl -cl-std=CL1.2 -O2 $(WARNINGS)
+
+EXTRA_DIST    += src/uct/ze/engine/gather.cl
+BUILT_SOURCES += gather.spv.inc
+CLEANFILES    += gather.bc gather.spv gather.spv.inc
+
+# SPIR-V 1.0 is what every Level Zero driver reads.
+gather.spv: $(GATHER_INPUTS)
+if HAVE_SPIRV
+	$(AM_V_GEN)$(GATHER_CLANG) -target spir64 -emit-llvm -c $(GATHER_SOURCE) -o gather.bc
+	$(AM_V_at)$(LLVM_SPIRV) --spirv-max-version=1.0 gather.bc -o $@
+else
+	$(AM_V_GEN): >$@
+endif
+
+gather.spv.inc: gather.spv
+	$(AM_V_GEN)<gather.spv $(BYTES_TO_C) >$@

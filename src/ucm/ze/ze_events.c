@@ -1,0 +1,173 @@
+/*
+ * libucm_ze: tells UCX of Level Zero allocations and frees, so that it drops
+ * registrations, and ze_ipc its exports, as soon as memory is freed.
+ *
+ * The hooks replace relocations, and so miss a caller that found the functions
+ * with dlsym. Nothing may depend on them for correctness.
+ */
+
+#include <abi/abi.h>
+#include <abi/ucm.h>
+
+#include <level_zero/ze_api.h>
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+/* clang-format off */
+#define UCM_ZE_HOOKS(_) \
+    _(zeMemAllocHost) \
+    _(zeMemAllocDevice) \
+    _(zeMemAllocShared) \
+    _(zeMemFree) \
+    _(zeMemFreeExt)
+/* clang-format on */
+
+/* Our own calls are redirected too, so the hooks go through these. */
+#define UCM_ZE_DECLARE_ORIGINAL(_name) \
+    static ucs_typeof(_name) * ucm_orig_##_name;
+UCM_ZE_HOOKS(UCM_ZE_DECLARE_ORIGINAL)
+
+/* With no device and no flags, UCP asks ze_copy for the details. */
+static void ucm_ze_dispatch(ucm_event_type_t type, const void *address,
+                            size_t size, ucs_memory_type_t mem_type)
+{
+    ucm_event_t event = {.mem_type = {.address  = (void *)address,
+                                      .size     = size,
+                                      .mem_type = mem_type,
+                                      .sys_dev  = UCS_SYS_DEVICE_ID_UNKNOWN}};
+
+    ucm_event_enter();
+    ucm_event_dispatch(type, &event);
+    ucm_event_leave();
+}
+
+static ze_result_t ucm_ze_allocated(ze_result_t result, void *const *address_p,
+                                    size_t size, ucs_memory_type_t mem_type)
+{
+    if (result == ZE_RESULT_SUCCESS) {
+        ucm_ze_dispatch(UCM_EVENT_MEM_TYPE_ALLOC, *address_p, size, mem_type);
+    }
+    return result;
+}
+
+/* Comes before the free, while the address cannot yet belong to another. */
+static void ucm_ze_freeing(ze_context_handle_t context, const void *address)
+{
+    ze_memory_allocation_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
+    ucs_memory_type_t mem_type = UCS_MEMORY_TYPE_ZE_DEVICE;
+    void *base;
+    size_t size;
+
+    if ((context == NULL) || (address == NULL) ||
+        (zeMemGetAllocProperties(context, address, &props, NULL) !=
+         ZE_RESULT_SUCCESS) ||
+        (props.type == ZE_MEMORY_TYPE_UNKNOWN) ||
+        (zeMemGetAddressRange(context, address, &base, &size) !=
+         ZE_RESULT_SUCCESS)) {
+        return;
+    }
+
+    if (props.type == ZE_MEMORY_TYPE_HOST) {
+        mem_type = UCS_MEMORY_TYPE_ZE_HOST;
+    } else if (props.type == ZE_MEMORY_TYPE_SHARED) {
+        mem_type = UCS_MEMORY_TYPE_ZE_MANAGED;
+    }
+    ucm_ze_dispatch(UCM_EVENT_MEM_TYPE_FREE, base, size, mem_type);
+}
+
+static ze_result_t ucm_zeMemAllocHost(ze_context_handle_t context,
+                                      const ze_host_mem_alloc_desc_t *desc,
+                                      size_t size, size_t alignment,
+                                      void **address_p)
+{
+    return ucm_ze_allocated(
+            ucm_orig_zeMemAllocHost(context, desc, size, alignment, address_p),
+            address_p, size, UCS_MEMORY_TYPE_ZE_HOST);
+}
+
+static ze_result_t ucm_zeMemAllocDevice(ze_context_handle_t context,
+                                        const ze_device_mem_alloc_desc_t *desc,
+                                        size_t size, size_t alignment,
+                                        ze_device_handle_t device,
+                                        void **address_p)
+{
+    return ucm_ze_allocated(ucm_orig_zeMemAllocDevice(context, desc, size,
+                                                      alignment, device,
+                                                      address_p),
+                            address_p, size, UCS_MEMORY_TYPE_ZE_DEVICE);
+}
+
+static ze_result_t
+ucm_zeMemAllocShared(ze_context_handle_t context,
+                     const ze_device_mem_alloc_desc_t *device_desc,
+                     const ze_host_mem_alloc_desc_t *host_desc, size_t size,
+                     size_t alignment, ze_device_handle_t device,
+                     void **address_p)
+{
+    return ucm_ze_allocated(
+            ucm_orig_zeMemAllocShared(context, device_desc, host_desc, size,
+                                      alignment, device, address_p),
+            address_p, size, UCS_MEMORY_TYPE_ZE_MANAGED);
+}
+
+static ze_result_t ucm_zeMemFree(ze_context_handle_t context, void *address)
+{
+    ucm_ze_freeing(context, address);
+    return ucm_orig_zeMemFree(context, address);
+}
+
+static ze_result_t ucm_zeMemFreeExt(ze_context_handle_t context,
+                                    const ze_memory_free_ext_desc_t *desc,
+                                    void *address)
+{
+    ucm_ze_freeing(context, address);
+    return ucm_orig_zeMemFreeExt(context, desc, address);
+}
+
+#define UCM_ZE_PATCH(_name) \
+    {{.symbol = #_name, .value = ucm_##_name}, (void **)&ucm_orig_##_name},
+
+static void ucm_ze_install_once(void)
+{
+    static struct {
+        ucm_reloc_patch_t patch;
+        void **original;
+    } hooks[] = {UCM_ZE_HOOKS(UCM_ZE_PATCH)};
+
+    /* A hook that is missing only delays a release, so go on without it. */
+    for (size_t i = 0; i < ucs_static_array_size(hooks); ++i) {
+        *hooks[i].original = dlsym(RTLD_NEXT, hooks[i].patch.symbol);
+        if ((*hooks[i].original == NULL) ||
+            (ucm_reloc_modify(&hooks[i].patch) != UCS_OK)) {
+            ucs_debug("ze: no events from %s", hooks[i].patch.symbol);
+        }
+    }
+}
+
+static ucs_status_t ucm_ze_install(int events)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    if (events & (UCM_EVENT_MEM_TYPE_ALLOC | UCM_EVENT_MEM_TYPE_FREE)) {
+        pthread_once(&once, ucm_ze_install_once);
+    }
+    return UCS_OK;
+}
+
+ucs_status_t ucs_module_global_init(void)
+{
+    /* Level Zero cannot list what was allocated earlier. */
+    static ucm_event_installer_t installer = {.install = ucm_ze_install,
+                                              .get_existing_alloc =
+                                                      ucs_empty_function};
+
+    /* libuct_ze tells the user of a UCX that we do not support. */
+    if (uct_ze_abi_bind(__builtin_return_address(0), 0) != NULL) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+
+    ucs_list_add_tail(uct_ze_abi.event_installers, &installer.list);
+    return UCS_OK;
+}

@@ -1,0 +1,344 @@
+#include "ze_base.h"
+
+#include <ucs/sys/math.h>
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define UCT_ZE_MAX_GROUPS 16
+
+/* Above the name that UCX derives from the PCI address */
+#define UCT_ZE_NAME_PRIORITY 10
+
+static struct {
+    pthread_once_t once;
+    uct_ze_driver_t drivers[UCT_ZE_MAX_DRIVERS];
+    uct_ze_device_t devices[UCT_ZE_MAX_DEVICES];
+    unsigned num_drivers;
+    unsigned num_devices;
+    unsigned num_roots;
+    uint64_t process_id;
+    pthread_mutex_t lock; /* guards users and the contexts */
+    unsigned users;
+} uct_ze_base = {.once = PTHREAD_ONCE_INIT, .lock = PTHREAD_MUTEX_INITIALIZER};
+
+ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
+                          ze_result_t result)
+{
+    ucs_status_t status;
+
+    switch (result) {
+    case ZE_RESULT_SUCCESS:
+        return UCS_OK;
+    case ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY:
+    case ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY:
+    case ZE_RESULT_ERROR_UNSUPPORTED_SIZE:
+        status = UCS_ERR_NO_MEMORY;
+        break;
+    case ZE_RESULT_ERROR_UNSUPPORTED_FEATURE:
+        status = UCS_ERR_UNSUPPORTED;
+        break;
+    case ZE_RESULT_ERROR_INVALID_ARGUMENT:
+        status = UCS_ERR_INVALID_PARAM;
+        break;
+    default:
+        status = UCS_ERR_IO_ERROR;
+        break;
+    }
+
+    ucs_log(level, "%s failed with 0x%x (%s)", function, result,
+            (result == ZE_RESULT_ERROR_DEVICE_LOST) ?
+                    "device lost" :
+                    ucs_status_string(status));
+    return status;
+}
+
+static void uct_ze_find_groups(uct_ze_device_t *device)
+{
+    ze_command_queue_group_properties_t groups[UCT_ZE_MAX_GROUPS] = {0};
+    uint32_t count = UCT_ZE_MAX_GROUPS;
+
+    for (uint32_t i = 0; i < count; ++i) {
+        groups[i].stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES;
+    }
+    if (UCT_ZE_TRY(zeDeviceGetCommandQueueGroupProperties, device->handle,
+                   &count, groups) != UCS_OK) {
+        count = 0;
+    }
+
+    /* Backwards, so that the first group of each kind wins. */
+    device->copy_group    = UCT_ZE_NO_GROUP;
+    device->compute_group = UCT_ZE_NO_GROUP;
+    while (count-- > 0) {
+        if (groups[count].flags &
+            ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE) {
+            device->compute_group = count;
+        } else if (groups[count].flags &
+                   ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY) {
+            device->copy_group = count;
+        }
+    }
+    if (device->copy_group == UCT_ZE_NO_GROUP) {
+        device->copy_group = device->compute_group;
+    }
+}
+
+static void uct_ze_add_to_topology(uct_ze_device_t *device)
+{
+    ze_pci_ext_properties_t pci = {
+            .stype = ZE_STRUCTURE_TYPE_PCI_EXT_PROPERTIES};
+    ucs_sys_bus_id_t bus_id;
+
+    device->sys_dev = UCS_SYS_DEVICE_ID_UNKNOWN;
+    if (UCT_ZE_TRY(zeDevicePciGetPropertiesExt, device->handle, &pci) !=
+        UCS_OK) {
+        return;
+    }
+
+    bus_id.domain   = pci.address.domain;
+    bus_id.bus      = pci.address.bus;
+    bus_id.slot     = pci.address.device;
+    bus_id.function = pci.address.function;
+
+    /* Tiles share an address; the index gives each an entry of its own. */
+    if (ucs_topo_find_device_by_bus_id_and_user_value(
+                &bus_id, device->index, &device->sys_dev) != UCS_OK) {
+        device->sys_dev = UCS_SYS_DEVICE_ID_UNKNOWN;
+        return;
+    }
+    ucs_topo_sys_device_set_name(device->sys_dev, device->name,
+                                 UCT_ZE_NAME_PRIORITY);
+}
+
+/* `tile` is negative for a root device. Returns whether it is a usable GPU. */
+static int uct_ze_add_device(const uct_ze_driver_t *driver,
+                             ze_device_handle_t handle, int tile)
+{
+    ze_device_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
+    uct_ze_device_t *device;
+
+    if ((UCT_ZE_TRY(zeDeviceGetProperties, handle, &props) != UCS_OK) ||
+        (props.type != ZE_DEVICE_TYPE_GPU)) {
+        return 0;
+    }
+    if (uct_ze_base.num_devices == UCT_ZE_MAX_DEVICES) {
+        UCT_ZE_WARN_ONCE("ze: using only the first %d GPUs and tiles. Choose "
+                         "fewer with ZE_AFFINITY_MASK.",
+                         UCT_ZE_MAX_DEVICES);
+        return 0;
+    }
+
+    device          = &uct_ze_base.devices[uct_ze_base.num_devices];
+    device->driver  = driver;
+    device->handle  = handle;
+    device->index   = uct_ze_base.num_devices;
+    device->ordinal = uct_ze_base.num_roots;
+    device->uuid    = props.uuid;
+    if (tile < 0) {
+        snprintf(device->name, sizeof(device->name), "GPU%u", device->ordinal);
+    } else {
+        snprintf(device->name, sizeof(device->name), "GPU%u.%hhu",
+                 device->ordinal, (unsigned char)tile);
+    }
+
+    uct_ze_find_groups(device);
+    if (device->copy_group == UCT_ZE_NO_GROUP) {
+        return 0;
+    }
+
+    uct_ze_add_to_topology(device);
+    ucs_debug("ze: %s is %s, system device %u", device->name, props.name,
+              device->sys_dev);
+    ++uct_ze_base.num_devices;
+    return 1;
+}
+
+static void uct_ze_add_root(const uct_ze_driver_t *driver,
+                            ze_device_handle_t handle)
+{
+    ze_device_handle_t tiles[UCT_ZE_MAX_DEVICES];
+    uint32_t count = UCT_ZE_MAX_DEVICES;
+
+    if (!uct_ze_add_device(driver, handle, -1)) {
+        return;
+    }
+    if (UCT_ZE_TRY(zeDeviceGetSubDevices, handle, &count, tiles) == UCS_OK) {
+        for (uint32_t i = 0; i < count; ++i) {
+            uct_ze_add_device(driver, tiles[i], (int)i);
+        }
+    }
+    ++uct_ze_base.num_roots;
+}
+
+static void uct_ze_add_driver(ze_driver_handle_t handle)
+{
+    ze_driver_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES};
+    uct_ze_driver_t *driver = &uct_ze_base.drivers[uct_ze_base.num_drivers];
+    unsigned roots_before   = uct_ze_base.num_roots;
+    ze_device_handle_t roots[UCT_ZE_MAX_DEVICES];
+    uint32_t count = UCT_ZE_MAX_DEVICES;
+
+    if ((UCT_ZE_TRY(zeDriverGetProperties, handle, &props) != UCS_OK) ||
+        (UCT_ZE_TRY(zeDeviceGet, handle, &count, roots) != UCS_OK)) {
+        return;
+    }
+
+    driver->handle  = handle;
+    driver->version = props.driverVersion;
+    driver->index   = uct_ze_base.num_drivers;
+    for (uint32_t i = 0; i < count; ++i) {
+        uct_ze_add_root(driver, roots[i]);
+    }
+    if (uct_ze_base.num_roots > roots_before) {
+        ++uct_ze_base.num_drivers;
+    }
+}
+
+static uint32_t uct_ze_get_drivers(ze_driver_handle_t *handles)
+{
+    ze_init_driver_type_desc_t desc = {
+            .stype = ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC,
+            .flags = ZE_INIT_DRIVER_TYPE_FLAG_GPU};
+    uint32_t count = 0;
+
+    /* zeInit() is second choice, as its flags stick for the application too. */
+    if ((zeInitDrivers(&count, NULL, &desc) == ZE_RESULT_SUCCESS) &&
+        (count > 0)) {
+        count = ucs_min(count, UCT_ZE_MAX_DRIVERS);
+        return (UCT_ZE_TRY(zeInitDrivers, &count, handles, &desc) == UCS_OK) ?
+                       count :
+                       0;
+    }
+
+    count = 0;
+    if ((UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_DEBUG, zeInit, 0) != UCS_OK) ||
+        (UCT_ZE_TRY(zeDriverGet, &count, NULL) != UCS_OK)) {
+        return 0;
+    }
+    count = ucs_min(count, UCT_ZE_MAX_DRIVERS);
+    return (UCT_ZE_TRY(zeDriverGet, &count, handles) == UCS_OK) ? count : 0;
+}
+
+static void uct_ze_discover(void)
+{
+    ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS];
+    uint32_t count;
+
+    if (getentropy(&uct_ze_base.process_id, sizeof(uint64_t)) != 0) {
+        ucs_error("ze: the kernel gives no random numbers: %m");
+        return;
+    }
+
+    count = uct_ze_get_drivers(handles);
+    for (uint32_t i = 0; i < count; ++i) {
+        uct_ze_add_driver(handles[i]);
+    }
+}
+
+unsigned uct_ze_num_devices(void)
+{
+    pthread_once(&uct_ze_base.once, uct_ze_discover);
+    return uct_ze_base.num_devices;
+}
+
+uint64_t uct_ze_process_id(void)
+{
+    return uct_ze_base.process_id;
+}
+
+static void uct_ze_destroy_contexts(unsigned count)
+{
+    while (count-- > 0) {
+        UCT_ZE_TRY(zeContextDestroy, uct_ze_base.drivers[count].context);
+    }
+}
+
+static ucs_status_t uct_ze_create_contexts(void)
+{
+    ze_context_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC};
+
+    for (unsigned i = 0; i < uct_ze_base.num_drivers; ++i) {
+        uct_ze_driver_t *driver = &uct_ze_base.drivers[i];
+        ucs_status_t status     = UCT_ZE_CALL(zeContextCreate, driver->handle,
+                                              &desc, &driver->context);
+
+        if (status != UCS_OK) {
+            uct_ze_destroy_contexts(i);
+            return status;
+        }
+    }
+    return UCS_OK;
+}
+
+ucs_status_t uct_ze_base_open(void)
+{
+    ucs_status_t status = UCS_OK;
+
+    if (uct_ze_num_devices() == 0) {
+        return UCS_ERR_NO_DEVICE;
+    }
+
+    pthread_mutex_lock(&uct_ze_base.lock);
+    if (uct_ze_base.users == 0) {
+        status = uct_ze_create_contexts();
+    }
+    uct_ze_base.users += (status == UCS_OK);
+    pthread_mutex_unlock(&uct_ze_base.lock);
+    return status;
+}
+
+void uct_ze_base_close(void)
+{
+    pthread_mutex_lock(&uct_ze_base.lock);
+    if (--uct_ze_base.users == 0) {
+        uct_ze_destroy_contexts(uct_ze_base.num_drivers);
+    }
+    pthread_mutex_unlock(&uct_ze_base.lock);
+}
+
+const uct_ze_driver_t *uct_ze_driver_at(unsigned index)
+{
+    return (index < uct_ze_base.num_drivers) ? &uct_ze_base.drivers[index] :
+                                               NULL;
+}
+
+const uct_ze_device_t *uct_ze_device_at(unsigned index)
+{
+    return (index < uct_ze_base.num_devices) ? &uct_ze_base.devices[index] :
+                                               NULL;
+}
+
+/* Returns the first device for which the condition holds. */
+#define UCT_ZE_RETURN_DEVICE_IF(_condition) \
+    for (unsigned _i = 0; _i < uct_ze_base.num_devices; ++_i) { \
+        const uct_ze_device_t *device = &uct_ze_base.devices[_i]; \
+        if (_condition) { \
+            return device; \
+        } \
+    } \
+    return NULL
+
+const uct_ze_device_t *uct_ze_device_by_ordinal(unsigned long ordinal)
+{
+    UCT_ZE_RETURN_DEVICE_IF(device->ordinal == ordinal);
+}
+
+const uct_ze_device_t *uct_ze_device_by_handle(ze_device_handle_t handle)
+{
+    UCT_ZE_RETURN_DEVICE_IF(device->handle == handle);
+}
+
+const uct_ze_device_t *uct_ze_device_by_sys_dev(ucs_sys_device_t sys_dev)
+{
+    UCT_ZE_RETURN_DEVICE_IF((sys_dev != UCS_SYS_DEVICE_ID_UNKNOWN) &&
+                            (device->sys_dev == sys_dev));
+}
+
+const uct_ze_device_t *uct_ze_device_by_uuid(const ze_device_uuid_t *uuid)
+{
+    UCT_ZE_RETURN_DEVICE_IF(memcmp(&device->uuid, uuid, sizeof(*uuid)) == 0);
+}

@@ -1,0 +1,80 @@
+/*
+ * The process's Level Zero drivers and GPUs. Any thread may call these
+ * functions. The tables are filled once and never change; a driver's context is
+ * valid between uct_ze_base_open() and the matching uct_ze_base_close().
+ */
+
+#ifndef UCT_ZE_BASE_H
+#define UCT_ZE_BASE_H
+
+#include <abi/abi.h>
+
+#include <level_zero/ze_api.h>
+
+#define UCT_ZE_MAX_DRIVERS 8
+#define UCT_ZE_MAX_DEVICES 64
+#define UCT_ZE_NO_GROUP    UINT32_MAX
+
+typedef struct {
+    ze_driver_handle_t handle;
+    ze_context_handle_t context;
+    uint32_t version;
+    unsigned index;
+} uct_ze_driver_t;
+
+/* A root device or a sub-device */
+typedef struct {
+    const uct_ze_driver_t *driver;
+    ze_device_handle_t handle;
+    unsigned index;
+    unsigned ordinal; /* of its root device, counted across all drivers */
+    char name[24];    /* GPU1, or GPU1.0 for a sub-device */
+    ze_device_uuid_t uuid;
+    ucs_sys_device_t sys_dev;
+    uint32_t copy_group;    /* copy engines, if the device has any */
+    uint32_t compute_group; /* or UCT_ZE_NO_GROUP */
+} uct_ze_device_t;
+
+/* Calls the driver, logs a failure at the level given, and returns a status. */
+#define UCT_ZE_CALL_LOG(_level, _function, ...) \
+    uct_ze_check(_level, #_function, _function(__VA_ARGS__))
+
+#define UCT_ZE_CALL(_function, ...) \
+    UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_ERROR, _function, __VA_ARGS__)
+
+/* For calls whose failure has a fallback */
+#define UCT_ZE_TRY(_function, ...) \
+    UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_DIAG, _function, __VA_ARGS__)
+
+/* Warns the first time that this line is reached, and is a diagnostic later. */
+#define UCT_ZE_WARN_ONCE(...) \
+    do { \
+        static int _warned; \
+        ucs_log_level_t _level = \
+                __atomic_exchange_n(&_warned, 1, __ATOMIC_RELAXED) ? \
+                        UCS_LOG_LEVEL_DIAG : \
+                        UCS_LOG_LEVEL_WARN; \
+        ucs_log(_level, __VA_ARGS__); \
+    } while (0)
+
+ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
+                          ze_result_t result);
+
+/* Starts Level Zero on the first call. */
+unsigned uct_ze_num_devices(void);
+
+/* A random name for this process, as PIDs repeat across containers */
+uint64_t uct_ze_process_id(void);
+
+ucs_status_t uct_ze_base_open(void);
+void uct_ze_base_close(void);
+
+/* Each returns NULL if there is no such thing. */
+const uct_ze_driver_t *uct_ze_driver_at(unsigned index);
+const uct_ze_device_t *uct_ze_device_at(unsigned index);
+const uct_ze_device_t *uct_ze_device_by_ordinal(unsigned long ordinal);
+const uct_ze_device_t *uct_ze_device_by_handle(ze_device_handle_t handle);
+const uct_ze_device_t *uct_ze_device_by_sys_dev(ucs_sys_device_t sys_dev);
+const uct_ze_device_t *uct_ze_device_by_uuid(const ze_device_uuid_t *uuid);
+
+#endif

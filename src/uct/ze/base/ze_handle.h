@@ -1,0 +1,40 @@
+/*
+ * IPC handles, whose layout only this module knows. Any thread may call these
+ * functions while the base is open.
+ *
+ * Intel's driver can fetch the exporter's file descriptor by itself, but caches
+ * it by number and so maps a freed buffer in place of a new one. We therefore
+ * take the descriptor out of the handle, move it ourselves, and put the local
+ * one in. That takes the driver's plain path in all its known layouts.
+ */
+
+#ifndef UCT_ZE_HANDLE_H
+#define UCT_ZE_HANDLE_H
+
+#include "ze_memory.h"
+
+/* The backing object of a device allocation */
+typedef struct {
+    int fd;                     /* a dma-buf, which the caller closes */
+    uint64_t offset;            /* of the allocation in the object */
+    int compressed;             /* only an import through the handle reads it */
+    ze_ipc_mem_handle_t handle; /* without descriptor, offset and process */
+} uct_ze_object_t;
+
+/* Returns UCS_ERR_UNSUPPORTED for a handle whose layout is unknown. */
+ucs_status_t uct_ze_handle_export(const uct_ze_memory_t *memory,
+                                  uct_ze_object_t *object);
+
+/* Whether a driver of any version reads the handle alike */
+int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle);
+
+/* Maps an object of at least `size` bytes. The descriptor stays the caller's.
+ */
+ucs_status_t uct_ze_handle_open(const uct_ze_device_t *device,
+                                const ze_ipc_mem_handle_t *handle, int fd,
+                                size_t size, uintptr_t *address_p);
+
+void uct_ze_handle_close(const uct_ze_device_t *device, uintptr_t address,
+                         size_t size);
+
+#endif

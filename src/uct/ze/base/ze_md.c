@@ -1,0 +1,46 @@
+#include "ze_md.h"
+
+#include <ucs/sys/string.h>
+
+ucs_status_t uct_ze_query_md_resources(uct_component_h component,
+                                       uct_md_resource_desc_t **list_p,
+                                       unsigned *count_p)
+{
+    if (uct_ze_num_devices() == 0) {
+        return uct_md_query_empty_md_resource(list_p, count_p);
+    }
+    return uct_md_query_single_md_resource(component, list_p, count_p);
+}
+
+ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
+                            unsigned long device_ordinal, uct_md_h *md_p)
+{
+    uct_ze_md_t *md     = ucs_calloc(1, sizeof(*md), "ze_md");
+    ucs_status_t status = (md != NULL) ? uct_ze_base_open() : UCS_ERR_NO_MEMORY;
+
+    if (status != UCS_OK) {
+        ucs_free(md);
+        return status;
+    }
+
+    md->super.ops       = ops;
+    md->super.component = component;
+    md->device          = uct_ze_device_by_ordinal(device_ordinal);
+
+    /* Failing would leave UCX to take GPU memory for host memory. */
+    if ((md->device == NULL) && (device_ordinal != UCS_ULUNITS_AUTO)) {
+        ucs_warn("ignoring UCX_%sDEVICE_ORDINAL=%ld, which names no GPU. Use "
+                 "auto, or a number from 0 to %u.",
+                 component->md_config.prefix, (long)device_ordinal,
+                 uct_ze_device_at(uct_ze_num_devices() - 1)->ordinal);
+    }
+
+    *md_p = &md->super;
+    return UCS_OK;
+}
+
+void uct_ze_md_close(uct_md_h md)
+{
+    uct_ze_base_close();
+    ucs_free(md);
+}

@@ -1,0 +1,106 @@
+#include "ze_memory.h"
+
+#include <stdatomic.h>
+
+/* Intel GPUs use addresses that no host buffer can have. */
+#define UCT_ZE_GPU_ADDRESS_BIT UCS_BIT(63)
+
+static const uct_ze_device_t *_Atomic uct_ze_recent_device;
+
+static ucs_memory_type_t uct_ze_memory_type(ze_memory_type_t type)
+{
+    switch (type) {
+    case ZE_MEMORY_TYPE_HOST:
+        return UCS_MEMORY_TYPE_ZE_HOST;
+    case ZE_MEMORY_TYPE_DEVICE:
+        return UCS_MEMORY_TYPE_ZE_DEVICE;
+    case ZE_MEMORY_TYPE_SHARED:
+        return UCS_MEMORY_TYPE_ZE_MANAGED;
+    default:
+        return UCS_MEMORY_TYPE_HOST;
+    }
+}
+
+static ucs_status_t uct_ze_memory_ask(const uct_ze_driver_t *driver,
+                                      const void *address,
+                                      uct_ze_memory_t *memory)
+{
+    ze_memory_allocation_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
+    ze_device_handle_t device = NULL;
+    void *base;
+
+    if ((zeMemGetAllocProperties(driver->context, address, &props, &device) !=
+         ZE_RESULT_SUCCESS) ||
+        (uct_ze_memory_type(props.type) == UCS_MEMORY_TYPE_HOST)) {
+        return UCS_ERR_NO_ELEM;
+    }
+
+    /* A free piece of a pool still has properties, but no range. */
+    if (zeMemGetAddressRange(driver->context, address, &base, &memory->size) !=
+        ZE_RESULT_SUCCESS) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+
+    memory->type   = uct_ze_memory_type(props.type);
+    memory->driver = driver;
+    memory->device = uct_ze_device_by_handle(device);
+    memory->id     = props.id;
+    memory->base   = (uintptr_t)base;
+    if (!uct_ze_range_contains(memory->base, memory->size, (uintptr_t)address,
+                               1) ||
+        ((memory->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
+         (memory->device == NULL))) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+    return UCS_OK;
+}
+
+ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory)
+{
+    const uct_ze_driver_t *driver;
+
+    for (unsigned i = 0; (driver = uct_ze_driver_at(i)) != NULL; ++i) {
+        ucs_status_t status =
+                uct_ze_memory_ask(driver, (const void *)address, memory);
+
+        if (status != UCS_ERR_NO_ELEM) {
+            return status;
+        }
+    }
+
+    *memory = (uct_ze_memory_t){.type = UCS_MEMORY_TYPE_HOST};
+    return ((address == 0) || (address & UCT_ZE_GPU_ADDRESS_BIT)) ?
+                   UCS_ERR_INVALID_ADDR :
+                   UCS_OK;
+}
+
+ucs_status_t uct_ze_memory_check_span(const uct_ze_memory_t *first,
+                                      uintptr_t address, size_t length)
+{
+    uct_ze_memory_t piece = *first;
+
+    while (piece.base + piece.size - address < length) {
+        if ((uct_ze_memory_query(piece.base + piece.size, &piece) != UCS_OK) ||
+            (piece.type != first->type)) {
+            ucs_error("ze: %zu bytes at 0x%lx overrun the allocation of %zu "
+                      "bytes at 0x%lx",
+                      length, address, first->size, first->base);
+            return UCS_ERR_INVALID_ADDR;
+        }
+    }
+    return UCS_OK;
+}
+
+void uct_ze_memory_note_use(const uct_ze_memory_t *memory)
+{
+    /* Reading first keeps the cache line shared between threads. */
+    if ((memory->device != NULL) && (uct_ze_recent_device != memory->device)) {
+        uct_ze_recent_device = memory->device;
+    }
+}
+
+const uct_ze_device_t *uct_ze_memory_recent_device(void)
+{
+    return uct_ze_recent_device;
+}

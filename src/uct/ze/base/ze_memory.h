@@ -1,0 +1,48 @@
+/*
+ * What a pointer is. The answer always comes from the drivers, because SYCL and
+ * PyTorch allocate past any hook. Any thread may call these functions while the
+ * base is open.
+ */
+
+#ifndef UCT_ZE_MEMORY_H
+#define UCT_ZE_MEMORY_H
+
+#include "ze_base.h"
+
+#define UCT_ZE_MEMORY_TYPES \
+    (UCS_BIT(UCS_MEMORY_TYPE_ZE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE) | \
+     UCS_BIT(UCS_MEMORY_TYPE_ZE_MANAGED))
+
+/* One allocation. For ordinary host memory all but the type is zero. */
+typedef struct {
+    ucs_memory_type_t type;
+    const uct_ze_driver_t *driver;
+    const uct_ze_device_t *device; /* NULL if no GPU owns it */
+    uint64_t id; /* of the backing object, which pooled allocations share */
+    uintptr_t base;
+    size_t size;
+} uct_ze_memory_t;
+
+/* Returns UCS_ERR_INVALID_ADDR for a GPU address that is not allocated. */
+ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory);
+
+/*
+ * Checks a range that starts in `first` and runs past its end. That is right
+ * for virtual memory, where each mapping counts as an allocation, so it is an
+ * error only if memory of the same type does not follow without a gap.
+ */
+ucs_status_t uct_ze_memory_check_span(const uct_ze_memory_t *first,
+                                      uintptr_t address, size_t length);
+
+/* The GPU that the application works on, as far as its buffers have shown */
+void uct_ze_memory_note_use(const uct_ze_memory_t *memory);
+const uct_ze_device_t *uct_ze_memory_recent_device(void);
+
+/* Whether [address, address + length) lies in [base, base + size) */
+static inline int uct_ze_range_contains(uint64_t base, uint64_t size,
+                                        uint64_t address, uint64_t length)
+{
+    return (address - base <= size) && (length <= size - (address - base));
+}
+
+#endif

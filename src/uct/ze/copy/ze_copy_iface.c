@@ -1,0 +1,105 @@
+#include "ze_copy.h"
+#include "ze_copy_ep.h"
+
+/* A short copy blocks for a round trip to the GPU, hence the overhead. */
+static ucs_config_field_t uct_ze_copy_iface_config_table[] = {
+        UCT_ZE_CONFIG_FIELDS("10GBs", "1us", "10us"),
+
+        {.name = NULL}};
+
+static uint64_t uct_ze_copy_iface_id(uct_iface_h iface)
+{
+    return uct_ze_process_id() + (uintptr_t)iface;
+}
+
+static ucs_status_t uct_ze_copy_iface_get_address(uct_iface_h iface,
+                                                  uct_iface_addr_t *addr)
+{
+    *(uct_ze_iface_addr_t *)addr = (uct_ze_iface_addr_t){
+            UCT_ZE_ADDRESS_VERSION, uct_ze_copy_iface_id(iface)};
+    return UCS_OK;
+}
+
+static int
+uct_ze_copy_iface_is_reachable(uct_iface_h iface,
+                               const uct_iface_is_reachable_params_t *params)
+{
+    const uct_ze_iface_addr_t *peer = uct_ze_iface_local_peer(iface, params);
+
+    if ((peer != NULL) && (peer->id != uct_ze_copy_iface_id(iface))) {
+        uct_iface_fill_info_str_buf(params, "another worker");
+        return 0;
+    }
+    return peer != NULL;
+}
+
+static ucs_status_t uct_ze_copy_iface_query(uct_iface_h iface,
+                                            uct_iface_attr_t *attr)
+{
+    ucs_status_t status = uct_ze_iface_query(iface, attr);
+
+    attr->cap.flags |= UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_GET_SHORT;
+    attr->cap.put.max_short = UINT_MAX;
+    attr->cap.get.max_short = UINT_MAX;
+    return status;
+}
+
+static ucs_status_t uct_ze_copy_estimate_perf(uct_iface_h iface,
+                                              uct_perf_attr_t *attr)
+{
+    uint64_t both = UCT_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE |
+                    UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE;
+
+    /* Traffic that involves no GPU stays with UCX's own transports. */
+    if (ucs_test_all_flags(attr->field_mask, both) &&
+        (attr->local_memory_type == UCS_MEMORY_TYPE_HOST) &&
+        (attr->remote_memory_type == UCS_MEMORY_TYPE_HOST)) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    return uct_ze_iface_estimate_perf(iface, attr);
+}
+
+static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
+                                           const uct_iface_params_t *params,
+                                           const uct_iface_config_t *config,
+                                           uct_iface_h *iface_p)
+{
+    uct_iface_ops_t ops = {
+            .ep_put_short      = uct_ze_copy_ep_put_short,
+            .ep_get_short      = uct_ze_copy_ep_get_short,
+            .ep_put_zcopy      = uct_ze_copy_ep_put_zcopy,
+            .ep_get_zcopy      = uct_ze_copy_ep_get_zcopy,
+            .iface_query       = uct_ze_copy_iface_query,
+            .iface_get_address = uct_ze_copy_iface_get_address,
+    };
+    uct_iface_internal_ops_t internal_ops = {
+            .iface_query_v2        = uct_iface_base_query_v2,
+            .iface_estimate_perf   = uct_ze_copy_estimate_perf,
+            .iface_is_reachable_v2 = uct_ze_copy_iface_is_reachable,
+            UCT_ZE_ABI_STUB(uct_iface_internal_ops_t, ep_put_sgl_zcopy,
+                            ucs_empty_function_return_unsupported),
+    };
+
+    return uct_ze_iface_open(ops, internal_ops, &uct_ze_copy_tl, md, worker,
+                             params, config, iface_p);
+}
+
+/* One device for all GPUs, as the pointer chooses among them. */
+static ucs_status_t uct_ze_copy_query_devices(uct_md_h md,
+                                              uct_tl_device_resource_t **list_p,
+                                              unsigned *count_p)
+{
+    return uct_single_device_resource(md, "ze_cpy", UCT_DEVICE_TYPE_ACC,
+                                      UCS_SYS_DEVICE_ID_UNKNOWN, list_p,
+                                      count_p);
+}
+
+uct_tl_t uct_ze_copy_tl = {
+        .name          = "ze_copy",
+        .query_devices = uct_ze_copy_query_devices,
+        .iface_open    = uct_ze_copy_iface_open,
+        .config        = {.name   = "ze_copy transport",
+                          .prefix = UCT_ZE_COPY_PREFIX,
+                          .table  = uct_ze_copy_iface_config_table,
+                          .size   = sizeof(uct_ze_config_t)},
+};

@@ -1,0 +1,253 @@
+#include "ze_copy.h"
+
+#include <uct/ze/base/ze_handle.h>
+#include <uct/ze/base/ze_md.h>
+
+#include <ucs/memory/memtype_cache.h>
+
+#include <unistd.h>
+
+typedef struct {
+    unsigned long device_ordinal;
+} uct_ze_copy_md_config_t;
+
+static ucs_config_field_t uct_ze_copy_md_config_table[] = {
+        {"DEVICE_ORDINAL", "auto",
+         "GPU on which to allocate when UCX names none. 'auto' is the GPU of "
+         "the\n"
+         "buffer that UCX saw last, or else the first.",
+         offsetof(uct_ze_copy_md_config_t, device_ordinal),
+         UCS_CONFIG_TYPE_ULUNITS},
+
+        {.name = NULL}};
+
+static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
+{
+    uct_md_base_md_query(attr);
+    attr->flags            = UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG;
+    attr->max_alloc        = SIZE_MAX;
+    attr->alloc_mem_types  = UCT_ZE_MEMORY_TYPES;
+    attr->detect_mem_types = UCT_ZE_MEMORY_TYPES;
+    attr->dmabuf_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
+    attr->access_mem_types =
+            UCT_ZE_MEMORY_TYPES | UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    attr->reg_mem_types   = attr->access_mem_types;
+    attr->cache_mem_types = attr->access_mem_types;
+    return UCS_OK;
+}
+
+static const uct_ze_device_t *uct_ze_copy_alloc_device(const uct_ze_md_t *md,
+                                                       ucs_sys_device_t sys_dev)
+{
+    const uct_ze_device_t *device = md->device;
+
+    if (sys_dev != UCS_SYS_DEVICE_ID_UNKNOWN) {
+        return uct_ze_device_by_sys_dev(sys_dev);
+    }
+    if (device == NULL) {
+        device = uct_ze_memory_recent_device();
+    }
+    return (device != NULL) ? device : uct_ze_device_at(0);
+}
+
+static ucs_status_t uct_ze_copy_allocate(const uct_ze_device_t *device,
+                                         ucs_memory_type_t type, size_t size,
+                                         void **address_p)
+{
+    ze_relaxed_allocation_limits_exp_desc_t any_size = {
+            .stype = ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC,
+            .flags = ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE};
+    /* Also keeps it out of the driver's pools, which peers would map whole. */
+    ze_external_memory_export_desc_t exportable = {
+            .stype = ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC,
+            .pNext = &any_size,
+            .flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF};
+    ze_device_mem_alloc_desc_t on_device = {
+            .stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
+            .pNext = &any_size};
+    ze_host_mem_alloc_desc_t on_host = {
+            .stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC};
+    ze_context_handle_t context = device->driver->context;
+
+    switch (type) {
+    case UCS_MEMORY_TYPE_ZE_HOST:
+        on_host.pNext = &any_size;
+        return UCT_ZE_TRY(zeMemAllocHost, context, &on_host, size, 0,
+                          address_p);
+    case UCS_MEMORY_TYPE_ZE_DEVICE:
+        on_device.pNext = &exportable;
+        return UCT_ZE_TRY(zeMemAllocDevice, context, &on_device, size, 0,
+                          device->handle, address_p);
+    case UCS_MEMORY_TYPE_ZE_MANAGED:
+        return UCT_ZE_TRY(zeMemAllocShared, context, &on_device, &on_host, size,
+                          0, device->handle, address_p);
+    default:
+        return UCS_ERR_UNSUPPORTED;
+    }
+}
+
+/* The memory handle is the address. UCX reports a failure, with its size. */
+static ucs_status_t
+uct_ze_copy_mem_alloc(uct_md_h md, size_t *length_p, void **address_p,
+                      ucs_memory_type_t type, ucs_sys_device_t sys_dev,
+                      unsigned flags, const char *purpose, uct_mem_h *memh_p)
+{
+    const uct_ze_device_t *device =
+            uct_ze_copy_alloc_device(ucs_derived_of(md, uct_ze_md_t), sys_dev);
+    ucs_status_t status;
+
+    if (device == NULL) {
+        ucs_diag("ze_copy: system device %u is not a Level Zero GPU", sys_dev);
+        return UCS_ERR_NO_DEVICE;
+    }
+
+    status  = uct_ze_copy_allocate(device, type, *length_p, address_p);
+    *memh_p = *address_p;
+    return status;
+}
+
+static ucs_status_t uct_ze_copy_mem_free(uct_md_h md, uct_mem_h memh)
+{
+    uct_ze_memory_t memory;
+
+    if ((uct_ze_memory_query((uintptr_t)memh, &memory) != UCS_OK) ||
+        (memory.driver == NULL)) {
+        ucs_error("ze_copy: no buffer is allocated at %p", memh);
+        return UCS_ERR_INVALID_ADDR;
+    }
+    return UCT_ZE_CALL(zeMemFree, memory.driver->context, memh);
+}
+
+/* Leaves the descriptor invalid where a NIC could not use the memory. */
+static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
+                                     uintptr_t address,
+                                     uct_md_mem_attr_v2_t *attr)
+{
+    uct_ze_object_t object;
+
+    attr->dmabuf_fd     = UCT_DMABUF_FD_INVALID;
+    attr->dmabuf_offset = 0;
+    if ((memory->type != UCS_MEMORY_TYPE_ZE_DEVICE) ||
+        (uct_ze_handle_export(memory, &object) != UCS_OK)) {
+        return;
+    }
+
+    attr->dmabuf_offset = object.offset + (address - memory->base);
+    if (!(attr->field_mask & UCT_MD_MEM_ATTR_V2_FIELD_DMABUF_FD)) {
+        close(object.fd);
+    } else if (object.compressed) {
+        UCT_ZE_WARN_ONCE(
+                "ze_copy: the buffer at 0x%lx is compressed, so a NIC cannot "
+                "read it. Allocate it with Level Zero's 'uncompressed' hint.",
+                memory->base);
+        close(object.fd);
+    } else {
+        attr->dmabuf_fd = object.fd;
+    }
+}
+
+/* Host memory is an error, on which UCP asks the next memory domain. */
+static ucs_status_t uct_ze_copy_mem_query(uct_md_h md, const void *address,
+                                          size_t length,
+                                          uct_md_mem_attr_v2_t *attr)
+{
+    uct_ze_memory_t memory;
+
+    if ((uct_ze_memory_query((uintptr_t)address, &memory) != UCS_OK) ||
+        (memory.type == UCS_MEMORY_TYPE_HOST)) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+
+    /* UCX always passes the whole structure, whichever fields it asks for. */
+    uct_ze_memory_note_use(&memory);
+    attr->mem_type     = memory.type;
+    attr->sys_dev      = (memory.device != NULL) ? memory.device->sys_dev :
+                                                   UCS_SYS_DEVICE_ID_UNKNOWN;
+    attr->base_address = (void *)memory.base;
+    attr->alloc_length = memory.size;
+    if (attr->field_mask & (UCT_MD_MEM_ATTR_V2_FIELD_DMABUF_FD |
+                            UCT_MD_MEM_ATTR_V2_FIELD_DMABUF_OFFSET)) {
+        uct_ze_copy_query_dmabuf(&memory, (uintptr_t)address, attr);
+    }
+    return UCS_OK;
+}
+
+static ucs_status_t uct_ze_copy_detect(uct_md_h md, const void *address,
+                                       size_t length, ucs_memory_type_t *type_p)
+{
+    uct_md_mem_attr_v2_t attr = {.mem_type = UCS_MEMORY_TYPE_HOST};
+    ucs_status_t status = uct_ze_copy_mem_query(md, address, length, &attr);
+
+    *type_p = attr.mem_type;
+    return status;
+}
+
+static const uct_md_ops_t uct_ze_copy_md_ops = {
+        .close      = uct_ze_md_close,
+        .query      = uct_ze_copy_md_query,
+        .mem_alloc  = uct_ze_copy_mem_alloc,
+        .mem_free   = uct_ze_copy_mem_free,
+        .mem_advise = ucs_empty_function_return_unsupported,
+        .mem_reg    = uct_md_dummy_mem_reg,
+        UCT_ZE_ABI_STUB(uct_md_ops_t, mem_dereg,
+                        ucs_empty_function_return_success),
+        .mem_query = uct_ze_copy_mem_query,
+        UCT_ZE_ABI_STUB(uct_md_ops_t, mkey_pack,
+                        ucs_empty_function_return_success),
+        .mem_attach         = ucs_empty_function_return_unsupported,
+        .detect_memory_type = uct_ze_copy_detect,
+        .mem_elem_pack      = ucs_empty_function_return_unsupported,
+};
+
+/*
+ * UCX takes any address that its memory type cache lacks for host memory, and
+ * only hooks fill that cache. SYCL and PyTorch allocate past them, so with the
+ * cache on UCX would read GPU addresses with the CPU.
+ */
+static void uct_ze_copy_bypass_memtype_cache(void)
+{
+    static const char nothing;
+
+    if (ucs_global_opts.enable_memtype_cache == UCS_NO) {
+        return;
+    }
+
+    ucs_log((ucs_global_opts.enable_memtype_cache == UCS_YES) ?
+                    UCS_LOG_LEVEL_DIAG :
+                    UCS_LOG_LEVEL_DEBUG,
+            "ze_copy: turning the memory type cache off, as it cannot see all "
+            "Level Zero allocations");
+    ucs_global_opts_set_value("MEMTYPE_CACHE", "n");
+
+    /* UCP's fast paths trust an existing cache that is empty, even when off. */
+    ucs_memtype_cache_update(&nothing, 1, UCS_MEMORY_TYPE_UNKNOWN,
+                             UCS_SYS_DEVICE_ID_UNKNOWN, 0);
+}
+
+static ucs_status_t
+uct_ze_copy_md_open(uct_component_h component, const char *name,
+                    const uct_md_config_t *md_config, uct_md_h *md_p)
+{
+    const uct_ze_copy_md_config_t *config = (const void *)md_config;
+    ucs_status_t status = uct_ze_md_open(component, &uct_ze_copy_md_ops,
+                                         config->device_ordinal, md_p);
+
+    if (status == UCS_OK) {
+        uct_ze_copy_bypass_memtype_cache();
+    }
+    return status;
+}
+
+uct_component_t uct_ze_copy_component = {
+        .name               = "ze_cpy",
+        .query_md_resources = uct_ze_query_md_resources,
+        .md_open            = uct_ze_copy_md_open,
+        .rkey_unpack        = uct_md_stub_rkey_unpack,
+        UCT_ZE_ABI_STUB(uct_component_t, rkey_release,
+                        ucs_empty_function_return_success),
+        .rkey_compare = uct_base_rkey_compare,
+        .md_config    = {.name   = "ze_copy memory domain",
+                         .prefix = UCT_ZE_COPY_PREFIX,
+                         .table  = uct_ze_copy_md_config_table,
+                         .size   = sizeof(uct_ze_copy_md_config_t)},
+};

@@ -1,0 +1,65 @@
+/* The interface settings that ze_copy and ze_ipc share. */
+
+#ifndef UCT_ZE_CONFIG_H
+#define UCT_ZE_CONFIG_H
+
+#include <abi/abi.h>
+
+typedef struct {
+    uct_iface_config_t super;
+    unsigned long max_poll;
+    unsigned long max_cmd_lists;
+    unsigned long batch_size;
+    unsigned long max_batches;
+    size_t bulk_thresh;
+    double bandwidth;
+    double latency;
+    double overhead;
+
+    /* Only ze_ipc has settings for these. Zero is "no kernel". */
+    ucs_ternary_auto_value_t gather;
+    unsigned long gather_min_count;
+} uct_ze_config_t;
+
+/* The rows for uct_ze_config_t, given the transport's costs */
+/* clang-format off */
+#define UCT_ZE_CONFIG_FIELDS(_bandwidth, _latency, _overhead) \
+    UCT_ZE_ABI_IFACE_CONFIG_FIELD, \
+    \
+    {"MAX_POLL", "16", \
+     "Most batches whose operations one progress call completes.", \
+     offsetof(uct_ze_config_t, max_poll), UCS_CONFIG_TYPE_ULUNITS}, \
+    \
+    {"MAX_CMD_LISTS", "16", \
+     "Most batches that a worker has on the GPU at once (1 to 1024).", \
+     offsetof(uct_ze_config_t, max_cmd_lists), UCS_CONFIG_TYPE_ULUNITS}, \
+    \
+    {"BATCH_SIZE", "512", \
+     "Operations after which a batch starts without waiting for progress or\n" \
+     "a flush (1 to 32768).", \
+     offsetof(uct_ze_config_t, batch_size), UCS_CONFIG_TYPE_ULUNITS}, \
+    \
+    {"MAX_BATCHES", "256", \
+     "Most unfinished batches. Further operations wait as pending requests.", \
+     offsetof(uct_ze_config_t, max_batches), UCS_CONFIG_TYPE_ULUNITS}, \
+    \
+    {"BULK_THRESH", "1m", \
+     "A copy of this size or more starts at once, on a copy engine.", \
+     offsetof(uct_ze_config_t, bulk_thresh), UCS_CONFIG_TYPE_MEMUNITS}, \
+    \
+    {"BW", _bandwidth, "Bandwidth from which UCP chooses protocols.", \
+     offsetof(uct_ze_config_t, bandwidth), UCS_CONFIG_TYPE_BW}, \
+    \
+    {"LAT", _latency, "Latency from which UCP chooses protocols.", \
+     offsetof(uct_ze_config_t, latency), UCS_CONFIG_TYPE_TIME}, \
+    \
+    {"OVERHEAD", _overhead, \
+     "CPU time of an operation, from which UCP chooses protocols.", \
+     offsetof(uct_ze_config_t, overhead), UCS_CONFIG_TYPE_TIME}
+/* clang-format on */
+
+/* Refuses a setting that is out of range by name, as in PREFIX + "BW". */
+ucs_status_t uct_ze_config_check(const uct_ze_config_t *config,
+                                 const char *prefix);
+
+#endif

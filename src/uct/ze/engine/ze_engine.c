@@ -1,0 +1,526 @@
+#include "ze_engine.h"
+
+#include <string.h>
+
+/* Consecutive segments of one channel, through one key, in one direction */
+typedef struct {
+    uct_ze_channel_t *channel;
+    uct_ze_hold_t *hold;
+    unsigned count;
+    int is_get;
+} uct_ze_run_t;
+
+typedef struct {
+    uct_completion_t *comp; /* NULL once it was called */
+    uct_ze_channel_t *channel;
+} uct_ze_waiter_t;
+
+/* Each of the three arrays has room for batch_size entries. */
+struct uct_ze_batch {
+    ucs_list_link_t link;
+    uint64_t number;
+    const uct_ze_device_t *device;
+    uct_ze_kind_t kind;
+    int is_bulk;
+    int is_fenced;
+    ucs_status_t status;
+    uct_ze_slot_t *slot; /* while the GPU has it */
+    uintptr_t dst_base;  /* of the last segment */
+    uintptr_t src_base;
+    unsigned num_segments;
+    unsigned num_runs;
+    unsigned num_waiters;
+    unsigned next_waiter;
+    uct_ze_run_t *runs;
+    uct_ze_waiter_t *waiters;
+    uct_ze_segment_t segments[];
+};
+
+ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
+                                const uct_ze_config_t *config)
+{
+    static const ucs_mpool_ops_t ops = {.chunk_alloc   = ucs_mpool_chunk_malloc,
+                                        .chunk_release = ucs_mpool_chunk_free};
+    size_t entry = sizeof(uct_ze_segment_t) + sizeof(uct_ze_run_t) +
+                   sizeof(uct_ze_waiter_t);
+    ucs_mpool_params_t params;
+
+    engine->config = *config;
+    ucs_list_head_init(&engine->waiting);
+    ucs_list_head_init(&engine->running);
+    ucs_list_head_init(&engine->done);
+    ucs_list_head_init(&engine->failed);
+
+    ucs_mpool_params_reset(&params);
+    params.elem_size = sizeof(uct_ze_batch_t) + (config->batch_size * entry);
+    params.elems_per_chunk = 4;
+    params.ops             = &ops;
+    params.name            = "ze_batches";
+    return ucs_mpool_init(&params, &engine->batch_pool);
+}
+
+static void uct_ze_engine_forget_buffers(uct_ze_engine_t *engine)
+{
+    engine->located[0].size = 0;
+    engine->located[1].size = 0;
+}
+
+static void uct_ze_engine_fail(uct_ze_engine_t *engine,
+                               uct_ze_channel_t *channel, ucs_status_t status)
+{
+    if (channel->status == UCS_OK) {
+        channel->status = status;
+        ucs_list_add_tail(&engine->failed, &channel->failed);
+    }
+}
+
+static void uct_ze_run_check_access(uct_ze_engine_t *engine,
+                                    const uct_ze_run_t *run)
+{
+    if ((run->hold != NULL) && !uct_ze_hold_is_valid(run->hold)) {
+        ucs_diag("ze_ipc: the peer withdrew a buffer during a transfer");
+        uct_ze_engine_fail(engine, run->channel, UCS_ERR_CONNECTION_RESET);
+    }
+}
+
+/*
+ * A failed channel writes nothing more: the peer may have reused the memory, or
+ * take a flag that lands for a sign that the data before it did.
+ */
+static void uct_ze_batch_drop_failed(uct_ze_engine_t *engine,
+                                     uct_ze_batch_t *batch)
+{
+    unsigned from = 0, to = 0;
+
+    for (unsigned i = 0; i < batch->num_runs; ++i) {
+        const uct_ze_run_t *run = &batch->runs[i];
+
+        uct_ze_run_check_access(engine, run);
+        if (run->channel->status == UCS_OK) {
+            if (to != from) {
+                memmove(&batch->segments[to], &batch->segments[from],
+                        run->count * sizeof(uct_ze_segment_t));
+            }
+            to += run->count;
+        }
+        from += run->count;
+    }
+    batch->num_segments = to;
+}
+
+static void uct_ze_batch_copy_on_cpu(const uct_ze_batch_t *batch)
+{
+    for (unsigned i = 0; i < batch->num_segments; ++i) {
+        const uct_ze_segment_t *segment = &batch->segments[i];
+
+        memmove((void *)segment->dst, (const void *)segment->src,
+                segment->length);
+    }
+}
+
+static ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine,
+                                       uct_ze_batch_t *batch)
+{
+    uct_ze_queue_t **queue;
+    ucs_status_t status;
+
+    uct_ze_batch_drop_failed(engine, batch);
+    if (batch->num_segments == 0) {
+        return UCS_OK;
+    }
+
+    if (batch->device == NULL) {
+        uct_ze_batch_copy_on_cpu(batch);
+        return UCS_OK;
+    }
+
+    queue = &engine->queues[batch->device->index];
+    if (*queue == NULL) {
+        *queue = uct_ze_queue_create(batch->device, &engine->config);
+    }
+    if (*queue == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    status = uct_ze_queue_submit(*queue, batch->segments, batch->num_segments,
+                                 batch->kind, &batch->slot);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    engine->counters.segments += batch->num_segments;
+    engine->counters.batches += 1;
+    engine->counters.kernel_launches += uct_ze_slot_is_kernel(batch->slot);
+    return UCS_INPROGRESS;
+}
+
+static void uct_ze_batch_finish(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
+{
+    for (unsigned i = 0; i < batch->num_runs; ++i) {
+        const uct_ze_run_t *run = &batch->runs[i];
+
+        /* Not for a put: its target may well deregister once it has the data.
+         */
+        if (batch->status != UCS_OK) {
+            uct_ze_engine_fail(engine, run->channel, batch->status);
+        } else if (run->is_get) {
+            uct_ze_run_check_access(engine, run);
+        }
+        if (run->hold != NULL) {
+            uct_ze_hold_release(run->hold);
+        }
+    }
+
+    for (unsigned i = 0; (i < batch->num_segments) && (batch->status == UCS_OK);
+         ++i) {
+        engine->counters.bytes += batch->segments[i].length;
+    }
+    uct_ze_engine_forget_buffers(engine);
+}
+
+static void uct_ze_engine_poll(uct_ze_engine_t *engine)
+{
+    while (!ucs_list_is_empty(&engine->running)) {
+        uct_ze_batch_t *batch =
+                ucs_list_head(&engine->running, uct_ze_batch_t, link);
+
+        if (batch->status == UCS_INPROGRESS) {
+            batch->status = uct_ze_slot_test(batch->slot);
+        }
+        if (batch->status == UCS_INPROGRESS) {
+            return;
+        }
+
+        ucs_list_del(&batch->link);
+        ucs_list_add_tail(&engine->done, &batch->link);
+        --engine->num_running;
+        uct_ze_batch_finish(engine, batch);
+    }
+}
+
+static int uct_ze_engine_has_room(const uct_ze_engine_t *engine,
+                                  const uct_ze_batch_t *batch)
+{
+    return engine->num_running <
+           (batch->is_fenced ? 1 : engine->config.max_cmd_lists);
+}
+
+static void uct_ze_engine_submit(uct_ze_engine_t *engine)
+{
+    while (!ucs_list_is_empty(&engine->waiting)) {
+        uct_ze_batch_t *batch =
+                ucs_list_head(&engine->waiting, uct_ze_batch_t, link);
+
+        /* Keeps the GPU fed while the application posts without progress. */
+        if (!uct_ze_engine_has_room(engine, batch)) {
+            uct_ze_engine_poll(engine);
+        }
+        if (!uct_ze_engine_has_room(engine, batch)) {
+            return;
+        }
+
+        ucs_list_del(&batch->link);
+        ucs_list_add_tail(&engine->running, &batch->link);
+        ++engine->num_running;
+        batch->status = uct_ze_batch_start(engine, batch);
+    }
+}
+
+static void uct_ze_engine_close(uct_ze_engine_t *engine)
+{
+    if (engine->open != NULL) {
+        ucs_list_add_tail(&engine->waiting, &engine->open->link);
+        engine->open = NULL;
+        ++engine->num_closed;
+    }
+    uct_ze_engine_submit(engine);
+}
+
+static uct_ze_batch_t *uct_ze_engine_open(uct_ze_engine_t *engine)
+{
+    size_t size = engine->config.batch_size;
+    uct_ze_batch_t *batch;
+
+    uct_ze_engine_close(engine);
+    batch = ucs_mpool_get(&engine->batch_pool);
+    if (batch == NULL) {
+        return NULL;
+    }
+
+    memset(batch, 0, sizeof(*batch));
+    batch->number    = ++engine->last_opened;
+    batch->is_fenced = engine->fence_next;
+    batch->runs      = (uct_ze_run_t *)&batch->segments[size];
+    batch->waiters   = (uct_ze_waiter_t *)&batch->runs[size];
+
+    engine->fence_next = 0;
+    engine->open       = batch;
+    engine->newest     = batch;
+    return batch;
+}
+
+/* The last run, if the copy can continue it */
+static uct_ze_run_t *uct_ze_batch_run_for(uct_ze_batch_t *batch,
+                                          const uct_ze_channel_t *channel,
+                                          const uct_ze_copy_t *copy)
+{
+    uct_ze_run_t *run;
+
+    if (batch->num_runs == 0) {
+        return NULL;
+    }
+
+    run = &batch->runs[batch->num_runs - 1];
+    return ((run->channel == channel) && (run->hold == copy->hold) &&
+            (run->is_get == copy->is_get)) ?
+                   run :
+                   NULL;
+}
+
+/* Stays below `limit`, so that the kernel never gets a bulk segment. */
+static int uct_ze_batch_join(uct_ze_batch_t *batch, const uct_ze_copy_t *copy,
+                             size_t limit)
+{
+    uct_ze_segment_t *last = &batch->segments[batch->num_segments - 1];
+
+    if ((last->dst + last->length != copy->segment.dst) ||
+        (last->src + last->length != copy->segment.src) ||
+        (batch->dst_base != copy->dst_base) ||
+        (batch->src_base != copy->src_base) ||
+        (last->length + copy->segment.length >= limit)) {
+        return 0;
+    }
+
+    last->length += copy->segment.length;
+    return 1;
+}
+
+ucs_status_t uct_ze_engine_add(uct_ze_engine_t *engine,
+                               uct_ze_channel_t *channel,
+                               const uct_ze_copy_t *copy)
+{
+    int is_bulk           = copy->segment.length >= engine->config.bulk_thresh;
+    uct_ze_kind_t kind    = (is_bulk && (copy->kind == UCT_ZE_KIND_SMALL)) ?
+                                    UCT_ZE_KIND_PINNED :
+                                    copy->kind;
+    uct_ze_batch_t *batch = engine->open;
+    uct_ze_run_t *run;
+
+    if ((batch == NULL) || (batch->device != copy->device) ||
+        (batch->kind != kind) ||
+        (batch->num_segments == engine->config.batch_size)) {
+        batch = uct_ze_engine_open(engine);
+        if (batch == NULL) {
+            return UCS_ERR_NO_MEMORY;
+        }
+        batch->device = copy->device;
+        batch->kind   = kind;
+    }
+
+    channel->last_batch = batch->number;
+    run                 = uct_ze_batch_run_for(batch, channel, copy);
+    if (run == NULL) {
+        run  = &batch->runs[batch->num_runs++];
+        *run = (uct_ze_run_t){channel, copy->hold, 0, copy->is_get};
+        if (copy->hold != NULL) {
+            ++copy->hold->refcount;
+        }
+    } else if (uct_ze_batch_join(batch, copy, engine->config.bulk_thresh)) {
+        return UCS_OK;
+    }
+
+    batch->segments[batch->num_segments++] = copy->segment;
+    batch->dst_base                        = copy->dst_base;
+    batch->src_base                        = copy->src_base;
+    batch->is_bulk |= is_bulk;
+    ++run->count;
+    return UCS_OK;
+}
+
+void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+                          uct_completion_t *comp)
+{
+    uct_ze_batch_t *batch = engine->open;
+    size_t size           = engine->config.batch_size;
+
+    /* An open batch has room: it is closed as its last place is taken. */
+    if (comp != NULL) {
+        batch->waiters[batch->num_waiters++] = (uct_ze_waiter_t){comp, channel};
+    }
+    if (batch->is_bulk || (batch->num_waiters == size) ||
+        (batch->num_segments == size)) {
+        uct_ze_engine_close(engine);
+    }
+}
+
+void uct_ze_engine_abort(uct_ze_engine_t *engine)
+{
+    uct_ze_engine_wait(engine);
+    uct_ze_engine_forget_buffers(engine);
+}
+
+ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
+                                 uct_ze_channel_t *channel,
+                                 uct_completion_t *comp)
+{
+    uct_ze_batch_t *batch = engine->newest;
+
+    if (channel == NULL) {
+        if (batch == NULL) {
+            return UCS_OK;
+        }
+    } else if ((batch == NULL) ||
+               (channel->last_batch <= engine->last_retired)) {
+        return channel->status;
+    }
+
+    if (comp != NULL) {
+        if (batch->num_waiters == engine->config.batch_size) {
+            batch = uct_ze_engine_open(engine);
+        }
+        if (batch == NULL) {
+            return UCS_ERR_NO_MEMORY;
+        }
+
+        batch->waiters[batch->num_waiters++] = (uct_ze_waiter_t){comp, channel};
+        if (channel != NULL) {
+            channel->last_batch = batch->number;
+        }
+    }
+
+    uct_ze_engine_close(engine);
+    return UCS_INPROGRESS;
+}
+
+void uct_ze_engine_fence(uct_ze_engine_t *engine)
+{
+    uct_ze_engine_close(engine);
+    engine->fence_next = 1;
+}
+
+static void uct_ze_waiter_complete(uct_ze_waiter_t *waiter)
+{
+    uct_completion_t *comp = waiter->comp;
+
+    if (comp == NULL) {
+        return;
+    }
+
+    waiter->comp = NULL;
+    if (waiter->channel != NULL) {
+        uct_completion_update_status(comp, waiter->channel->status);
+    }
+    if (--comp->count == 0) {
+        comp->func(comp);
+    }
+}
+
+/* Frees a batch that is done and has nobody left to complete. */
+static void uct_ze_engine_retire(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
+{
+    int is_oldest = ucs_list_is_first(&engine->done, &batch->link);
+
+    if (engine->newest == batch) {
+        engine->newest =
+                is_oldest ? NULL :
+                            ucs_list_prev(&batch->link, uct_ze_batch_t, link);
+    }
+    if (is_oldest) {
+        engine->last_retired = batch->number;
+    }
+    ucs_list_del(&batch->link);
+    --engine->num_closed;
+    ucs_mpool_put(batch);
+}
+
+void uct_ze_engine_wait(uct_ze_engine_t *engine)
+{
+    uct_ze_engine_close(engine);
+    while (engine->num_running > 0) {
+        uct_ze_engine_poll(engine);
+        uct_ze_engine_submit(engine);
+    }
+
+    /* Blocking copies must not pile up if nobody calls progress. */
+    if ((engine->newest != NULL) && (engine->newest->num_waiters == 0)) {
+        uct_ze_engine_retire(engine, engine->newest);
+    }
+}
+
+unsigned uct_ze_engine_progress(uct_ze_engine_t *engine)
+{
+    unsigned long retired = 0;
+
+    /* While the GPU has no room, the open batch may as well grow. */
+    uct_ze_engine_poll(engine);
+    uct_ze_engine_submit(engine);
+    if ((engine->open != NULL) &&
+        uct_ze_engine_has_room(engine, engine->open)) {
+        uct_ze_engine_close(engine);
+    }
+
+    /* A callback may change anything, so each turn starts from the head. */
+    while (!ucs_list_is_empty(&engine->done) &&
+           (retired < engine->config.max_poll)) {
+        uct_ze_batch_t *batch =
+                ucs_list_head(&engine->done, uct_ze_batch_t, link);
+
+        if (batch->next_waiter < batch->num_waiters) {
+            uct_ze_waiter_complete(&batch->waiters[batch->next_waiter++]);
+        } else {
+            uct_ze_engine_retire(engine, batch);
+            ++retired;
+        }
+    }
+    return retired;
+}
+
+uct_ze_channel_t *uct_ze_engine_next_failure(uct_ze_engine_t *engine)
+{
+    uct_ze_channel_t *channel;
+
+    if (ucs_list_is_empty(&engine->failed)) {
+        return NULL;
+    }
+
+    channel = ucs_list_extract_head(&engine->failed, uct_ze_channel_t, failed);
+    ucs_list_head_init(&channel->failed);
+    return channel;
+}
+
+void uct_ze_engine_add_channel(uct_ze_channel_t *channel)
+{
+    channel->status     = UCS_OK;
+    channel->last_batch = 0;
+    ucs_list_head_init(&channel->failed);
+}
+
+void uct_ze_engine_remove_channel(uct_ze_engine_t *engine,
+                                  uct_ze_channel_t *channel)
+{
+    uct_ze_batch_t *batch;
+
+    /* A copy cannot be called back, and its buffers are about to be freed. */
+    if (channel->last_batch > engine->last_retired) {
+        uct_ze_engine_wait(engine);
+        ucs_list_for_each (batch, &engine->done, link) {
+            for (unsigned i = 0; i < batch->num_waiters; ++i) {
+                if (batch->waiters[i].channel == channel) {
+                    uct_ze_waiter_complete(&batch->waiters[i]);
+                }
+            }
+        }
+    }
+    ucs_list_del(&channel->failed);
+}
+
+void uct_ze_engine_cleanup(uct_ze_engine_t *engine)
+{
+    uct_ze_engine_wait(engine);
+    for (unsigned i = 0; i < UCT_ZE_MAX_DEVICES; ++i) {
+        if (engine->queues[i] != NULL) {
+            uct_ze_queue_destroy(engine->queues[i]);
+        }
+    }
+    ucs_mpool_cleanup(&engine->batch_pool, 0);
+}

@@ -1,0 +1,155 @@
+/*
+ * Gathers copies into batches, runs them, and completes operations in the order
+ * they were posted. Each interface owns one engine, and only the thread that
+ * holds its worker may call it.
+ *
+ * A batch is open, then waits for room on the GPU, then runs, then is done.
+ * Callbacks come only from uct_ze_engine_progress() and
+ * uct_ze_engine_remove_channel(), and may call the engine.
+ */
+
+#ifndef UCT_ZE_ENGINE_H
+#define UCT_ZE_ENGINE_H
+
+#include "ze_queue.h"
+
+#include <uct/ze/base/ze_memory.h>
+
+#include <ucs/datastruct/mpool.h>
+
+#include <stdatomic.h>
+
+/* The operations of one endpoint. They fail together, and for good. */
+typedef struct {
+    ucs_status_t status;
+    uint64_t last_batch;    /* number of the newest that holds any of them */
+    ucs_list_link_t failed; /* in the engine's list until that is reported */
+} uct_ze_channel_t;
+
+/* Keeps a peer's memory mapped, and shows whether the peer still allows it. */
+typedef struct uct_ze_hold {
+    atomic_uint refcount;
+    const _Atomic uint64_t *word;
+    uint64_t valid; /* the word's value until the peer revokes access */
+    void (*destroy)(struct uct_ze_hold *hold);
+} uct_ze_hold_t;
+
+typedef struct {
+    uct_ze_segment_t segment;
+    const uct_ze_device_t *device; /* that copies, or NULL for the CPU */
+    uct_ze_kind_t kind;
+    /* The allocation on each side, as no copy may span two */
+    uintptr_t dst_base;
+    uintptr_t src_base;
+    uct_ze_hold_t *hold; /* NULL if both sides are local */
+    int is_get;
+} uct_ze_copy_t;
+
+typedef struct {
+    unsigned long bytes;           /* copied without error */
+    unsigned long segments;        /* after neighbours were joined */
+    unsigned long batches;         /* each with one event or fence */
+    unsigned long kernel_launches; /* batches that the gather kernel ran */
+} uct_ze_counters_t;
+
+typedef struct uct_ze_batch uct_ze_batch_t;
+
+typedef struct {
+    uct_ze_config_t config;
+    uct_ze_batch_t *open;
+    uct_ze_batch_t *newest; /* NULL when there is no batch at all */
+    ucs_list_link_t waiting;
+    ucs_list_link_t running;
+    ucs_list_link_t done;
+    ucs_list_link_t failed;   /* channels */
+    unsigned long num_closed; /* waiting, running or done */
+    unsigned long num_running;
+    uint64_t last_opened; /* batches are numbered from 1 */
+    uint64_t last_retired;
+    int fence_next;
+    uct_ze_memory_t located[2];
+    ucs_mpool_t batch_pool;
+    uct_ze_counters_t counters;
+    uct_ze_queue_t *queues[UCT_ZE_MAX_DEVICES];
+} uct_ze_engine_t;
+
+/* The engine must be zeroed. */
+ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
+                                const uct_ze_config_t *config);
+void uct_ze_engine_cleanup(uct_ze_engine_t *engine);
+
+void uct_ze_engine_add_channel(uct_ze_channel_t *channel);
+
+/* Waits for the channel's copies, and completes its operations. */
+void uct_ze_engine_remove_channel(uct_ze_engine_t *engine,
+                                  uct_ze_channel_t *channel);
+
+/*
+ * An operation is any number of copies, then a commit or an abort. An abort
+ * waits for the GPU, so that the caller's buffers are free when it sees the
+ * error.
+ */
+ucs_status_t uct_ze_engine_add(uct_ze_engine_t *engine,
+                               uct_ze_channel_t *channel,
+                               const uct_ze_copy_t *copy);
+void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+                          uct_completion_t *comp);
+void uct_ze_engine_abort(uct_ze_engine_t *engine);
+
+/* Covers all that the channel has posted, or with NULL all channels. */
+ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
+                                 uct_ze_channel_t *channel,
+                                 uct_completion_t *comp);
+
+/* No later copy starts before all earlier ones are done. */
+void uct_ze_engine_fence(uct_ze_engine_t *engine);
+
+/* Blocks until the GPU has done all that was posted. */
+void uct_ze_engine_wait(uct_ze_engine_t *engine);
+
+unsigned uct_ze_engine_progress(uct_ze_engine_t *engine);
+
+/* Returns each failed channel once. */
+uct_ze_channel_t *uct_ze_engine_next_failure(uct_ze_engine_t *engine);
+
+/*
+ * Describes a local buffer of the operation being posted; `side` is 0 or 1.
+ * The answer is kept until some batch is done: until then the operation that
+ * asked is in flight, so the application cannot have freed the buffer.
+ */
+static inline ucs_status_t
+uct_ze_engine_locate(uct_ze_engine_t *engine, unsigned side, uintptr_t address,
+                     const uct_ze_memory_t **memory_p)
+{
+    uct_ze_memory_t *memory = &engine->located[side];
+
+    *memory_p = memory;
+    if (ucs_likely(address - memory->base < memory->size)) {
+        return UCS_OK;
+    }
+    return uct_ze_memory_query(address, memory);
+}
+
+static inline int uct_ze_engine_is_idle(const uct_ze_engine_t *engine)
+{
+    return (engine->newest == NULL) && ucs_list_is_empty(&engine->failed);
+}
+
+static inline int uct_ze_engine_is_full(const uct_ze_engine_t *engine)
+{
+    return engine->num_closed >= engine->config.max_batches;
+}
+
+static inline int uct_ze_hold_is_valid(const uct_ze_hold_t *hold)
+{
+    return *hold->word == hold->valid;
+}
+
+static inline void uct_ze_hold_release(uct_ze_hold_t *hold)
+{
+    if (--hold->refcount == 0) {
+        hold->destroy(hold);
+    }
+}
+
+#endif

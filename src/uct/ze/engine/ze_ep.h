@@ -1,0 +1,89 @@
+/* The endpoint of both transports. See ze_iface.h for who may call it. */
+
+#ifndef UCT_ZE_EP_H
+#define UCT_ZE_EP_H
+
+#include "ze_iface.h"
+
+/* One stretch of an operation */
+typedef struct {
+    uintptr_t local;
+    uint64_t remote;
+    size_t length;
+    uct_rkey_t rkey;
+    int is_get;
+} uct_ze_transfer_t;
+
+/*
+ * Gives the engine a start of the transfer, and returns how long a start, or a
+ * negative status. The transfer is not empty.
+ */
+typedef ssize_t (*uct_ze_add_func_t)(uct_ze_ep_t *ep,
+                                     const uct_ze_transfer_t *transfer);
+
+ucs_status_t uct_ze_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);
+void uct_ze_ep_destroy(uct_ep_h tl_ep);
+int uct_ze_ep_is_connected(uct_ep_h tl_ep,
+                           const uct_ep_is_connected_params_t *params);
+ucs_status_t uct_ze_ep_flush(uct_ep_h tl_ep, unsigned flags,
+                             uct_completion_t *comp);
+ucs_status_t uct_ze_ep_fence(uct_ep_h tl_ep, unsigned flags);
+
+/* Whether the endpoint takes an operation now */
+static inline ucs_status_t uct_ze_ep_can_post(const uct_ze_ep_t *ep)
+{
+    const uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
+
+    if (ucs_unlikely(ep->channel.status != UCS_OK)) {
+        return ep->channel.status;
+    }
+    if (ucs_unlikely(uct_ze_engine_is_full(&iface->engine) ||
+                     ((ep->num_pending > 0) && (iface->dispatching != ep)))) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    return UCS_OK;
+}
+
+/*
+ * Adds all of a transfer to the operation being posted. `status` is that of the
+ * operation so far, and the result is its new one: UCS_OK while it is empty,
+ * UCS_INPROGRESS once it has a copy, or an error.
+ */
+ucs_status_t uct_ze_ep_add(uct_ze_ep_t *ep, uct_ze_add_func_t add,
+                           uct_ze_transfer_t transfer, ucs_status_t status);
+
+/* Ends the operation being posted, and returns its status. */
+ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
+                           uct_completion_t *comp);
+
+/* A whole operation between local vectors and one remote range */
+ucs_status_t uct_ze_ep_post_iov(uct_ep_h tl_ep, uct_ze_add_func_t add,
+                                const uct_iov_t *iov, size_t iovcnt,
+                                uct_ze_transfer_t transfer,
+                                uct_completion_t *comp);
+
+/* Finds the local allocation, and shortens *length_p to end within it. */
+static inline ucs_status_t uct_ze_ep_locate(uct_ze_ep_t *ep, unsigned side,
+                                            uintptr_t address, size_t *length_p,
+                                            const uct_ze_memory_t **memory_p)
+{
+    ucs_status_t status = uct_ze_engine_locate(&uct_ze_ep_iface(ep)->engine,
+                                               side, address, memory_p);
+    const uct_ze_memory_t *memory = *memory_p;
+
+    if (ucs_unlikely(status != UCS_OK)) {
+        ucs_error("ze: no buffer is allocated at 0x%lx", address);
+        return status;
+    }
+    if (ucs_likely((memory->size == 0) ||
+                   uct_ze_range_contains(memory->base, memory->size, address,
+                                         *length_p))) {
+        return UCS_OK;
+    }
+
+    status    = uct_ze_memory_check_span(memory, address, *length_p);
+    *length_p = memory->base + memory->size - address;
+    return status;
+}
+
+#endif

@@ -1,0 +1,67 @@
+/*
+ * What the interfaces and endpoints of ze_copy and ze_ipc share: progress,
+ * flush, fence, pending requests, wake-up and error reports, on top of one
+ * engine. As everywhere in UCT, only the thread that holds the worker calls in.
+ */
+
+#ifndef UCT_ZE_IFACE_H
+#define UCT_ZE_IFACE_H
+
+#include "ze_engine.h"
+
+#define UCT_ZE_MAX_IOV 16
+
+typedef struct uct_ze_ep uct_ze_ep_t;
+
+typedef struct {
+    uct_base_iface_t super;
+    uct_iface_internal_ops_t internal_ops;
+    uct_ze_engine_t engine;
+    ucs_list_link_t pending;
+    const uct_ze_ep_t *dispatching; /* whose pending request is being posted */
+    int event_fd;
+    int is_armed;
+} uct_ze_iface_t;
+
+struct uct_ze_ep {
+    uct_base_ep_t super;
+    uct_ze_channel_t channel;
+    unsigned long num_pending;
+    uint64_t peer; /* from the interface address */
+};
+
+/* The interface address of both transports */
+typedef struct {
+    uint8_t version;
+    uint64_t id;
+} UCS_S_PACKED uct_ze_iface_addr_t;
+
+#define UCT_ZE_ADDRESS_VERSION 1
+
+/* A transport gives the operations that are its own, and we add the others. */
+ucs_status_t
+uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
+                  const uct_tl_t *tl, uct_md_h md, uct_worker_h worker,
+                  const uct_iface_params_t *params,
+                  const uct_iface_config_t *config, uct_iface_h *iface_p);
+
+/* The attributes that both transports have */
+ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr);
+
+ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
+                                        uct_perf_attr_t *attr);
+
+/* The peer's address if it is on this machine and readable, or else NULL */
+const uct_ze_iface_addr_t *
+uct_ze_iface_local_peer(uct_iface_h tl_iface,
+                        const uct_iface_is_reachable_params_t *params);
+
+/* Makes the event descriptor of an armed interface readable. */
+void uct_ze_iface_wake(uct_ze_iface_t *iface);
+
+static inline uct_ze_iface_t *uct_ze_ep_iface(const uct_ze_ep_t *ep)
+{
+    return ucs_derived_of(ep->super.super.iface, uct_ze_iface_t);
+}
+
+#endif

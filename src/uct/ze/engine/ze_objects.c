@@ -1,0 +1,99 @@
+#include "ze_objects.h"
+
+/* Fills *_handle_p, which stays NULL if the driver fails. */
+#define UCT_ZE_CREATE_ONCE(_handle_p, _function, ...) \
+    ucs_typeof(*(_handle_p)) created = NULL; \
+    ucs_status_t status              = UCS_OK; \
+    if (*(_handle_p) == NULL) { \
+        status       = UCT_ZE_CALL(_function, __VA_ARGS__, &created); \
+        *(_handle_p) = (status == UCS_OK) ? created : NULL; \
+    } \
+    return status
+
+static ze_command_queue_desc_t uct_ze_queue_desc(uint32_t group)
+{
+    return (ze_command_queue_desc_t){
+            .stype   = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
+            .ordinal = group,
+            .mode    = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS};
+}
+
+ucs_status_t uct_ze_need_immediate_list(const uct_ze_device_t *device,
+                                        uint32_t group,
+                                        ze_command_list_handle_t *list_p)
+{
+    ze_command_queue_desc_t desc = uct_ze_queue_desc(group);
+
+    UCT_ZE_CREATE_ONCE(list_p, zeCommandListCreateImmediate,
+                       device->driver->context, device->handle, &desc);
+}
+
+ucs_status_t uct_ze_need_copy_list(const uct_ze_device_t *device,
+                                   ze_command_list_handle_t *list_p)
+{
+    ze_command_list_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
+                                   .commandQueueGroupOrdinal =
+                                           device->copy_group};
+
+    UCT_ZE_CREATE_ONCE(list_p, zeCommandListCreate, device->driver->context,
+                       device->handle, &desc);
+}
+
+ucs_status_t uct_ze_need_copy_queue(const uct_ze_device_t *device,
+                                    ze_command_queue_handle_t *queue_p)
+{
+    ze_command_queue_desc_t desc = uct_ze_queue_desc(device->copy_group);
+
+    UCT_ZE_CREATE_ONCE(queue_p, zeCommandQueueCreate, device->driver->context,
+                       device->handle, &desc);
+}
+
+ucs_status_t uct_ze_need_fence(ze_command_queue_handle_t queue,
+                               ze_fence_handle_t *fence_p)
+{
+    ze_fence_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_FENCE_DESC};
+
+    UCT_ZE_CREATE_ONCE(fence_p, zeFenceCreate, queue, &desc);
+}
+
+ucs_status_t uct_ze_need_event_pool(const uct_ze_device_t *device,
+                                    unsigned count,
+                                    ze_event_pool_handle_t *pool_p)
+{
+    ze_event_pool_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
+                                 .flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
+                                 .count = count};
+    ze_device_handle_t handle = device->handle;
+
+    UCT_ZE_CREATE_ONCE(pool_p, zeEventPoolCreate, device->driver->context,
+                       &desc, 1, &handle);
+}
+
+ucs_status_t uct_ze_need_event(ze_event_pool_handle_t pool, unsigned index,
+                               ze_event_handle_t *event_p)
+{
+    /* Host scope flushes the caches that would hide the bytes from a peer. */
+    ze_event_desc_t desc = {.stype  = ZE_STRUCTURE_TYPE_EVENT_DESC,
+                            .index  = index,
+                            .signal = ZE_EVENT_SCOPE_FLAG_HOST,
+                            .wait   = ZE_EVENT_SCOPE_FLAG_HOST};
+
+    UCT_ZE_CREATE_ONCE(event_p, zeEventCreate, pool, &desc);
+}
+
+ucs_status_t uct_ze_need_host_memory(const uct_ze_device_t *device, size_t size,
+                                     void **address_p)
+{
+    ze_host_mem_alloc_desc_t desc = {
+            .stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC};
+
+    UCT_ZE_CREATE_ONCE(address_p, zeMemAllocHost, device->driver->context,
+                       &desc, size, 0);
+}
+
+void uct_ze_free_memory(const uct_ze_device_t *device, void *address)
+{
+    if (address != NULL) {
+        UCT_ZE_TRY(zeMemFree, device->driver->context, address);
+    }
+}

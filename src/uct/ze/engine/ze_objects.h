@@ -1,0 +1,36 @@
+/* Creates Level Zero objects in the one form that the engine uses. */
+
+#ifndef UCT_ZE_OBJECTS_H
+#define UCT_ZE_OBJECTS_H
+
+#include <uct/ze/base/ze_base.h>
+
+/* Destroys an object that may never have been created. */
+#define UCT_ZE_DESTROY(_function, _handle) \
+    do { \
+        if ((_handle) != NULL) { \
+            UCT_ZE_TRY(_function, _handle); \
+        } \
+    } while (0)
+
+/* Each of these leaves an object that already exists as it is. */
+ucs_status_t uct_ze_need_immediate_list(const uct_ze_device_t *device,
+                                        uint32_t group,
+                                        ze_command_list_handle_t *list_p);
+ucs_status_t uct_ze_need_copy_list(const uct_ze_device_t *device,
+                                   ze_command_list_handle_t *list_p);
+ucs_status_t uct_ze_need_copy_queue(const uct_ze_device_t *device,
+                                    ze_command_queue_handle_t *queue_p);
+ucs_status_t uct_ze_need_fence(ze_command_queue_handle_t queue,
+                               ze_fence_handle_t *fence_p);
+ucs_status_t uct_ze_need_event_pool(const uct_ze_device_t *device,
+                                    unsigned count,
+                                    ze_event_pool_handle_t *pool_p);
+ucs_status_t uct_ze_need_event(ze_event_pool_handle_t pool, unsigned index,
+                               ze_event_handle_t *event_p);
+ucs_status_t uct_ze_need_host_memory(const uct_ze_device_t *device, size_t size,
+                                     void **address_p);
+
+void uct_ze_free_memory(const uct_ze_device_t *device, void *address);
+
+#endif

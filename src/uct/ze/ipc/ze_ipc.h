@@ -1,0 +1,16 @@
+/*
+ * ze_ipc: puts and gets that reach the device memory of another process on this
+ * machine. Any thread may call the memory domain and the component.
+ */
+
+#ifndef UCT_ZE_IPC_H
+#define UCT_ZE_IPC_H
+
+#include <abi/abi.h>
+
+#define UCT_ZE_IPC_PREFIX "ZE_IPC_"
+
+extern uct_component_t uct_ze_ipc_component;
+extern uct_tl_t uct_ze_ipc_tl;
+
+#endif

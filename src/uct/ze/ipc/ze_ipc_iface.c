@@ -1,0 +1,110 @@
+#include "ze_ipc.h"
+#include "ze_ipc_ep.h"
+
+/* UCP posts a longer list in pieces, between which the engine may refuse. */
+#define UCT_ZE_IPC_MAX_SGL_COUNT 1024
+
+static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
+        UCT_ZE_CONFIG_FIELDS("25GBs", "2us", "200ns"),
+
+        {"GATHER", "auto",
+         "Copy a batch of blocks below BULK_THRESH with one kernel launch, in "
+         "place\n"
+         "of copy engines. 'auto' does so from GATHER_MIN_COUNT blocks on, and "
+         "'y'\n"
+         "always. A kernel that fails its check on a GPU is never used there.",
+         offsetof(uct_ze_config_t, gather), UCS_CONFIG_TYPE_TERNARY_AUTO},
+
+        {"GATHER_MIN_COUNT", "8",
+         "Fewest blocks for which GATHER=auto launches the kernel.",
+         offsetof(uct_ze_config_t, gather_min_count), UCS_CONFIG_TYPE_ULUNITS},
+
+        {.name = NULL}};
+
+static ucs_status_t uct_ze_ipc_iface_get_address(uct_iface_h iface,
+                                                 uct_iface_addr_t *addr)
+{
+    *(uct_ze_iface_addr_t *)addr =
+            (uct_ze_iface_addr_t){UCT_ZE_ADDRESS_VERSION, uct_ze_process_id()};
+    return UCS_OK;
+}
+
+/* Whether a peer's memory can be mapped shows only as its key is unpacked. */
+static int
+uct_ze_ipc_iface_is_reachable(uct_iface_h iface,
+                              const uct_iface_is_reachable_params_t *params)
+{
+    const uct_ze_iface_addr_t *peer = uct_ze_iface_local_peer(iface, params);
+
+    if ((peer != NULL) && (peer->id == uct_ze_process_id())) {
+        uct_iface_fill_info_str_buf(params, "same process");
+        return 0;
+    }
+    return peer != NULL;
+}
+
+static ucs_status_t uct_ze_ipc_iface_query(uct_iface_h iface,
+                                           uct_iface_attr_t *attr)
+{
+    ucs_status_t status = uct_ze_iface_query(iface, attr);
+
+    /* A mapping outlives its exporter, so a dead peer stalls no operation. */
+    attr->cap.flags |= UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
+    return status;
+}
+
+static ucs_status_t uct_ze_ipc_iface_query_v2(uct_iface_h iface,
+                                              uct_iface_attr_v2_t *attr)
+{
+    ucs_status_t status = uct_iface_base_query_v2(iface, attr);
+
+    if (attr->field_mask & UCT_IFACE_ATTR_FIELD_CAP_FLAGS) {
+        attr->cap.flags = UCT_IFACE_FLAG_V2_PUT_SGL_ZCOPY;
+    }
+    if (attr->field_mask & UCT_IFACE_ATTR_FIELD_MAX_PUT_SGL_ZCOPY_COUNT) {
+        attr->max_put_sgl_zcopy_count = UCT_ZE_IPC_MAX_SGL_COUNT;
+    }
+    return status;
+}
+
+static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
+                                          const uct_iface_params_t *params,
+                                          const uct_iface_config_t *config,
+                                          uct_iface_h *iface_p)
+{
+    uct_iface_ops_t ops = {
+            .ep_put_zcopy      = uct_ze_ipc_ep_put_zcopy,
+            .ep_get_zcopy      = uct_ze_ipc_ep_get_zcopy,
+            .iface_query       = uct_ze_ipc_iface_query,
+            .iface_get_address = uct_ze_ipc_iface_get_address,
+    };
+    uct_iface_internal_ops_t internal_ops = {
+            .iface_query_v2        = uct_ze_ipc_iface_query_v2,
+            .iface_estimate_perf   = uct_ze_iface_estimate_perf,
+            .iface_is_reachable_v2 = uct_ze_ipc_iface_is_reachable,
+            .ep_put_sgl_zcopy      = uct_ze_ipc_ep_put_sgl_zcopy,
+    };
+
+    return uct_ze_iface_open(ops, internal_ops, &uct_ze_ipc_tl, md, worker,
+                             params, config, iface_p);
+}
+
+/* One device for all GPUs, as the pointer chooses among them. */
+static ucs_status_t uct_ze_ipc_query_devices(uct_md_h md,
+                                             uct_tl_device_resource_t **list_p,
+                                             unsigned *count_p)
+{
+    return uct_single_device_resource(md, "ze_ipc", UCT_DEVICE_TYPE_SHM,
+                                      UCS_SYS_DEVICE_ID_UNKNOWN, list_p,
+                                      count_p);
+}
+
+uct_tl_t uct_ze_ipc_tl = {
+        .name          = "ze_ipc",
+        .query_devices = uct_ze_ipc_query_devices,
+        .iface_open    = uct_ze_ipc_iface_open,
+        .config        = {.name   = "ze_ipc transport",
+                          .prefix = UCT_ZE_IPC_PREFIX,
+                          .table  = uct_ze_ipc_iface_config_table,
+                          .size   = sizeof(uct_ze_config_t)},
+};

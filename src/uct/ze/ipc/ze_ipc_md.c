@@ -1,0 +1,201 @@
+#include "ze_ipc.h"
+#include "ze_ipc_export.h"
+#include "ze_ipc_rkey.h"
+
+#include <uct/ze/base/ze_md.h>
+
+typedef struct {
+    uct_ze_ipc_cache_config_t cache;
+    unsigned long device_ordinal;
+} uct_ze_ipc_md_config_t;
+
+static const char *uct_ze_ipc_route_names[] = {
+        [UCT_ZE_IPC_ROUTE_AUTO]   = "auto",
+        [UCT_ZE_IPC_ROUTE_SOCKET] = "socket",
+        [UCT_ZE_IPC_ROUTE_PIDFD]  = "pidfd",
+        [UCT_ZE_IPC_ROUTE_LAST]   = NULL};
+
+/* These hold for the whole process, as the first memory domain found them. */
+static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
+        {"ENABLE_CACHE", "y",
+         "Keep peers' memory mapped after its last key is destroyed.",
+         offsetof(uct_ze_ipc_md_config_t, cache.enable), UCS_CONFIG_TYPE_BOOL},
+
+        {"CACHE_MAX_REGIONS", "4096", "Most mappings kept that no key uses.",
+         offsetof(uct_ze_ipc_md_config_t, cache.max_regions),
+         UCS_CONFIG_TYPE_ULUNITS},
+
+        {"CACHE_MAX_SIZE", "8g",
+         "Most bytes kept mapped that no key uses. Unless this is 0, the "
+         "mapping\n"
+         "used last is kept whatever its size.",
+         offsetof(uct_ze_ipc_md_config_t, cache.max_size),
+         UCS_CONFIG_TYPE_MEMUNITS},
+
+        {"FD_ROUTE", "auto",
+         "How to get the file descriptor of a peer's buffer: from its socket, "
+         "by\n"
+         "pidfd_getfd, or by the first of these that works.",
+         offsetof(uct_ze_ipc_md_config_t, cache.route),
+         UCS_CONFIG_TYPE_ENUM(uct_ze_ipc_route_names)},
+
+        {"DEVICE_ORDINAL", "auto",
+         "GPU on which a key is mapped when it is unpacked, and which copies "
+         "for\n"
+         "local host buffers. 'auto' is the GPU of the buffer that UCX saw "
+         "last.\n"
+         "A local device buffer is always copied by its own GPU.",
+         offsetof(uct_ze_ipc_md_config_t, device_ordinal),
+         UCS_CONFIG_TYPE_ULUNITS},
+
+        {.name = NULL}};
+
+static pthread_mutex_t uct_ze_ipc_md_lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned uct_ze_ipc_num_mds;
+
+static ucs_status_t uct_ze_ipc_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
+{
+    /* Without NEED_MEMH, a local buffer may be of any type that we access. */
+    uct_md_base_md_query(attr);
+    attr->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
+                  UCT_MD_FLAG_INVALIDATE_RMA;
+    attr->reg_mem_types   = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
+    attr->cache_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
+    attr->access_mem_types =
+            UCT_ZE_MEMORY_TYPES | UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    attr->rkey_packed_size = sizeof(uct_ze_ipc_key_t);
+    return UCS_OK;
+}
+
+static ucs_status_t
+uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
+                   const uct_md_mem_reg_params_t *params, uct_mem_h *memh_p)
+{
+    int is_quiet = (params->field_mask & UCT_MD_MEM_REG_FIELD_FLAGS) &&
+                   (params->flags & UCT_MD_MEM_FLAG_HIDE_ERRORS);
+    uct_ze_ipc_memh_t *memh;
+    uct_ze_memory_t memory;
+
+    /* UCP states the type, and its cached range may start in freed memory. */
+    if (!((params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) &&
+          (params->mem_type == UCS_MEMORY_TYPE_ZE_DEVICE)) &&
+        ((uct_ze_memory_query((uintptr_t)address, &memory) != UCS_OK) ||
+         (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE))) {
+        ucs_log(is_quiet ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
+                "ze_ipc: %p is not device memory", address);
+        return UCS_ERR_INVALID_ADDR;
+    }
+
+    memh = ucs_calloc(1, sizeof(*memh), "ze_ipc_memh");
+    if (memh == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    memh->address = (uintptr_t)address;
+    memh->length  = length;
+    ucs_list_head_init(&memh->grants);
+    *memh_p = memh;
+    return UCS_OK;
+}
+
+/* Every deregistration invalidates, so the flag only asks for a completion. */
+static ucs_status_t
+uct_ze_ipc_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
+{
+    int notify = (params->field_mask & UCT_MD_MEM_DEREG_FIELD_FLAGS) &&
+                 (params->flags & UCT_MD_MEM_DEREG_FLAG_INVALIDATE);
+
+    if (!(params->field_mask & UCT_MD_MEM_DEREG_FIELD_MEMH) ||
+        (params->memh == NULL) ||
+        (notify && (!(params->field_mask & UCT_MD_MEM_DEREG_FIELD_COMPLETION) ||
+                    (params->comp == NULL)))) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    uct_ze_ipc_export_withdraw(params->memh);
+    ucs_free(params->memh);
+    if (notify && (--params->comp->count == 0)) {
+        params->comp->func(params->comp);
+    }
+    return UCS_OK;
+}
+
+static ucs_status_t uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh,
+                                         void *address, size_t length,
+                                         const void *params, void *packed)
+{
+    uct_ze_ipc_memh_t *memh = tl_memh;
+
+    /* UCT's first API passes no range. */
+    if (address == NULL) {
+        uct_ze_ipc_export_pack(memh, memh->address, memh->length, packed);
+    } else {
+        uct_ze_ipc_export_pack(memh, (uintptr_t)address, length, packed);
+    }
+    return UCS_OK;
+}
+
+static void uct_ze_ipc_md_close(uct_md_h md)
+{
+    pthread_mutex_lock(&uct_ze_ipc_md_lock);
+    if (--uct_ze_ipc_num_mds == 0) {
+        uct_ze_ipc_export_stop();
+        uct_ze_ipc_cache_stop();
+    }
+    pthread_mutex_unlock(&uct_ze_ipc_md_lock);
+    uct_ze_md_close(md);
+}
+
+static const uct_md_ops_t uct_ze_ipc_md_ops = {
+        .close = uct_ze_ipc_md_close,
+        .query = uct_ze_ipc_md_query,
+        UCT_ZE_ABI_STUB(uct_md_ops_t, mem_alloc,
+                        ucs_empty_function_return_unsupported),
+        UCT_ZE_ABI_STUB(uct_md_ops_t, mem_free,
+                        ucs_empty_function_return_unsupported),
+        .mem_advise = ucs_empty_function_return_unsupported,
+        .mem_reg    = uct_ze_ipc_mem_reg,
+        .mem_dereg  = uct_ze_ipc_mem_dereg,
+        UCT_ZE_ABI_STUB(uct_md_ops_t, mem_query,
+                        ucs_empty_function_return_unsupported),
+        .mkey_pack  = uct_ze_ipc_mkey_pack,
+        .mem_attach = ucs_empty_function_return_unsupported,
+        UCT_ZE_ABI_STUB(uct_md_ops_t, detect_memory_type,
+                        ucs_empty_function_return_unsupported),
+        .mem_elem_pack = ucs_empty_function_return_unsupported,
+};
+
+static ucs_status_t
+uct_ze_ipc_md_open(uct_component_h component, const char *name,
+                   const uct_md_config_t *md_config, uct_md_h *md_p)
+{
+    const uct_ze_ipc_md_config_t *config = (const void *)md_config;
+    ucs_status_t status = uct_ze_md_open(component, &uct_ze_ipc_md_ops,
+                                         config->device_ordinal, md_p);
+
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    pthread_mutex_lock(&uct_ze_ipc_md_lock);
+    if (uct_ze_ipc_num_mds++ == 0) {
+        uct_ze_ipc_rkey_set_device(ucs_derived_of(*md_p, uct_ze_md_t)->device);
+        uct_ze_ipc_cache_start(&config->cache);
+        uct_ze_ipc_export_start();
+    }
+    pthread_mutex_unlock(&uct_ze_ipc_md_lock);
+    return UCS_OK;
+}
+
+uct_component_t uct_ze_ipc_component = {
+        .name               = "ze_ipc",
+        .query_md_resources = uct_ze_query_md_resources,
+        .md_open            = uct_ze_ipc_md_open,
+        .rkey_unpack        = uct_ze_ipc_rkey_unpack,
+        .rkey_release       = uct_ze_ipc_rkey_release,
+        .rkey_compare       = uct_ze_ipc_rkey_compare,
+        .md_config          = {.name   = "ze_ipc memory domain",
+                               .prefix = UCT_ZE_IPC_PREFIX,
+                               .table  = uct_ze_ipc_md_config_table,
+                               .size   = sizeof(uct_ze_ipc_md_config_t)},
+};

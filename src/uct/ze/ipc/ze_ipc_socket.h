@@ -1,0 +1,33 @@
+/* Unix socket messages that carry descriptors. Any thread may call these. */
+
+#ifndef UCT_ZE_IPC_SOCKET_H
+#define UCT_ZE_IPC_SOCKET_H
+
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#define UCT_ZE_IPC_MAX_FDS 2
+
+typedef struct {
+    void *data;
+    size_t length;
+    int fds[UCT_ZE_IPC_MAX_FDS];
+    unsigned num_fds;
+    uid_t sender; /* -1 unless the receiving socket has SO_PASSCRED */
+} uct_ze_ipc_message_t;
+
+/* The address is abstract, so it vanishes with the process. */
+socklen_t uct_ze_ipc_socket_address(uint64_t exporter,
+                                    struct sockaddr_un *address);
+
+/* Both return 0, or -1 with errno set. */
+int uct_ze_ipc_socket_send(int sock, const uct_ze_ipc_message_t *message,
+                           int flags);
+
+/* Sets the length to what was sent, even if that was more than fits. */
+int uct_ze_ipc_socket_receive(int sock, uct_ze_ipc_message_t *message);
+
+void uct_ze_ipc_message_close_fds(uct_ze_ipc_message_t *message);
+
+#endif
