@@ -21,3 +21,5 @@ check_LTLIBRARIES  =
 check_PROGRAMS     =
 noinst_LTLIBRARIES =
 
+include src/Makefile.am
+include test/driver/Makefile.am

@@ -1,0 +1,69 @@
+# The software driver, with one library for each back end.
+SIM_LDFLAGS = $(TEST_LIBRARY_LDFLAGS) -Wl,-z,nodelete
+
+noinst_LTLIBRARIES += libsim.la
+libsim_la_SOURCES   = \
+	test/driver/alloc.c \
+	test/driver/append.c \
+	test/driver/backend.h \
+	test/driver/config.c \
+	test/driver/ddi.c \
+	test/driver/ddi_empty.c \
+	test/driver/device.c \
+	test/driver/event.c \
+	test/driver/event.h \
+	test/driver/functions.h \
+	test/driver/ipc.c \
+	test/driver/kernel.c \
+	test/driver/memory.h \
+	test/driver/object.c \
+	test/driver/queue.c \
+	test/driver/queue.h \
+	test/driver/ranges.c \
+	test/driver/ranges.h \
+	test/driver/sim.h
+
+noinst_LTLIBRARIES       += libze_sim_host.la
+libze_sim_host_la_LDFLAGS = $(SIM_LDFLAGS)
+libze_sim_host_la_LIBADD  = libsim.la
+libze_sim_host_la_SOURCES = \
+	test/driver/host_execute.c \
+	test/driver/host_execute.h \
+	test/driver/host_memory.c \
+	test/driver/host_stream.c
+
+BUILT_SOURCES += ddi_tables.inc
+CLEANFILES    += ddi_tables.inc gather.ptx gather.ptx.inc
+EXTRA_DIST    += test/driver/cuda_gather.cl
+
+ddi_tables.inc: Makefile
+	$(AM_V_GEN)printf '#include <level_zero/%s_ddi.h>\n' ze zet zes | \
+	    $(CC) -E $(ZE_CPPFLAGS) $(CPPFLAGS) - | \
+	    grep -o 'ze[st]*Get[A-Za-z]*ProcAddrTable' | sort -u | \
+	    sed 's/.*/SIM_EMPTY_TABLE(&)/' >$@
+
+if HAVE_CUDA
+noinst_LTLIBRARIES        += libze_sim_cuda.la
+libze_sim_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+libze_sim_cuda_la_LDFLAGS  = $(SIM_LDFLAGS)
+libze_sim_cuda_la_LIBADD   = libsim.la -ldl
+libze_sim_cuda_la_SOURCES  = \
+	test/driver/cuda_api.c \
+	test/driver/cuda_api.h \
+	test/driver/cuda_memory.c \
+	test/driver/cuda_stream.c
+
+BUILT_SOURCES += gather.ptx.inc
+endif
+
+# NVIDIA's driver compiles PTX for whichever newer GPU it finds.
+gather.ptx: $(srcdir)/test/driver/cuda_gather.cl $(GATHER_INPUTS)
+if HAVE_SPIRV
+	$(AM_V_GEN)$(GATHER_CLANG) -target nvptx64-nvidia-cuda -march=sm_75 -S \
+	    -I$(srcdir)/src $(srcdir)/test/driver/cuda_gather.cl -o $@
+else
+	$(AM_V_GEN): >$@
+endif
+
+gather.ptx.inc: gather.ptx
+	$(AM_V_GEN)<gather.ptx $(BYTES_TO_C) >$@

@@ -1,0 +1,357 @@
+/* Allocating, freeing and asking about memory, with Intel's pools and reuse. */
+
+#include "memory.h"
+
+#include <unistd.h>
+
+#define SIM_PIECE_ALIGNMENT  64
+#define SIM_SMALL_PIECE_SIZE (64UL << 10)
+#define SIM_SMALL_POOL_SIZE  (2UL << 20)
+#define SIM_LARGE_PIECE_SIZE (2UL << 20)
+#define SIM_LARGE_POOL_SIZE  (16UL << 20)
+#define SIM_MAX_HELD_SIZE    (256UL << 20)
+#define SIM_MAX_HELD         4
+
+static sim_object_t *sim_pools;
+static sim_object_t *sim_held; /* the newest first */
+
+static void sim_release(sim_object_t *object)
+{
+    if ((object->type == ZE_MEMORY_TYPE_DEVICE) && !object->is_imported) {
+        object->device->root->used -= object->backing.size;
+    }
+    sim_object_destroy(object);
+}
+
+static void sim_trim_held(unsigned keep)
+{
+    sim_object_t **link = &sim_held;
+
+    for (; (*link != NULL) && (keep > 0); --keep) {
+        link = &(*link)->next;
+    }
+    while (*link != NULL) {
+        sim_object_t *object = *link;
+
+        *link = object->next;
+        sim_release(object);
+    }
+}
+
+static sim_object_t *sim_new_object(ze_memory_type_t type, sim_device_t *device,
+                                    size_t size, size_t alignment)
+{
+    bool counts = (type == ZE_MEMORY_TYPE_DEVICE);
+    sim_backing_t backing;
+    sim_object_t *object;
+
+    if (counts && (device->root->used + size > sim_config.memory_size)) {
+        sim_trim_held(0);
+    }
+    if ((counts && (device->root->used + size > sim_config.memory_size)) ||
+        (sim_backend_alloc(type, size, alignment, &backing) !=
+         ZE_RESULT_SUCCESS)) {
+        return NULL;
+    }
+
+    object = sim_object_create(type, device, &backing);
+    if ((object != NULL) && counts) {
+        device->root->used += backing.size;
+    }
+    return object;
+}
+
+static uintptr_t sim_alloc_piece(sim_device_t *device, size_t size,
+                                 size_t alignment)
+{
+    size_t pool_size = (size <= SIM_SMALL_PIECE_SIZE) ? SIM_SMALL_POOL_SIZE :
+                                                        SIM_LARGE_POOL_SIZE;
+    sim_object_t *pool;
+
+    for (pool = sim_pools; pool != NULL; pool = pool->next) {
+        uintptr_t address =
+                ((pool->size == pool_size) && (pool->device == device)) ?
+                        sim_ranges_take(&pool->pieces, size, alignment) :
+                        0;
+
+        if (address != 0) {
+            return address;
+        }
+    }
+
+    pool = sim_new_object(ZE_MEMORY_TYPE_DEVICE, device, pool_size, alignment);
+    if (pool == NULL) {
+        return 0;
+    }
+
+    pool->pieces.whole = (sim_range_t){pool->backing.address,
+                                       pool->backing.address + pool_size};
+    pool->next         = sim_pools;
+    sim_pools          = pool;
+
+    /* Intel's first piece is not at the start either; offset 0 hides bugs. */
+    pool->pieces.whole.start += 4096;
+    return sim_ranges_take(&pool->pieces, size, alignment);
+}
+
+/* It comes back with the same address and id, and perhaps another size. */
+static sim_object_t *sim_take_held(sim_device_t *device, size_t size,
+                                   size_t alignment)
+{
+    for (sim_object_t **link = &sim_held; *link != NULL;
+         link                = &(*link)->next) {
+        sim_object_t *object = *link;
+
+        if ((object->device == device) && (size <= object->backing.size) &&
+            (size > object->backing.size / 2) &&
+            (object->backing.address % alignment == 0)) {
+            *link           = object->next;
+            object->is_held = false;
+            return object;
+        }
+    }
+    return NULL;
+}
+
+static uintptr_t sim_alloc_whole(ze_memory_type_t type, sim_device_t *device,
+                                 size_t size, size_t alignment)
+{
+    sim_object_t *object = (type == ZE_MEMORY_TYPE_DEVICE) ?
+                                   sim_take_held(device, size, alignment) :
+                                   NULL;
+
+    if (object == NULL) {
+        object = sim_new_object(type, device, size, alignment);
+    }
+    if (object == NULL) {
+        return 0;
+    }
+
+    object->size = size;
+    return object->backing.address;
+}
+
+static ze_result_t sim_alloc(ze_memory_type_t type, sim_device_t *device,
+                             const void *extensions, size_t size,
+                             size_t alignment, void **address_p)
+{
+    bool is_relaxed =
+            sim_find_extension(
+                    extensions,
+                    ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC) !=
+            NULL;
+    bool is_pooled =
+            sim_config.pools && (type == ZE_MEMORY_TYPE_DEVICE) &&
+            (size <= SIM_LARGE_PIECE_SIZE) &&
+            (alignment <= SIM_SMALL_PIECE_SIZE) &&
+            (sim_find_extension(
+                     extensions,
+                     ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC) == NULL);
+    uintptr_t address;
+
+    if ((size == 0) || (size > (is_relaxed ? INT64_MAX : SIM_MAX_ALLOC_SIZE))) {
+        return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
+    }
+    if ((alignment & (alignment - 1)) != 0) {
+        return ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT;
+    }
+    if (alignment < SIM_PIECE_ALIGNMENT) {
+        alignment = SIM_PIECE_ALIGNMENT;
+    }
+
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    address = is_pooled ? sim_alloc_piece(device, size, alignment) :
+                          sim_alloc_whole(type, device, size, alignment);
+    pthread_rwlock_unlock(&sim_memory_lock);
+
+    if (address == 0) {
+        return (type == ZE_MEMORY_TYPE_HOST) ?
+                       ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY :
+                       ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+    }
+    *address_p = (void *)address;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeMemAllocHost(ze_context_handle_t context,
+                               const ze_host_mem_alloc_desc_t *desc,
+                               size_t size, size_t alignment, void **address_p)
+{
+    return sim_alloc(ZE_MEMORY_TYPE_HOST, NULL, desc->pNext, size, alignment,
+                     address_p);
+}
+
+ze_result_t sim_zeMemAllocShared(ze_context_handle_t context,
+                                 const ze_device_mem_alloc_desc_t *device_desc,
+                                 const ze_host_mem_alloc_desc_t *host_desc,
+                                 size_t size, size_t alignment,
+                                 ze_device_handle_t device, void **address_p)
+{
+    return sim_alloc(ZE_MEMORY_TYPE_SHARED, device, device_desc->pNext, size,
+                     alignment, address_p);
+}
+
+ze_result_t sim_zeMemAllocDevice(ze_context_handle_t context,
+                                 const ze_device_mem_alloc_desc_t *desc,
+                                 size_t size, size_t alignment,
+                                 ze_device_handle_t device, void **address_p)
+{
+    const ze_external_memory_import_fd_t *import = sim_find_extension(
+            desc->pNext, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD);
+    ze_result_t result;
+
+    if (device == NULL) {
+        return ZE_RESULT_ERROR_INVALID_NULL_HANDLE;
+    }
+    if (import == NULL) {
+        return sim_alloc(ZE_MEMORY_TYPE_DEVICE, device, desc->pNext, size,
+                         alignment, address_p);
+    }
+
+    /* Intel's driver takes this descriptor over, from 26.14. */
+    result = sim_memory_import(ZE_MEMORY_TYPE_DEVICE, device, import->fd, size,
+                               address_p);
+    if (result == ZE_RESULT_SUCCESS) {
+        close(import->fd);
+    }
+    return result;
+}
+
+static void sim_free(sim_object_t *object, uintptr_t address)
+{
+    if (sim_object_is_pool(object)) {
+        /* Whether or not it was this piece that was exported */
+        sim_object_unexport(object, 1);
+        sim_ranges_give_back(&object->pieces, address);
+    } else if (sim_config.pools && (object->type == ZE_MEMORY_TYPE_DEVICE) &&
+               !object->is_imported &&
+               (object->backing.size <= SIM_MAX_HELD_SIZE)) {
+        sim_object_unexport(object, object->export_count);
+        object->is_held = true;
+        object->next    = sim_held;
+        sim_held        = object;
+        sim_trim_held(SIM_MAX_HELD);
+    } else {
+        sim_release(object);
+    }
+}
+
+ze_result_t sim_zeMemFree(ze_context_handle_t context, void *pointer)
+{
+    uintptr_t address = (uintptr_t)pointer;
+    sim_object_t *object;
+    sim_range_t range;
+    bool is_valid;
+
+    /* An imported pool is closed through the address of any piece. */
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    object   = sim_object_find(address);
+    is_valid = (object != NULL) && !object->is_held &&
+               sim_object_range(object, address, &range) &&
+               (object->is_imported || (range.start == address));
+    if (is_valid) {
+        sim_free(object, address);
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+    return is_valid ? ZE_RESULT_SUCCESS :
+                      sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                                 "no allocation starts at %p", pointer);
+}
+
+/* Both policies let the work that uses the memory finish first. */
+ze_result_t sim_zeMemFreeExt(ze_context_handle_t context,
+                             const ze_memory_free_ext_desc_t *desc,
+                             void *pointer)
+{
+    if (desc->freePolicy != 0) {
+        sim_backend_drain();
+    }
+    return sim_zeMemFree(context, pointer);
+}
+
+ze_result_t
+sim_zeMemGetAllocProperties(ze_context_handle_t context, const void *pointer,
+                            ze_memory_allocation_properties_t *props,
+                            ze_device_handle_t *device_p)
+{
+    ze_external_memory_export_fd_t *export = sim_find_extension(
+            props->pNext, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
+    ze_result_t result = ZE_RESULT_SUCCESS;
+    sim_object_t *object;
+
+    ((export != NULL) ? pthread_rwlock_wrlock :
+                        pthread_rwlock_rdlock)(&sim_memory_lock);
+    object      = sim_object_find((uintptr_t)pointer);
+    props->type = (object != NULL) ? object->type : ZE_MEMORY_TYPE_UNKNOWN;
+    if (object != NULL) {
+        props->id       = object->id;
+        props->pageSize = SIM_SMALL_PIECE_SIZE;
+        if (device_p != NULL) {
+            *device_p = object->device;
+        }
+        if ((export != NULL) &&
+            ((object->type == ZE_MEMORY_TYPE_SHARED) ||
+             ((export->fd = sim_object_export(object)) < 0))) {
+            result = ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
+        }
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+    return result;
+}
+
+ze_result_t sim_zeMemGetAddressRange(ze_context_handle_t context,
+                                     const void *pointer, void **base_p,
+                                     size_t *size_p)
+{
+    const sim_object_t *object;
+    sim_range_t range;
+    bool found;
+
+    pthread_rwlock_rdlock(&sim_memory_lock);
+    object = sim_object_find((uintptr_t)pointer);
+    found  = (object != NULL) &&
+            sim_object_range(object, (uintptr_t)pointer, &range);
+    pthread_rwlock_unlock(&sim_memory_lock);
+    if (!found) {
+        return ZE_RESULT_ERROR_UNKNOWN;
+    }
+
+    if (base_p != NULL) {
+        *base_p = (void *)range.start;
+    }
+    if (size_p != NULL) {
+        *size_p = range.end - range.start;
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t sim_check_residency(void *pointer, bool needs_peer_access)
+{
+    ze_result_t result = ZE_RESULT_SUCCESS;
+    const sim_object_t *object;
+
+    pthread_rwlock_rdlock(&sim_memory_lock);
+    object = sim_object_find((uintptr_t)pointer);
+    if (object == NULL) {
+        result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    } else if (needs_peer_access && object->is_imported &&
+               (sim_config.fault == SIM_FAULT_PEER_ACCESS)) {
+        result = ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+    return result;
+}
+
+ze_result_t sim_zeContextMakeMemoryResident(ze_context_handle_t context,
+                                            ze_device_handle_t device,
+                                            void *pointer, size_t size)
+{
+    return sim_check_residency(pointer, true);
+}
+
+ze_result_t sim_zeContextEvictMemory(ze_context_handle_t context,
+                                     ze_device_handle_t device, void *pointer,
+                                     size_t size)
+{
+    return sim_check_residency(pointer, false);
+}

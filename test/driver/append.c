@@ -1,0 +1,115 @@
+/* The commands that a list takes, but for kernels. */
+
+#include "memory.h"
+#include "queue.h"
+
+#include <string.h>
+
+static ze_result_t sim_check_buffer(const void *pointer, size_t length)
+{
+    if ((length > 0) && !sim_memory_is_valid((uintptr_t)pointer, length)) {
+        return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                          "the %zu bytes at %p are not within one allocation",
+                          length, pointer);
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t
+sim_zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void *dst,
+                                  const void *src, size_t length,
+                                  ze_event_handle_t signal, uint32_t num_waits,
+                                  ze_event_handle_t *waits)
+{
+    sim_command_t copy = {.opcode = SIM_COPY,
+                          .dst    = (uintptr_t)dst,
+                          .src    = (uintptr_t)src,
+                          .length = length};
+
+    if ((sim_check_buffer(dst, length) != ZE_RESULT_SUCCESS) ||
+        (sim_check_buffer(src, length) != ZE_RESULT_SUCCESS)) {
+        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    }
+    return sim_list_append(list, (length > 0) ? &copy : NULL, signal, num_waits,
+                           waits);
+}
+
+ze_result_t sim_zeCommandListAppendMemoryCopyFromContext(
+        ze_command_list_handle_t list, void *dst, ze_context_handle_t context,
+        const void *src, size_t length, ze_event_handle_t signal,
+        uint32_t num_waits, ze_event_handle_t *waits)
+{
+    return sim_zeCommandListAppendMemoryCopy(list, dst, src, length, signal,
+                                             num_waits, waits);
+}
+
+ze_result_t
+sim_zeCommandListAppendMemoryFill(ze_command_list_handle_t list, void *dst,
+                                  const void *pattern, size_t pattern_size,
+                                  size_t length, ze_event_handle_t signal,
+                                  uint32_t num_waits, ze_event_handle_t *waits)
+{
+    sim_command_t fill = {.opcode       = SIM_FILL,
+                          .dst          = (uintptr_t)dst,
+                          .length       = length,
+                          .pattern.size = pattern_size};
+
+    if ((pattern_size == 0) || (SIM_MAX_PATTERN % pattern_size != 0)) {
+        return sim_refuse(ZE_RESULT_ERROR_INVALID_SIZE,
+                          "a pattern cannot have %zu bytes", pattern_size);
+    }
+    if (sim_check_buffer(dst, length) != ZE_RESULT_SUCCESS) {
+        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    }
+
+    memcpy(fill.pattern.bytes, pattern, pattern_size);
+    return sim_list_append(list, (length > 0) ? &fill : NULL, signal, num_waits,
+                           waits);
+}
+
+/* Shared memory never moves here, so both hints have nothing to do. */
+ze_result_t sim_zeCommandListAppendMemoryPrefetch(ze_command_list_handle_t list,
+                                                  const void *pointer,
+                                                  size_t length)
+{
+    return sim_check_buffer(pointer, length);
+}
+
+ze_result_t sim_zeCommandListAppendMemAdvise(ze_command_list_handle_t list,
+                                             ze_device_handle_t device,
+                                             const void *pointer, size_t length,
+                                             ze_memory_advice_t advice)
+{
+    return sim_check_buffer(pointer, length);
+}
+
+/* A stream runs in order, so a barrier is only its waits and its signal. */
+ze_result_t sim_zeCommandListAppendBarrier(ze_command_list_handle_t list,
+                                           ze_event_handle_t signal,
+                                           uint32_t num_waits,
+                                           ze_event_handle_t *waits)
+{
+    return sim_list_append(list, NULL, signal, num_waits, waits);
+}
+
+ze_result_t sim_zeCommandListAppendSignalEvent(ze_command_list_handle_t list,
+                                               ze_event_handle_t event)
+{
+    return sim_list_append(list, NULL, event, 0, NULL);
+}
+
+ze_result_t sim_zeCommandListAppendWaitOnEvents(ze_command_list_handle_t list,
+                                                uint32_t count,
+                                                ze_event_handle_t *events)
+{
+    return sim_list_append(list, NULL, NULL, count, events);
+}
+
+ze_result_t sim_zeCommandListAppendEventReset(ze_command_list_handle_t list,
+                                              ze_event_handle_t event)
+{
+    return sim_list_append(list,
+                           &(sim_command_t){.opcode = SIM_WRITE,
+                                            .dst    = (uintptr_t)event->word},
+                           NULL, 0, NULL);
+}

@@ -1,0 +1,86 @@
+/*
+ * What the driver needs from the hardware that stands in for a GPU. Each
+ * library links one back end. Any thread may call these functions, but only one
+ * at a time may submit to a stream.
+ */
+
+#ifndef SIM_BACKEND_H
+#define SIM_BACKEND_H
+
+#include "sim.h"
+
+/* Memory as the back end holds it */
+typedef struct {
+    uintptr_t address;
+    size_t size;
+    char *bytes;      /* where the CPU finds it, if anywhere */
+    uint64_t private; /* the back end's own */
+} sim_backing_t;
+
+typedef enum {
+    SIM_COPY,
+    SIM_FILL,  /* repeats the pattern */
+    SIM_WRITE, /* stores `length` in the word at dst, after all before it */
+    SIM_WAIT,  /* until the word at dst is 1 */
+    SIM_GATHER /* launches the kernel on the table at src */
+} sim_opcode_t;
+
+#define SIM_MAX_PATTERN 16
+
+typedef struct {
+    sim_opcode_t opcode;
+    uintptr_t dst;
+    uintptr_t src;
+    size_t length;
+    union {
+        struct {
+            uint8_t bytes[SIM_MAX_PATTERN];
+            size_t size;
+        } pattern;
+        struct {
+            uint32_t group_size;
+            uint32_t columns; /* groups that share a segment */
+            uint32_t rows;    /* segments */
+        } launch;
+    };
+} sim_command_t;
+
+/* Runs commands in the order they came. */
+typedef struct sim_stream sim_stream_t;
+
+bool sim_backend_init(void);
+void sim_backend_describe(ze_device_properties_t *props);
+bool sim_backend_has_kernel(void);
+
+/* Both may round the size up. Only device memory is exported in all back ends.
+ */
+ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t size,
+                              size_t alignment, sim_backing_t *backing);
+ze_result_t sim_backend_import(ze_memory_type_t type, int fd, size_t size_hint,
+                               sim_backing_t *backing);
+void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing);
+
+/* Returns a new descriptor, or -1. */
+int sim_backend_export(ze_memory_type_t type, const sim_backing_t *backing);
+
+/* Whether an importer must be told the size, as the descriptor does not tell */
+extern const bool sim_backend_needs_size_hint;
+
+sim_stream_t *sim_stream_create(sim_device_t *device);
+void sim_stream_destroy(sim_stream_t *stream);
+ze_result_t sim_stream_submit(sim_stream_t *stream,
+                              const sim_command_t *command);
+
+/* Success once all is done, "not ready", or "device lost" */
+ze_result_t sim_stream_query(sim_stream_t *stream);
+
+/* Called by whoever finds that something is not yet done. */
+void sim_backend_poll(void);
+
+/* Waits for all streams. */
+void sim_backend_drain(void);
+
+/* Whether the hardware itself has failed */
+bool sim_backend_is_lost(void);
+
+#endif

@@ -1,0 +1,65 @@
+#include "cuda_api.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+#define SIM_NVIDIA_VENDOR 0x10de
+
+/* cuda.h maps many names to versioned ones, which must be expanded first. */
+#define SIM_CUDA_QUOTE(_name) #_name
+#define SIM_CUDA_SYMBOL(_name) \
+    {SIM_CUDA_QUOTE(_name), (void **)&sim_cuda_api._name},
+
+static sim_cuda_api_t sim_cuda_api;
+static CUcontext sim_cuda_context;
+static char sim_cuda_name[128];
+
+const sim_cuda_api_t *sim_cuda(void)
+{
+    CUcontext current = NULL;
+
+    sim_cuda_api.cuCtxGetCurrent(&current);
+    if (current != sim_cuda_context) {
+        sim_cuda_api.cuCtxSetCurrent(sim_cuda_context);
+    }
+    return &sim_cuda_api;
+}
+
+bool sim_cuda_check(const char *function, CUresult result)
+{
+    const char *name = "an unknown error";
+
+    if (result != CUDA_SUCCESS) {
+        sim_cuda_api.cuGetErrorName(result, &name);
+        sim_refuse(0, "%s failed with %s", function, name);
+    }
+    return result == CUDA_SUCCESS;
+}
+
+bool sim_backend_init(void)
+{
+    static const struct {
+        const char *name;
+        void **slot;
+    } symbols[]   = {SIM_CUDA_FUNCTIONS(SIM_CUDA_SYMBOL)};
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+
+    for (size_t i = 0; i < sizeof(symbols) / sizeof(symbols[0]); ++i) {
+        if ((library == NULL) ||
+            ((*symbols[i].slot = dlsym(library, symbols[i].name)) == NULL)) {
+            sim_refuse(0, "the cuda driver needs NVIDIA's: %s", dlerror());
+            return false;
+        }
+    }
+
+    return sim_cuda_check("cuInit", sim_cuda_api.cuInit(0)) &&
+           SIM_CUDA(cuDevicePrimaryCtxRetain, &sim_cuda_context, 0) &&
+           SIM_CUDA(cuDeviceGetName, sim_cuda_name, sizeof(sim_cuda_name), 0);
+}
+
+void sim_backend_describe(ze_device_properties_t *props)
+{
+    props->vendorId = SIM_NVIDIA_VENDOR;
+    snprintf(props->name, sizeof(props->name), "Software GPU on %s",
+             sim_cuda_name);
+}

@@ -1,0 +1,11 @@
+/* The gather kernel for NVIDIA, where no library has OpenCL's built-ins. */
+
+#define get_global_id(_dim) \
+    (((_dim) == 0) ? ((ulong)__nvvm_read_ptx_sreg_ctaid_x() * \
+                      __nvvm_read_ptx_sreg_ntid_x()) + \
+                             __nvvm_read_ptx_sreg_tid_x() : \
+                     (ulong)__nvvm_read_ptx_sreg_ctaid_y())
+#define get_global_size(_dim) \
+    ((ulong)__nvvm_read_ptx_sreg_nctaid_x() * __nvvm_read_ptx_sreg_ntid_x())
+
+#include <uct/ze/engine/gather.cl>

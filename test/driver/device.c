@@ -1,0 +1,267 @@
+/* The driver, its devices and its contexts: what they say about themselves. */
+
+#include "backend.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SIM_DRIVER_VERSION 0x01030001
+#define SIM_FIRST_BUS      0xe0
+
+struct _ze_driver_handle_t {
+    bool usable;
+};
+
+static struct _ze_driver_handle_t sim_driver;
+
+/* Empties a structure of properties, but for its type and its extensions. */
+#define SIM_CLEAR(_props) \
+    memset((char *)(_props) + sizeof(ze_base_properties_t), 0, \
+           sizeof(*(_props)) - sizeof(ze_base_properties_t))
+
+static void sim_start(void)
+{
+    sim_driver.usable = sim_config_read() && (sim_config.num_devices > 0) &&
+                        sim_backend_init();
+}
+
+ze_result_t sim_zeInit(ze_init_flags_t flags)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, sim_start);
+    return (sim_driver.usable && (flags != ZE_INIT_FLAG_VPU_ONLY)) ?
+                   ZE_RESULT_SUCCESS :
+                   ZE_RESULT_ERROR_UNINITIALIZED;
+}
+
+ze_result_t sim_zeDriverGet(uint32_t *count, ze_driver_handle_t *drivers)
+{
+    if (sim_list_size(count, drivers, sim_driver.usable) > 0) {
+        drivers[0] = &sim_driver;
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeInitDrivers(uint32_t *count, ze_driver_handle_t *drivers,
+                              ze_init_driver_type_desc_t *desc)
+{
+    if (!(desc->flags & ZE_INIT_DRIVER_TYPE_FLAG_GPU) ||
+        (sim_zeInit(0) != ZE_RESULT_SUCCESS)) {
+        *count = 0;
+        return ZE_RESULT_ERROR_UNINITIALIZED;
+    }
+    return sim_zeDriverGet(count, drivers);
+}
+
+ze_result_t sim_zeDriverGetApiVersion(ze_driver_handle_t driver,
+                                      ze_api_version_t *version)
+{
+    *version = ZE_API_VERSION_1_11;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeDriverGetProperties(ze_driver_handle_t driver,
+                                      ze_driver_properties_t *props)
+{
+    SIM_CLEAR(props);
+    props->driverVersion = SIM_DRIVER_VERSION + sim_config.handle_layout;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeDriverGetIpcProperties(ze_driver_handle_t driver,
+                                         ze_driver_ipc_properties_t *props)
+{
+    props->flags = ZE_IPC_PROPERTY_FLAG_MEMORY;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t
+sim_zeDriverGetExtensionProperties(ze_driver_handle_t driver, uint32_t *count,
+                                   ze_driver_extension_properties_t *props)
+{
+    static const ze_driver_extension_properties_t extensions[] = {
+            {ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
+            {ZE_PCI_PROPERTIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+            {ZE_MEMORY_FREE_POLICIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+    };
+    uint32_t filled = sim_list_size(count, props,
+                                    sizeof(extensions) / sizeof(extensions[0]));
+
+    for (uint32_t i = 0; i < filled; ++i) {
+        props[i] = extensions[i];
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeDriverGetExtensionFunctionAddress(ze_driver_handle_t driver,
+                                                    const char *name,
+                                                    void **function_p)
+{
+    return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+}
+
+ze_result_t sim_zeDeviceGet(ze_driver_handle_t driver, uint32_t *count,
+                            ze_device_handle_t *devices)
+{
+    uint32_t filled =
+            sim_list_size(count, (void *)devices, sim_config.num_devices);
+
+    for (uint32_t i = 0; i < filled; ++i) {
+        devices[i] = sim_config.devices[i];
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeDeviceGetSubDevices(ze_device_handle_t device,
+                                      uint32_t *count,
+                                      ze_device_handle_t *tiles)
+{
+    uint32_t filled =
+            sim_list_size(count, (void *)tiles,
+                          (device->tile == 0) ? sim_config.num_tiles : 0);
+
+    for (uint32_t i = 0; i < filled; ++i) {
+        tiles[i] = &device->tiles[i];
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeDeviceGetProperties(ze_device_handle_t device,
+                                      ze_device_properties_t *props)
+{
+    SIM_CLEAR(props);
+    props->type = ZE_DEVICE_TYPE_GPU;
+    props->maxMemAllocSize =
+            SIM_MIN(SIM_MAX_ALLOC_SIZE, sim_config.memory_size);
+    memcpy(props->uuid.id, "sim", 3);
+    props->uuid.id[8]                           = SIM_FIRST_BUS + device->card;
+    props->uuid.id[ZE_MAX_DEVICE_UUID_SIZE - 1] = device->tile;
+    if (device->tile > 0) {
+        props->flags       = ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE;
+        props->subdeviceId = device->tile - 1;
+    }
+    sim_backend_describe(props);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t
+sim_zeDeviceGetComputeProperties(ze_device_handle_t device,
+                                 ze_device_compute_properties_t *props)
+{
+    SIM_CLEAR(props);
+    props->maxTotalGroupSize = props->maxGroupSizeX = SIM_MAX_GROUP_SIZE;
+    props->maxGroupSizeY = props->maxGroupSizeZ = props->maxGroupCountZ = 1;
+    props->maxGroupCountX = INT32_MAX;
+    props->maxGroupCountY = UINT16_MAX;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeDeviceGetCommandQueueGroupProperties(
+        ze_device_handle_t device, uint32_t *count,
+        ze_command_queue_group_properties_t *groups)
+{
+    uint32_t filled = sim_list_size(count, groups, 2);
+
+    for (uint32_t i = 0; i < filled; ++i) {
+        groups[i].flags     = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
+        groups[i].numQueues = 1;
+        groups[i].maxMemoryFillPatternSize = SIM_MAX_PATTERN;
+        if (i == SIM_GROUP_COMPUTE) {
+            groups[i].flags |= ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
+        }
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t
+sim_zeDeviceGetMemoryProperties(ze_device_handle_t device, uint32_t *count,
+                                ze_device_memory_properties_t *props)
+{
+    if (sim_list_size(count, props, 1) > 0) {
+        SIM_CLEAR(props);
+        props->totalSize = sim_config.memory_size;
+        snprintf(props->name, sizeof(props->name), "simulated");
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeDeviceGetExternalMemoryProperties(
+        ze_device_handle_t device,
+        ze_device_external_memory_properties_t *props)
+{
+    SIM_CLEAR(props);
+    props->memoryAllocationExportTypes = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+    props->memoryAllocationImportTypes = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeDeviceCanAccessPeer(ze_device_handle_t device,
+                                      ze_device_handle_t peer, ze_bool_t *can)
+{
+    *can = (device->root == peer->root) ||
+           (sim_config.fault != SIM_FAULT_PEER_ACCESS);
+    return ZE_RESULT_SUCCESS;
+}
+
+/* Like Intel's, it leaves the flags alone where there is no access. */
+ze_result_t sim_zeDeviceGetP2PProperties(ze_device_handle_t device,
+                                         ze_device_handle_t peer,
+                                         ze_device_p2p_properties_t *props)
+{
+    ze_bool_t can;
+
+    sim_zeDeviceCanAccessPeer(device, peer, &can);
+    if (can) {
+        props->flags = ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS;
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeDeviceGetStatus(ze_device_handle_t device)
+{
+    return (device->root->lost || sim_backend_is_lost()) ?
+                   ZE_RESULT_ERROR_DEVICE_LOST :
+                   ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeDevicePciGetPropertiesExt(ze_device_handle_t device,
+                                            ze_pci_ext_properties_t *props)
+{
+    props->address =
+            (ze_pci_address_ext_t){.bus = SIM_FIRST_BUS + device->card};
+    props->maxSpeed = (ze_pci_speed_ext_t){-1, -1, -1};
+    return ZE_RESULT_SUCCESS;
+}
+
+/* As in Intel's driver, all contexts see each other's memory. */
+ze_result_t sim_zeContextCreate(ze_driver_handle_t driver,
+                                const ze_context_desc_t *desc,
+                                ze_context_handle_t *context_p)
+{
+    *context_p = malloc(1);
+    return (*context_p != NULL) ? ZE_RESULT_SUCCESS :
+                                  ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+}
+
+ze_result_t
+sim_zeContextCreateEx(ze_driver_handle_t driver, const ze_context_desc_t *desc,
+                      uint32_t num_devices, ze_device_handle_t *devices,
+                      ze_context_handle_t *context_p)
+{
+    return sim_zeContextCreate(driver, desc, context_p);
+}
+
+ze_result_t sim_zeContextDestroy(ze_context_handle_t context)
+{
+    free(context);
+    return ZE_RESULT_SUCCESS;
+}
+
+/* Intel's misses a lost device here too. */
+ze_result_t sim_zeContextGetStatus(ze_context_handle_t context)
+{
+    return ZE_RESULT_SUCCESS;
+}

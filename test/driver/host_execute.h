@@ -1,0 +1,18 @@
+/* Carries out commands on the CPU. Any thread may call this. */
+
+#ifndef SIM_HOST_EXECUTE_H
+#define SIM_HOST_EXECUTE_H
+
+#include "backend.h"
+
+typedef enum {
+    SIM_FINISHED,
+    SIM_UNFINISHED, /* the command now describes the rest */
+    SIM_FAULTED
+} sim_outcome_t;
+
+/* Does about *budget bytes of work at most, and subtracts what it did. */
+sim_outcome_t sim_host_execute(const sim_device_t *device,
+                               sim_command_t *command, long *budget);
+
+#endif

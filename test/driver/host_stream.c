@@ -1,0 +1,220 @@
+/*
+ * The host back end's streams. Nothing runs when it is submitted. Each look at
+ * unfinished work gives one stream a turn, the one that got busy last first, so
+ * a missing wait fails every time and no thread competes for a core. A
+ * background thread steps in only when nobody looks.
+ */
+
+#include "host_execute.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
+#define SIM_TURN_BYTES (4L << 20)
+#define SIM_TICK_US    2000
+#define SIM_IDLE_TICKS 100
+
+typedef struct sim_entry {
+    STAILQ_ENTRY(sim_entry) link;
+    sim_command_t command;
+} sim_entry_t;
+
+/* With entries it is in the list of busy streams, or is having its turn. */
+struct sim_stream {
+    sim_device_t *device;
+    STAILQ_HEAD(, sim_entry) entries;
+    TAILQ_ENTRY(sim_stream) link;
+};
+
+static struct {
+    pthread_mutex_t lock; /* guards all streams, but is free while one runs */
+    pthread_cond_t wake;
+    TAILQ_HEAD(, sim_stream) busy;
+    unsigned num_busy; /* with those that are having their turn */
+    unsigned long polls;
+    pid_t thread_owner; /* a forked child needs a thread of its own */
+    bool is_parked;
+} sim_host = {.lock = PTHREAD_MUTEX_INITIALIZER,
+              .wake = PTHREAD_COND_INITIALIZER,
+              .busy = TAILQ_HEAD_INITIALIZER(sim_host.busy)};
+
+/* Is called with the lock held. Returns whether it got anywhere. */
+static bool sim_host_take_turn(void)
+{
+    sim_stream_t *stream = TAILQ_FIRST(&sim_host.busy);
+    long budget          = SIM_TURN_BYTES;
+    bool moved           = false;
+    sim_entry_t *entry;
+
+    if (stream == NULL) {
+        return false;
+    }
+
+    TAILQ_REMOVE(&sim_host.busy, stream, link);
+    while (((entry = STAILQ_FIRST(&stream->entries)) != NULL) && (budget > 0)) {
+        sim_outcome_t outcome = SIM_FAULTED;
+
+        if (!stream->device->lost) {
+            pthread_mutex_unlock(&sim_host.lock);
+            outcome =
+                    sim_host_execute(stream->device, &entry->command, &budget);
+            pthread_mutex_lock(&sim_host.lock);
+        }
+        if (outcome == SIM_FAULTED) {
+            stream->device->lost = true;
+        }
+
+        moved |= (outcome != SIM_UNFINISHED) ||
+                 (entry->command.opcode != SIM_WAIT);
+        if (outcome != SIM_UNFINISHED) {
+            STAILQ_REMOVE_HEAD(&stream->entries, link);
+            free(entry);
+        }
+    }
+
+    if (STAILQ_EMPTY(&stream->entries)) {
+        --sim_host.num_busy;
+    } else {
+        TAILQ_INSERT_TAIL(&sim_host.busy, stream, link);
+    }
+    return moved;
+}
+
+void sim_backend_poll(void)
+{
+    pthread_mutex_lock(&sim_host.lock);
+    ++sim_host.polls;
+    sim_host_take_turn();
+    pthread_mutex_unlock(&sim_host.lock);
+}
+
+static void *sim_host_background(void *unused)
+{
+    pthread_mutex_lock(&sim_host.lock);
+    for (unsigned idle = 0;;) {
+        unsigned long polls = sim_host.polls;
+
+        pthread_mutex_unlock(&sim_host.lock);
+        usleep(SIM_TICK_US);
+        pthread_mutex_lock(&sim_host.lock);
+
+        /* Until each stream in a row has been found waiting */
+        for (unsigned stuck = 0;
+             (polls == sim_host.polls) && (stuck < sim_host.num_busy);) {
+            stuck = sim_host_take_turn() ? 0 : stuck + 1;
+        }
+
+        /* Waking it costs a system call, so it parks only after a while. */
+        idle = ((polls == sim_host.polls) && (sim_host.num_busy == 0)) ?
+                       idle + 1 :
+                       0;
+        sim_host.is_parked = (idle >= SIM_IDLE_TICKS);
+        while (sim_host.is_parked) {
+            pthread_cond_wait(&sim_host.wake, &sim_host.lock);
+        }
+    }
+    return NULL;
+}
+
+static bool sim_host_start_background(void)
+{
+    sigset_t all, previous;
+    pthread_t thread;
+    int error;
+
+    /* Signals are the application's. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    error = pthread_create(&thread, NULL, sim_host_background, NULL);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return (error == 0) && (pthread_detach(thread) == 0);
+}
+
+bool sim_backend_init(void)
+{
+    return true;
+}
+
+bool sim_backend_is_lost(void)
+{
+    return false;
+}
+
+sim_stream_t *sim_stream_create(sim_device_t *device)
+{
+    sim_stream_t *stream = NULL;
+
+    pthread_mutex_lock(&sim_host.lock);
+    if ((sim_host.thread_owner == getpid()) || sim_host_start_background()) {
+        sim_host.thread_owner = getpid();
+        stream                = malloc(sizeof(*stream));
+    }
+    pthread_mutex_unlock(&sim_host.lock);
+
+    if (stream != NULL) {
+        stream->device = device;
+        STAILQ_INIT(&stream->entries);
+    }
+    return stream;
+}
+
+ze_result_t sim_stream_submit(sim_stream_t *stream,
+                              const sim_command_t *command)
+{
+    sim_entry_t *entry = malloc(sizeof(*entry));
+
+    if (entry == NULL) {
+        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    }
+
+    entry->command = *command;
+    pthread_mutex_lock(&sim_host.lock);
+    if (STAILQ_EMPTY(&stream->entries)) {
+        TAILQ_INSERT_HEAD(&sim_host.busy, stream, link);
+        ++sim_host.num_busy;
+    }
+    STAILQ_INSERT_TAIL(&stream->entries, entry, link);
+    if (sim_host.is_parked) {
+        sim_host.is_parked = false;
+        pthread_cond_signal(&sim_host.wake);
+    }
+    pthread_mutex_unlock(&sim_host.lock);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_stream_query(sim_stream_t *stream)
+{
+    bool is_idle;
+
+    pthread_mutex_lock(&sim_host.lock);
+    is_idle = STAILQ_EMPTY(&stream->entries);
+    pthread_mutex_unlock(&sim_host.lock);
+
+    if (!is_idle) {
+        sim_backend_poll();
+        return ZE_RESULT_NOT_READY;
+    }
+    return stream->device->lost ? ZE_RESULT_ERROR_DEVICE_LOST :
+                                  ZE_RESULT_SUCCESS;
+}
+
+void sim_stream_destroy(sim_stream_t *stream)
+{
+    /* A lost device may have left entries, which its turns throw away. */
+    while (sim_stream_query(stream) == ZE_RESULT_NOT_READY) {
+    }
+    free(stream);
+}
+
+void sim_backend_drain(void)
+{
+    for (unsigned busy = 1; busy > 0;) {
+        pthread_mutex_lock(&sim_host.lock);
+        sim_host_take_turn();
+        busy = sim_host.num_busy;
+        pthread_mutex_unlock(&sim_host.lock);
+    }
+}

@@ -1,0 +1,167 @@
+/* IPC handles, in each layout that Intel's driver has had, and in one more. */
+
+#include "memory.h"
+
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Where each field starts; but for the first, 0 means that it is absent. */
+typedef struct {
+    uint8_t fd_at;
+    uint8_t offset;
+    uint8_t pid;
+    uint8_t is_host;
+    uint8_t fd_again;
+} sim_layout_t;
+
+/* In the bytes that Intel's driver keeps for fabric data */
+#define SIM_HANDLE_SIZE_HINT 32
+
+static const sim_layout_t sim_layouts[SIM_HANDLE_LAST] = {
+        [SIM_HANDLE_OPAQUE_B] = {0, 8, 16, 21, 22},
+        [SIM_HANDLE_OPAQUE_A] = {0, 8, 16, 21, 0},
+        [SIM_HANDLE_RAW_2]    = {0, 8, 0, 16, 0},
+        [SIM_HANDLE_RAW_1]    = {0, 0, 0, 8, 0},
+        [SIM_HANDLE_RAW_0]    = {0, 0, 0, 0, 0},
+        [SIM_HANDLE_FUTURE]   = {40, 48, 56, 61, 0},
+};
+
+static void sim_put_field(ze_ipc_mem_handle_t *handle, unsigned at, size_t size,
+                          uint64_t value)
+{
+    if (at != 0) {
+        memcpy(&handle->data[at], &value, size);
+    }
+}
+
+static uint64_t sim_get_field(const ze_ipc_mem_handle_t *handle, unsigned at,
+                              size_t size)
+{
+    uint64_t value = 0;
+
+    if (at != 0) {
+        memcpy(&value, &handle->data[at], size);
+    }
+    return value;
+}
+
+static int sim_handle_fd(const ze_ipc_mem_handle_t *handle)
+{
+    int fd;
+
+    memcpy(&fd, &handle->data[sim_layouts[sim_config.handle_layout].fd_at],
+           sizeof(fd));
+    return fd;
+}
+
+static void sim_fill_handle(ze_ipc_mem_handle_t *handle,
+                            const sim_object_t *object, uintptr_t address)
+{
+    const sim_layout_t *layout = &sim_layouts[sim_config.handle_layout];
+
+    /* Intel's never writes the last byte either. */
+    memset(handle->data, 0, sizeof(handle->data) - 1);
+    memcpy(&handle->data[layout->fd_at], &object->export_fd, sizeof(int));
+    sim_put_field(handle, layout->fd_again, sizeof(int), object->export_fd);
+    sim_put_field(
+            handle, layout->offset, sizeof(uint64_t),
+            sim_object_is_pool(object) ? address - object->backing.address : 0);
+    sim_put_field(handle, layout->pid, sizeof(pid_t), getpid());
+    sim_put_field(handle, layout->is_host, 1,
+                  object->type == ZE_MEMORY_TYPE_HOST);
+    sim_put_field(handle, SIM_HANDLE_SIZE_HINT, sizeof(uint64_t),
+                  sim_backend_needs_size_hint ? object->backing.size : 0);
+}
+
+ze_result_t sim_zeMemGetIpcHandle(ze_context_handle_t context,
+                                  const void *pointer,
+                                  ze_ipc_mem_handle_t *handle)
+{
+    ze_result_t result = ZE_RESULT_SUCCESS;
+    sim_object_t *object;
+
+    /* As Intel's driver does, for importers that use pidfd_getfd under Yama */
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    object = sim_object_find((uintptr_t)pointer);
+    if (object == NULL) {
+        result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    } else if (sim_object_export(object) < 0) {
+        result = ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    } else {
+        sim_fill_handle(handle, object, (uintptr_t)pointer);
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+    return result;
+}
+
+/* It goes by the number alone, so a stale handle can release another buffer's.
+ */
+ze_result_t sim_zeMemPutIpcHandle(ze_context_handle_t context,
+                                  ze_ipc_mem_handle_t handle)
+{
+    sim_object_t *object;
+
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    object = sim_object_find_exported(sim_handle_fd(&handle));
+    if (object != NULL) {
+        sim_object_unexport(object, 1);
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+    return ZE_RESULT_SUCCESS;
+}
+
+static int sim_fetch_fd(pid_t pid, int fd)
+{
+    int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
+    int local = (int)syscall(SYS_pidfd_getfd, pidfd, fd, 0);
+
+    if (pidfd >= 0) {
+        close(pidfd);
+    }
+    return local;
+}
+
+ze_result_t
+sim_zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
+                       ze_ipc_mem_handle_t handle, ze_ipc_memory_flags_t flags,
+                       void **address_p)
+{
+    const sim_layout_t *layout = &sim_layouts[sim_config.handle_layout];
+    ze_memory_type_t type      = sim_get_field(&handle, layout->is_host, 1) ?
+                                         ZE_MEMORY_TYPE_HOST :
+                                         ZE_MEMORY_TYPE_DEVICE;
+    pid_t pid      = (pid_t)sim_get_field(&handle, layout->pid, sizeof(pid_t));
+    int fd         = sim_handle_fd(&handle);
+    bool is_remote = (layout->fd_again != 0) ?
+                             (sim_get_field(&handle, layout->fd_again,
+                                            sizeof(int)) == (uint64_t)fd) :
+                             (pid != 0);
+    ze_result_t result;
+
+    if (is_remote) {
+        fd = sim_fetch_fd(pid, fd);
+    }
+
+    result = sim_memory_import(
+            type, device, fd,
+            sim_get_field(&handle, SIM_HANDLE_SIZE_HINT, sizeof(uint64_t)),
+            address_p);
+    if (is_remote && (fd >= 0)) {
+        close(fd);
+    }
+    if (result == ZE_RESULT_SUCCESS) {
+        *address_p = (char *)*address_p +
+                     sim_get_field(&handle, layout->offset, sizeof(uint64_t));
+    }
+    return result;
+}
+
+ze_result_t sim_zeMemCloseIpcHandle(ze_context_handle_t context,
+                                    const void *pointer)
+{
+    return sim_zeMemFree(context, (void *)pointer);
+}

@@ -1,0 +1,252 @@
+#include "queue.h"
+
+#include <stdlib.h>
+
+static ze_result_t sim_check_engine(uint32_t group, uint32_t index)
+{
+    if ((group > SIM_GROUP_COPY) || (index > 0)) {
+        return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                          "there is no queue %u in group %u", index, group);
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeCommandQueueCreate(ze_context_handle_t context,
+                                     ze_device_handle_t device,
+                                     const ze_command_queue_desc_t *desc,
+                                     ze_command_queue_handle_t *queue_p)
+{
+    ze_result_t result = sim_check_engine(desc->ordinal, desc->index);
+    sim_queue_t *queue;
+
+    if (result != ZE_RESULT_SUCCESS) {
+        return result;
+    }
+
+    queue = malloc(sizeof(*queue));
+    if (queue != NULL) {
+        *queue = (sim_queue_t){device, desc->ordinal,
+                               desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
+                               sim_stream_create(device->root)};
+    }
+    if ((queue == NULL) || (queue->stream == NULL)) {
+        free(queue);
+        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    }
+
+    *queue_p = queue;
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t sim_queue_query(void *subject)
+{
+    const sim_queue_t *queue = subject;
+
+    return queue->device->root->lost ? ZE_RESULT_ERROR_DEVICE_LOST :
+                                       sim_stream_query(queue->stream);
+}
+
+ze_result_t sim_zeCommandQueueSynchronize(ze_command_queue_handle_t queue,
+                                          uint64_t timeout)
+{
+    return sim_wait(sim_queue_query, queue, timeout);
+}
+
+ze_result_t sim_zeCommandQueueDestroy(ze_command_queue_handle_t queue)
+{
+    sim_zeCommandQueueSynchronize(queue, UINT64_MAX);
+    sim_stream_destroy(queue->stream);
+    free(queue);
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t sim_queue_submit(sim_queue_t *queue,
+                                    const sim_command_t *command)
+{
+    sim_device_t *root = queue->device->root;
+
+    if ((command->opcode == SIM_COPY) &&
+        (command->length == sim_config.fatal_copy_size)) {
+        root->lost = true;
+    }
+
+    /* A lost device takes work in silence, and never finishes it. */
+    return root->lost ? ZE_RESULT_SUCCESS :
+                        sim_stream_submit(queue->stream, command);
+}
+
+static ze_result_t sim_queue_end_call(sim_queue_t *queue, ze_result_t result)
+{
+    return ((result == ZE_RESULT_SUCCESS) && queue->is_synchronous) ?
+                   sim_zeCommandQueueSynchronize(queue, UINT64_MAX) :
+                   result;
+}
+
+static sim_command_t sim_signal_command(sim_event_t *event,
+                                        sim_device_t *device)
+{
+    event->device = device;
+    return (sim_command_t){
+            .opcode = SIM_WRITE, .dst = (uintptr_t)event->word, .length = 1};
+}
+
+ze_result_t sim_zeCommandQueueExecuteCommandLists(
+        ze_command_queue_handle_t queue, uint32_t num_lists,
+        ze_command_list_handle_t *lists, ze_fence_handle_t fence)
+{
+    ze_result_t result = ZE_RESULT_SUCCESS;
+
+    for (uint32_t i = 0; i < num_lists; ++i) {
+        if (!lists[i]->is_closed || (lists[i]->queue != NULL) ||
+            (lists[i]->group != queue->group)) {
+            return sim_refuse(
+                    ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE,
+                    "a list to execute is open, immediate or of another group");
+        }
+    }
+    if ((fence != NULL) && (fence->queue != queue)) {
+        return sim_refuse(ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT,
+                          "the fence belongs to another queue");
+    }
+
+    for (uint32_t i = 0; i < num_lists; ++i) {
+        for (size_t at = 0;
+             (at < lists[i]->count) && (result == ZE_RESULT_SUCCESS); ++at) {
+            result = sim_queue_submit(queue, &lists[i]->commands[at]);
+        }
+    }
+    if ((fence != NULL) && (result == ZE_RESULT_SUCCESS)) {
+        sim_command_t signal = sim_signal_command(&fence->event, queue->device);
+
+        sim_zeFenceReset(fence);
+        result = sim_queue_submit(queue, &signal);
+    }
+    return sim_queue_end_call(queue, result);
+}
+
+static ze_result_t sim_list_create(sim_device_t *device, uint32_t group,
+                                   sim_queue_t *queue, sim_list_t **list_p)
+{
+    *list_p = malloc(sizeof(**list_p));
+    if (*list_p == NULL) {
+        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    }
+
+    **list_p = (sim_list_t){.device = device, .group = group, .queue = queue};
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeCommandListCreate(ze_context_handle_t context,
+                                    ze_device_handle_t device,
+                                    const ze_command_list_desc_t *desc,
+                                    ze_command_list_handle_t *list_p)
+{
+    ze_result_t result = sim_check_engine(desc->commandQueueGroupOrdinal, 0);
+
+    return (result == ZE_RESULT_SUCCESS) ?
+                   sim_list_create(device, desc->commandQueueGroupOrdinal, NULL,
+                                   list_p) :
+                   result;
+}
+
+ze_result_t sim_zeCommandListCreateImmediate(
+        ze_context_handle_t context, ze_device_handle_t device,
+        const ze_command_queue_desc_t *desc, ze_command_list_handle_t *list_p)
+{
+    sim_queue_t *queue;
+    ze_result_t result =
+            sim_zeCommandQueueCreate(context, device, desc, &queue);
+
+    if (result != ZE_RESULT_SUCCESS) {
+        return result;
+    }
+
+    result = sim_list_create(device, desc->ordinal, queue, list_p);
+    if (result != ZE_RESULT_SUCCESS) {
+        sim_zeCommandQueueDestroy(queue);
+    }
+    return result;
+}
+
+ze_result_t sim_zeCommandListDestroy(ze_command_list_handle_t list)
+{
+    if (list->queue != NULL) {
+        sim_zeCommandQueueDestroy(list->queue);
+    }
+    free(list->commands);
+    free(list);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeCommandListClose(ze_command_list_handle_t list)
+{
+    list->is_closed = (list->queue == NULL);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeCommandListReset(ze_command_list_handle_t list)
+{
+    list->is_closed = false;
+    list->count     = 0;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeCommandListHostSynchronize(ze_command_list_handle_t list,
+                                             uint64_t timeout)
+{
+    if (list->queue == NULL) {
+        return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                          "only an immediate list can be waited for");
+    }
+    return sim_zeCommandQueueSynchronize(list->queue, timeout);
+}
+
+static ze_result_t sim_list_add(sim_list_t *list, const sim_command_t *command)
+{
+    if (list->queue != NULL) {
+        return sim_queue_submit(list->queue, command);
+    }
+
+    if (list->count == list->capacity) {
+        size_t capacity = (2 * list->capacity) + 16;
+        sim_command_t *commands =
+                reallocarray(list->commands, capacity, sizeof(*commands));
+
+        if (commands == NULL) {
+            return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+        }
+        list->commands = commands;
+        list->capacity = capacity;
+    }
+    list->commands[list->count++] = *command;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_list_append(sim_list_t *list, const sim_command_t *command,
+                            sim_event_t *signal, uint32_t num_waits,
+                            sim_event_t **waits)
+{
+    ze_result_t result = ZE_RESULT_SUCCESS;
+
+    if (list->is_closed) {
+        return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                          "a closed list takes no command");
+    }
+
+    for (uint32_t i = 0; (i < num_waits) && (result == ZE_RESULT_SUCCESS);
+         ++i) {
+        result = sim_list_add(
+                list, &(sim_command_t){.opcode = SIM_WAIT,
+                                       .dst    = (uintptr_t)waits[i]->word});
+    }
+    if ((command != NULL) && (result == ZE_RESULT_SUCCESS)) {
+        result = sim_list_add(list, command);
+    }
+    if ((signal != NULL) && (result == ZE_RESULT_SUCCESS)) {
+        sim_command_t write = sim_signal_command(signal, list->device);
+
+        result = sim_list_add(list, &write);
+    }
+    return (list->queue != NULL) ? sim_queue_end_call(list->queue, result) :
+                                   result;
+}

@@ -1,0 +1,33 @@
+/*
+ * Hands out parts of an address range, always the lowest that fits, so that a
+ * freed address comes back at once. The caller does the locking.
+ */
+
+#ifndef SIM_RANGES_H
+#define SIM_RANGES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    uintptr_t start;
+    uintptr_t end;
+} sim_range_t;
+
+typedef struct {
+    sim_range_t whole;
+    sim_range_t *taken; /* sorted */
+    size_t count;
+} sim_ranges_t;
+
+/* Returns 0 if nothing fits. */
+uintptr_t sim_ranges_take(sim_ranges_t *ranges, size_t size, size_t alignment);
+
+void sim_ranges_give_back(sim_ranges_t *ranges, uintptr_t start);
+
+/* The part that holds the address, or NULL */
+const sim_range_t *sim_ranges_find(const sim_ranges_t *ranges,
+                                   uintptr_t address);
+
+#endif
