@@ -22,4 +22,5 @@ check_PROGRAMS     =
 noinst_LTLIBRARIES =
 
 include src/Makefile.am
+include src/tools/Makefile.am
 include test/driver/Makefile.am

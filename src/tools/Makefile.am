@@ -1,0 +1,37 @@
+UCP_LIBS = $(UCX_LDFLAGS) -lucp -luct -lucs -lucm
+
+# What the tools and the tests share. The first needs no UCX library.
+noinst_LTLIBRARIES   += libtoolgpu.la libtoolucp.la
+libtoolgpu_la_LIBADD  = $(ZE_LIBS)
+libtoolgpu_la_SOURCES = src/tools/common/gpu.c src/tools/common/gpu.h
+libtoolucp_la_LIBADD  = libtoolgpu.la $(UCP_LIBS)
+libtoolucp_la_SOURCES = \
+	src/tools/common/counters.c \
+	src/tools/common/counters.h \
+	src/tools/common/link.c \
+	src/tools/common/link.h \
+	src/tools/common/pattern.c \
+	src/tools/common/pattern.h
+
+module_LTLIBRARIES           += libucx_perftest_ze.la
+libucx_perftest_ze_la_LDFLAGS = $(MODULE_LDFLAGS)
+libucx_perftest_ze_la_LIBADD  = libabi.la libtoolgpu.la
+libucx_perftest_ze_la_SOURCES = \
+	src/tools/perf/ze/ze_alloc.c \
+	src/tools/perf/ze/ze_args.c \
+	src/tools/perf/ze/ze_args.h
+
+bin_PROGRAMS        += ucx_ze_bench
+ucx_ze_bench_LDADD   = libtoolucp.la -ldl
+ucx_ze_bench_SOURCES = \
+	src/tools/bench/bench.h \
+	src/tools/bench/cuda.c \
+	src/tools/bench/cuda.h \
+	src/tools/bench/main.c \
+	src/tools/bench/options.c \
+	src/tools/bench/pool.c \
+	src/tools/bench/pool.h \
+	src/tools/bench/report.c \
+	src/tools/bench/run.c \
+	src/tools/bench/transfer.c \
+	src/tools/bench/transfer.h

@@ -1,0 +1,110 @@
+/*
+ * ucx_ze_bench: moves scattered blocks between two processes as NIXL does.
+ *
+ * The parent process starts neither UCX nor a GPU. For each path it forks
+ * processes that set their own environment, and they write their results into
+ * memory that they share with it.
+ */
+
+#ifndef BENCH_H
+#define BENCH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define BENCH_MAX_SIZES 32
+
+/* The scattered sizes, then the large copy and the latency */
+#define BENCH_MAX_ROWS (BENCH_MAX_SIZES + 2)
+
+#define BENCH_LATENCY_SIZE 8
+
+typedef enum {
+    BENCH_GET,
+    BENCH_PUT,
+    BENCH_NUM_OPS
+} bench_op_t;
+
+typedef enum {
+    BENCH_ZE_IPC,
+    BENCH_NO_GATHER,
+    BENCH_BARE,
+    BENCH_STAGING,
+    BENCH_CUDA_IPC,
+    BENCH_NUM_PATHS
+} bench_path_t;
+
+typedef enum {
+    BENCH_SCATTERED,
+    BENCH_LARGE,
+    BENCH_LATENCY
+} bench_work_t;
+
+typedef struct {
+    bench_work_t work;
+    size_t block_size;
+    size_t blocks;
+} bench_row_t;
+
+typedef struct {
+    bool json;
+    unsigned ops;   /* a bit for each */
+    unsigned paths; /* likewise; 0 for all that the machine has */
+    size_t sizes[BENCH_MAX_SIZES];
+    unsigned num_sizes;
+    size_t blocks;
+    size_t large;
+    size_t max_bytes; /* 0 to derive it from the GPU */
+    double seconds;
+    long gpus[2]; /* the initiator's and the target's; negative to choose */
+} bench_options_t;
+
+typedef struct {
+    unsigned num_gpus;
+    uint32_t vendor;
+    uint32_t driver_version;
+    size_t memory_size; /* of the smaller GPU */
+    char names[2][256];
+} bench_machine_t;
+
+typedef struct {
+    bench_row_t row;  /* as this path ran it */
+    unsigned repeats; /* 0 if it did not run */
+    double median;    /* seconds for all blocks and the flush */
+    double min;
+    double max;
+    char transport[64];
+    bool gathered;
+    bool is_checked;
+    bool is_correct;
+} bench_result_t;
+
+typedef struct {
+    bench_options_t options;
+    bench_machine_t machine;
+    bench_row_t rows[BENCH_MAX_ROWS];
+    unsigned num_rows;
+    bench_result_t results[BENCH_NUM_PATHS][BENCH_NUM_OPS][BENCH_MAX_ROWS];
+} bench_t;
+
+extern const char *const bench_op_names[BENCH_NUM_OPS];
+extern const char *const bench_path_names[BENCH_NUM_PATHS];
+
+/* Says why, and ends the process with a failure. */
+void bench_fail(const char *format, ...)
+        __attribute__((noreturn, format(printf, 1, 2)));
+
+/* Ends the process on --help or on a mistake. */
+void bench_parse_options(int argc, char **argv, bench_options_t *options);
+
+/*
+ * Runs one path as initiator (0) or target (1). The bare path has no socket,
+ * and one process plays both.
+ */
+void bench_run(bench_t *bench, bench_path_t path, unsigned rank, int sock);
+
+void bench_print_table(const bench_t *bench);
+void bench_print_json(const bench_t *bench);
+
+#endif

@@ -1,0 +1,16 @@
+/*
+ * CUDA memory on the first NVIDIA GPU, for the comparison with cuda_ipc. The
+ * driver is opened at run time. Any failure here ends the process.
+ */
+
+#ifndef BENCH_CUDA_H
+#define BENCH_CUDA_H
+
+#include <stddef.h>
+
+/* Also gives this thread the context that UCX needs. */
+void *bench_cuda_alloc(size_t size);
+void bench_cuda_free(void *address);
+void bench_cuda_copy(void *dst, const void *src, size_t length);
+
+#endif

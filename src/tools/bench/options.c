@@ -1,0 +1,204 @@
+#include "bench.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BENCH_MAX_NUMBER  (1UL << 40)
+#define BENCH_MAX_SECONDS 3600
+#define BENCH_EXIT_USAGE  2
+
+const char *const bench_op_names[BENCH_NUM_OPS]     = {"get", "put"};
+const char *const bench_path_names[BENCH_NUM_PATHS] = {
+        "ze_ipc", "no_gather", "bare", "staging", "cuda_ipc"};
+
+static const char bench_usage[] =
+        "Usage: ucx_ze_bench [OPTION]...\n"
+        "Moves scattered blocks between the GPUs of two processes, and checks "
+        "them.\n"
+        "\n"
+        "  --sizes LIST      block sizes (4k,8k,16k,32k,64k,128k,256k,512k)\n"
+        "  --blocks N        blocks before each flush (4096)\n"
+        "  --max-bytes SIZE  use fewer blocks where they would exceed this (an "
+        "eighth\n"
+        "                    of the GPU's memory; 128m where the CPU plays the "
+        "GPU)\n"
+        "  --large SIZE      the one large copy (64m)\n"
+        "  --ops LIST        get, put (both)\n"
+        "  --paths LIST      ze_ipc, no_gather, bare, staging, cuda_ipc (all "
+        "there are)\n"
+        "  --gpus A,B        the initiator's GPU and the target's (0,1, or "
+        "0,0)\n"
+        "  --seconds S       repeat each measurement for this long (0.1)\n"
+        "  --json            print JSON in place of the table\n"
+        "  --help\n"
+        "\n"
+        "Exits with 1 if a byte was wrong or a path did not use its "
+        "transport.\n";
+
+static void __attribute__((noreturn)) bench_reject(const char *option,
+                                                   const char *value)
+{
+    fprintf(stderr, "ucx_ze_bench: --%s cannot be '%s'; see --help\n", option,
+            value);
+    exit(BENCH_EXIT_USAGE);
+}
+
+/* A whole number, perhaps with k, m or g */
+static size_t bench_parse_number(const char *option, const char *text,
+                                 size_t min)
+{
+    static const char units[] = "kmg";
+    const char *unit;
+    unsigned shift = 0;
+    char *end;
+    size_t value = strtoul(text, &end, 10);
+
+    unit = (*end != '\0') ? strchr(units, tolower(*end)) : NULL;
+    if (unit != NULL) {
+        shift = 10 * (unit - units + 1);
+        ++end;
+    }
+    if (!isdigit(*text) || (*end != '\0') || (value < min) ||
+        (value > (BENCH_MAX_NUMBER >> shift))) {
+        bench_reject(option, text);
+    }
+    return value << shift;
+}
+
+/* Returns how many numbers the list has. */
+static unsigned bench_parse_numbers(const char *option, char *list, size_t min,
+                                    size_t *values, unsigned room)
+{
+    unsigned count = 0;
+
+    while (list != NULL) {
+        if (count == room) {
+            bench_reject(option, "so long a list");
+        }
+        values[count++] = bench_parse_number(option, strsep(&list, ","), min);
+    }
+    return count;
+}
+
+static unsigned bench_parse_names(const char *option, char *list,
+                                  const char *const *names, unsigned count)
+{
+    unsigned bits = 0;
+
+    while (list != NULL) {
+        const char *name = strsep(&list, ",");
+        unsigned i       = 0;
+
+        while ((i < count) && (strcmp(name, names[i]) != 0)) {
+            ++i;
+        }
+        if (i == count) {
+            bench_reject(option, name);
+        }
+        bits |= 1U << i;
+    }
+    return bits;
+}
+
+static void bench_parse_gpus(const char *option, char *list, long *gpus)
+{
+    size_t values[2];
+    unsigned count = bench_parse_numbers(option, list, 0, values, 2);
+
+    gpus[0] = (long)values[0];
+    gpus[1] = (long)values[count - 1];
+}
+
+static double bench_parse_seconds(const char *option, const char *text)
+{
+    char *end;
+    double value = strtod(text, &end);
+
+    if ((end == text) || (*end != '\0') ||
+        !((value >= 0) && (value <= BENCH_MAX_SECONDS))) {
+        bench_reject(option, text);
+    }
+    return value;
+}
+
+static void bench_apply_option(bench_options_t *options,
+                               const struct option *option)
+{
+    const char *name = option->name;
+
+    switch (option->val) {
+    case 's':
+        options->num_sizes = bench_parse_numbers(
+                name, optarg, 1, options->sizes, BENCH_MAX_SIZES);
+        break;
+    case 'b':
+        options->blocks = bench_parse_number(name, optarg, 1);
+        break;
+    case 'm':
+        options->max_bytes = bench_parse_number(name, optarg, 1);
+        break;
+    case 'l':
+        options->large = bench_parse_number(name, optarg, 1);
+        break;
+    case 'o':
+        options->ops =
+                bench_parse_names(name, optarg, bench_op_names, BENCH_NUM_OPS);
+        break;
+    case 'p':
+        options->paths = bench_parse_names(name, optarg, bench_path_names,
+                                           BENCH_NUM_PATHS);
+        break;
+    case 'g':
+        bench_parse_gpus(name, optarg, options->gpus);
+        break;
+    case 't':
+        options->seconds = bench_parse_seconds(name, optarg);
+        break;
+    default:
+        options->json = true;
+        break;
+    }
+}
+
+void bench_parse_options(int argc, char **argv, bench_options_t *options)
+{
+    static const struct option known[] = {
+            {"sizes", required_argument, NULL, 's'},
+            {"blocks", required_argument, NULL, 'b'},
+            {"max-bytes", required_argument, NULL, 'm'},
+            {"large", required_argument, NULL, 'l'},
+            {"ops", required_argument, NULL, 'o'},
+            {"paths", required_argument, NULL, 'p'},
+            {"gpus", required_argument, NULL, 'g'},
+            {"seconds", required_argument, NULL, 't'},
+            {"json", no_argument, NULL, 'j'},
+            {"help", no_argument, NULL, 'h'},
+            {NULL, 0, NULL, 0},
+    };
+    int letter, index = 0;
+
+    *options = (bench_options_t){.ops     = (1U << BENCH_NUM_OPS) - 1,
+                                 .blocks  = 4096,
+                                 .large   = 64UL << 20,
+                                 .seconds = 0.1,
+                                 .gpus    = {-1, -1}};
+    for (size_t size = 4UL << 10; size <= 512UL << 10; size *= 2) {
+        options->sizes[options->num_sizes++] = size;
+    }
+
+    while (((letter = getopt_long(argc, argv, "h", known, &index)) != -1) &&
+           (letter != '?')) {
+        if (letter == 'h') {
+            fputs(bench_usage, stdout);
+            exit(EXIT_SUCCESS);
+        }
+        bench_apply_option(options, &known[index]);
+    }
+    if ((letter == '?') || (optind < argc)) {
+        fputs(bench_usage, stderr);
+        exit(BENCH_EXIT_USAGE);
+    }
+}

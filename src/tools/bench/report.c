@@ -1,0 +1,203 @@
+#include "bench.h"
+
+#include <ucp/api/ucp.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const bench_work_names[] = {[BENCH_SCATTERED] = "scattered",
+                                               [BENCH_LARGE]     = "large",
+                                               [BENCH_LATENCY]   = "latency"};
+
+static const char *const bench_path_meanings[BENCH_NUM_PATHS] = {
+        [BENCH_ZE_IPC]    = "this plugin; * where the gather kernel ran",
+        [BENCH_NO_GATHER] = "this plugin, on copy engines only",
+        [BENCH_BARE] = "the limit: one contiguous driver copy of as many bytes",
+        [BENCH_STAGING] =
+                "UCX without ze_ipc, through the host; at most 4 MiB a row",
+        [BENCH_CUDA_IPC] = "stock UCX on CUDA memory, with gets enabled",
+};
+
+/* Which of the test drivers it is, so that no figure passes for hardware's */
+static const char *bench_driver_name(void)
+{
+    const char *name = getenv("ZE_RUN_DRIVER");
+
+    return (name != NULL) ? name : "system";
+}
+
+static bool bench_has_path(const bench_t *bench, bench_path_t path)
+{
+    return bench->options.paths & (1U << path);
+}
+
+static double bench_gigabytes_per_second(const bench_result_t *result)
+{
+    return (double)(result->row.blocks * result->row.block_size) /
+           result->median / 1e9;
+}
+
+static void bench_print_size(size_t size)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
+    unsigned unit                    = 0;
+
+    for (; (unit + 1 < ucs_static_array_size(units)) && (size % 1024 == 0);
+         ++unit) {
+        size /= 1024;
+    }
+    printf(" %4zu %-3s", size, units[unit]);
+}
+
+static void bench_print_cell(const bench_result_t *result)
+{
+    double value;
+
+    if (!result->is_checked || !result->is_correct) {
+        printf(" %9s ", result->is_checked ? "WRONG" : "-");
+        return;
+    }
+
+    value = (result->row.work == BENCH_LATENCY) ?
+                    result->median * 1e6 :
+                    bench_gigabytes_per_second(result);
+    printf(" %9.*f%c", (value < 1) ? 3 : ((value < 100) ? 2 : 0), value,
+           result->gathered ? '*' : ' ');
+}
+
+static void bench_print_rows(const bench_t *bench, bench_op_t op)
+{
+    for (unsigned i = 0; i < bench->num_rows; ++i) {
+        printf("%-3s %7zu x", bench_op_names[op], bench->rows[i].blocks);
+        bench_print_size(bench->rows[i].block_size);
+        printf("  %-4s",
+               (bench->rows[i].work == BENCH_LATENCY) ? "us" : "GB/s");
+        for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
+            if (bench_has_path(bench, path)) {
+                bench_print_cell(&bench->results[path][op][i]);
+            }
+        }
+        putchar('\n');
+    }
+}
+
+/* The transport that all rows of a path used, or "mixed" */
+static const char *bench_common_transport(const bench_t *bench,
+                                          bench_path_t path)
+{
+    const char *common = NULL;
+
+    for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
+        for (unsigned i = 0; i < bench->num_rows; ++i) {
+            const bench_result_t *result = &bench->results[path][op][i];
+
+            if (result->is_checked) {
+                common = ((common == NULL) ||
+                          (strcmp(common, result->transport) == 0)) ?
+                                 result->transport :
+                                 "mixed";
+            }
+        }
+    }
+    return (common != NULL) ? common : "-";
+}
+
+static void bench_print_heading(const bench_t *bench, bool transports)
+{
+    printf("%-28s", transports ? "transport used" : "");
+    for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
+        if (bench_has_path(bench, path)) {
+            printf(" %9s ", transports ? bench_common_transport(bench, path) :
+                                         bench_path_names[path]);
+        }
+    }
+    putchar('\n');
+}
+
+void bench_print_table(const bench_t *bench)
+{
+    printf("UCX %s; Level Zero driver '%s', version 0x%x\n",
+           ucp_get_version_string(), bench_driver_name(),
+           bench->machine.driver_version);
+    printf("Initiator on GPU %ld: %s\n", bench->options.gpus[0],
+           bench->machine.names[0]);
+    printf("Target on GPU %ld: %s\n\n", bench->options.gpus[1],
+           bench->machine.names[1]);
+
+    bench_print_heading(bench, false);
+    for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
+        if (bench->options.ops & (1U << op)) {
+            bench_print_rows(bench, op);
+        }
+    }
+    bench_print_heading(bench, true);
+
+    printf("\nMedians. A figure is shown only if every byte was verified.\n");
+    for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
+        if (bench_has_path(bench, path)) {
+            printf("%-10s %s\n", bench_path_names[path],
+                   bench_path_meanings[path]);
+        }
+    }
+}
+
+static void bench_print_string(const char *text)
+{
+    putchar('"');
+    for (; *text != '\0'; ++text) {
+        bool is_plain = (*text >= ' ') && (*text != '"') && (*text != '\\');
+
+        printf(is_plain ? "%c" : "\\u%04x", (unsigned char)*text);
+    }
+    putchar('"');
+}
+
+static void bench_print_result(const bench_t *bench, bench_path_t path,
+                               bench_op_t op, unsigned row)
+{
+    const bench_result_t *result = &bench->results[path][op][row];
+
+    printf("    {\"path\": \"%s\", \"op\": \"%s\", \"work\": \"%s\", ",
+           bench_path_names[path], bench_op_names[op],
+           bench_work_names[result->row.work]);
+    printf("\"row\": %u, \"block_size\": %zu, \"blocks\": %zu, ", row,
+           result->row.block_size, result->row.blocks);
+    printf("\"transport\": \"%s\", \"gather\": %s, \"verified\": %s, ",
+           result->transport, result->gathered ? "true" : "false",
+           result->is_correct ? "true" : "false");
+    printf("\"repeats\": %u, \"median_us\": %.3f, \"min_us\": %.3f, "
+           "\"max_us\": %.3f, \"gb_per_s\": %.6g}",
+           result->repeats, result->median * 1e6, result->min * 1e6,
+           result->max * 1e6, bench_gigabytes_per_second(result));
+}
+
+void bench_print_json(const bench_t *bench)
+{
+    const char *separator = "";
+
+    printf("{\n  \"ucx\": \"%s\",\n  \"driver\": ", ucp_get_version_string());
+    bench_print_string(bench_driver_name());
+    printf(",\n  \"driver_version\": %u,\n  \"gpus\": [",
+           bench->machine.driver_version);
+    for (unsigned end = 0; end < 2; ++end) {
+        printf("%s{\"ordinal\": %ld, \"name\": ", (end > 0) ? ", " : "",
+               bench->options.gpus[end]);
+        bench_print_string(bench->machine.names[end]);
+        putchar('}');
+    }
+
+    printf("],\n  \"results\": [");
+    for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
+        for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
+            for (unsigned row = 0; row < bench->num_rows; ++row) {
+                if (bench->results[path][op][row].is_checked) {
+                    printf("%s\n", separator);
+                    bench_print_result(bench, path, op, row);
+                    separator = ",";
+                }
+            }
+        }
+    }
+    printf("\n  ]\n}\n");
+}
