@@ -1,0 +1,36 @@
+/*
+ * Buffer objects. Each is a sealed memfd, which also serves as its dma-buf:
+ * it has a size and an inode, and lives until the last process lets go of it.
+ * Any thread that holds a reference may use one.
+ */
+
+#ifndef XE_OBJECT_H
+#define XE_OBJECT_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define XE_PAGE_SIZE 4096
+
+typedef struct {
+    atomic_uint references;
+    int fd;
+    dev_t device;
+    ino_t inode;
+    uint64_t size;
+    char *bytes; /* the engines' view; the driver maps its own */
+} xe_object_t;
+
+/* Both return 0 and one reference, or a negative errno. The caller keeps fd. */
+int xe_object_create(uint64_t size, xe_object_t **object_p);
+int xe_object_import(int fd, xe_object_t **object_p);
+
+/* Returns a new fd or a negative errno. */
+int xe_object_export(const xe_object_t *object, uint32_t open_flags);
+
+/* Both accept NULL. */
+void xe_object_hold(xe_object_t *object);
+void xe_object_release(xe_object_t *object);
+
+#endif

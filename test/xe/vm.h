@@ -1,0 +1,43 @@
+/*
+ * A GPU address space: what is bound where, and every access of the engines
+ * to it. Any thread that holds a reference may call these.
+ */
+
+#ifndef XE_VM_H
+#define XE_VM_H
+
+#include "object.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define XE_VM_ADDRESS_BITS 48
+
+typedef struct xe_vm xe_vm_t;
+
+typedef struct {
+    uint64_t start;
+    uint64_t length;
+    char *bytes;
+    xe_object_t *object; /* NULL for the program's own memory */
+    bool read_only;
+} xe_mapping_t;
+
+/* Returns one reference, or NULL when out of memory. */
+xe_vm_t *xe_vm_create(void);
+void xe_vm_hold(xe_vm_t *vm);
+void xe_vm_release(xe_vm_t *vm);
+
+/* Both replace what was in the range, and return 0 or a negative errno. */
+int xe_vm_map(xe_vm_t *vm, const xe_mapping_t *mapping);
+int xe_vm_unmap(xe_vm_t *vm, uint64_t start, uint64_t length);
+
+/* The rest return false, and report it, where the GPU would fault. */
+bool xe_vm_load(xe_vm_t *vm, uint64_t address, uint32_t *words, size_t count);
+bool xe_vm_copy(xe_vm_t *vm, uint64_t to, uint64_t from, uint64_t length);
+bool xe_vm_fill(xe_vm_t *vm, uint64_t to, uint8_t byte, uint64_t length);
+
+/* Atomic, for an aligned integer whose size is 4 or 8. */
+bool xe_vm_store(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size);
+
+#endif
