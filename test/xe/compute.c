@@ -1,0 +1,64 @@
+/*
+ * The compute engine's commands. Everything around a kernel works; the kernel
+ * itself is machine code for the GPU and does not run.
+ */
+
+#include "clock.h"
+#include "command.h"
+#include "report.h"
+
+#define XE_WALKER_POST_SYNC  27 /* the word at which that part begins */
+#define XE_WALKER_TIMESTAMPS 4  /* start and end, on two clocks */
+
+static xe_step_t xe_pipe_control(xe_stream_t *stream, const uint32_t *words)
+{
+    return xe_post_sync(stream, xe_bits(words[1], 14, 15), &words[2]);
+}
+
+static xe_step_t xe_walker_timestamps(xe_stream_t *stream, uint64_t address)
+{
+    uint64_t now = xe_clock_ticks();
+
+    for (size_t i = 0; i < XE_WALKER_TIMESTAMPS; i++) {
+        if (!xe_vm_store(stream->vm, address + (i * sizeof(now)), now,
+                         sizeof(now))) {
+            return XE_STEP_FAULT;
+        }
+    }
+    return XE_STEP_DONE;
+}
+
+/* The launch ends as that of an empty kernel would, so a caller that checks
+ * the kernel's output learns at once that it failed. Banning the queue would
+ * make zeDeviceGetStatus call the whole card lost, copy engine and all, and
+ * holding back the signal would hang whoever frees the kernel's buffers. */
+static xe_step_t xe_compute_walker(xe_stream_t *stream, const uint32_t *words)
+{
+    const uint32_t *post_sync = &words[XE_WALKER_POST_SYNC];
+    uint32_t operation        = xe_bits(post_sync[0], 0, 1);
+
+    xe_report("COMPUTE_WALKER is not emulated: the kernel did not run, and "
+              "its output is unchanged");
+
+    if (operation == XE_POST_SYNC_TIMESTAMP) {
+        return xe_walker_timestamps(stream, xe_quad(&post_sync[1]));
+    }
+    return xe_post_sync(stream, operation, &post_sync[1]);
+}
+
+const xe_command_t xe_compute_commands[] = {
+        {0x002b, "RESOURCE_BARRIER", xe_no_effect},
+        {0x6003, "STATE_PREFETCH", xe_no_effect},
+        {0x6101, "STATE_BASE_ADDRESS", xe_no_effect},
+        {0x6102, "STATE_SIP", xe_no_effect},
+        {0x6105, "STATE_COMPUTE_MODE", xe_no_effect},
+        {0x6106, "3DSTATE_BTD", xe_no_effect},
+        {0x6109, "STATE_SYSTEM_MEM_FENCE_ADDRESS", xe_no_effect},
+        {0x610b, "STATE_CONTEXT_DATA_BASE_ADDRESS", xe_no_effect},
+        {0x6904, "PIPELINE_SELECT", xe_no_effect},
+        {0x7200, "CFE_STATE", xe_no_effect},
+        {0x7208, "COMPUTE_WALKER", xe_compute_walker},
+        {0x7919, "3DSTATE_BINDING_TABLE_POOL_ALLOC", xe_no_effect},
+        {0x7a00, "PIPE_CONTROL", xe_pipe_control},
+        {0},
+};

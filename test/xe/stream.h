@@ -1,0 +1,34 @@
+/*
+ * The command interpreter: fetches and runs the commands of a batch, one at
+ * a time. A stream belongs to the thread of its queue.
+ */
+
+#ifndef XE_STREAM_H
+#define XE_STREAM_H
+
+#include "vm.h"
+
+#define XE_STREAM_REGISTERS 1024
+
+typedef enum {
+    XE_STEP_DONE,
+    XE_STEP_BLOCKED,    /* the same command is to be tried again */
+    XE_STEP_END,        /* of the batch */
+    XE_STEP_FAULT,      /* a bad address */
+    XE_STEP_UNSUPPORTED /* a command, or a form of one, that is not emulated */
+} xe_step_t;
+
+typedef struct {
+    xe_vm_t *vm;
+    bool skip_copies;
+    uint64_t next;   /* the address of the next command */
+    uint64_t caller; /* where a second-level batch returns to, or 0 */
+    uint32_t registers[XE_STREAM_REGISTERS];
+} xe_stream_t;
+
+void xe_stream_init(xe_stream_t *stream, xe_vm_t *vm);
+
+/* Runs the command at stream->next. Failures are reported. */
+xe_step_t xe_stream_step(xe_stream_t *stream);
+
+#endif
