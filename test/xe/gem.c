@@ -1,0 +1,153 @@
+/*
+ * The ioctls that create, share and map buffer objects.
+ */
+
+#include "ioctl.h"
+#include "object.h"
+#include "report.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+/* An object's mmap offset is its handle in the upper bits. No object has
+ * handle 0, which stands for the page that the driver writes to in order to
+ * flush its writes across PCI. */
+#define XE_GEM_OFFSET_SHIFT   32
+#define XE_GEM_BARRIER_OFFSET 0
+
+/* Takes over the reference to the object. */
+static int xe_gem_add(xe_node_t *node, xe_object_t *object, uint32_t *handle)
+{
+    *handle = xe_table_add(&node->objects, object);
+    if (*handle == 0) {
+        xe_object_release(object);
+        return -ENOMEM;
+    }
+    return 0;
+}
+
+/* Placement, caching and flags change nothing: all memory is the host's. */
+int xe_ioctl_gem_create(xe_node_t *node, void *arg)
+{
+    xe_gem_create_args_t *args = arg;
+    xe_object_t *object;
+    int result;
+
+    if (args->extensions != NULL) {
+        return xe_refuse("GEM_CREATE with an extension");
+    }
+    if ((args->size == 0) || (args->size % XE_PAGE_SIZE != 0)) {
+        return -EINVAL;
+    }
+
+    result = xe_object_create(args->size, &object);
+    return (result != 0) ? result : xe_gem_add(node, object, &args->handle);
+}
+
+int xe_ioctl_gem_close(xe_node_t *node, void *arg)
+{
+    const xe_gem_close_args_t *args = arg;
+    xe_object_t *object = xe_table_remove(&node->objects, args->handle);
+
+    if (object == NULL) {
+        return -EINVAL;
+    }
+
+    xe_object_release(object);
+    return 0;
+}
+
+int xe_ioctl_handle_to_fd(xe_node_t *node, void *arg)
+{
+    xe_prime_args_t *args     = arg;
+    const xe_object_t *object = xe_table_get(&node->objects, args->handle);
+    int fd;
+
+    if (object == NULL) {
+        return -ENOENT;
+    }
+
+    fd = xe_object_export(object, args->open_flags);
+    if (fd < 0) {
+        return fd;
+    }
+
+    args->fd = fd;
+    return 0;
+}
+
+/* Returns the handle that the node has for the file, or 0. */
+static uint32_t xe_gem_find(const xe_node_t *node, int fd)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) != 0) {
+        return 0;
+    }
+
+    for (uint32_t handle = 1; handle <= node->objects.capacity; handle++) {
+        const xe_object_t *object = xe_table_get(&node->objects, handle);
+
+        if ((object != NULL) && (object->inode == status.st_ino) &&
+            (object->device == status.st_dev)) {
+            return handle;
+        }
+    }
+    return 0;
+}
+
+/* An object has one handle however often it is imported, and the driver
+ * counts on that. */
+int xe_ioctl_fd_to_handle(xe_node_t *node, void *arg)
+{
+    xe_prime_args_t *args = arg;
+    xe_object_t *object;
+    int result;
+
+    args->handle = xe_gem_find(node, args->fd);
+    if (args->handle != 0) {
+        return 0;
+    }
+
+    result = xe_object_import(args->fd, &object);
+    return (result != 0) ? result : xe_gem_add(node, object, &args->handle);
+}
+
+int xe_ioctl_gem_mmap_offset(xe_node_t *node, void *arg)
+{
+    xe_mmap_offset_args_t *args = arg;
+
+    if (args->flags == XE_MMAP_PCI_BARRIER) {
+        args->offset = XE_GEM_BARRIER_OFFSET;
+        return 0;
+    }
+    if (args->flags != 0) {
+        return xe_refuse("GEM_MMAP_OFFSET with flags 0x%x", args->flags);
+    }
+    if (xe_table_get(&node->objects, args->handle) == NULL) {
+        return -ENOENT;
+    }
+
+    args->offset = (uint64_t)args->handle << XE_GEM_OFFSET_SHIFT;
+    return 0;
+}
+
+int xe_gem_open_offset(xe_node_t *node, uint64_t offset)
+{
+    const xe_object_t *object;
+    int fd;
+
+    if (offset == XE_GEM_BARRIER_OFFSET) {
+        fd = open("/dev/zero", O_RDWR | O_CLOEXEC);
+        return (fd < 0) ? -errno : fd;
+    }
+    if (offset % (UINT64_C(1) << XE_GEM_OFFSET_SHIFT) != 0) {
+        return -EINVAL;
+    }
+
+    pthread_mutex_lock(&node->lock);
+    object = xe_table_get(&node->objects, offset >> XE_GEM_OFFSET_SHIFT);
+    fd     = (object == NULL) ? -EINVAL : xe_object_export(object, O_CLOEXEC);
+    pthread_mutex_unlock(&node->lock);
+    return fd;
+}
