@@ -20,7 +20,9 @@ bin_PROGRAMS       =
 check_LTLIBRARIES  =
 check_PROGRAMS     =
 noinst_LTLIBRARIES =
+noinst_PROGRAMS    =
 
 include src/Makefile.am
 include src/tools/Makefile.am
 include test/driver/Makefile.am
+include test/xe/Makefile.am
