@@ -9,6 +9,12 @@
 /* What one work-item copies of a segment of average length */
 #define UCT_ZE_GATHER_BYTES_PER_ITEM 64
 
+/*
+ * Enough to fill the largest GPUs. More groups only cost time, as each reads
+ * its row of the table from host memory.
+ */
+#define UCT_ZE_GATHER_MAX_ITEMS (256UL << 10)
+
 #define UCT_ZE_CHECK_SEGMENTS   64
 #define UCT_ZE_CHECK_STRIDE     8192UL
 #define UCT_ZE_CHECK_SIZE       (UCT_ZE_CHECK_SEGMENTS * UCT_ZE_CHECK_STRIDE)
@@ -41,8 +47,7 @@ ucs_status_t uct_ze_gather_launch(uct_ze_gather_t *gather,
                                   const uct_ze_segment_t *table, unsigned count,
                                   ze_event_handle_t event)
 {
-    size_t per_group =
-            (size_t)gather->group_size * UCT_ZE_GATHER_BYTES_PER_ITEM;
+    size_t column = (size_t)gather->group_size * count; /* work-items */
     ze_group_count_t groups = {.groupCountY = count, .groupCountZ = 1};
     size_t total            = 0;
     ucs_status_t status;
@@ -50,7 +55,9 @@ ucs_status_t uct_ze_gather_launch(uct_ze_gather_t *gather,
     for (unsigned i = 0; i < count; ++i) {
         total += table[i].length;
     }
-    groups.groupCountX = ucs_div_round_up(total, per_group * count);
+    groups.groupCountX = ucs_min(
+            ucs_div_round_up(total, column * UCT_ZE_GATHER_BYTES_PER_ITEM),
+            ucs_div_round_up(UCT_ZE_GATHER_MAX_ITEMS, column));
 
     status = UCT_ZE_CALL(zeKernelSetArgumentValue, gather->kernel, 0,
                          sizeof(void *), (const void *)&table);
