@@ -20,6 +20,10 @@
 
 #define BENCH_LATENCY_SIZE 8
 
+#define BENCH_VENDOR_NONE   0
+#define BENCH_VENDOR_INTEL  0x8086
+#define BENCH_VENDOR_NVIDIA 0x10de
+
 typedef enum {
     BENCH_GET,
     BENCH_PUT,

@@ -14,9 +14,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define BENCH_VENDOR_NONE   0
-#define BENCH_VENDOR_NVIDIA 0x10de
-
 /* Where the CPU plays the GPU, more would only take longer. */
 #define BENCH_MAX_BYTES_ON_CPU (128UL << 20)
 

@@ -27,6 +27,12 @@ static const char *bench_driver_name(void)
     return (name != NULL) ? name : "system";
 }
 
+static bool bench_is_simulated(const bench_t *bench)
+{
+    return (bench->machine.vendor != BENCH_VENDOR_INTEL) ||
+           (strcmp(bench_driver_name(), "system") != 0);
+}
+
 static bool bench_has_path(const bench_t *bench, bench_path_t path)
 {
     return bench->options.paths & (1U << path);
@@ -122,8 +128,11 @@ void bench_print_table(const bench_t *bench)
            bench->machine.driver_version);
     printf("Initiator on GPU %ld: %s\n", bench->options.gpus[0],
            bench->machine.names[0]);
-    printf("Target on GPU %ld: %s\n\n", bench->options.gpus[1],
+    printf("Target on GPU %ld: %s\n", bench->options.gpus[1],
            bench->machine.names[1]);
+    puts(bench_is_simulated(bench) ? "The GPUs are simulated: these are not "
+                                     "the figures of an Intel GPU.\n" :
+                                     "");
 
     bench_print_heading(bench, false);
     for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
@@ -178,6 +187,8 @@ void bench_print_json(const bench_t *bench)
 
     printf("{\n  \"ucx\": \"%s\",\n  \"driver\": ", ucp_get_version_string());
     bench_print_string(bench_driver_name());
+    printf(",\n  \"simulated\": %s",
+           bench_is_simulated(bench) ? "true" : "false");
     printf(",\n  \"driver_version\": %u,\n  \"gpus\": [",
            bench->machine.driver_version);
     for (unsigned end = 0; end < 2; ++end) {
