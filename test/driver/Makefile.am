@@ -21,7 +21,8 @@ libsim_la_SOURCES   = \
 	test/driver/queue.h \
 	test/driver/ranges.c \
 	test/driver/ranges.h \
-	test/driver/sim.h
+	test/driver/sim.h \
+	test/driver/virtual.c
 
 noinst_LTLIBRARIES       += libze_sim_host.la
 libze_sim_host_la_LDFLAGS = $(SIM_LDFLAGS)

@@ -20,6 +20,7 @@ static void sim_release(sim_object_t *object)
     if ((object->type == ZE_MEMORY_TYPE_DEVICE) && !object->is_imported) {
         object->device->root->used -= object->backing.size;
     }
+    sim_backend_free(object->type, &object->backing);
     sim_object_destroy(object);
 }
 
@@ -55,7 +56,9 @@ static sim_object_t *sim_new_object(ze_memory_type_t type, sim_device_t *device,
     }
 
     object = sim_object_create(type, device, &backing);
-    if ((object != NULL) && counts) {
+    if (object == NULL) {
+        sim_backend_free(type, &backing);
+    } else if (counts) {
         device->root->used += backing.size;
     }
     return object;
@@ -247,6 +250,7 @@ ze_result_t sim_zeMemFree(ze_context_handle_t context, void *pointer)
     pthread_rwlock_wrlock(&sim_memory_lock);
     object   = sim_object_find(address);
     is_valid = (object != NULL) && !object->is_held &&
+               (object->physical == NULL) &&
                sim_object_range(object, address, &range) &&
                (object->is_imported || (range.start == address));
     if (is_valid) {

@@ -60,6 +60,14 @@ ze_result_t sim_backend_import(ze_memory_type_t type, int fd, size_t size_hint,
                                sim_backing_t *backing);
 void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing);
 
+/* Device addresses, of which 0 means that there are none left */
+uintptr_t sim_backend_reserve(size_t size, size_t alignment);
+void sim_backend_unreserve(uintptr_t address, size_t size);
+
+/* Shows device memory at the reserved address that the backing names. */
+bool sim_backend_map(const sim_backing_t *backing);
+void sim_backend_unmap(const sim_backing_t *backing);
+
 /* Returns a new descriptor, or -1. */
 int sim_backend_export(ze_memory_type_t type, const sim_backing_t *backing);
 

@@ -23,35 +23,58 @@ static size_t sim_cuda_round_up(size_t size)
     return SIM_ALIGN_UP(size, unit);
 }
 
+uintptr_t sim_backend_reserve(size_t size, size_t alignment)
+{
+    CUdeviceptr address;
+
+    return SIM_CUDA(cuMemAddressReserve, &address, size,
+                    sim_cuda_round_up(alignment), 0, 0) ?
+                   address :
+                   0;
+}
+
+void sim_backend_unreserve(uintptr_t address, size_t size)
+{
+    SIM_CUDA(cuMemAddressFree, address, size);
+}
+
+bool sim_backend_map(const sim_backing_t *backing)
+{
+    CUmemAccessDesc access = {sim_cuda_exportable.location,
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+
+    if (!SIM_CUDA(cuMemMap, backing->address, backing->size, 0,
+                  backing->private, 0)) {
+        return false;
+    }
+    if (!SIM_CUDA(cuMemSetAccess, backing->address, backing->size, &access,
+                  1)) {
+        sim_backend_unmap(backing);
+        return false;
+    }
+    return true;
+}
+
+void sim_backend_unmap(const sim_backing_t *backing)
+{
+    SIM_CUDA(cuMemUnmap, backing->address, backing->size);
+}
+
 /* Takes over the handle. */
 static ze_result_t sim_cuda_map(CUmemGenericAllocationHandle handle,
                                 size_t size, size_t alignment,
                                 sim_backing_t *backing)
 {
-    CUmemAccessDesc access = {sim_cuda_exportable.location,
-                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUdeviceptr address;
-
-    if (!SIM_CUDA(cuMemAddressReserve, &address, size,
-                  sim_cuda_round_up(alignment), 0, 0)) {
-        goto err_release;
-    }
-    if (!SIM_CUDA(cuMemMap, address, size, 0, handle, 0)) {
-        goto err_unreserve;
-    }
-    if (!SIM_CUDA(cuMemSetAccess, address, size, &access, 1)) {
-        goto err_unmap;
+    *backing = (sim_backing_t){.address = sim_backend_reserve(size, alignment),
+                               .size    = size,
+                               .private = handle};
+    if ((backing->address != 0) && sim_backend_map(backing)) {
+        return ZE_RESULT_SUCCESS;
     }
 
-    *backing = (sim_backing_t){
-            .address = address, .size = size, .private = handle};
-    return ZE_RESULT_SUCCESS;
-
-err_unmap:
-    SIM_CUDA(cuMemUnmap, address, size);
-err_unreserve:
-    SIM_CUDA(cuMemAddressFree, address, size);
-err_release:
+    if (backing->address != 0) {
+        sim_backend_unreserve(backing->address, size);
+    }
     SIM_CUDA(cuMemRelease, handle);
     return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
 }
@@ -109,8 +132,8 @@ void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
         return;
     }
 
-    SIM_CUDA(cuMemUnmap, backing->address, backing->size);
-    SIM_CUDA(cuMemAddressFree, backing->address, backing->size);
+    sim_backend_unmap(backing);
+    sim_backend_unreserve(backing->address, backing->size);
     SIM_CUDA(cuMemRelease, backing->private);
 }
 

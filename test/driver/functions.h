@@ -111,6 +111,17 @@
     _(Kernel, SetArgumentValue, 0) \
     _(Kernel, SetIndirectAccess, 0)
 
+#define SIM_PHYSICAL_MEM_TABLE(_) \
+    _(PhysicalMem, Create, 0) \
+    _(PhysicalMem, Destroy, 0)
+
+#define SIM_VIRTUAL_MEM_TABLE(_) \
+    _(VirtualMem, Reserve, 0) \
+    _(VirtualMem, Free, 0) \
+    _(VirtualMem, QueryPageSize, 0) \
+    _(VirtualMem, Map, 0) \
+    _(VirtualMem, Unmap, 0)
+
 #define SIM_DECLARE(_table, _entry, _minor) \
     __typeof__(ze##_table##_entry) sim_ze##_table##_entry;
 
@@ -126,6 +137,8 @@ SIM_EVENT_POOL_TABLE(SIM_DECLARE)
 SIM_EVENT_TABLE(SIM_DECLARE)
 SIM_MODULE_TABLE(SIM_DECLARE)
 SIM_KERNEL_TABLE(SIM_DECLARE)
+SIM_PHYSICAL_MEM_TABLE(SIM_DECLARE)
+SIM_VIRTUAL_MEM_TABLE(SIM_DECLARE)
 
 /* clang-format on */
 

@@ -42,6 +42,18 @@ static char *sim_translate(uintptr_t address, size_t length,
     return NULL;
 }
 
+/* Shortens the length to end with a mapping of virtual memory. */
+static size_t sim_clip(uintptr_t address, size_t length)
+{
+    const sim_object_t *object = sim_object_find(address);
+
+    if ((object == NULL) || (object->physical == NULL)) {
+        return length;
+    }
+    return SIM_MIN(length,
+                   object->backing.address + object->backing.size - address);
+}
+
 static sim_outcome_t sim_advance(sim_command_t *command, size_t done,
                                  long *budget)
 {
@@ -54,7 +66,9 @@ static sim_outcome_t sim_advance(sim_command_t *command, size_t done,
 
 static sim_outcome_t sim_copy(sim_command_t *command, long *budget)
 {
-    size_t length   = SIM_MIN(command->length, (size_t)*budget);
+    size_t length = sim_clip(
+            command->dst,
+            sim_clip(command->src, SIM_MIN(command->length, (size_t)*budget)));
     char *dst       = sim_translate(command->dst, length, NULL);
     const char *src = sim_translate(command->src, length, NULL);
 
@@ -68,10 +82,12 @@ static sim_outcome_t sim_copy(sim_command_t *command, long *budget)
 
 static sim_outcome_t sim_fill(sim_command_t *command, long *budget)
 {
-    size_t length = SIM_MIN(command->length,
-                            SIM_ALIGN_UP((size_t)*budget, SIM_MAX_PATTERN));
-    char *dst     = sim_translate(command->dst, length, NULL);
-    size_t done   = SIM_MIN(length, command->pattern.size);
+    size_t length =
+            sim_clip(command->dst,
+                     SIM_MIN(command->length,
+                             SIM_ALIGN_UP((size_t)*budget, SIM_MAX_PATTERN)));
+    char *dst   = sim_translate(command->dst, length, NULL);
+    size_t done = SIM_MIN(length, command->pattern.size);
 
     if (dst == NULL) {
         return SIM_FAULTED;

@@ -30,6 +30,34 @@ void sim_backend_describe(ze_device_properties_t *props)
     snprintf(props->name, sizeof(props->name), "Software GPU in host memory");
 }
 
+uintptr_t sim_backend_reserve(size_t size, size_t alignment)
+{
+    uintptr_t address;
+
+    pthread_mutex_lock(&sim_addresses_lock);
+    address = sim_ranges_take(&sim_addresses, size,
+                              SIM_ALIGN_UP(alignment, SIM_DEVICE_PAGE));
+    pthread_mutex_unlock(&sim_addresses_lock);
+    return address;
+}
+
+void sim_backend_unreserve(uintptr_t address, size_t size)
+{
+    pthread_mutex_lock(&sim_addresses_lock);
+    sim_ranges_give_back(&sim_addresses, address);
+    pthread_mutex_unlock(&sim_addresses_lock);
+}
+
+/* Streams find the bytes through the object, so there are no page tables. */
+bool sim_backend_map(const sim_backing_t *backing)
+{
+    return true;
+}
+
+void sim_backend_unmap(const sim_backing_t *backing)
+{
+}
+
 /* Maps the file where the CPU would want it, at any alignment. */
 static char *sim_map(int fd, size_t size, size_t alignment)
 {
@@ -74,10 +102,7 @@ static ze_result_t sim_attach(ze_memory_type_t type, int fd, size_t size,
             .private = fd};
     backing->address = (uintptr_t)backing->bytes;
     if (is_device && (backing->bytes != NULL)) {
-        pthread_mutex_lock(&sim_addresses_lock);
-        backing->address = sim_ranges_take(
-                &sim_addresses, size, SIM_ALIGN_UP(alignment, SIM_DEVICE_PAGE));
-        pthread_mutex_unlock(&sim_addresses_lock);
+        backing->address = sim_backend_reserve(size, alignment);
     }
 
     if (backing->address == 0) {
@@ -127,9 +152,7 @@ ze_result_t sim_backend_import(ze_memory_type_t type, int fd, size_t size_hint,
 void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
 {
     if ((type == ZE_MEMORY_TYPE_DEVICE) && (backing->address != 0)) {
-        pthread_mutex_lock(&sim_addresses_lock);
-        sim_ranges_give_back(&sim_addresses, backing->address);
-        pthread_mutex_unlock(&sim_addresses_lock);
+        sim_backend_unreserve(backing->address, backing->size);
     }
     if (backing->bytes != NULL) {
         munmap(backing->bytes, backing->size);

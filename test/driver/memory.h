@@ -18,6 +18,7 @@ typedef struct sim_object {
     uint64_t id;
     size_t size; /* as it was asked for */
     bool is_imported;
+    struct _ze_physical_mem_handle_t *physical; /* if it is a mapping of one */
     bool is_held;            /* freed, and kept for the next allocation */
     sim_ranges_t pieces;     /* has a range only in a pool */
     struct sim_object *next; /* pool, or held object */
@@ -27,7 +28,7 @@ typedef struct sim_object {
 
 extern pthread_rwlock_t sim_memory_lock;
 
-/* Takes over the backing, also if it fails and returns NULL. */
+/* Neither touches the backing itself. */
 sim_object_t *sim_object_create(ze_memory_type_t type, sim_device_t *device,
                                 const sim_backing_t *backing);
 void sim_object_destroy(sim_object_t *object);

@@ -40,7 +40,6 @@ sim_object_t *sim_object_create(ze_memory_type_t type, sim_device_t *device,
     }
     if ((object == NULL) || (tsearch(object, &sim_objects_by_address,
                                      sim_compare_addresses) == NULL)) {
-        sim_backend_free(type, backing);
         free(object);
         return NULL;
     }
@@ -51,7 +50,7 @@ void sim_object_destroy(sim_object_t *object)
 {
     sim_object_unexport(object, object->export_count);
     tdelete(object, &sim_objects_by_address, sim_compare_addresses);
-    sim_backend_free(object->type, &object->backing);
+
     free(object->pieces.taken);
     free(object);
 }
@@ -142,27 +141,41 @@ ze_result_t sim_memory_import(ze_memory_type_t type, sim_device_t *device,
     if (object != NULL) {
         object->is_imported = true;
         *address_p          = (void *)backing.address;
+    } else {
+        sim_backend_free(type, &backing);
     }
     pthread_rwlock_unlock(&sim_memory_lock);
     return (object != NULL) ? ZE_RESULT_SUCCESS :
                               ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
 }
 
+/* Virtual memory lets a range go on into the next mapping. */
+static bool sim_object_holds(const sim_object_t *object, uintptr_t address,
+                             size_t length)
+{
+    sim_range_t range;
+
+    while ((object != NULL) && !object->is_held &&
+           sim_object_range(object, address, &range)) {
+        if (length <= range.end - address) {
+            return true;
+        }
+        length -= range.end - address;
+        address = range.end;
+        object  = (object->physical != NULL) ? sim_object_find(address) : NULL;
+    }
+    return false;
+}
+
 bool sim_memory_is_valid(uintptr_t address, size_t length)
 {
     const sim_object_t *object;
-    sim_range_t range;
     bool is_valid;
 
     pthread_rwlock_rdlock(&sim_memory_lock);
-    object = sim_object_find(address);
-    if (object == NULL) {
-        is_valid = (address != 0) && (address < INT64_MAX);
-    } else {
-        is_valid = !object->is_held &&
-                   sim_object_range(object, address, &range) &&
-                   (length <= range.end - address);
-    }
+    object   = sim_object_find(address);
+    is_valid = (object != NULL) ? sim_object_holds(object, address, length) :
+                                  ((address != 0) && (address < INT64_MAX));
     pthread_rwlock_unlock(&sim_memory_lock);
     return is_valid;
 }
