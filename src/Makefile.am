@@ -12,6 +12,7 @@ libabi_la_SOURCES   = \
 	src/abi/abi.h \
 	src/abi/bind.c \
 	src/abi/perftest.h \
+	src/abi/pgtable.c \
 	src/abi/symbols.h \
 	src/abi/transport.c \
 	src/abi/ucm.h \

@@ -49,6 +49,9 @@ ucs_module_global_init(void);
  */
 const char *uct_ze_abi_bind(const void *caller, int need_uct);
 
+/* Must come before UCX meets a GPU address; pgtable.c says why. */
+void uct_ze_abi_allow_top_addresses(void);
+
 /* The first row of an interface's settings: those that UCX gives to all */
 #define UCT_ZE_ABI_IFACE_CONFIG_FIELD \
     {"", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(NULL)}

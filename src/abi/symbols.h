@@ -61,6 +61,7 @@
     _(ucs_mpool_init) \
     _(ucs_mpool_params_reset) \
     _(ucs_mpool_put) \
+    _(ucs_pgtable_search_range) \
     _(ucs_rcache_create) \
     _(ucs_rcache_destroy) \
     _(ucs_rcache_get) \

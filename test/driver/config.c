@@ -111,7 +111,8 @@ static void sim_add_card(unsigned card)
 bool sim_config_read(void)
 {
     static const char *const faults[SIM_FAULT_LAST] = {
-            "none", "kernel-build", "kernel-wrong", "import", "peer-access"};
+            "none",   "kernel-build", "kernel-wrong",
+            "import", "peer-access",  "compressed"};
     static const char *const layouts[SIM_HANDLE_LAST] = {
             "opaque-b", "opaque-a", "raw-2", "raw-1", "raw-0", "future"};
     size_t cards = 2, tiles = 0, mebibytes = 16384;
@@ -122,6 +123,8 @@ bool sim_config_read(void)
         !sim_read_number("ZE_SIM_MEMORY_MIB", 1, 1 << 20, &mebibytes) ||
         !sim_read_number("ZE_SIM_FATAL_COPY_SIZE", 1, SIZE_MAX,
                          &sim_config.fatal_copy_size) ||
+        !sim_read_number("ZE_SIM_IGNORED_COPY_SIZE", 1, SIZE_MAX,
+                         &sim_config.ignored_copy_size) ||
         !sim_read_choice("ZE_SIM_FAULT", faults, SIM_FAULT_LAST, &fault) ||
         !sim_read_choice("ZE_SIM_HANDLE", layouts, SIM_HANDLE_LAST, &layout)) {
         return false;

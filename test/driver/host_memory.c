@@ -13,15 +13,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SIM_DEVICE_PAGE (64UL << 10)
-#define SIM_HOST_PAGE   (4UL << 10)
+#define SIM_DEVICE_PAGE  (64UL << 10)
+#define SIM_SMALL_OBJECT (4UL << 20)
+#define SIM_HOST_PAGE    (4UL << 10)
 
 /* High enough that exported descriptors get the numbers they would on a GPU */
 #define SIM_FIRST_PRIVATE_FD 256
 
 static pthread_mutex_t sim_addresses_lock = PTHREAD_MUTEX_INITIALIZER;
-static sim_ranges_t sim_addresses         = {
-                .whole = {0xffffd556aa000000, 0xffffff0000000000}};
+
+/* Intel's driver puts small objects at the very top; here, the first few. */
+static sim_ranges_t sim_top_addresses = {
+        .whole = {0xfffffffffee00000, 0xffffffffffff0000}};
+static sim_ranges_t sim_addresses = {
+        .whole = {0xffffd556aa000000, 0xffffff0000000000}};
 
 const bool sim_backend_needs_size_hint = false;
 
@@ -32,11 +37,16 @@ void sim_backend_describe(ze_device_properties_t *props)
 
 uintptr_t sim_backend_reserve(size_t size, size_t alignment)
 {
-    uintptr_t address;
+    uintptr_t address = 0;
 
+    alignment = SIM_ALIGN_UP(alignment, SIM_DEVICE_PAGE);
     pthread_mutex_lock(&sim_addresses_lock);
-    address = sim_ranges_take(&sim_addresses, size,
-                              SIM_ALIGN_UP(alignment, SIM_DEVICE_PAGE));
+    if ((size <= SIM_SMALL_OBJECT) && (alignment == SIM_DEVICE_PAGE)) {
+        address = sim_ranges_take(&sim_top_addresses, size, alignment);
+    }
+    if (address == 0) {
+        address = sim_ranges_take(&sim_addresses, size, alignment);
+    }
     pthread_mutex_unlock(&sim_addresses_lock);
     return address;
 }
@@ -44,7 +54,10 @@ uintptr_t sim_backend_reserve(size_t size, size_t alignment)
 void sim_backend_unreserve(uintptr_t address, size_t size)
 {
     pthread_mutex_lock(&sim_addresses_lock);
-    sim_ranges_give_back(&sim_addresses, address);
+    sim_ranges_give_back((address >= sim_top_addresses.whole.start) ?
+                                 &sim_top_addresses :
+                                 &sim_addresses,
+                         address);
     pthread_mutex_unlock(&sim_addresses_lock);
 }
 

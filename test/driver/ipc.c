@@ -14,18 +14,19 @@ typedef struct {
     uint8_t pid;
     uint8_t is_host;
     uint8_t fd_again;
+    uint8_t is_compressed;
 } sim_layout_t;
 
 /* In the bytes that Intel's driver keeps for fabric data */
 #define SIM_HANDLE_SIZE_HINT 32
 
 static const sim_layout_t sim_layouts[SIM_HANDLE_LAST] = {
-        [SIM_HANDLE_OPAQUE_B] = {0, 8, 16, 21, 22},
-        [SIM_HANDLE_OPAQUE_A] = {0, 8, 16, 21, 0},
-        [SIM_HANDLE_RAW_2]    = {0, 8, 0, 16, 0},
-        [SIM_HANDLE_RAW_1]    = {0, 0, 0, 8, 0},
-        [SIM_HANDLE_RAW_0]    = {0, 0, 0, 0, 0},
-        [SIM_HANDLE_FUTURE]   = {40, 48, 56, 61, 0},
+        [SIM_HANDLE_OPAQUE_B] = {0, 8, 16, 21, 22, 62},
+        [SIM_HANDLE_OPAQUE_A] = {0, 8, 16, 21, 0, 54},
+        [SIM_HANDLE_RAW_2]    = {0, 8, 0, 16, 0, 0},
+        [SIM_HANDLE_RAW_1]    = {0, 0, 0, 8, 0, 0},
+        [SIM_HANDLE_RAW_0]    = {0, 0, 0, 0, 0, 0},
+        [SIM_HANDLE_FUTURE]   = {40, 48, 56, 61, 0, 0},
 };
 
 static void sim_put_field(ze_ipc_mem_handle_t *handle, unsigned at, size_t size,
@@ -71,6 +72,8 @@ static void sim_fill_handle(ze_ipc_mem_handle_t *handle,
     sim_put_field(handle, layout->pid, sizeof(pid_t), getpid());
     sim_put_field(handle, layout->is_host, 1,
                   object->type == ZE_MEMORY_TYPE_HOST);
+    sim_put_field(handle, layout->is_compressed, 1,
+                  sim_config.fault == SIM_FAULT_COMPRESSED);
     sim_put_field(handle, SIM_HANDLE_SIZE_HINT, sizeof(uint64_t),
                   sim_backend_needs_size_hint ? object->backing.size : 0);
 }

@@ -69,6 +69,10 @@ static ze_result_t sim_queue_submit(sim_queue_t *queue,
         (command->length == sim_config.fatal_copy_size)) {
         root->lost = true;
     }
+    if ((command->opcode == SIM_COPY) &&
+        (command->length == sim_config.ignored_copy_size)) {
+        return ZE_RESULT_SUCCESS;
+    }
 
     /* A lost device takes work in silence, and never finishes it. */
     return root->lost ? ZE_RESULT_SUCCESS :

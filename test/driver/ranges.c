@@ -10,7 +10,8 @@ uintptr_t sim_ranges_take(sim_ranges_t *ranges, size_t size, size_t alignment)
     sim_range_t *taken;
     size_t at = 0;
 
-    for (; (at < ranges->count) && (start + size > ranges->taken[at].start);
+    for (; (at < ranges->count) && ((start > ranges->taken[at].start) ||
+                                    (size > ranges->taken[at].start - start));
          ++at) {
         start = SIM_ALIGN_UP(ranges->taken[at].end, alignment);
     }

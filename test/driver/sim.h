@@ -42,6 +42,7 @@ typedef enum {
     SIM_FAULT_KERNEL_WRONG,
     SIM_FAULT_IMPORT,
     SIM_FAULT_PEER_ACCESS,
+    SIM_FAULT_COMPRESSED,
     SIM_FAULT_LAST
 } sim_fault_t;
 
@@ -65,6 +66,7 @@ typedef struct {
     sim_handle_layout_t handle_layout;
     sim_fault_t fault;
     size_t fatal_copy_size;
+    size_t ignored_copy_size;
 } sim_config_t;
 
 extern sim_config_t sim_config;

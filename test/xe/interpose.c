@@ -1,5 +1,5 @@
 /*
- * The five C library functions through which the driver reaches the kernel.
+ * The C library functions through which the driver reaches the kernel.
  * Every program under buildlib/run has them, on all its threads, so whatever
  * is not about a render node goes straight on.
  *
@@ -23,6 +23,8 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define XE_EXPORT __attribute__((visibility("default")))
@@ -133,6 +135,28 @@ XE_EXPORT int ioctl(int fd, unsigned long request, ...)
         return XE_NEXT(ioctl)(fd, request, arg);
     }
     return xe_set_errno(xe_ioctl(node, (uint32_t)request, arg));
+}
+
+/* On a kernel without Yama, naming a ptracer is needless and so an error. The
+ * driver would then start a descriptor server that delays each exit by a
+ * second; let it see what it sees on the usual distributions. */
+XE_EXPORT int prctl(int option, ...)
+{
+    unsigned long values[4];
+    va_list args;
+    long result;
+
+    va_start(args, option);
+    for (size_t i = 0; i < 4; ++i) {
+        values[i] = va_arg(args, unsigned long);
+    }
+    va_end(args);
+
+    result = syscall(SYS_prctl, option, values[0], values[1], values[2],
+                     values[3]);
+    return ((option == PR_SET_PTRACER) && (values[0] == PR_SET_PTRACER_ANY)) ?
+                   0 :
+                   (int)result;
 }
 
 /* UCX and Open MPI hook mmap by overwriting the code that dlsym finds under

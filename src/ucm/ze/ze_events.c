@@ -136,6 +136,8 @@ static void ucm_ze_install_once(void)
         void **original;
     } hooks[] = {UCM_ZE_HOOKS(UCM_ZE_PATCH)};
 
+    uct_ze_abi_allow_top_addresses();
+
     /* A hook that is missing only delays a release, so go on without it. */
     for (size_t i = 0; i < ucs_static_array_size(hooks); ++i) {
         *hooks[i].original = dlsym(RTLD_NEXT, hooks[i].patch.symbol);

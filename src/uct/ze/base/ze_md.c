@@ -23,6 +23,7 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
         return status;
     }
 
+    uct_ze_abi_allow_top_addresses();
     md->super.ops       = ops;
     md->super.component = component;
     md->device          = uct_ze_device_by_ordinal(device_ordinal);

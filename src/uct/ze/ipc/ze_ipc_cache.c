@@ -119,6 +119,9 @@ static uct_ze_ipc_peer_t *uct_ze_ipc_peer_get(uint64_t id)
     peer->id       = id;
     peer->refcount = 1;
     if (uct_ze_ipc_peer_create_rcache(peer) != UCS_OK) {
+        UCT_ZE_WARN_ONCE("ze_ipc: cannot create a cache of mappings; staging "
+                         "through the host. Raise the limit on open files "
+                         "(ulimit -n) if it is reached.");
         uct_ze_base_close();
         ucs_free(peer);
         return NULL;

@@ -58,6 +58,8 @@ static ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
     copy.device = (local->device != NULL) ? local->device : rkey->device;
     copy.kind   = uct_ze_ipc_kind(local, copy.device);
     if (ucs_unlikely(rkey->mapping->views[copy.device->index] == 0)) {
+        /* Unpacking guessed wrong; later keys need not. */
+        uct_ze_memory_note_use(local);
         status = uct_ze_ipc_cache_add_view(rkey->mapping, &rkey->key,
                                            copy.device);
         if (status != UCS_OK) {

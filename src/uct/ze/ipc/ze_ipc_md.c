@@ -73,14 +73,16 @@ uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
 {
     int is_quiet = (params->field_mask & UCT_MD_MEM_REG_FIELD_FLAGS) &&
                    (params->flags & UCT_MD_MEM_FLAG_HIDE_ERRORS);
+    int is_stated = (params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) &&
+                    (params->mem_type == UCS_MEMORY_TYPE_ZE_DEVICE);
     uct_ze_ipc_memh_t *memh;
     uct_ze_memory_t memory;
 
     /* UCP states the type, and its cached range may start in freed memory. */
-    if (!((params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) &&
-          (params->mem_type == UCS_MEMORY_TYPE_ZE_DEVICE)) &&
-        ((uct_ze_memory_query((uintptr_t)address, &memory) != UCS_OK) ||
-         (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE))) {
+    if ((uct_ze_memory_query((uintptr_t)address, &memory) == UCS_OK) &&
+        (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE)) {
+        uct_ze_memory_note_use(&memory);
+    } else if (!is_stated) {
         ucs_log(is_quiet ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
                 "ze_ipc: %p is not device memory", address);
         return UCS_ERR_INVALID_ADDR;
