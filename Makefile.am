@@ -26,3 +26,4 @@ include src/Makefile.am
 include src/tools/Makefile.am
 include test/driver/Makefile.am
 include test/xe/Makefile.am
+include test/gtest/Makefile.am

@@ -7,6 +7,8 @@ AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+dnl Only tests are in C++, and optimizing them would triple the time to build.
+: "${CXXFLAGS=-g}"
 AC_PROG_CXX
 AM_PROG_AR
 LT_INIT([disable-static])

@@ -1,7 +1,11 @@
 # shellcheck shell=bash
-# Builds in .build/obj and installs into .build/install. Needs fetch.sh.
+# Builds in .build/obj and installs into .build/install.
 # CONFIGURE_FLAGS adds to configure's arguments.
-: "${root:?}" "${work:?}"
+
+# shellcheck source=buildlib/common.sh
+. "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+# shellcheck source=buildlib/fetch.sh
+. "$root/buildlib/fetch.sh"
 
 build_tool() {
     PATH=$work/build/bin:$PATH "$@"
@@ -24,7 +28,8 @@ configure_build() {
 }
 
 is_built() {
-    stamp_is "$work/built" "$root ${CONFIGURE_FLAGS:-}" &&
+    [[ -f $work/obj/.stamp ]] &&
+        stamp_is "$work/built" "$root ${CONFIGURE_FLAGS:-}" &&
         [[ -z $(find "$root"/{src,test,m4,buildlib,configure.ac,Makefile.am} \
             -type f -newer "$work/built" -print -quit) ]]
 }

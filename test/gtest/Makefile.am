@@ -1,0 +1,29 @@
+# Built by "make check", and run by buildlib/test.
+if HAVE_GTEST
+check_PROGRAMS   += ze_gtest
+ze_gtest_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CPPFLAGS) -I$(srcdir)/test/gtest
+ze_gtest_LDADD    = libtoolucp.la $(GTEST_LDFLAGS) -lgtest_main -lgtest -ldl
+ze_gtest_SOURCES  = \
+	test/gtest/common/buffer.cc \
+	test/gtest/common/buffer.h \
+	test/gtest/common/ranks.cc \
+	test/gtest/common/ranks.h \
+	test/gtest/common/ucp.cc \
+	test/gtest/common/ucp.h \
+	test/gtest/common/uct.cc \
+	test/gtest/common/uct.h \
+	test/gtest/contract/objects.h \
+	test/gtest/contract/test_contract.cc \
+	test/gtest/contract/test_software_driver.cc \
+	test/gtest/ucm/test_events.cc \
+	test/gtest/ucp/test_fallbacks.cc \
+	test/gtest/ucp/test_transfers.cc \
+	test/gtest/uct/ze/test_base.cc \
+	test/gtest/uct/ze/test_copy_ep.cc \
+	test/gtest/uct/ze/test_copy_md.cc \
+	test/gtest/uct/ze/test_engine.cc \
+	test/gtest/uct/ze/test_gather.cc \
+	test/gtest/uct/ze/test_ipc_cache.cc \
+	test/gtest/uct/ze/test_ipc_ep.cc \
+	test/gtest/uct/ze/test_ipc_md.cc
+endif

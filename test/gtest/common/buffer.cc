@@ -1,0 +1,195 @@
+#include "buffer.h"
+
+#include <tools/common/pattern.h>
+
+#include <algorithm>
+#include <dlfcn.h>
+#include <numeric>
+#include <random>
+
+namespace
+{
+
+constexpr size_t chunk_size = 8 * MiB;
+
+void *allocate(Gpu &gpu, size_t size, ucs_memory_type_t type)
+{
+    void *address = (type == UCS_MEMORY_TYPE_HOST) ?
+                            malloc(size) :
+                            ze_tool_gpu_alloc(&gpu, type, size);
+
+    MUST((address != nullptr) ? UCS_OK : UCS_ERR_NO_MEMORY);
+    return address;
+}
+
+/* Kept, as fresh pages for each call would take most of a test's time */
+std::vector<char> &scratch(unsigned which, size_t size)
+{
+    static thread_local std::vector<char> buffers[2];
+
+    buffers[which].resize(std::max(buffers[which].size(), size));
+    return buffers[which];
+}
+
+} // namespace
+
+Gpu::Gpu(unsigned ordinal) : ze_tool_gpu_t()
+{
+    unsigned count = ze_tool_gpu_count();
+
+    if ((count == 0) && (driver_name() == "system") &&
+        (getenv("ZE_TEST_ONE_GPU_EACH") != nullptr)) {
+        skip_test("needs a second GPU");
+    }
+    MUST((count > 0) ? ze_tool_gpu_open(this, ordinal % count) :
+                       ZE_RESULT_ERROR_UNINITIALIZED);
+}
+
+Gpu::~Gpu()
+{
+    ze_tool_gpu_close(this);
+}
+
+void need_two_gpus()
+{
+    if (ze_tool_gpu_count() < 2) {
+        skip_test("needs a second GPU");
+    }
+}
+
+void Region::copy(void *dst, const void *src, size_t length) const
+{
+    if (type == UCS_MEMORY_TYPE_ZE_DEVICE) {
+        MUST(ze_tool_gpu_copy(&gpu, dst, src, length));
+    } else {
+        memcpy(dst, src, length);
+    }
+}
+
+void Region::fill(uint64_t new_seed)
+{
+    char *chunk = scratch(0, std::min(size, chunk_size)).data();
+
+    seed = new_seed;
+    for (size_t at = 0; at < size; at += chunk_size) {
+        size_t length = std::min(chunk_size, size - at);
+
+        ze_tool_pattern(chunk, length, seed, at);
+        copy(data + at, chunk, length);
+    }
+}
+
+testing::AssertionResult Region::holds(const std::vector<Piece> &pieces) const
+{
+    char *found  = scratch(0, std::min(size, chunk_size)).data();
+    char *wanted = scratch(1, std::min(size, chunk_size)).data();
+
+    for (size_t at = 0; at < size; at += chunk_size) {
+        size_t length = std::min(chunk_size, size - at);
+
+        ze_tool_pattern(wanted, length, seed, at);
+        for (const Piece &piece : pieces) {
+            size_t start = std::max(at, piece.offset);
+            size_t end   = std::min(at + length, piece.offset + piece.length);
+
+            if (start < end) {
+                ze_tool_pattern(wanted + (start - at), end - start, piece.seed,
+                                piece.position + (start - piece.offset));
+            }
+        }
+
+        copy(found, data + at, length);
+        if (memcmp(found, wanted, length) != 0) {
+            return testing::AssertionFailure()
+                   << "byte "
+                   << at + (std::mismatch(found, found + length, wanted).first -
+                            found)
+                   << " of " << size << " is wrong";
+        }
+    }
+    return testing::AssertionSuccess();
+}
+
+Buffer::Buffer(Gpu &gpu, size_t size, uint64_t seed, ucs_memory_type_t type)
+    : Region(gpu, allocate(gpu, size, type), size, type)
+{
+    fill(seed);
+}
+
+Buffer::~Buffer()
+{
+    auto *unhooked_free = reinterpret_cast<decltype(&zeMemFree)>(
+            dlsym(RTLD_NEXT, "zeMemFree"));
+
+    if (type == UCS_MEMORY_TYPE_HOST) {
+        free(data);
+    } else {
+        EXPECT_EQ(bypass_hooks ? unhooked_free(gpu.context, data) :
+                                 ze_tool_gpu_free(&gpu, data),
+                  ZE_RESULT_SUCCESS);
+    }
+}
+
+VirtualRange::VirtualRange(Gpu &gpu, unsigned num_pieces,
+                           unsigned unmapped_tail)
+    : gpu(gpu), reserved((num_pieces + unmapped_tail) * piece),
+      pieces(num_pieces)
+{
+    MUST(zeVirtualMemReserve(gpu.context, nullptr, reserved,
+                             reinterpret_cast<void **>(&data)));
+    for (unsigned i = 0; i < num_pieces; ++i) {
+        map(i);
+    }
+}
+
+VirtualRange::~VirtualRange()
+{
+    for (unsigned i = 0; i < pieces.size(); ++i) {
+        unmap(i);
+    }
+    EXPECT_EQ(zeVirtualMemFree(gpu.context, data, reserved), ZE_RESULT_SUCCESS);
+}
+
+void VirtualRange::replace(unsigned index)
+{
+    unmap(index);
+    map(index);
+}
+
+void VirtualRange::map(unsigned index)
+{
+    ze_physical_mem_desc_t desc = {ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC, nullptr,
+                                   0, piece};
+
+    MUST(zePhysicalMemCreate(gpu.context, gpu.device, &desc, &pieces[index]));
+    MUST(zeVirtualMemMap(gpu.context, data + (index * piece), piece,
+                         pieces[index], 0,
+                         ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE));
+}
+
+void VirtualRange::unmap(unsigned index)
+{
+    EXPECT_EQ(zeVirtualMemUnmap(gpu.context, data + (index * piece), piece),
+              ZE_RESULT_SUCCESS);
+    EXPECT_EQ(zePhysicalMemDestroy(gpu.context, pieces[index]),
+              ZE_RESULT_SUCCESS);
+}
+
+std::vector<Piece> scatter(size_t count, size_t size, uint64_t seed)
+{
+    std::vector<size_t> to(count), from(count);
+    std::mt19937 random(count);
+    std::vector<Piece> pieces;
+
+    std::iota(to.begin(), to.end(), 0);
+    std::iota(from.begin(), from.end(), 0);
+    std::shuffle(to.begin(), to.end(), random);
+    std::shuffle(from.begin(), from.end(), random);
+
+    /* The gaps show an overrun, and keep the engine from joining blocks. */
+    pieces.reserve(count);
+    for (size_t i = 0; i < count; ++i) {
+        pieces.push_back({2 * size * to[i], size, seed, 2 * size * from[i]});
+    }
+    return pieces;
+}

@@ -1,0 +1,283 @@
+#include "ranks.h"
+
+#include <tools/common/link.h>
+
+#include <ucs/debug/log_def.h>
+
+#include <array>
+#include <climits>
+#include <csignal>
+#include <filesystem>
+#include <list>
+#include <mutex>
+#include <poll.h>
+#include <stdexcept>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace
+{
+
+constexpr unsigned timeout_seconds = 120;
+constexpr int exit_skipped         = 77;
+constexpr size_t max_reason        = 256;
+
+struct Skip : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+std::mutex expectations_lock;
+std::list<ExpectLog *> expectations;
+
+ucs_log_func_rc_t check_log(const char *file, unsigned line,
+                            const char *function, ucs_log_level_t level,
+                            const ucs_log_component_config_t *config,
+                            const char *format, va_list args)
+{
+    char text[1024];
+
+    if (level > UCS_LOG_LEVEL_WARN) {
+        return UCS_LOG_FUNC_RC_CONTINUE;
+    }
+
+    vsnprintf(text, sizeof(text), format, args);
+    std::lock_guard<std::mutex> guard(expectations_lock);
+    for (ExpectLog *expected : expectations) {
+        if (strstr(text, expected->text.c_str()) != nullptr) {
+            ++expected->count;
+            return UCS_LOG_FUNC_RC_STOP;
+        }
+    }
+    ADD_FAILURE_AT(file, static_cast<int>(line)) << "UCX logged: " << text;
+    return UCS_LOG_FUNC_RC_STOP;
+}
+
+void apply(const Environment &environment, unsigned rank)
+{
+    /* The set-up in which Intel's driver pools, reuses and compresses */
+    if (getenv("ZE_TEST_ONE_GPU_EACH") != nullptr) {
+        setenv("ZE_AFFINITY_MASK", (rank % 2 == 0) ? "0" : "1", 1);
+    }
+    setenv("UCX_NET_DEVICES", "lo", 1);
+
+    /* libucs read its own settings as the program started. */
+    for (const auto &[name, value] : environment) {
+        if (value.empty()) {
+            unsetenv(name.c_str());
+        } else if ((name.rfind("UCX_", 0) != 0) ||
+                   (ucs_global_opts_set_value(name.c_str() + 4,
+                                              value.c_str()) != UCS_OK)) {
+            setenv(name.c_str(), value.c_str(), 1);
+        }
+    }
+}
+
+[[noreturn]] void be_rank(const Body &body, const Rank &rank,
+                          const Environment &environment, char *skip_reason)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    alarm(timeout_seconds);
+    apply(environment, rank.index);
+    ucs_log_push_handler(check_log);
+    try {
+        body(rank);
+    } catch (const Skip &skip) {
+        snprintf(skip_reason, max_reason, "%s", skip.what());
+        _exit(exit_skipped);
+    } catch (const std::exception &error) {
+        ADD_FAILURE() << "rank " << rank.index << ": " << error.what();
+    }
+    exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+/* One rank's failure ends the others, which might wait for it for ever. */
+void join(std::list<pid_t> running, const char *skip_reason)
+{
+    int first_failure = 0, status;
+
+    while (!running.empty()) {
+        running.remove(wait(&status));
+        if ((status != 0) && (first_failure == 0)) {
+            first_failure = status;
+            for (pid_t pid : running) {
+                kill(pid, SIGKILL);
+            }
+        }
+    }
+
+    if (skip_reason[0] != '\0') {
+        GTEST_SKIP() << skip_reason;
+    }
+    ASSERT_FALSE(WIFSIGNALED(first_failure))
+            << "a rank died: " << strsignal(WTERMSIG(first_failure));
+    ASSERT_EQ(first_failure, 0) << "a rank failed";
+}
+
+std::vector<int> keep_own_sockets(const std::vector<std::array<int, 2>> &pairs,
+                                  unsigned rank)
+{
+    std::vector<int> own;
+
+    for (unsigned peer = 1; peer <= pairs.size(); ++peer) {
+        for (unsigned end = 0; end < 2; ++end) {
+            if (rank == end * peer) {
+                own.push_back(pairs[peer - 1][end]);
+            } else {
+                close(pairs[peer - 1][end]);
+            }
+        }
+    }
+    return own;
+}
+
+} // namespace
+
+void must(ucs_status_t status, const char *call, const char *file, int line)
+{
+    if (status != UCS_OK) {
+        ADD_FAILURE_AT(file, line) << call << ": " << ucs_status_string(status);
+        throw std::runtime_error("cannot go on");
+    }
+}
+
+void must(int ze_result_or_errno, const char *call, const char *file, int line)
+{
+    if (ze_result_or_errno != 0) {
+        ADD_FAILURE_AT(file, line)
+                << call << ": 0x" << std::hex << ze_result_or_errno;
+        throw std::runtime_error("cannot go on");
+    }
+}
+
+void Rank::send_bytes(const std::string &bytes, unsigned peer) const
+{
+    MUST(ze_tool_send(sock(peer), bytes.data(), bytes.size()));
+}
+
+std::string Rank::receive_bytes(unsigned peer) const
+{
+    size_t length;
+    void *data;
+
+    MUST(ze_tool_receive(sock(peer), nullptr, &data, &length));
+    std::string bytes(static_cast<char *>(data), length);
+    free(data);
+    return bytes;
+}
+
+std::string Rank::exchange(const std::string &bytes, unsigned peer) const
+{
+    send_bytes(bytes, peer);
+    return receive_bytes(peer);
+}
+
+void Rank::meet(unsigned peer) const
+{
+    exchange("", peer);
+}
+
+void Rank::vanish()
+{
+    fflush(stdout);
+    _exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+void Rank::await_death(unsigned peer) const
+{
+    struct pollfd hangup = {sock(peer), POLLRDHUP, 0};
+
+    while (poll(&hangup, 1, -1) != 1) {
+    }
+
+    /* Its other descriptors are closed a moment after this one. */
+    usleep(100000);
+}
+
+void run_ranks(const std::vector<Body> &bodies, const Environment &environment)
+{
+    auto *skip_reason = static_cast<char *>(
+            mmap(nullptr, max_reason, PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    std::vector<std::array<int, 2>> pairs(bodies.size() - 1);
+    std::list<pid_t> running;
+
+    for (auto &pair : pairs) {
+        MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.data()));
+    }
+
+    fflush(stdout);
+    for (unsigned rank = 0; rank < bodies.size(); ++rank) {
+        running.push_back(fork());
+        ASSERT_GE(running.back(), 0);
+        if (running.back() == 0) {
+            be_rank(bodies[rank], Rank(rank, keep_own_sockets(pairs, rank)),
+                    environment, skip_reason);
+        }
+    }
+
+    keep_own_sockets(pairs, UINT_MAX);
+    join(running, skip_reason);
+    munmap(skip_reason, max_reason);
+}
+
+void skip_test(const std::string &reason)
+{
+    throw Skip(reason);
+}
+
+ExpectLog::ExpectLog(std::string text, bool exactly_once)
+    : text(std::move(text)), exactly_once(exactly_once)
+{
+    std::lock_guard<std::mutex> guard(expectations_lock);
+    expectations.push_back(this);
+}
+
+ExpectLog::~ExpectLog()
+{
+    std::lock_guard<std::mutex> guard(expectations_lock);
+    expectations.remove(this);
+    if (std::uncaught_exceptions() == 0) {
+        EXPECT_TRUE(exactly_once ? (count == 1) : (count > 0))
+                << "UCX logged '" << text << "' " << count << " times";
+    }
+}
+
+std::string driver_name()
+{
+    const char *name = getenv("ZE_RUN_DRIVER");
+
+    return (name != nullptr) ? name : "system";
+}
+
+void need_fault_injection()
+{
+    if ((driver_name() != "host") && (driver_name() != "cuda")) {
+        skip_test("injects a fault, which only the software driver can");
+    }
+}
+
+void need_kernels()
+{
+    if (driver_name() == "intel") {
+        skip_test("executes a kernel, which the emulated GPU cannot");
+    }
+}
+
+Environment on_software_driver(Environment environment)
+{
+    auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+
+    environment["ZE_ENABLE_ALT_DRIVERS"] = folder / ".libs/libze_sim_host.so";
+    environment.emplace("ZE_AFFINITY_MASK", "");
+    return environment;
+}
+
+size_t count_fds()
+{
+    std::filesystem::directory_iterator fds("/proc/self/fd");
+
+    return std::distance(begin(fds), end(fds));
+}

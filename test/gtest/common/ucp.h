@@ -1,0 +1,53 @@
+/* Two ranks connected through UCP, which chooses the transports. */
+
+#ifndef TEST_UCP_H
+#define TEST_UCP_H
+
+#include "buffer.h"
+
+#include <tools/common/counters.h>
+#include <tools/common/link.h>
+
+/* The seeds of rank 0's buffers and of rank 1's */
+constexpr uint64_t seeds[] = {1, 2};
+
+class Ucp : public ze_tool_link_t
+{
+public:
+    explicit Ucp(const Rank &rank,
+                 ucp_err_handling_mode_t mode = UCP_ERR_HANDLING_MODE_NONE,
+                 uint64_t more_features       = 0);
+    Ucp(const Ucp &)            = delete;
+    Ucp &operator=(const Ucp &) = delete;
+    ~Ucp();
+
+    /* Rank 1 offers its region, and rank 0's operations then go there. */
+    void share(const Region &region);
+    void unshare();
+
+    /* Each posts one operation; piece.offset is in the destination. */
+    ucs_status_ptr_t get(const Region &local, const Piece &piece) const;
+    ucs_status_ptr_t put(const Region &local, const Piece &piece) const;
+    ucs_status_ptr_t send(const Region &local, const Piece &piece) const;
+    ucs_status_ptr_t receive(const Region &local, const Piece &piece) const;
+
+    ucs_status_t wait(ucs_status_ptr_t request) const;
+    ucs_status_t flush() const;
+    void barrier() const;
+
+    /* Rank 0 sends, and rank 1 receives and checks. */
+    void transfer(const Region &local, const Piece &piece) const;
+
+    /* What ze_ipc has copied in both ranks since the last call, in which both
+     * join */
+    size_t direct_bytes();
+
+    const Rank &rank;
+    ze_tool_remote_t remote = {};
+
+private:
+    ucp_mem_h memh = nullptr;
+    size_t counted = 0;
+};
+
+#endif

@@ -1,0 +1,235 @@
+/* Where ze_ipc cannot carry the bytes, UCP stages them or reports an error. */
+
+#include <common/ucp.h>
+
+#include <optional>
+#include <utility>
+
+namespace
+{
+
+/* Moves a piece each way, with the target's progress, and never by ze_ipc. */
+void expect_staged(Ucp &ucp, Region &local)
+{
+    unsigned rank = ucp.rank.index;
+    Piece pulled  = {3, local.size - 20, seeds[1], 17},
+          pushed  = {5, local.size - 20, seeds[0], 1};
+
+    local.fill(seeds[rank]);
+    ucp.share(local);
+    if (rank == 0) {
+        MUST(ucp.wait(ucp.get(local, pulled)));
+        EXPECT_TRUE(local.holds({pulled}));
+        local.fill(seeds[rank]);
+        MUST(ucp.wait(ucp.put(local, pushed)));
+        MUST(ucp.flush());
+    }
+    ucp.barrier();
+    EXPECT_TRUE((rank == 0) || local.holds({pushed}));
+
+    local.fill(seeds[rank]);
+    ucp.transfer(local, pushed);
+    ucp.unshare();
+    EXPECT_EQ(ucp.direct_bytes(), 0U);
+    EXPECT_GE(ze_tool_counter("ze_copy", "bytes"), 3 * pushed.length);
+}
+
+/* Each rank must give the message once, however many transfers follow. */
+Body staging_after(const char *message)
+{
+    return [=](const Rank &rank) {
+        std::optional<ExpectLog> log;
+        Gpu gpu(rank.index);
+        Ucp ucp(rank);
+
+        if (message != nullptr) {
+            log.emplace(message);
+        }
+        for (size_t size : {size_t{100}, 3 * MiB}) {
+            Buffer local(gpu, size, 0);
+
+            expect_staged(ucp, local);
+        }
+    };
+}
+
+TEST(fallback, without_ze_ipc_gpu_buffers_travel_through_ze_copy)
+{
+    run_pair(staging_after(nullptr), {{"UCX_TLS", "tcp,ze_copy"}});
+    run_pair(staging_after(nullptr), {{"UCX_TLS", "sm,ze_copy"}});
+}
+
+TEST(fallback, a_failed_import_is_staged_with_one_message)
+{
+    for (const char *fault : {"import", "peer-access"}) {
+        auto body = [](const Rank &rank) {
+            need_fault_injection();
+            staging_after("cannot map the memory")(rank);
+        };
+
+        run_pair(body, {{"ZE_SIM_FAULT", fault}});
+    }
+}
+
+TEST(fallback, an_unknown_handle_layout_is_staged_with_one_message)
+{
+    run_pair(staging_after("IPC handles of an unknown layout"),
+             on_software_driver({{"ZE_SIM_HANDLE", "future"}}));
+}
+
+TEST(fallback, a_range_of_several_mappings_is_staged_with_one_message)
+{
+    run_pair([](const Rank &rank) {
+        ExpectLog log("not within one device allocation");
+        Gpu gpu(rank.index);
+        VirtualRange range(gpu, 3);
+        Region local(gpu, range.data + MiB, 4 * MiB);
+        Ucp ucp(rank);
+
+        expect_staged(ucp, local);
+    });
+}
+
+TEST(fallback, every_pair_of_memory_types_gives_the_right_bytes)
+{
+    run_pair([](const Rank &rank) {
+        Gpu gpu(rank.index);
+        Ucp ucp(rank);
+
+        for (auto from : all_memory_types) {
+            for (auto to : all_memory_types) {
+                for (size_t size : {size_t{8}, MiB + 1}) {
+                    Buffer local(gpu, size + 8, seeds[rank.index],
+                                 (rank.index == 0) ? from : to);
+
+                    SCOPED_TRACE(std::string(ucs_memory_type_names[from]) +
+                                 " to " + ucs_memory_type_names[to]);
+                    ucp.transfer(local, {3, size, seeds[0], 5});
+
+                    /* Only device memory has a key. */
+                    size_t direct = ucp.direct_bytes();
+                    if ((from == UCS_MEMORY_TYPE_ZE_DEVICE) ==
+                        (to == UCS_MEMORY_TYPE_ZE_DEVICE)) {
+                        EXPECT_EQ(direct, (from == UCS_MEMORY_TYPE_ZE_DEVICE) ?
+                                                  size :
+                                                  0);
+                    }
+                }
+            }
+        }
+    });
+}
+
+TEST(fallback, a_get_outside_the_peers_buffer_fails)
+{
+    run_pair([](const Rank &rank) {
+        Gpu gpu(rank.index);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+        Buffer local(gpu, 4 * KiB, seeds[rank.index]);
+
+        ucp.share(local);
+        if (rank.index == 0) {
+            ExpectLog log("outside the peer's allocation");
+
+            EXPECT_EQ(ucp.wait(ucp.get(local, {0, 100, seeds[1], 4000})),
+                      UCS_ERR_INVALID_ADDR);
+            EXPECT_TRUE(local.holds());
+        }
+    });
+}
+
+TEST(fallback, a_lost_gpu_shows_in_the_flush_and_the_error_handler)
+{
+    auto body = [](const Rank &rank) {
+        need_fault_injection();
+        Gpu gpu(rank.index);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+        Buffer local(gpu, MiB, seeds[rank.index]);
+
+        ucp.share(local);
+        if (rank.index == 0) {
+            ExpectLog log("was lost with copies in flight");
+
+            ucp_request_free(ucp.get(local, {0, 12345, seeds[1], 0}));
+            EXPECT_EQ(ucp.flush(), UCS_ERR_IO_ERROR);
+            EXPECT_EQ(ucp.failure, UCS_ERR_IO_ERROR);
+        }
+        ucp.barrier();
+    };
+
+    run_pair(body, {{"ZE_SIM_FATAL_COPY_SIZE", "12345"}});
+}
+
+/* Exactly the gets that succeeded have left their bytes. */
+void expect_all_end(const Ucp &ucp, const Region &local,
+                    const std::vector<Piece> &pieces,
+                    const std::vector<ucs_status_ptr_t> &requests)
+{
+    std::vector<Piece> arrived;
+
+    for (size_t i = 0; i < pieces.size(); ++i) {
+        if (ucp.wait(requests[i]) == UCS_OK) {
+            arrived.push_back(pieces[i]);
+        }
+    }
+    EXPECT_TRUE(local.holds(arrived));
+}
+
+TEST(fallback, a_dead_peer_is_reported_and_every_request_ends)
+{
+    run_pair(
+            [](const Rank &rank) {
+                Gpu gpu(rank.index);
+                Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+                Buffer local(gpu, 8 * MiB, seeds[rank.index]);
+                std::vector<Piece> pieces = scatter(64, 64 * KiB, seeds[1]);
+                std::vector<ucs_status_ptr_t> requests;
+
+                ucp.transfer(Buffer(gpu, 8, seeds[rank.index]),
+                             {0, 8, seeds[0], 0});
+                ucp.share(local);
+                rank.meet();
+                if (rank.index == 1) {
+                    Rank::vanish();
+                }
+
+                rank.await_death();
+                for (const Piece &piece : pieces) {
+                    requests.push_back(ucp.get(local, piece));
+                }
+                expect_all_end(ucp, local, pieces, requests);
+                while (ucp.failure == UCS_OK) {
+                    ucp_worker_progress(ucp.worker);
+                }
+            },
+            {{"UCX_KEEPALIVE_INTERVAL", "100ms"}});
+}
+
+TEST(fallback, an_endpoint_can_be_closed_by_force_with_copies_in_flight)
+{
+    run_pair(
+            [](const Rank &rank) {
+                Gpu gpu(rank.index);
+                Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+                Buffer local(gpu, 8 * MiB, seeds[rank.index]);
+                std::vector<Piece> pieces = scatter(2000, KiB, seeds[1]);
+                std::vector<ucs_status_ptr_t> requests;
+                ucp_request_param_t force = {};
+
+                ucp.share(local);
+                if (rank.index == 0) {
+                    for (const Piece &piece : pieces) {
+                        requests.push_back(ucp.get(local, piece));
+                    }
+                    force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+                    force.flags        = UCP_EP_CLOSE_FLAG_FORCE;
+                    MUST(ucp.wait(ucp_ep_close_nbx(
+                            std::exchange(ucp.ep, nullptr), &force)));
+                    expect_all_end(ucp, local, pieces, requests);
+                }
+                ucp.barrier();
+            },
+            {{"UCX_ZE_IPC_MAX_BATCHES", "2"}});
+}
+
+} // namespace

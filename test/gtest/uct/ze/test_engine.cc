@@ -1,0 +1,324 @@
+/* Batching, ordering, back-pressure, wake-up and failure, seen through ze_ipc.
+ */
+
+#include <common/uct.h>
+
+#include <deque>
+#include <poll.h>
+
+namespace
+{
+
+const Environment copy_engines = {{"UCX_ZE_IPC_GATHER", "n"}};
+
+TEST(engine, thousands_of_blocks_take_a_few_submissions)
+{
+    auto body = [](Initiator &self) {
+        std::vector<Piece> pieces = scatter(4096, KiB, peer_seed);
+        Completion comp(4096);
+
+        self.uct.get(self.local, self.remote, pieces, &comp);
+
+        /* The GPU did not have to wait for the flush. */
+        EXPECT_EQ(self.uct.counter("batches"), 8U);
+        MUST(self.uct.wait(comp));
+        EXPECT_TRUE(self.local.holds(pieces));
+        EXPECT_EQ(self.uct.counter("batches"), 8U);
+        EXPECT_EQ(self.uct.counter("kernel_launches"), 0U);
+    };
+
+    run_initiator(8 * MiB, body, copy_engines);
+}
+
+TEST(engine, neighbours_are_joined)
+{
+    run_initiator(MiB, [](Initiator &self) {
+        std::vector<Piece> pieces;
+
+        for (size_t i = 0; i < 100; ++i) {
+            pieces.push_back({1 + (i * 999), 999, peer_seed, 7 + (i * 999)});
+        }
+        self.uct.get(self.local, self.remote, pieces);
+        MUST(self.uct.flush());
+        EXPECT_TRUE(self.local.holds(pieces));
+        EXPECT_EQ(self.uct.counter("segments"), 1U);
+    });
+}
+
+TEST(engine, neighbouring_allocations_are_not_joined)
+{
+    run_initiator(4 * MiB, [](Initiator &self) {
+        VirtualRange range(self.gpu, 2);
+        Region local(self.gpu, range.data, 4 * MiB);
+        std::vector<Piece> pieces = {{(2 * MiB) - 8, 8, peer_seed, 0},
+                                     {2 * MiB, 8, peer_seed, 8}};
+
+        local.fill(own_seed);
+        self.uct.get(local, self.remote, pieces);
+        MUST(self.uct.flush());
+        EXPECT_TRUE(local.holds(pieces));
+        EXPECT_EQ(self.uct.counter("segments"), 2U);
+    });
+}
+
+TEST(engine, flush_completes_after_all_earlier_operations)
+{
+    run_initiator(40 * MiB, [](Initiator &self) {
+        std::vector<Piece> large = {{8 * MiB, 32 * MiB, peer_seed, 0}},
+                           small = scatter(100, KiB, peer_seed);
+        Completion first, second(100), flush, iface_flush;
+
+        flush.then = iface_flush.then = [&] {
+            EXPECT_EQ(first.calls + second.calls, 2U);
+        };
+        self.uct.get(self.local, self.remote, large, &first);
+        self.uct.get(self.local, self.remote, small, &second);
+        ASSERT_EQ(uct_ep_flush(self.ep, 0, &flush), UCS_INPROGRESS);
+        ASSERT_EQ(uct_iface_flush(self.uct.iface, 0, &iface_flush),
+                  UCS_INPROGRESS);
+        EXPECT_EQ(uct_iface_flush(self.uct.iface, 0, nullptr), UCS_INPROGRESS);
+
+        MUST(self.uct.wait(flush));
+        small.push_back(large[0]);
+        EXPECT_TRUE(self.local.holds(small));
+        MUST(self.uct.wait(iface_flush));
+        EXPECT_EQ(uct_iface_flush(self.uct.iface, 0, nullptr), UCS_OK);
+    });
+}
+
+TEST(engine, more_flushes_than_a_batch_holds_all_complete)
+{
+    auto body = [](Initiator &self) {
+        Completion flushes(10);
+
+        self.uct.get(self.local, self.remote, {{0, KiB, peer_seed, 0}});
+        for (int i = 0; i < 10; ++i) {
+            ASSERT_EQ(uct_ep_flush(self.ep, 0, &flushes), UCS_INPROGRESS);
+        }
+        MUST(self.uct.wait(flushes));
+        EXPECT_TRUE(self.local.holds({{0, KiB, peer_seed, 0}}));
+    };
+
+    run_initiator(KiB, body, {{"UCX_ZE_IPC_BATCH_SIZE", "3"}});
+}
+
+/* The small copies take another queue, and would overtake the large one. */
+TEST(engine, a_fence_orders_copies_across_queues)
+{
+    const std::vector<Piece> written = {{0, 32 * MiB, own_seed, 0}};
+    auto body                        = [&](Initiator &self) {
+        Buffer result(self.gpu, MiB, 3);
+        std::vector<Piece> tail = scatter(16, KiB, own_seed);
+
+        for (Piece &piece : tail) {
+            piece.position += 31 * MiB;
+        }
+        self.uct.put(self.local, self.remote, written);
+        MUST(uct_ep_fence(self.ep, 0));
+        self.uct.get(result, self.remote, tail);
+        MUST(self.uct.flush());
+        EXPECT_TRUE(result.holds(tail));
+    };
+
+    run_initiator(32 * MiB, body, {}, written);
+}
+
+TEST(engine, a_completion_may_post_the_next_operation)
+{
+    run_initiator(MiB, [](Initiator &self) {
+        std::vector<Piece> pieces = scatter(50, KiB, peer_seed);
+        std::deque<Completion> comps(pieces.size());
+
+        for (size_t i = 1; i < pieces.size(); ++i) {
+            comps[i - 1].then = [&, i] {
+                self.uct.get(self.local, self.remote, {pieces[i]}, &comps[i]);
+            };
+        }
+        self.uct.get(self.local, self.remote, {pieces[0]}, &comps[0]);
+        MUST(self.uct.wait(comps.back()));
+        EXPECT_TRUE(self.local.holds(pieces));
+    });
+}
+
+TEST(engine, destroying_an_endpoint_finishes_its_copies)
+{
+    run_initiator(4 * MiB, [](Initiator &self) {
+        std::vector<Piece> pieces = scatter(1500, KiB, peer_seed);
+        Completion comp(1500);
+
+        self.uct.get(self.local, self.remote, pieces, &comp);
+        self.uct.disconnect();
+        EXPECT_EQ(comp.calls, 1U);
+        EXPECT_TRUE(self.local.holds(pieces));
+        while (uct_iface_flush(self.uct.iface, 0, nullptr) != UCS_OK) {
+            uct_worker_progress(self.uct.worker);
+        }
+    });
+}
+
+struct Request : uct_pending_req_t {
+    explicit Request(std::function<ucs_status_t()> action)
+        : uct_pending_req_t(), action(std::move(action))
+    {
+        func = [](uct_pending_req_t *self) {
+            ucs_status_t status = static_cast<Request *>(self)->action();
+
+            return (status == UCS_INPROGRESS) ? UCS_OK : status;
+        };
+    }
+
+    std::function<ucs_status_t()> action;
+};
+
+const Environment tiny_engine = {{"UCX_ZE_IPC_BATCH_SIZE", "4"},
+                                 {"UCX_ZE_IPC_MAX_BATCHES", "2"},
+                                 {"UCX_ZE_IPC_MAX_CMD_LISTS", "1"}};
+
+TEST(engine, a_full_engine_queues_requests_and_posts_them_in_order)
+{
+    auto body = [](Initiator &self) {
+        std::vector<Piece> pieces = scatter(100, KiB, peer_seed);
+        std::deque<Request> requests;
+        size_t posted = 0;
+
+        for (size_t i = 0; i < pieces.size(); ++i) {
+            Request &request = requests.emplace_back([&, i] {
+                ucs_status_t status =
+                        self.uct.get(self.local.data + pieces[i].offset, KiB,
+                                     self.remote.address + pieces[i].position,
+                                     self.remote.bundle.rkey);
+
+                EXPECT_TRUE((status == UCS_ERR_NO_RESOURCE) || (posted++ == i));
+                return status;
+            });
+
+            /* Being busy after a refusal would make UCP retry for ever. */
+            bool was_taken = request.action() == UCS_INPROGRESS;
+            ASSERT_EQ(was_taken, i < 8);
+            if (i != 7) {
+                ASSERT_EQ(uct_ep_pending_add(self.ep, &request, 0),
+                          was_taken ? UCS_ERR_BUSY : UCS_OK);
+            }
+        }
+        MUST(self.uct.flush());
+        EXPECT_EQ(posted, pieces.size());
+        EXPECT_TRUE(self.local.holds(pieces));
+    };
+
+    run_initiator(MiB, body, tiny_engine);
+}
+
+TEST(engine, purged_requests_come_back_unposted)
+{
+    auto body = [](Initiator &self) {
+        std::vector<Piece> pieces = scatter(8, KiB, peer_seed);
+        Request request([] { return (ADD_FAILURE(), UCS_OK); });
+        unsigned purged = 0;
+
+        self.uct.get(self.local, self.remote, pieces);
+        MUST(uct_ep_pending_add(self.ep, &request, 0));
+        uct_ep_pending_purge(
+                self.ep,
+                [](uct_pending_req_t *, void *count) {
+                    ++*static_cast<unsigned *>(count);
+                },
+                &purged);
+        EXPECT_EQ(purged, 1U);
+        MUST(self.uct.flush());
+        EXPECT_TRUE(self.local.holds(pieces));
+    };
+
+    run_initiator(MiB, body, tiny_engine);
+}
+
+TEST(engine, a_fence_keeps_its_place_among_pending_requests)
+{
+    const std::vector<Piece> written = {{0, 32 * MiB, own_seed, 0}};
+    auto body                        = [](Initiator &self) {
+        Buffer result(self.gpu, MiB, 3);
+        std::vector<Piece> tail = scatter(4, KiB, own_seed);
+        Request put([&] {
+            return self.uct.put(self.local.data, 32 * MiB, self.remote.address,
+                                                       self.remote.bundle.rkey);
+        });
+        Request get([&] {
+            return (self.uct.get(result, self.remote, tail), UCS_OK);
+        });
+
+        for (Piece &piece : tail) {
+            piece.position += 31 * MiB;
+        }
+
+        /* Fills the engine with batches that are done, and so go all at once.
+         */
+        self.uct.put(self.local, self.remote, scatter(8, 1, own_seed));
+        self.uct.disconnect();
+        self.uct.connect(self.peer_address);
+        self.uct.put(self.local, self.remote,
+                                            {{0, 1, own_seed, 0},
+                      {2, 1, own_seed, 2},
+                      {4, 1, own_seed, 4},
+                      {6, 1, own_seed, 6}});
+
+        MUST(uct_ep_pending_add(self.uct.ep, &put, 0));
+        MUST(uct_iface_fence(self.uct.iface, 0));
+        MUST(uct_ep_pending_add(self.uct.ep, &get, 0));
+        MUST(self.uct.flush());
+        EXPECT_TRUE(result.holds(tail));
+    };
+
+    run_initiator(
+            32 * MiB, body,
+            {{"UCX_ZE_IPC_BATCH_SIZE", "4"}, {"UCX_ZE_IPC_MAX_BATCHES", "2"}},
+            written);
+}
+
+TEST(engine, a_worker_sleeps_only_when_idle_and_a_new_operation_wakes_it)
+{
+    run_initiator(KiB, [](Initiator &self) {
+        struct pollfd event = {-1, POLLIN, 0};
+
+        MUST(uct_iface_event_fd_get(self.uct.iface, &event.fd));
+        for (int round = 0; round < 2; ++round) {
+            MUST(uct_iface_event_arm(self.uct.iface, UCT_EVENT_SEND_COMP));
+            EXPECT_EQ(poll(&event, 1, 0), 0);
+
+            self.uct.get(self.local, self.remote, {{0, KiB, peer_seed, 0}});
+            EXPECT_EQ(poll(&event, 1, 0), 1);
+            EXPECT_EQ(uct_iface_event_arm(self.uct.iface, UCT_EVENT_SEND_COMP),
+                      UCS_ERR_BUSY);
+            MUST(self.uct.flush());
+        }
+        EXPECT_TRUE(self.local.holds({{0, KiB, peer_seed, 0}}));
+    });
+}
+
+TEST(engine, a_lost_gpu_fails_each_operation_once_and_the_flush)
+{
+    auto body = [](Initiator &self) {
+        need_fault_injection();
+        ExpectLog log("was lost with copies in flight");
+        std::deque<Completion> comps(8);
+
+        for (size_t i = 0; i < comps.size(); ++i) {
+            self.uct.get(self.local, self.remote,
+                         {{2 * MiB * i, MiB + 1, peer_seed, 0}}, &comps[i]);
+        }
+        EXPECT_EQ(self.uct.flush(), UCS_ERR_IO_ERROR);
+        for (const Completion &comp : comps) {
+            EXPECT_EQ(comp.calls, 1U);
+            EXPECT_EQ(comp.status, UCS_ERR_IO_ERROR);
+        }
+        EXPECT_EQ(self.uct.failures,
+                  std::vector<ucs_status_t>{UCS_ERR_IO_ERROR});
+        EXPECT_EQ(self.uct.get(self.local.data, 1, self.remote.address,
+                               self.remote.bundle.rkey),
+                  UCS_ERR_IO_ERROR);
+        EXPECT_EQ(self.uct.flush(), UCS_ERR_IO_ERROR);
+    };
+
+    run_initiator(16 * MiB, body,
+                  {{"ZE_SIM_FATAL_COPY_SIZE", std::to_string(MiB + 1)}});
+}
+
+} // namespace

@@ -1,0 +1,42 @@
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+OBJ = ROOT / ".build/obj"
+RUNTIME = ROOT / ".build/runtime"
+MODULES = ROOT / ".build/install/lib/ucx"
+DRIVER = os.environ["ZE_RUN_DRIVER"]
+
+# For a test that needs the software driver's settings, whichever driver is on
+SOFTWARE_DRIVER = {
+    "ZE_ENABLE_ALT_DRIVERS": OBJ / ".libs/libze_sim_host.so",
+    "ZE_RUN_DRIVER": "host",
+}
+
+
+def environment(changes=None):
+    merged = {**os.environ, "UCX_NET_DEVICES": "lo", **(changes or {})}
+    return {name: str(value) for name, value in merged.items()}
+
+
+def run(*command, env=None, status=0, cwd=None):
+    """Runs a command to its end. A status of None accepts any."""
+    result = subprocess.run(
+        [str(word) for word in command],
+        env=environment(env),
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    assert status in (None, result.returncode), result.stdout + result.stderr
+    return result
+
+
+def compile_c(source, output, *flags):
+    path = output.parent / "source.c"
+    path.write_text(source)
+    run(os.environ.get("CC", "cc"), path, "-o", output, *flags)
+    return output

@@ -1,0 +1,101 @@
+"""ucx_ze_bench: what it reports, and that it fails when it should."""
+
+import json
+
+import pytest
+from helpers import DRIVER, SOFTWARE_DRIVER, run
+
+QUICK = ["--sizes", "4k,1001", "--blocks", "64", "--large", "2m", "--seconds", "0"]
+
+
+def bench(*options, **arguments):
+    return run("ucx_ze_bench", *QUICK, *options, **arguments)
+
+
+def test_json_has_every_row_verified_on_its_transport():
+    report = json.loads(bench("--json").stdout)
+
+    transports = {"ze_ipc": "ze_ipc", "no_gather": "ze_ipc", "bare": "driver"}
+    transports["staging"] = "host"
+    if DRIVER == "cuda":
+        transports["cuda_ipc"] = "cuda_ipc"
+    assert (report["driver"], report["simulated"]) == (DRIVER, DRIVER != "system")
+    assert len(report["results"]) == len(transports) * 2 * 4
+    for result in report["results"]:
+        assert result["verified"]
+        assert result["transport"] == transports[result["path"]]
+        assert result["min_us"] <= result["median_us"] <= result["max_us"]
+        assert (
+            result["blocks"] * result["block_size"]
+            == ([64 * 4096, 64 * 1001, 2 << 20, 8][result["row"]])
+        )
+        is_small = result["path"] == "ze_ipc" and result["work"] == "scattered"
+        assert result["gather"] == (is_small and DRIVER != "intel")
+
+
+def test_the_table_names_transport_and_hardware():
+    table = bench("--paths", "ze_ipc,staging", "--ops", "get", env=SOFTWARE_DRIVER)
+
+    lines = [line.split() for line in table.stdout.splitlines()]
+    assert ["transport", "used", "ze_ipc", "host"] in lines
+    assert [line[1:5] for line in lines if line[:1] == ["get"]] == [
+        ["64", "x", "4", "KiB"],
+        ["64", "x", "1001", "B"],
+        ["1", "x", "2", "MiB"],
+        ["1", "x", "8", "B"],
+    ]
+    assert "Software GPU in host memory" in table.stdout
+    assert "not the figures of an Intel GPU" in table.stdout
+
+
+def test_a_fallback_is_shown_and_fails_the_run():
+    env = {**SOFTWARE_DRIVER, "ZE_SIM_FAULT": "import"}
+
+    result = bench("--paths", "ze_ipc", "--json", env=env, status=1)
+
+    assert {row["transport"] for row in json.loads(result.stdout)["results"]} == {
+        "host"
+    }
+    assert "ze_ipc fell back to another transport" in result.stderr
+
+
+def test_wrong_bytes_fail_the_run_and_get_no_figure():
+    env = {**SOFTWARE_DRIVER, "ZE_SIM_IGNORED_COPY_SIZE": "1001"}
+
+    result = bench("--paths", "no_gather", "--blocks", "2", env=env, status=1)
+
+    assert result.stdout.count("WRONG") == 2
+    assert "no_gather delivered wrong bytes" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--sizes", "0"],
+        ["--sizes", "4k,"],
+        ["--blocks", "-1"],
+        ["--large", "99999g"],
+        ["--paths", "fast"],
+        ["--gpus", "0,1,2"],
+        ["--seconds", "nan"],
+        ["--unknown"],
+        ["word"],
+    ],
+)
+def test_a_bad_option_is_refused(options):
+    result = bench(*options, status=2)
+
+    assert result.stdout == ""
+    assert "--help" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "message"),
+    [
+        (["--gpus", "0,7"], {}, "there is no GPU 7"),
+        ([], {"ZE_SIM_GPUS": "0"}, "finds no GPU"),
+        (["--paths", "ze_ipc"], {"ZE_SIM_MEMORY_MIB": "1"}, "lower --max-bytes"),
+    ],
+)
+def test_a_machine_that_falls_short_is_explained(options, env, message):
+    assert message in bench(*options, env={**SOFTWARE_DRIVER, **env}, status=1).stderr

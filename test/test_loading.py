@@ -1,0 +1,88 @@
+"""How UCX finds the modules, and what they do in a UCX that they do not know."""
+
+import re
+
+import pytest
+from helpers import MODULES, ROOT, RUNTIME, SOFTWARE_DRIVER, compile_c, run
+
+LIBRARIES = [f"-L{RUNTIME}/lib", "-Wl,--no-as-needed", "-lucs"]
+
+
+def transports(result):
+    return re.findall(r"Transport: (\w+)", result.stdout)
+
+
+def test_ucx_info_lists_each_transport_once():
+    result = run("ucx_info", "-d")
+
+    assert transports(result).count("ze_copy") == 1
+    assert transports(result).count("ze_ipc") == 1
+    assert result.stderr == ""
+
+
+def test_every_setting_is_in_the_manual():
+    settings = re.findall(r"^UCX_ZE_\w+", run("ucx_info", "-c").stdout, re.MULTILINE)
+    manual = (ROOT / "docs/settings.md").read_text()
+    given_by_ucx = {"ALLOC", "FAILURE", "MAX_NUM_EPS"}
+
+    names = {re.sub("UCX_ZE_(COPY|IPC)_", "", setting) for setting in settings}
+    assert "GATHER" in names
+    assert {name for name in names if f"{name}`" not in manual} == given_by_ucx
+
+
+@pytest.mark.parametrize("module", ["uct", "ucm", "ucx_perftest"])
+def test_a_module_depends_on_no_ucx_library(module):
+    dynamic = run("readelf", "-d", MODULES / f"lib{module}_ze.so.0.0.0").stdout
+
+    assert "[libze_loader.so.1]" in dynamic
+    assert not re.search(r"NEEDED.*libuc[mstp]", dynamic)
+
+
+def test_without_a_gpu_the_plugin_is_silent():
+    result = run("ucx_info", "-d", env={**SOFTWARE_DRIVER, "ZE_SIM_GPUS": "0"})
+
+    assert "ze_" not in result.stdout + result.stderr
+    assert "tcp" in transports(result)
+
+
+def test_another_ucx_version_gets_one_message_and_no_transport(tmp_path):
+    source = """
+        void ucp_get_version(unsigned *major, unsigned *minor, unsigned *release)
+        { *major = 1; *minor = 99; *release = 0; }"""
+    ucp = compile_c(source, tmp_path / "libucp-next.so", "-shared", "-fPIC", *LIBRARIES)
+
+    result = run("ucx_info", "-d", "-p", "-w", "-u", "t", env={"LD_PRELOAD": ucp})
+
+    assert "tcp" in transports(result)
+    assert not {"ze_copy", "ze_ipc"} & set(transports(result))
+    assert result.stderr.count("\n") == 1
+    assert "this is UCX 1.99. The plugin needs UCX 1.22." in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("exports", "reason"),
+    [
+        ([], "1.21 or earlier"),
+        (["uct_md_mem_query_v2"], "lacks uct_base_ep_t_init"),
+        (["uct_md_mem_query_v2", "uct_ep_get_sgl_zcopy"], "1.23 or later"),
+    ],
+)
+def test_a_ucx_without_libucp_is_known_by_its_functions(tmp_path, exports, reason):
+    loader = """
+        #include <dlfcn.h>
+        signed char ucs_load_modules(const char *path) {
+            signed char (*init)(void) = dlsym(dlopen(path, RTLD_NOW),
+                                              "ucs_module_global_init");
+            volatile signed char status = init();
+            return status;
+        }"""
+    program = """
+        signed char ucs_load_modules(const char *path);
+        int main(int argc, char **argv) { return ucs_load_modules(argv[1]) == 0; }"""
+    shared = ["-shared", "-fPIC", "-Wl,--no-as-needed"]
+    ucs = compile_c(loader, tmp_path / "libucs-fake.so", *shared, "-ldl")
+    functions = "".join(f"void {name}(void) {{}}" for name in ["other", *exports])
+    uct = compile_c(functions, tmp_path / "libuct-fake.so", *shared, ucs)
+    main = compile_c(program, tmp_path / "main", "-Wl,--no-as-needed", uct, ucs)
+
+    assert reason in run(main, MODULES / "libuct_ze.so.0").stderr
