@@ -43,11 +43,8 @@ def perftest(*options, both=(), env=None, status=0):
 def transport_for(output, operation, size):
     """The last word of UCP's protocol table, in the row for this size."""
     text = re.sub(r"^\[.*?\] \[.*?\] +", "", output, flags=re.MULTILINE)
-    tables = re.findall(
-        rf"^\|[^\n]*{operation}[^\n]*\n\+[^\n]*\n\| *Range[^\n]*\n\+[^\n]*\n((?:\|.*\n)+)",
-        text,
-        re.MULTILINE,
-    )
+    heading = rf"^\|.*{operation}.*\n\+.*\n\| *Range.*\n\+.*\n"
+    tables = re.findall(heading + r"((?:\|.*\n)+)", text, re.MULTILINE)
     for first, last, config in re.findall(
         r"^\| *(\d+[KM]?)(?:\.\.(\w+))? \|.*\| (.*?) *\|$", tables[-1], re.MULTILINE
     ):

@@ -293,9 +293,12 @@ sim_zeMemGetAllocProperties(ze_context_handle_t context, const void *pointer,
         if (device_p != NULL) {
             *device_p = object->device;
         }
-        if ((export != NULL) &&
-            ((object->type == ZE_MEMORY_TYPE_SHARED) ||
-             ((export->fd = sim_object_export(object)) < 0))) {
+        if (export != NULL) {
+            export->fd = (object->type != ZE_MEMORY_TYPE_SHARED) ?
+                                 sim_object_export(object) :
+                                 -1;
+        }
+        if ((export != NULL) && (export->fd < 0)) {
             result = ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
         }
     }

@@ -45,8 +45,9 @@ bool sim_backend_init(void)
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
 
     for (size_t i = 0; i < sizeof(symbols) / sizeof(symbols[0]); ++i) {
-        if ((library == NULL) ||
-            ((*symbols[i].slot = dlsym(library, symbols[i].name)) == NULL)) {
+        *symbols[i].slot =
+                (library != NULL) ? dlsym(library, symbols[i].name) : NULL;
+        if (*symbols[i].slot == NULL) {
             sim_refuse(0, "the cuda driver needs NVIDIA's: %s", dlerror());
             return false;
         }

@@ -39,7 +39,7 @@ ze_result_t sim_zeInit(ze_init_flags_t flags)
 
 ze_result_t sim_zeDriverGet(uint32_t *count, ze_driver_handle_t *drivers)
 {
-    if (sim_list_size(count, drivers, sim_driver.usable) > 0) {
+    if (sim_list_size(count, (void *)drivers, sim_driver.usable) > 0) {
         drivers[0] = &sim_driver;
     }
     return ZE_RESULT_SUCCESS;

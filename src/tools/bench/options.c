@@ -105,8 +105,8 @@ static unsigned bench_parse_names(const char *option, char *list,
 
 static void bench_parse_gpus(const char *option, char *list, long *gpus)
 {
-    size_t values[2];
-    unsigned count = bench_parse_numbers(option, list, 0, values, 2);
+    size_t values[2] = {0};
+    unsigned count   = bench_parse_numbers(option, list, 0, values, 2);
 
     gpus[0] = (long)values[0];
     gpus[1] = (long)values[count - 1];

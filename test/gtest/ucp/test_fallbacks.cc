@@ -194,6 +194,7 @@ TEST(fallback, a_dead_peer_is_reported_and_every_request_ends)
                 }
 
                 rank.await_death();
+                requests.reserve(pieces.size());
                 for (const Piece &piece : pieces) {
                     requests.push_back(ucp.get(local, piece));
                 }

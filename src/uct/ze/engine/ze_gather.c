@@ -52,6 +52,10 @@ ucs_status_t uct_ze_gather_launch(uct_ze_gather_t *gather,
     size_t total            = 0;
     ucs_status_t status;
 
+    if (column == 0) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+
     for (unsigned i = 0; i < count; ++i) {
         total += table[i].length;
     }

@@ -187,7 +187,7 @@ static int uct_ze_ipc_fetch_by_pidfd(const uct_ze_ipc_key_t *key, int *fd_p,
     return error;
 }
 
-static const char *uct_ze_ipc_cause(int error)
+static const char *uct_ze_ipc_cause(int error, char *buffer, size_t size)
 {
     switch (error) {
     case UCT_ZE_IPC_E_NAMESPACE:
@@ -197,7 +197,7 @@ static const char *uct_ze_ipc_cause(int error)
     case EACCES:
         return "other user";
     default:
-        return strerror(error);
+        return strerror_r(error, buffer, size);
     }
 }
 
@@ -218,6 +218,7 @@ ucs_status_t uct_ze_ipc_fetch(const uct_ze_ipc_key_t *key,
                               const _Atomic uint64_t **table_p)
 {
     int by_socket = UCT_ZE_IPC_E_DISABLED, by_pidfd = UCT_ZE_IPC_E_DISABLED;
+    char texts[2][64];
 
     if (route != UCT_ZE_IPC_ROUTE_PIDFD) {
         by_socket = uct_ze_ipc_fetch_by_socket(key, fd_p, table_p);
@@ -241,11 +242,13 @@ ucs_status_t uct_ze_ipc_fetch(const uct_ze_ipc_key_t *key,
         ucs_diag("ze_ipc: process %u has closed UCX or exited",
                  key->exporter.pid);
     } else {
-        UCT_ZE_WARN_ONCE("ze_ipc: cannot reach process %u (socket: %s; "
-                         "pidfd_getfd: %s); staging through the host. %s.",
-                         key->exporter.pid, uct_ze_ipc_cause(by_socket),
-                         uct_ze_ipc_cause(by_pidfd),
-                         uct_ze_ipc_remedy(by_socket, by_pidfd));
+        UCT_ZE_WARN_ONCE(
+                "ze_ipc: cannot reach process %u (socket: %s; "
+                "pidfd_getfd: %s); staging through the host. %s.",
+                key->exporter.pid,
+                uct_ze_ipc_cause(by_socket, texts[0], sizeof(texts[0])),
+                uct_ze_ipc_cause(by_pidfd, texts[1], sizeof(texts[1])),
+                uct_ze_ipc_remedy(by_socket, by_pidfd));
     }
     return UCS_ERR_UNREACHABLE;
 }

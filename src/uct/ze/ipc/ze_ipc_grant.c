@@ -137,13 +137,13 @@ static uct_ze_ipc_grant_t *uct_ze_ipc_grant_allocate(void)
         return NULL;
     }
     if (ucs_is_pow2(word)) {
-        void *grown = reallocarray(uct_ze_ipc_grants.by_word, 2UL * word,
-                                   sizeof(void *));
+        void *grown = reallocarray((void *)uct_ze_ipc_grants.by_word,
+                                   2UL * word, sizeof(void *));
 
         if (grown == NULL) {
             return NULL;
         }
-        uct_ze_ipc_grants.by_word = grown;
+        uct_ze_ipc_grants.by_word = (uct_ze_ipc_grant_t **)grown;
     }
 
     grant = ucs_calloc(1, sizeof(*grant), "ze_ipc_grant");

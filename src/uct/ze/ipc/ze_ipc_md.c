@@ -37,7 +37,7 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
          "by\n"
          "pidfd_getfd, or by the first of these that works.",
          offsetof(uct_ze_ipc_md_config_t, cache.route),
-         UCS_CONFIG_TYPE_ENUM(uct_ze_ipc_route_names)},
+         UCS_CONFIG_TYPE_ENUM((const void *)uct_ze_ipc_route_names)},
 
         {"DEVICE_ORDINAL", "auto",
          "GPU on which a key is mapped when it is unpacked, and which copies "

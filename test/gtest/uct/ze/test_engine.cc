@@ -35,6 +35,7 @@ TEST(engine, neighbours_are_joined)
     run_initiator(MiB, [](Initiator &self) {
         std::vector<Piece> pieces;
 
+        pieces.reserve(100);
         for (size_t i = 0; i < 100; ++i) {
             pieces.push_back({1 + (i * 999), 999, peer_seed, 7 + (i * 999)});
         }

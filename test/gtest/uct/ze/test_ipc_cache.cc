@@ -19,8 +19,8 @@ Body offer_buffers(size_t count, size_t size)
 
         uct.connect(rank);
         for (size_t i = 0; i < count; ++i) {
-            uct.offer(rank,
-                      buffers.emplace_back(gpu, size, (100 * rank.index) + i));
+            uct.offer(rank, buffers.emplace_back(gpu, size,
+                                                 (100UL * rank.index) + i));
         }
         rank.meet();
     };

@@ -9,6 +9,7 @@ TEST(ipc_ep, local_buffers_of_every_type_go_direct)
 {
     std::vector<Piece> written;
 
+    written.reserve(4);
     for (size_t i = 0; i < 4; ++i) {
         written.push_back({(i * MiB) + 1, 100 * KiB, 10 + i, 3});
     }
