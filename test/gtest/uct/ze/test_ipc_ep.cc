@@ -184,7 +184,7 @@ TEST(ipc_ep, an_empty_operation_is_complete_at_once)
 TEST(ipc_ep, a_local_address_that_changes_hands_is_looked_up_again)
 {
     run_initiator(8 * MiB, [](Initiator &self) {
-        for (size_t size : {5 * MiB - 1, 3 * MiB - 1, 8 * MiB - 1, KiB - 1}) {
+        for (size_t size : {6 * MiB - 1, 5 * MiB - 1, 8 * MiB - 1, KiB - 1}) {
             Buffer local(self.gpu, size, own_seed);
             ExpectLog log("overrun the allocation");
 
