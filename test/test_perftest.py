@@ -127,3 +127,9 @@ def test_uct_tests_run_on_ze_copy(memory, layout):
     result = run("ucx_perftest", "-l", "-n", "200", "-m", memory, *options)
 
     assert re.search(r"^Final: +200 ", result.stdout, re.MULTILINE)
+
+
+def test_atomics_on_device_memory_are_refused():
+    output, _ = perftest("-t", "ucp_fadd", "-m", "ze", status=255)
+
+    assert "atomic operations do not work on ze-device memory" in output

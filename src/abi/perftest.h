@@ -8,6 +8,12 @@
 
 #include <uct/api/uct.h>
 
+/* The atomic tests are those from the first of these to the last. */
+enum {
+    UCX_PERF_CMD_ADD   = 3,
+    UCX_PERF_CMD_CSWAP = 6
+};
+
 typedef struct {
     ucs_memory_type_t mem_type; /* UCS_MEMORY_TYPE_LAST without -a */
     int device_id;              /* negative unless a number was given */
@@ -20,9 +26,12 @@ typedef struct {
 } ucx_perf_rte_t;
 
 typedef struct {
-    uint32_t unused_test[4];
+    uint32_t unused_api;
+    uint32_t command;
+    uint32_t unused_test[2];
     unsigned thread_count;
-    uint32_t unused_modes[4];
+    uint32_t unused_modes[3];
+    ucs_memory_type_t recv_mem_type;
     ucx_perf_accel_dev_t send_device;
     ucx_perf_accel_dev_t recv_device;
     char unused_sizes_and_limits[116];

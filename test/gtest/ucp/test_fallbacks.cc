@@ -2,7 +2,11 @@
 
 #include <common/ucp.h>
 
+#include <csignal>
 #include <optional>
+#include <sys/socket.h>
+#include <thread>
+#include <unistd.h>
 #include <utility>
 
 namespace
@@ -158,6 +162,83 @@ TEST(fallback, a_lost_gpu_shows_in_the_flush_and_the_error_handler)
     };
 
     run_pair(body, {{"ZE_SIM_FATAL_COPY_SIZE", "12345"}});
+}
+
+/* The sender must stop in its staging copy, and nothing may reach the receiver.
+ */
+void expect_sender_stops(size_t sent, const Environment &environment)
+{
+    auto send = [=](const Rank &rank) {
+        ExpectLog any_error("");
+        Gpu gpu(0);
+        Ucp ucp(rank);
+        Buffer local(gpu, 6 * MiB, seeds[0]);
+
+        signal(SIGABRT, [](int) { _exit(EXIT_SUCCESS); });
+        ucp.wait(ucp.send(local, {0, sent, seeds[0], 0}));
+        ADD_FAILURE() << "the send ended";
+        Rank::vanish();
+    };
+    auto receive = [=](const Rank &rank) {
+        Gpu gpu(1);
+        Ucp ucp(rank);
+        Buffer local(gpu, sent, seeds[1]);
+        void *request = ucp.receive(local, {0, sent, seeds[0], 0});
+
+        EXPECT_EQ(ze_tool_link_barrier(&ucp), UCS_ERR_CONNECTION_RESET);
+        EXPECT_EQ(ucp_request_check_status(request), UCS_INPROGRESS);
+        Rank::vanish();
+    };
+
+    run_ranks({send, receive}, environment);
+}
+
+TEST(fallback, a_failed_staging_copy_never_passes_for_data)
+{
+    expect_sender_stops(8 * MiB,
+                        on_software_driver({{"UCX_TLS", "sm,ze_copy"}}));
+    expect_sender_stops(3 * MiB, on_software_driver({{"UCX_TLS", "sm,ze_copy"},
+                                                     {"ZE_SIM_FATAL_COPY_SIZE",
+                                                      "524288"}}));
+}
+
+TEST(fallback, a_bad_get_from_the_own_worker_is_only_an_error)
+{
+    run_alone([](const Rank &rank) {
+        int socks[2];
+
+        /* A link whose messages come back to it connects a worker to itself. */
+        MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, socks));
+        std::thread echo([&] {
+            char bytes[4096];
+
+            for (ssize_t length;
+                 (length = read(socks[1], bytes, sizeof(bytes))) > 0;) {
+                EXPECT_EQ(write(socks[1], bytes, length), length);
+            }
+        });
+        {
+            Rank self(0, {socks[0]});
+            Gpu gpu(0);
+            Ucp ucp(self);
+            Buffer source(gpu, 6 * MiB, seeds[1]),
+                    local(gpu, (5 * MiB) - 1, seeds[0]);
+            ExpectLog log("overrun the allocation");
+            ucp_mem_h memh;
+
+            MUST(ze_tool_link_register(&ucp, source.data, source.size, &memh));
+            MUST(ze_tool_link_offer(&ucp, source.data, memh));
+            ucp.share(local);
+            EXPECT_EQ(ucp.wait(ucp.get(local, {0, 5 * MiB, seeds[1], 0})),
+                      UCS_ERR_INVALID_ADDR);
+            MUST(ucp.wait(ucp.get(local, {1, MiB, seeds[1], 3})));
+            EXPECT_TRUE(local.holds({{1, MiB, seeds[1], 3}}));
+            EXPECT_EQ(ze_tool_counter("ze_copy", "bytes"), MiB);
+            MUST(ucp_mem_unmap(ucp.context, memh));
+        }
+        close(socks[0]);
+        echo.join();
+    });
 }
 
 /* Exactly the gets that succeeded have left their bytes. */

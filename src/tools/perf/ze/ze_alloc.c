@@ -105,6 +105,14 @@ static ucs_status_t ucx_perf_ze_init(ucx_perf_context_t *perf)
         return status;
     }
 
+    /* UCP would carry them out with the CPU, and crash. */
+    if ((perf->params.command >= UCX_PERF_CMD_ADD) &&
+        (perf->params.command <= UCX_PERF_CMD_CSWAP) &&
+        (perf->params.recv_mem_type == UCS_MEMORY_TYPE_ZE_DEVICE)) {
+        ucs_error("atomic operations do not work on ze-device memory");
+        return UCS_ERR_UNSUPPORTED;
+    }
+
     ucx_perf_ze_post_from_host(&perf->params);
     pthread_mutex_lock(&ucx_perf_ze.lock);
     ordinal = ucx_perf_ze_choose_gpu(&perf->params, num_gpus);

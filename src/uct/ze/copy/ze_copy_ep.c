@@ -57,7 +57,6 @@ static ucs_status_t uct_ze_copy_ep_short(uct_ep_h tl_ep,
     uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
     ucs_status_t status;
 
-    /* UCP treats a refusal as fatal, so this ignores the engine's limit. */
     status = uct_ze_ep_end(
             ep,
             uct_ze_ep_add(ep, uct_ze_copy_ep_add, transfer, ep->channel.status),
@@ -91,19 +90,42 @@ ucs_status_t uct_ze_copy_ep_get_short(uct_ep_h ep, void *buffer,
                                                     .is_get = 1});
 }
 
+/*
+ * UCP's rendezvous staging, which alone passes no key, ignores every error and
+ * would hand the fragment on as if it had been copied.
+ */
+static ucs_status_t
+uct_ze_copy_ep_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
+                     uct_ze_transfer_t transfer, uct_completion_t *comp)
+{
+    uct_ze_channel_t *channel = &ucs_derived_of(tl_ep, uct_ze_ep_t)->channel;
+    ucs_status_t status;
+
+    channel->is_unwatched |= (transfer.rkey == UCT_INVALID_RKEY);
+    status = uct_ze_ep_post_iov(tl_ep, uct_ze_copy_ep_add, iov, iovcnt,
+                                transfer, comp);
+    if (UCS_STATUS_IS_ERR(status)) {
+        uct_ze_channel_stop_if_unwatched(channel, status);
+    }
+    return status;
+}
+
 ucs_status_t uct_ze_copy_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,
                                       size_t iovcnt, uint64_t remote_addr,
                                       uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return uct_ze_ep_post_iov(ep, uct_ze_copy_ep_add, iov, iovcnt,
-                              (uct_ze_transfer_t){.remote = remote_addr}, comp);
+    return uct_ze_copy_ep_zcopy(
+            ep, iov, iovcnt,
+            (uct_ze_transfer_t){.remote = remote_addr, .rkey = rkey}, comp);
 }
 
 ucs_status_t uct_ze_copy_ep_get_zcopy(uct_ep_h ep, const uct_iov_t *iov,
                                       size_t iovcnt, uint64_t remote_addr,
                                       uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return uct_ze_ep_post_iov(
-            ep, uct_ze_copy_ep_add, iov, iovcnt,
-            (uct_ze_transfer_t){.remote = remote_addr, .is_get = 1}, comp);
+    return uct_ze_copy_ep_zcopy(ep, iov, iovcnt,
+                                (uct_ze_transfer_t){.remote = remote_addr,
+                                                    .rkey   = rkey,
+                                                    .is_get = 1},
+                                comp);
 }

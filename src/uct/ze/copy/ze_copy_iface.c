@@ -79,9 +79,13 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
             UCT_ZE_ABI_STUB(uct_iface_internal_ops_t, ep_put_sgl_zcopy,
                             ucs_empty_function_return_unsupported),
     };
+    uct_ze_config_t own = *ucs_derived_of(config, uct_ze_config_t);
 
+    /* UCP's staging has no pending path: it would skip a refused fragment. */
+    own.max_batches = ULONG_MAX;
+    own.gather      = UCS_NO;
     return uct_ze_iface_open(ops, internal_ops, &uct_ze_copy_tl, md, worker,
-                             params, config, iface_p);
+                             params, &own.super, iface_p);
 }
 
 /* One device for all GPUs, as the pointer chooses among them. */

@@ -23,16 +23,20 @@ static ucs_config_field_t uct_ze_copy_md_config_table[] = {
 
 static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
 {
+    /*
+     * The key is empty, and only tells an application's copy from UCP's
+     * staging. Registering is free, so it is not worth caching.
+     */
     uct_md_base_md_query(attr);
-    attr->flags            = UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG;
+    attr->flags = UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY;
     attr->max_alloc        = SIZE_MAX;
     attr->alloc_mem_types  = UCT_ZE_MEMORY_TYPES;
     attr->detect_mem_types = UCT_ZE_MEMORY_TYPES;
     attr->dmabuf_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
     attr->access_mem_types =
             UCT_ZE_MEMORY_TYPES | UCS_BIT(UCS_MEMORY_TYPE_HOST);
-    attr->reg_mem_types   = attr->access_mem_types;
-    attr->cache_mem_types = attr->access_mem_types;
+    attr->reg_mem_types = attr->access_mem_types;
+
     return UCS_OK;
 }
 

@@ -10,13 +10,14 @@ typedef struct {
     unsigned long max_poll;
     unsigned long max_cmd_lists;
     unsigned long batch_size;
-    unsigned long max_batches;
+
     size_t bulk_thresh;
     double bandwidth;
     double latency;
     double overhead;
 
-    /* Only ze_ipc has settings for these. Zero is "no kernel". */
+    /* Only ze_ipc has settings for these. */
+    unsigned long max_batches;
     ucs_ternary_auto_value_t gather;
     unsigned long gather_min_count;
 } uct_ze_config_t;
@@ -38,10 +39,6 @@ typedef struct {
      "Operations after which a batch starts without waiting for progress or\n" \
      "a flush (1 to 32768).", \
      offsetof(uct_ze_config_t, batch_size), UCS_CONFIG_TYPE_ULUNITS}, \
-    \
-    {"MAX_BATCHES", "256", \
-     "Most unfinished batches. Further operations wait as pending requests.", \
-     offsetof(uct_ze_config_t, max_batches), UCS_CONFIG_TYPE_ULUNITS}, \
     \
     {"BULK_THRESH", "1m", \
      "A copy of this size or more starts at once, on a copy engine.", \

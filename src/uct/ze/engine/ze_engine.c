@@ -1,5 +1,6 @@
 #include "ze_engine.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* Consecutive segments of one channel, through one key, in one direction */
@@ -65,11 +66,34 @@ static void uct_ze_engine_forget_buffers(uct_ze_engine_t *engine)
     engine->located[1].size = 0;
 }
 
+void uct_ze_channel_stop_if_unwatched(const uct_ze_channel_t *channel,
+                                      ucs_status_t status)
+{
+    if (channel->is_unwatched) {
+        ucs_error("ze_copy: a copy that UCP stages through the host failed "
+                  "(%s). UCP cannot report that and would deliver wrong bytes, "
+                  "so the process stops.",
+                  ucs_status_string(status));
+        ucs_log_flush();
+        abort();
+    }
+}
+
+static ucs_status_t uct_ze_engine_report(uct_ze_engine_t *engine)
+{
+    ucs_status_t status = engine->unreported;
+
+    engine->unreported = UCS_OK;
+    return status;
+}
+
 static void uct_ze_engine_fail(uct_ze_engine_t *engine,
                                uct_ze_channel_t *channel, ucs_status_t status)
 {
+    uct_ze_channel_stop_if_unwatched(channel, status);
     if (channel->status == UCS_OK) {
-        channel->status = status;
+        channel->status    = status;
+        engine->unreported = status;
         ucs_list_add_tail(&engine->failed, &channel->failed);
     }
 }
@@ -77,8 +101,10 @@ static void uct_ze_engine_fail(uct_ze_engine_t *engine,
 static void uct_ze_run_check_access(uct_ze_engine_t *engine,
                                     const uct_ze_run_t *run)
 {
-    if ((run->hold != NULL) && !uct_ze_hold_is_valid(run->hold)) {
-        ucs_diag("ze_ipc: the peer withdrew a buffer during a transfer");
+    if ((run->hold != NULL) && !uct_ze_hold_is_valid(run->hold) &&
+        (run->channel->status == UCS_OK)) {
+        ucs_error("ze_ipc: the peer deregistered or freed a buffer during a "
+                  "transfer");
         uct_ze_engine_fail(engine, run->channel, UCS_ERR_CONNECTION_RESET);
     }
 }
@@ -366,8 +392,9 @@ ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
     uct_ze_batch_t *batch = engine->newest;
 
     if (channel == NULL) {
-        if (batch == NULL) {
-            return UCS_OK;
+        if (uct_ze_engine_is_idle(engine) ||
+            ((batch == NULL) && (comp != NULL))) {
+            return uct_ze_engine_report(engine);
         }
     } else if ((batch == NULL) ||
                (channel->last_batch <= engine->last_retired)) {
@@ -398,7 +425,8 @@ void uct_ze_engine_fence(uct_ze_engine_t *engine)
     engine->fence_next = 1;
 }
 
-static void uct_ze_waiter_complete(uct_ze_waiter_t *waiter)
+static void uct_ze_waiter_complete(uct_ze_engine_t *engine,
+                                   uct_ze_waiter_t *waiter)
 {
     uct_completion_t *comp = waiter->comp;
 
@@ -407,9 +435,9 @@ static void uct_ze_waiter_complete(uct_ze_waiter_t *waiter)
     }
 
     waiter->comp = NULL;
-    if (waiter->channel != NULL) {
-        uct_completion_update_status(comp, waiter->channel->status);
-    }
+    uct_completion_update_status(comp, (waiter->channel != NULL) ?
+                                               waiter->channel->status :
+                                               uct_ze_engine_report(engine));
     if (--comp->count == 0) {
         comp->func(comp);
     }
@@ -466,7 +494,8 @@ unsigned uct_ze_engine_progress(uct_ze_engine_t *engine)
                 ucs_list_head(&engine->done, uct_ze_batch_t, link);
 
         if (batch->next_waiter < batch->num_waiters) {
-            uct_ze_waiter_complete(&batch->waiters[batch->next_waiter++]);
+            uct_ze_waiter_complete(engine,
+                                   &batch->waiters[batch->next_waiter++]);
         } else {
             uct_ze_engine_retire(engine, batch);
             ++retired;
@@ -490,8 +519,7 @@ uct_ze_channel_t *uct_ze_engine_next_failure(uct_ze_engine_t *engine)
 
 void uct_ze_engine_add_channel(uct_ze_channel_t *channel)
 {
-    channel->status     = UCS_OK;
-    channel->last_batch = 0;
+    *channel = (uct_ze_channel_t){.status = UCS_OK};
     ucs_list_head_init(&channel->failed);
 }
 
@@ -506,7 +534,7 @@ void uct_ze_engine_remove_channel(uct_ze_engine_t *engine,
         ucs_list_for_each (batch, &engine->done, link) {
             for (unsigned i = 0; i < batch->num_waiters; ++i) {
                 if (batch->waiters[i].channel == channel) {
-                    uct_ze_waiter_complete(&batch->waiters[i]);
+                    uct_ze_waiter_complete(engine, &batch->waiters[i]);
                 }
             }
         }

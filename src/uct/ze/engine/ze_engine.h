@@ -24,6 +24,7 @@ typedef struct {
     ucs_status_t status;
     uint64_t last_batch;    /* number of the newest that holds any of them */
     ucs_list_link_t failed; /* in the engine's list until that is reported */
+    int is_unwatched;       /* its user takes every operation for a success */
 } uct_ze_channel_t;
 
 /* Keeps a peer's memory mapped, and shows whether the peer still allows it. */
@@ -67,6 +68,7 @@ typedef struct {
     uint64_t last_opened; /* batches are numbered from 1 */
     uint64_t last_retired;
     int fence_next;
+    ucs_status_t unreported; /* a failure that no flush of all has shown */
     uct_ze_memory_t located[2];
     ucs_mpool_t batch_pool;
     uct_ze_counters_t counters;
@@ -79,6 +81,10 @@ ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
 void uct_ze_engine_cleanup(uct_ze_engine_t *engine);
 
 void uct_ze_engine_add_channel(uct_ze_channel_t *channel);
+
+/* Ends the process if an error would otherwise pass for data. */
+void uct_ze_channel_stop_if_unwatched(const uct_ze_channel_t *channel,
+                                      ucs_status_t status);
 
 /* Waits for the channel's copies, and completes its operations. */
 void uct_ze_engine_remove_channel(uct_ze_engine_t *engine,
@@ -96,7 +102,10 @@ void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
                           uct_completion_t *comp);
 void uct_ze_engine_abort(uct_ze_engine_t *engine);
 
-/* Covers all that the channel has posted, or with NULL all channels. */
+/*
+ * Covers all that the channel has posted. With NULL it covers all channels, and
+ * reports a failure once.
+ */
 ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
                                  uct_ze_channel_t *channel,
                                  uct_completion_t *comp);

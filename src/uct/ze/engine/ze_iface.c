@@ -45,16 +45,11 @@ static ucs_status_t uct_ze_iface_flush(uct_iface_h tl_iface, unsigned flags,
                                        uct_completion_t *comp)
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
-    ucs_status_t status;
 
-    if ((comp != NULL) && !ucs_list_is_empty(&iface->pending)) {
-        return UCS_ERR_NO_RESOURCE;
+    if (!ucs_list_is_empty(&iface->pending)) {
+        return (comp != NULL) ? UCS_ERR_NO_RESOURCE : UCS_INPROGRESS;
     }
-
-    /* A polled flush also waits for requests and failures to be handed on. */
-    status = uct_ze_engine_flush(&iface->engine, NULL, comp);
-    return ((comp == NULL) && !uct_ze_iface_is_idle(iface)) ? UCS_INPROGRESS :
-                                                              status;
+    return uct_ze_engine_flush(&iface->engine, NULL, comp);
 }
 
 static ucs_status_t uct_ze_iface_event_fd_get(uct_iface_h tl_iface, int *fd_p)

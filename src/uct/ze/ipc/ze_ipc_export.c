@@ -6,6 +6,7 @@
 #include <ucm/api/ucm.h>
 #include <ucs/datastruct/khash.h>
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* More than one, so that the search for freed objects outruns new exports */
@@ -109,6 +110,18 @@ static void uct_ze_ipc_export_sweep(void)
     }
 }
 
+/*
+ * UCP keeps a registration, and so we a descriptor, for each buffer ever sent.
+ * The last eighth is the application's. A new one has the lowest free number.
+ */
+static int uct_ze_ipc_fds_run_low(int fd)
+{
+    struct rlimit limit;
+
+    return (getrlimit(RLIMIT_NOFILE, &limit) == 0) &&
+           ((rlim_t)fd >= limit.rlim_cur - (limit.rlim_cur / 8));
+}
+
 static ucs_status_t uct_ze_ipc_export_describe(const uct_ze_memory_t *memory,
                                                uct_ze_ipc_object_t *description)
 {
@@ -119,6 +132,13 @@ static ucs_status_t uct_ze_ipc_export_describe(const uct_ze_memory_t *memory,
     status = uct_ze_handle_export(memory, &object);
     if (status != UCS_OK) {
         return status;
+    }
+
+    if (uct_ze_ipc_fds_run_low(object.fd)) {
+        ucs_diag(
+                "ze_ipc: leaving the remaining descriptors to the application");
+        close(object.fd);
+        return UCS_ERR_EXCEEDS_LIMIT;
     }
 
     /* With a pool's whole size, one import serves all its allocations. */

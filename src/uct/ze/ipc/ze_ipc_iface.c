@@ -7,6 +7,11 @@
 static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
         UCT_ZE_CONFIG_FIELDS("25GBs", "2us", "200ns"),
 
+        {"MAX_BATCHES", "256",
+         "Most unfinished batches. Further operations wait as pending "
+         "requests.",
+         offsetof(uct_ze_config_t, max_batches), UCS_CONFIG_TYPE_ULUNITS},
+
         {"GATHER", "auto",
          "Copy a batch of blocks below BULK_THRESH with one kernel launch, in "
          "place\n"

@@ -135,6 +135,26 @@ TEST(copy_ep, a_copy_may_span_mappings_but_not_a_hole)
     });
 }
 
+TEST(copy_ep, never_refuses_for_lack_of_room)
+{
+    auto body = [](const Rank &) {
+        Gpu gpu(0);
+        Buffer src(gpu, 2 * MiB, peer_seed), dst(gpu, 2 * MiB, own_seed);
+        std::vector<Piece> pieces = scatter(1000, KiB, peer_seed);
+        Loop uct;
+
+        for (const Piece &piece : pieces) {
+            ASSERT_EQ(uct.get(dst.data + piece.offset, KiB,
+                              src.address() + piece.position, 0),
+                      UCS_INPROGRESS);
+        }
+        MUST(uct.flush());
+        EXPECT_TRUE(dst.holds(pieces));
+    };
+
+    run_alone(body, {{"UCX_ZE_COPY_BATCH_SIZE", "1"}});
+}
+
 TEST(copy_ep, reaches_only_its_own_worker)
 {
     run_alone([](const Rank &) {

@@ -4,6 +4,7 @@
 
 #include <uct/ze/ipc/ze_ipc_key.h>
 
+#include <deque>
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -250,6 +251,32 @@ TEST(ipc_md, an_import_without_descriptors_fails_clearly_and_recovers)
     });
 }
 
+TEST(ipc_md, exports_leave_descriptors_to_the_application)
+{
+    run_alone([](const Rank &) {
+        ExpectLog log("Check the limit on open files");
+        Gpu gpu(0);
+        std::deque<Buffer> buffers;
+        Uct uct("ze_ipc");
+        struct rlimit limit, tight;
+
+        while (buffers.size() < 64) {
+            buffers.emplace_back(gpu, (2 * MiB) + 1, 0);
+        }
+
+        MUST(getrlimit(RLIMIT_NOFILE, &limit));
+        tight = {64, limit.rlim_max};
+        MUST(setrlimit(RLIMIT_NOFILE, &tight));
+        for (const Buffer &buffer : buffers) {
+            uct.pack(uct.reg(buffer));
+        }
+        for (int i = 0; i < 8; ++i) {
+            EXPECT_GE(dup(0), 0);
+        }
+        MUST(setrlimit(RLIMIT_NOFILE, &limit));
+    });
+}
+
 TEST(ipc_md, a_mapping_outlives_its_exporter_and_a_new_one_is_unreachable)
 {
     auto import = [](const Rank &rank) {
@@ -329,8 +356,15 @@ TEST(ipc_md, deregistration_stops_a_queued_put)
                              scatter(10, KiB, own_seed));
             },
             [](Initiator &self) {
+                ExpectLog log("freed a buffer during a transfer");
+
                 EXPECT_EQ(self.uct.flush(), UCS_ERR_CONNECTION_RESET);
                 EXPECT_EQ(self.uct.failures.size(), 1U);
+
+                /* For a caller that flushes only its worker */
+                EXPECT_EQ(uct_iface_flush(self.uct.iface, 0, nullptr),
+                          UCS_ERR_CONNECTION_RESET);
+                EXPECT_EQ(uct_iface_flush(self.uct.iface, 0, nullptr), UCS_OK);
             });
 }
 
@@ -341,6 +375,8 @@ TEST(ipc_md, deregistration_fails_a_get_in_flight)
                 self.uct.get(self.local, self.remote, {{0, MiB, peer_seed, 0}});
             },
             [](Initiator &self) {
+                ExpectLog log("freed a buffer during a transfer");
+
                 EXPECT_EQ(self.uct.counter("batches"), 1U);
                 EXPECT_EQ(self.uct.flush(), UCS_ERR_CONNECTION_RESET);
             });
