@@ -29,7 +29,9 @@ void expect_staged(Ucp &ucp, Region &local)
         MUST(ucp.flush());
     }
     ucp.barrier();
-    EXPECT_TRUE((rank == 0) || local.holds({pushed}));
+    if (rank == 1) {
+        EXPECT_TRUE(local.holds({pushed}));
+    }
 
     local.fill(seeds[rank]);
     ucp.transfer(local, pushed);

@@ -36,8 +36,9 @@ void move(Ucp &ucp, Operation operation, const Region &local,
                                                ucp.put(local, piece)));
         }
         ucp.rank.meet();
-        EXPECT_TRUE((ucp.rank.index != sink) || local.holds({piece}))
-                << piece.length << " bytes";
+        if (ucp.rank.index == sink) {
+            EXPECT_TRUE(local.holds({piece})) << piece.length << " bytes";
+        }
         ucp.unshare();
     }
     EXPECT_EQ(ucp.direct_bytes(), piece.length);
@@ -334,7 +335,9 @@ TEST(ucp, a_scatter_list_put_goes_direct)
                                       &param)));
         }
         EXPECT_EQ(ucp.direct_bytes(), 3000U * 501);
-        EXPECT_TRUE((rank.index == 0) || local.holds(pieces));
+        if (rank.index == 1) {
+            EXPECT_TRUE(local.holds(pieces));
+        }
     });
 }
 
@@ -381,7 +384,9 @@ TEST(ucp, a_worker_that_sleeps_between_events_misses_no_completion)
             MUST(ucp.wait(request));
         }
         EXPECT_EQ(ucp.direct_bytes(), 50U * 9999);
-        EXPECT_TRUE((rank.index == 0) || local.holds(pieces));
+        if (rank.index == 1) {
+            EXPECT_TRUE(local.holds(pieces));
+        }
     });
 }
 
