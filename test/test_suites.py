@@ -17,6 +17,12 @@ SETUPS = {
     },
 }
 
+# No process of these reaches a normal exit, where the leak check reports.
+END_ABRUPTLY = {
+    "contract.a_gpu_fault_shows_in_the_device_and_never_in_the_event",
+    "fallback.a_failed_staging_copy_never_passes_for_data",
+}
+
 
 def list_cases():
     suite = ""
@@ -30,12 +36,15 @@ def list_cases():
 @pytest.mark.parametrize("case", list(list_cases()))
 @pytest.mark.parametrize("setup", SETUPS)
 def test_case(setup, case):
-    result = run(GTEST, f"--gtest_filter={case}", env=SETUPS[setup])
+    # UCX's CUDA modules would claim the cuda driver's memory as their own.
+    env = {"UCX_MODULES": "^cuda", **SETUPS[setup]}
+
+    result = run(GTEST, f"--gtest_filter={case}", env=env)
 
     skipped = re.search(r": Skipped\n(.*)", result.stdout)
     if skipped:
         pytest.skip(skipped[1])
     assert "[  PASSED  ] 1 test." in result.stdout
-    if setup == "validated":
+    if setup == "validated" and case not in END_ABRUPTLY:
         assert "Check balance of create/destroy calls" in result.stderr
         assert "LEAK" not in result.stderr
