@@ -182,8 +182,16 @@ TEST(ipc_cache, equal_addresses_of_two_peers_stay_apart)
     run_ranks({import, offer_buffers(1, unpooled), offer_buffers(1, unpooled)});
 }
 
-/* The peer keeps one registration, as UCP's cache would, under each new buffer.
- */
+/* An exporter's thread closes a request's socket after it has answered. */
+size_t count_fds_once_down_to(size_t expected)
+{
+    for (int tries = 0; (tries < 10000) && (count_fds() > expected); ++tries) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    return count_fds();
+}
+
+/* The peer keeps one registration for each address, as UCP's cache would. */
 void expect_new_bytes_after_each_realloc(const std::vector<size_t> &sizes,
                                          bool bypass_hooks)
 {
@@ -221,7 +229,7 @@ void expect_new_bytes_after_each_realloc(const std::vector<size_t> &sizes,
             rank.send_bytes(uct.pack(memh));
             rank.meet();
             fds = (round < warm_up) ? std::max(fds, count_fds()) : fds;
-            ASSERT_LE(count_fds(), fds);
+            ASSERT_LE(count_fds_once_down_to(fds), fds);
         }
         EXPECT_LT(registrations.size(), rounds / 2)
                 << "addresses were not reused";
