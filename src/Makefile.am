@@ -20,8 +20,12 @@ libabi_la_SOURCES   = \
 	src/abi/uct.h \
 	src/abi/uct_v2.h
 
+noinst_LTLIBRARIES += libzeinit.la
+libzeinit_la_LIBADD  = $(ZE_LIBS)
+libzeinit_la_SOURCES = src/uct/ze/base/ze_init.c src/uct/ze/base/ze_init.h
+
 libuct_ze_la_LDFLAGS = $(MODULE_LDFLAGS)
-libuct_ze_la_LIBADD  = libabi.la $(ZE_LIBS)
+libuct_ze_la_LIBADD  = libabi.la libzeinit.la
 libuct_ze_la_SOURCES = \
 	src/uct/ze/base/ze_base.c \
 	src/uct/ze/base/ze_base.h \
@@ -76,7 +80,7 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ze_module.c
 
 libucm_ze_la_LDFLAGS = $(MODULE_LDFLAGS)
-libucm_ze_la_LIBADD  = libabi.la $(ZE_LIBS)
+libucm_ze_la_LIBADD  = libabi.la libzeinit.la
 libucm_ze_la_SOURCES = src/ucm/ze/ze_events.c
 
 GATHER_SOURCE = $(srcdir)/src/uct/ze/engine/gather.cl

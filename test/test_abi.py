@@ -17,6 +17,9 @@ from helpers import ROOT, RUNTIME, compile_c
 ABI = ROOT / "src/abi"
 BINARIES = [*(f"lib/libuc{layer}.so" for layer in "tsmp"), "bin/ucx_perftest"]
 
+# Members that only a build with statistics has, and only UCX 1.23
+ABSENT = ("spare_", "v23_")
+
 
 def declarations(folder, abi):
     """Compiles the declarations, so that they have debug information too."""
@@ -46,12 +49,12 @@ def compare_prototypes(path, ours, theirs):
 
 def compare_members(path, ours, theirs):
     our_members, their_members = members(ours), members(theirs)
-    spare = sum(size_of(t) for n, (_, t) in our_members.items() if "spare_" in n)
+    spare = sum(size_of(t) for n, (_, t) in our_members.items() if n.startswith(ABSENT))
     if "unused_rest" not in our_members and size_of(ours) - spare != size_of(theirs):
         yield f"{path}: size is {size_of(ours) - spare}, not {size_of(theirs)}"
 
     for name, (offset, kind) in our_members.items():
-        if name.startswith(("unused_", "spare_")):
+        if name.startswith(("unused_", *ABSENT)):
             continue
         if name not in their_members:
             yield f"{path}.{name}: UCX has no such member"

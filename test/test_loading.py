@@ -45,6 +45,16 @@ def test_without_a_gpu_the_plugin_is_silent():
     assert "tcp" in transports(result)
 
 
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_without_a_gpu_no_function_is_redirected(gpus):
+    env = {**SOFTWARE_DRIVER, "ZE_SIM_GPUS": gpus, "UCX_MEM_LOG_LEVEL": "debug"}
+
+    result = run("ucx_info", "-w", "-u", "t", env=env)
+
+    for function in ["zeMemFree", "ucs_pgtable_search_range"]:
+        assert (function in result.stdout + result.stderr) == (gpus > 0)
+
+
 def test_another_ucx_version_gets_one_message_and_no_transport(tmp_path):
     source = """
         void ucp_get_version(unsigned *major, unsigned *minor, unsigned *release)
@@ -56,7 +66,10 @@ def test_another_ucx_version_gets_one_message_and_no_transport(tmp_path):
     assert "tcp" in transports(result)
     assert not {"ze_copy", "ze_ipc"} & set(transports(result))
     assert result.stderr.count("\n") == 1
-    assert "this is UCX 1.99. The plugin needs UCX 1.22." in result.stderr
+    assert "this is UCX 1.99. The plugin needs UCX 1.22 or 1.23." in result.stderr
+
+    no_gpu = {"LD_PRELOAD": ucp, **SOFTWARE_DRIVER, "ZE_SIM_GPUS": "0"}
+    assert run("ucx_info", "-d", env=no_gpu).stderr == ""
 
 
 @pytest.mark.parametrize(
@@ -64,7 +77,7 @@ def test_another_ucx_version_gets_one_message_and_no_transport(tmp_path):
     [
         ([], "1.21 or earlier"),
         (["uct_md_mem_query_v2"], "lacks uct_base_ep_t_init"),
-        (["uct_md_mem_query_v2", "uct_ep_get_sgl_zcopy"], "1.23 or later"),
+        (["uct_md_mem_query_v2", "uct_ep_get_sgl_zcopy"], "between two releases"),
     ],
 )
 def test_a_ucx_without_libucp_is_known_by_its_functions(tmp_path, exports, reason):

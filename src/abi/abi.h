@@ -19,14 +19,11 @@
 #include <ucs/debug/log_def.h>
 #include <ucs/sys/stubs.h>
 
-#define UCT_ZE_ABI_MAJOR 1
-#define UCT_ZE_ABI_MINOR 22
-#define UCT_ZE_ABI_SUPPORTED \
-    "UCX " UCS_PP_MAKE_STRING(UCT_ZE_ABI_MAJOR) "." UCS_PP_MAKE_STRING( \
-            UCT_ZE_ABI_MINOR)
+#define UCT_ZE_ABI_SUPPORTED "UCX 1.22 or 1.23"
 
-/* UCX's variables, which cannot be reached by a jump */
+/* The release, and UCX's variables, which cannot be reached by a jump */
 typedef struct {
+    unsigned minor;
     ucs_global_opts_t *global_opts;
     ucs_list_link_t *event_installers;
     ucs_config_field_t *iface_config_table;
@@ -60,14 +57,27 @@ void uct_ze_abi_allow_top_addresses(void);
 #define UCT_ZE_ABI_STUB(_type, _slot, _stub) \
     ._slot = (ucs_field_type(_type, _slot))(void (*)(void))(_stub)
 
+/* The slots of a memory domain that serve features we lack */
+#define UCT_ZE_ABI_MD_STUBS \
+    .mem_advise           = ucs_empty_function_return_unsupported, \
+    .mem_attach           = ucs_empty_function_return_unsupported, \
+    .mem_elem_pack        = ucs_empty_function_return_unsupported, \
+    .v23_mem_elem_release = ucs_empty_function
+
 void uct_ze_abi_register(uct_component_t *component, uct_tl_t *tl);
 
+/* Fills the slots for features that we lack. UCX keeps `internal_ops`. */
 ucs_status_t
 uct_ze_abi_iface_init(uct_base_iface_t *iface, const uct_iface_ops_t *ops,
-                      const uct_iface_internal_ops_t *internal_ops, uct_md_h md,
+                      uct_iface_internal_ops_t *internal_ops, uct_md_h md,
                       uct_worker_h worker, const uct_iface_params_t *params,
                       const uct_iface_config_t *config);
 void uct_ze_abi_iface_cleanup(uct_base_iface_t *iface);
+
+/* Answers UCT's second query for an interface that has scatter-list puts. */
+ucs_status_t uct_ze_abi_iface_query_v2(uct_iface_h iface,
+                                       uct_iface_attr_v2_t *attr,
+                                       size_t max_put_sgl_count);
 
 ucs_status_t uct_ze_abi_ep_init(uct_base_ep_t *ep, uct_base_iface_t *iface);
 void uct_ze_abi_ep_cleanup(uct_base_ep_t *ep);

@@ -97,12 +97,12 @@ static void *uct_ze_abi_open(const char *stem, void *ucs)
     return NULL;
 }
 
-/* Only libucp states a version. */
-static const char *uct_ze_abi_check_version(void *ucs)
+/* Only libucp states a version. Leaves *minor_p alone if it is not loaded. */
+static const char *uct_ze_abi_check_version(void *ucs, unsigned *minor_p)
 {
-    unsigned major = UCT_ZE_ABI_MAJOR, minor = UCT_ZE_ABI_MINOR, release;
     void (*get_version)(unsigned *, unsigned *, unsigned *);
-    void *ucp = uct_ze_abi_open("libucp", ucs);
+    void *ucp      = uct_ze_abi_open("libucp", ucs);
+    unsigned major = 0, release;
 
     if (ucp == NULL) {
         return NULL;
@@ -110,26 +110,36 @@ static const char *uct_ze_abi_check_version(void *ucs)
 
     get_version = dlsym(ucp, "ucp_get_version");
     if (get_version != NULL) {
-        get_version(&major, &minor, &release);
+        get_version(&major, minor_p, &release);
     }
     dlclose(ucp);
 
-    if ((major == UCT_ZE_ABI_MAJOR) && (minor == UCT_ZE_ABI_MINOR)) {
+    if ((major == 1) && ((*minor_p == 22) || (*minor_p == 23))) {
         return NULL;
     }
     snprintf(uct_ze_abi_reason, sizeof(uct_ze_abi_reason), "this is UCX %u.%u",
-             major, minor);
+             major, *minor_p);
     return uct_ze_abi_reason;
 }
 
-/* Without libucp, a release shows in the functions that it introduced. */
+/*
+ * A release also shows in the functions that it introduced. A snapshot from
+ * between two releases has the later one's number, but maybe not its layouts.
+ */
 static const char *uct_ze_abi_probe_version(void *uct)
 {
-    if (dlsym(uct, "uct_ep_get_sgl_zcopy") != NULL) {
-        return "this UCX is 1.23 or later";
-    }
+    unsigned stated = uct_ze_abi.minor;
+    int has_get     = dlsym(uct, "uct_ep_get_sgl_zcopy") != NULL;
+    int has_release = dlsym(uct, "uct_md_mem_elem_release") != NULL;
+
     if (dlsym(uct, "uct_md_mem_query_v2") == NULL) {
         return "this UCX is 1.21 or earlier";
+    }
+
+    uct_ze_abi.minor = has_get ? 23 : 22;
+    if ((has_get != has_release) ||
+        ((stated != 0) && (stated != uct_ze_abi.minor))) {
+        return "this UCX is a snapshot from between two releases";
     }
     return NULL;
 }
@@ -193,7 +203,7 @@ const char *uct_ze_abi_bind(const void *caller, int need_uct)
         return "this UCX is not a shared library";
     }
 
-    reason = uct_ze_abi_check_version(ucs);
+    reason = uct_ze_abi_check_version(ucs, &uct_ze_abi.minor);
     if (reason != NULL) {
         return reason;
     }

@@ -1,5 +1,5 @@
 /*
- * Mends a fault of UCX 1.22 that only Level Zero memory meets.
+ * Mends a fault of UCX that only Level Zero memory meets.
  *
  * Intel's driver puts small allocations at the very top of the address space.
  * ucs_pgtable_search_range() steps through addresses, and there a step can wrap

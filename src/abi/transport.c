@@ -57,12 +57,21 @@ void uct_ze_abi_register(uct_component_t *component, uct_tl_t *tl)
 
 ucs_status_t
 uct_ze_abi_iface_init(uct_base_iface_t *iface, const uct_iface_ops_t *ops,
-                      const uct_iface_internal_ops_t *internal_ops, uct_md_h md,
+                      uct_iface_internal_ops_t *internal_ops, uct_md_h md,
                       uct_worker_h worker, const uct_iface_params_t *params,
                       const uct_iface_config_t *config)
 {
-    ucs_stats_node_t *stats = NULL;
-    int depth               = 1;
+    ucs_status_t (*unsupported)(void) = ucs_empty_function_return_unsupported;
+    ucs_stats_node_t *stats           = NULL;
+    int depth                         = 1;
+
+    internal_ops->iface_vfs_refresh        = ucs_empty_function;
+    internal_ops->ep_query                 = unsupported;
+    internal_ops->ep_invalidate            = unsupported;
+    internal_ops->ep_connect_to_ep_v2      = unsupported;
+    internal_ops->ep_get_device_ep         = unsupported;
+    internal_ops->v23_ep_get_sgl_zcopy     = unsupported;
+    internal_ops->v23_ep_outstanding_purge = unsupported;
 
     if (params->field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) {
         stats = params->stats_root;
@@ -75,6 +84,27 @@ uct_ze_abi_iface_init(uct_base_iface_t *iface, const uct_iface_ops_t *ops,
 void uct_ze_abi_iface_cleanup(uct_base_iface_t *iface)
 {
     ucs_class_call_cleanup_chain(uct_ze_abi.iface_class, iface, -1);
+}
+
+ucs_status_t uct_ze_abi_iface_query_v2(uct_iface_h iface,
+                                       uct_iface_attr_v2_t *attr,
+                                       size_t max_put_sgl_count)
+{
+    uint64_t flags      = UCT_IFACE_FLAG_V2_PUT_SGL_ZCOPY;
+    ucs_status_t status = uct_iface_base_query_v2(iface, attr);
+
+    if (attr->field_mask & UCT_IFACE_ATTR_FIELD_MAX_PUT_SGL_ZCOPY_COUNT) {
+        attr->max_put_sgl_zcopy_count = max_put_sgl_count;
+    }
+
+    if (uct_ze_abi.minor == 22) {
+        if (attr->field_mask & UCT_IFACE_ATTR_FIELD_CAP_FLAGS) {
+            attr->cap.flags = flags;
+        }
+    } else if (attr->field_mask & UCT_ZE_ABI_V23_IFACE_ATTR_FIELD_CAP_FLAGS) {
+        ((uct_ze_abi_v23_iface_attr_t *)attr)->cap.flags = flags;
+    }
+    return status;
 }
 
 ucs_status_t uct_ze_abi_ep_init(uct_base_ep_t *ep, uct_base_iface_t *iface)

@@ -1,6 +1,7 @@
 /*
  * How a transport plugs into libuct. Members named unused_* only hold a place;
  * a void pointer in an operation stands for parameters that we never read.
+ * Members named v23_* came with UCX 1.23, and 1.22 does not look at them.
  */
 
 #ifndef UCT_ZE_ABI_UCT_H
@@ -53,6 +54,7 @@ typedef struct uct_md_ops {
     ucs_status_t (*detect_memory_type)(uct_md_h, const void *address,
                                        size_t length, ucs_memory_type_t *);
     ucs_status_t (*mem_elem_pack)(void);
+    void (*v23_mem_elem_release)(void);
 } uct_md_ops_t;
 
 typedef struct uct_md {
@@ -94,6 +96,8 @@ typedef struct uct_iface_internal_ops {
                                      const uct_rkey_t *, const size_t *counts,
                                      const size_t *strides, size_t count,
                                      uct_completion_t *);
+    ucs_status_t (*v23_ep_get_sgl_zcopy)(void);
+    ucs_status_t (*v23_ep_outstanding_purge)(void);
 } uct_iface_internal_ops_t;
 
 /* Members named spare_* exist only where UCX was built with statistics. */

@@ -137,6 +137,19 @@ typedef struct {
     uint64_t unused_tokens[4];
 } uct_iface_attr_v2_t;
 
+/* UCX 1.23 inserted a member, and a bit for it. */
+#define UCT_ZE_ABI_V23_IFACE_ATTR_FIELD_CAP_FLAGS (1 << 2)
+
+typedef struct {
+    uint64_t field_mask;
+    size_t max_put_sgl_zcopy_count;
+    size_t unused_get_count;
+    struct {
+        uint64_t flags;
+    } cap;
+    uint64_t unused_tokens[4];
+} uct_ze_abi_v23_iface_attr_t;
+
 enum {
     UCT_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE  = 1 << 1,
     UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE = 1 << 2,

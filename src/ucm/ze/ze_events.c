@@ -8,8 +8,7 @@
 
 #include <abi/abi.h>
 #include <abi/ucm.h>
-
-#include <level_zero/ze_api.h>
+#include <uct/ze/base/ze_init.h>
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -135,6 +134,11 @@ static void ucm_ze_install_once(void)
         ucm_reloc_patch_t patch;
         void **original;
     } hooks[] = {UCM_ZE_HOOKS(UCM_ZE_PATCH)};
+
+    /* Without a GPU, the process stays as it would be without the plugin. */
+    if (!uct_ze_init_finds_gpu()) {
+        return;
+    }
 
     uct_ze_abi_allow_top_addresses();
 

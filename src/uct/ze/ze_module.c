@@ -1,27 +1,30 @@
-/* The entry point of libuct_ze. It starts no driver: a fork may still follow.
- */
+/* The entry point of libuct_ze. */
 
 #include "config.h"
 
+#include "base/ze_init.h"
 #include "copy/ze_copy.h"
 #include "ipc/ze_ipc.h"
 
 #include <stdio.h>
 
+/* Where all is well it starts no driver, as a fork may still follow. */
 ucs_status_t ucs_module_global_init(void)
 {
     const char *reason = uct_ze_abi_bind(__builtin_return_address(0), 1);
 
-    if (reason != NULL) {
-        /* Not even UCX's log is safe to use. */
+    if (reason == NULL) {
+        uct_ze_abi_register(&uct_ze_copy_component, &uct_ze_copy_tl);
+        uct_ze_abi_register(&uct_ze_ipc_component, &uct_ze_ipc_tl);
+        return UCS_OK;
+    }
+
+    /* Not even UCX's log is safe to use. */
+    if (uct_ze_init_finds_gpu()) {
         fprintf(stderr,
                 PACKAGE_STRING ": ze_copy and ze_ipc are off, because %s. The "
                                "plugin needs " UCT_ZE_ABI_SUPPORTED ".\n",
                 reason);
-        return UCS_ERR_UNSUPPORTED;
     }
-
-    uct_ze_abi_register(&uct_ze_copy_component, &uct_ze_copy_tl);
-    uct_ze_abi_register(&uct_ze_ipc_component, &uct_ze_ipc_tl);
-    return UCS_OK;
+    return UCS_ERR_UNSUPPORTED;
 }

@@ -198,31 +198,6 @@ static void uct_ze_add_driver(ze_driver_handle_t handle)
     }
 }
 
-static uint32_t uct_ze_get_drivers(ze_driver_handle_t *handles)
-{
-    ze_init_driver_type_desc_t desc = {
-            .stype = ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC,
-            .flags = ZE_INIT_DRIVER_TYPE_FLAG_GPU};
-    uint32_t count = 0;
-
-    /* zeInit() is second choice, as its flags stick for the application too. */
-    if ((zeInitDrivers(&count, NULL, &desc) == ZE_RESULT_SUCCESS) &&
-        (count > 0)) {
-        count = ucs_min(count, UCT_ZE_MAX_DRIVERS);
-        return (UCT_ZE_TRY(zeInitDrivers, &count, handles, &desc) == UCS_OK) ?
-                       count :
-                       0;
-    }
-
-    count = 0;
-    if ((UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_DEBUG, zeInit, 0) != UCS_OK) ||
-        (UCT_ZE_TRY(zeDriverGet, &count, NULL) != UCS_OK)) {
-        return 0;
-    }
-    count = ucs_min(count, UCT_ZE_MAX_DRIVERS);
-    return (UCT_ZE_TRY(zeDriverGet, &count, handles) == UCS_OK) ? count : 0;
-}
-
 static void uct_ze_discover(void)
 {
     ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS];
@@ -233,7 +208,8 @@ static void uct_ze_discover(void)
         return;
     }
 
-    count = uct_ze_get_drivers(handles);
+    count = uct_ze_init_drivers(handles);
+    ucs_debug("ze: Level Zero has %u drivers", count);
     for (uint32_t i = 0; i < count; ++i) {
         uct_ze_add_driver(handles[i]);
     }

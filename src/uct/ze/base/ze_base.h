@@ -7,11 +7,10 @@
 #ifndef UCT_ZE_BASE_H
 #define UCT_ZE_BASE_H
 
+#include "ze_init.h"
+
 #include <abi/abi.h>
 
-#include <level_zero/ze_api.h>
-
-#define UCT_ZE_MAX_DRIVERS 8
 #define UCT_ZE_MAX_DEVICES 64
 #define UCT_ZE_NO_GROUP    UINT32_MAX
 

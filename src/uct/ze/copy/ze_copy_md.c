@@ -187,20 +187,18 @@ static ucs_status_t uct_ze_copy_detect(uct_md_h md, const void *address,
 }
 
 static const uct_md_ops_t uct_ze_copy_md_ops = {
-        .close      = uct_ze_md_close,
-        .query      = uct_ze_copy_md_query,
-        .mem_alloc  = uct_ze_copy_mem_alloc,
-        .mem_free   = uct_ze_copy_mem_free,
-        .mem_advise = ucs_empty_function_return_unsupported,
-        .mem_reg    = uct_md_dummy_mem_reg,
+        .close     = uct_ze_md_close,
+        .query     = uct_ze_copy_md_query,
+        .mem_alloc = uct_ze_copy_mem_alloc,
+        .mem_free  = uct_ze_copy_mem_free,
+        .mem_reg   = uct_md_dummy_mem_reg,
         UCT_ZE_ABI_STUB(uct_md_ops_t, mem_dereg,
                         ucs_empty_function_return_success),
         .mem_query = uct_ze_copy_mem_query,
         UCT_ZE_ABI_STUB(uct_md_ops_t, mkey_pack,
                         ucs_empty_function_return_success),
-        .mem_attach         = ucs_empty_function_return_unsupported,
         .detect_memory_type = uct_ze_copy_detect,
-        .mem_elem_pack      = ucs_empty_function_return_unsupported,
+        UCT_ZE_ABI_MD_STUBS,
 };
 
 /*

@@ -219,12 +219,7 @@ static void uct_ze_iface_complete_ops(uct_iface_ops_t *ops,
     ops->iface_get_device_address = uct_ze_iface_get_device_address;
     ops->iface_is_reachable       = uct_base_iface_is_reachable;
 
-    internal->iface_vfs_refresh   = ucs_empty_function;
-    internal->ep_query            = ucs_empty_function_return_unsupported;
-    internal->ep_invalidate       = ucs_empty_function_return_unsupported;
-    internal->ep_connect_to_ep_v2 = ucs_empty_function_return_unsupported;
-    internal->ep_get_device_ep    = ucs_empty_function_return_unsupported;
-    internal->ep_is_connected     = uct_ze_ep_is_connected;
+    internal->ep_is_connected = uct_ze_ep_is_connected;
 }
 
 static void uct_ze_iface_publish_counters(uct_ze_engine_t *engine,

@@ -61,15 +61,7 @@ static ucs_status_t uct_ze_ipc_iface_query(uct_iface_h iface,
 static ucs_status_t uct_ze_ipc_iface_query_v2(uct_iface_h iface,
                                               uct_iface_attr_v2_t *attr)
 {
-    ucs_status_t status = uct_iface_base_query_v2(iface, attr);
-
-    if (attr->field_mask & UCT_IFACE_ATTR_FIELD_CAP_FLAGS) {
-        attr->cap.flags = UCT_IFACE_FLAG_V2_PUT_SGL_ZCOPY;
-    }
-    if (attr->field_mask & UCT_IFACE_ATTR_FIELD_MAX_PUT_SGL_ZCOPY_COUNT) {
-        attr->max_put_sgl_zcopy_count = UCT_ZE_IPC_MAX_SGL_COUNT;
-    }
-    return status;
+    return uct_ze_abi_iface_query_v2(iface, attr, UCT_ZE_IPC_MAX_SGL_COUNT);
 }
 
 static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,

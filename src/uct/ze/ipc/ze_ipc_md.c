@@ -155,16 +155,14 @@ static const uct_md_ops_t uct_ze_ipc_md_ops = {
                         ucs_empty_function_return_unsupported),
         UCT_ZE_ABI_STUB(uct_md_ops_t, mem_free,
                         ucs_empty_function_return_unsupported),
-        .mem_advise = ucs_empty_function_return_unsupported,
-        .mem_reg    = uct_ze_ipc_mem_reg,
-        .mem_dereg  = uct_ze_ipc_mem_dereg,
+        .mem_reg   = uct_ze_ipc_mem_reg,
+        .mem_dereg = uct_ze_ipc_mem_dereg,
         UCT_ZE_ABI_STUB(uct_md_ops_t, mem_query,
                         ucs_empty_function_return_unsupported),
-        .mkey_pack  = uct_ze_ipc_mkey_pack,
-        .mem_attach = ucs_empty_function_return_unsupported,
+        .mkey_pack = uct_ze_ipc_mkey_pack,
         UCT_ZE_ABI_STUB(uct_md_ops_t, detect_memory_type,
                         ucs_empty_function_return_unsupported),
-        .mem_elem_pack = ucs_empty_function_return_unsupported,
+        UCT_ZE_ABI_MD_STUBS,
 };
 
 static ucs_status_t
