@@ -20,6 +20,18 @@ libabi_la_SOURCES   = \
 	src/abi/uct.h \
 	src/abi/uct_v2.h
 
+EXTRA_DIST += src/abi/check/compare.sh src/abi/check/layout.c
+
+if HAVE_UCX_SOURCE
+BUILT_SOURCES += abi.checked
+CLEANFILES    += abi.checked
+
+abi.checked: $(libabi_la_SOURCES) src/abi/check/layout.c $(UCX_SOURCE)/config.h
+	$(AM_V_GEN)$(srcdir)/src/abi/check/compare.sh '$(UCX_SOURCE)' '$(CC)' \
+	    $(UCX_CPPFLAGS) $(CPPFLAGS)
+	$(AM_V_at)touch $@
+endif
+
 noinst_LTLIBRARIES += libzeinit.la
 libzeinit_la_LIBADD  = $(ZE_LIBS)
 libzeinit_la_SOURCES = src/uct/ze/base/ze_init.c src/uct/ze/base/ze_init.h

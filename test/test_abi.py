@@ -128,7 +128,7 @@ def test_every_declaration_matches_ucx(ucx, tmp_path):
 def test_a_wrong_declaration_is_found(ucx, tmp_path, file, right, wrong, complaint):
     abi = tmp_path / "abi"
     abi.mkdir()
-    for path in ABI.iterdir():
+    for path in ABI.glob("*.[ch]"):
         text = path.read_text()
         (abi / path.name).write_text(
             text.replace(right, wrong) if path.name == file else text

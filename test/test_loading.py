@@ -45,14 +45,25 @@ def test_without_a_gpu_the_plugin_is_silent():
     assert "tcp" in transports(result)
 
 
-@pytest.mark.parametrize("gpus", [0, 1])
-def test_without_a_gpu_no_function_is_redirected(gpus):
-    env = {**SOFTWARE_DRIVER, "ZE_SIM_GPUS": gpus, "UCX_MEM_LOG_LEVEL": "debug"}
+def test_without_a_gpu_no_function_is_redirected(tmp_path):
+    source = """
+        #include <dlfcn.h>
+        #include <level_zero/ze_api.h>
+        #include <ucp/api/ucp.h>
+        __attribute__((noinline)) static void *in_use(void) { return zeMemFree; }
+        int main(void) {
+            ucp_params_t params = {UCP_PARAM_FIELD_FEATURES, UCP_FEATURE_TAG};
+            void *original = in_use();
+            ucp_context_h context;
+            if (ucp_init(&params, NULL, &context) != UCS_OK) return 2;
+            ucp_cleanup(context);
+            return in_use() != original;
+        }"""
+    flags = run("pkg-config", "--cflags", "--libs", "ucx", "level-zero").stdout.split()
+    program = compile_c(source, tmp_path / "program", "-fPIC", "-pie", *flags)
 
-    result = run("ucx_info", "-w", "-u", "t", env=env)
-
-    for function in ["zeMemFree", "ucs_pgtable_search_range"]:
-        assert (function in result.stdout + result.stderr) == (gpus > 0)
+    run(program, env={**SOFTWARE_DRIVER, "ZE_SIM_GPUS": 0}, status=0)
+    run(program, env={**SOFTWARE_DRIVER, "ZE_SIM_GPUS": 1}, status=1)
 
 
 def test_another_ucx_version_gets_one_message_and_no_transport(tmp_path):
@@ -77,6 +88,7 @@ def test_another_ucx_version_gets_one_message_and_no_transport(tmp_path):
     [
         ([], "1.21 or earlier"),
         (["uct_md_mem_query_v2"], "lacks uct_base_ep_t_init"),
+        (["uct_md_mem_query_v2", "uct_md_mem_elem_release"], "lacks uct_base_ep_t"),
         (["uct_md_mem_query_v2", "uct_ep_get_sgl_zcopy"], "between two releases"),
     ],
 )

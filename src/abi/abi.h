@@ -21,9 +21,10 @@
 
 #define UCT_ZE_ABI_SUPPORTED "UCX 1.22 or 1.23"
 
-/* The release, and UCX's variables, which cannot be reached by a jump */
+/* The build, and UCX's variables, which cannot be reached by a jump */
 typedef struct {
     unsigned minor;
+    int has_assertions;
     ucs_global_opts_t *global_opts;
     ucs_list_link_t *event_installers;
     ucs_config_field_t *iface_config_table;
@@ -48,6 +49,18 @@ const char *uct_ze_abi_bind(const void *caller, int need_uct);
 
 /* Must come before UCX meets a GPU address; pgtable.c says why. */
 void uct_ze_abi_allow_top_addresses(void);
+
+/*
+ * The type by which UCP may know memory of this type. With assertions, it
+ * aborts as it sets up protocols for ze-host or ze-managed memory. Those then
+ * pass for device memory, which has UCP leave all copying to ze_copy.
+ */
+static inline ucs_memory_type_t uct_ze_abi_safe_type(ucs_memory_type_t type)
+{
+    return (uct_ze_abi.has_assertions && (type != UCS_MEMORY_TYPE_HOST)) ?
+                   UCS_MEMORY_TYPE_ZE_DEVICE :
+                   type;
+}
 
 /* The first row of an interface's settings: those that UCX gives to all */
 #define UCT_ZE_ABI_IFACE_CONFIG_FIELD \

@@ -9,6 +9,9 @@
 /* A process holds few UCX libraries; this bounds the search for them. */
 #define UCT_ZE_ABI_MAX_LIBRARIES 16
 
+/* Of ucs_async_context_t, without assertions */
+#define UCT_ZE_ABI_ASYNC_SIZE 80
+
 #define UCT_ZE_ABI_DEFINE_JUMP(_name) \
     __attribute__((used)) void *uct_ze_abi_##_name; \
     __asm__(".pushsection .text\n" \
@@ -136,8 +139,9 @@ static const char *uct_ze_abi_probe_version(void *uct)
         return "this UCX is 1.21 or earlier";
     }
 
+    /* The 1.22 branch has mem_elem_release too, and our table has its slot. */
     uct_ze_abi.minor = has_get ? 23 : 22;
-    if ((has_get != has_release) ||
+    if ((has_get && !has_release) ||
         ((stated != 0) && (stated != uct_ze_abi.minor))) {
         return "this UCX is a snapshot from between two releases";
     }
@@ -185,6 +189,29 @@ static const char *uct_ze_abi_bind_uct(void *uct)
     return reason;
 }
 
+/*
+ * Assertions make the asynchronous context longer, and no symbol tells of them.
+ * So have UCX fill one in, and see how far it writes.
+ */
+static int uct_ze_abi_probe_assertions(void)
+{
+    uint64_t probe[32], untouched[32];
+    size_t end = UCT_ZE_ABI_ASYNC_SIZE / sizeof(uint64_t);
+    int is_longer;
+
+    memset(untouched, 0xa5, sizeof(untouched));
+    memcpy(probe, untouched, sizeof(probe));
+    if (ucs_async_context_init((ucs_async_context_t *)probe,
+                               UCS_ASYNC_MODE_POLL) != UCS_OK) {
+        return 0;
+    }
+
+    is_longer = memcmp(&probe[end], &untouched[end],
+                       sizeof(probe) - UCT_ZE_ABI_ASYNC_SIZE) != 0;
+    ucs_async_context_cleanup((ucs_async_context_t *)probe);
+    return is_longer;
+}
+
 const char *uct_ze_abi_bind(const void *caller, int need_uct)
 {
     /* Both stay open for good, as the jumps lead into them. */
@@ -214,6 +241,11 @@ const char *uct_ze_abi_bind(const void *caller, int need_uct)
     } else if (need_uct) {
         reason = "this UCX has no shared libuct";
     }
-    return (reason != NULL) ? reason :
-                              uct_ze_abi_resolve(ucs, uct_ze_abi_ucs_symbols);
+    if (reason == NULL) {
+        reason = uct_ze_abi_resolve(ucs, uct_ze_abi_ucs_symbols);
+    }
+    if ((reason == NULL) && need_uct) {
+        uct_ze_abi.has_assertions = uct_ze_abi_probe_assertions();
+    }
+    return reason;
 }

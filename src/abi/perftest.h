@@ -64,6 +64,18 @@ typedef struct ucx_perf_allocator {
     void *(*memset)(void *dst, int value, size_t length);
 } ucx_perf_allocator_t;
 
+/* By how much a UCX built with assertions moves `uct.md` back */
+#define UCT_ZE_ABI_ASYNC_ASSERT_SIZE 24
+
+/* The memory domain of a UCT test, wherever this UCX keeps it */
+static inline uct_md_h uct_ze_abi_perf_md(const ucx_perf_context_t *perf,
+                                          int has_assertions)
+{
+    size_t shift = has_assertions ? UCT_ZE_ABI_ASYNC_ASSERT_SIZE : 0;
+
+    return *(const uct_md_h *)UCS_PTR_BYTE_OFFSET(&perf->uct.md, shift);
+}
+
 /* The executable exports its table of allocators, by memory type. */
 #define UCX_PERF_ALLOCATORS_SYMBOL "ucx_perf_mem_type_allocators"
 

@@ -16,6 +16,8 @@
     _(ucm_reloc_modify) \
     _(ucm_set_event_handler) \
     _(ucm_unset_event_handler) \
+    _(ucs_async_context_cleanup) \
+    _(ucs_async_context_init) \
     _(ucs_async_remove_handler) \
     _(ucs_async_set_event_handler) \
     _(ucs_calloc) \
@@ -69,6 +71,7 @@
     _(ucs_rcache_region_invalidate) \
     _(ucs_rcache_region_put) \
     _(ucs_rcache_set_default_params) \
+    _(ucs_stats_get_root) \
     _(ucs_status_string) \
     _(ucs_sys_get_ns) \
     _(ucs_topo_find_device_by_bus_id_and_user_value) \

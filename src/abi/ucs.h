@@ -6,6 +6,7 @@
 #ifndef UCT_ZE_ABI_UCS_H
 #define UCT_ZE_ABI_UCS_H
 
+#include <ucs/async/async_fwd.h>
 #include <ucs/type/status.h>
 
 #include <stddef.h>
@@ -17,6 +18,10 @@ typedef enum {
 } ucs_sys_namespace_type_t;
 
 uint32_t ucs_sys_get_ns(ucs_sys_namespace_type_t type);
+
+ucs_status_t ucs_async_context_init(ucs_async_context_t *async,
+                                    ucs_async_mode_t mode);
+void ucs_async_context_cleanup(ucs_async_context_t *async);
 
 void *ucs_calloc(size_t count, size_t size, const char *purpose);
 void ucs_free(void *pointer);

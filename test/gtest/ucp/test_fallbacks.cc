@@ -65,6 +65,27 @@ TEST(fallback, without_ze_ipc_gpu_buffers_travel_through_ze_copy)
     run_pair(staging_after(nullptr), {{"UCX_TLS", "sm,ze_copy"}});
 }
 
+/* As between two nodes, where the shared-memory devices do not reach */
+TEST(fallback, with_ze_ipc_out_of_reach_gpu_buffers_travel_over_tcp)
+{
+    auto body = [](const Rank &rank) {
+        Gpu gpu(rank.index);
+
+        /* Open here, but with no counterpart in the peer */
+        if (rank.index == 1) {
+            setenv("UCX_TLS", "tcp,ze_copy", 1);
+        }
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+        for (size_t size : {size_t{100}, 9 * MiB}) {
+            Buffer local(gpu, size, 0);
+
+            expect_staged(ucp, local);
+        }
+    };
+
+    run_pair(body, {{"UCX_TLS", "tcp,ze"}});
+}
+
 TEST(fallback, a_failed_import_is_staged_with_one_message)
 {
     for (const char *fault : {"import", "peer-access"}) {

@@ -138,8 +138,9 @@ ucx_perf_ze_alloc(const ucx_perf_context_t *perf, ucs_memory_type_t type,
         return UCS_ERR_NO_MEMORY;
     }
 
-    status = uct_md_mem_reg(perf->uct.md, memory->address, length, flags,
-                            &memory->memh);
+    memory->md = uct_ze_abi_perf_md(perf, uct_ze_abi.has_assertions);
+    status     = uct_md_mem_reg(memory->md, memory->address, length, flags,
+                                &memory->memh);
     if (status != UCS_OK) {
         ze_tool_gpu_free(&ucx_perf_ze.gpu, memory->address);
         return status;
@@ -147,14 +148,13 @@ ucx_perf_ze_alloc(const ucx_perf_context_t *perf, ucs_memory_type_t type,
 
     memory->length   = length;
     memory->mem_type = type;
-    memory->md       = perf->uct.md;
     return UCS_OK;
 }
 
 static void ucx_perf_ze_free(const ucx_perf_context_t *perf,
                              uct_allocated_memory_t *memory)
 {
-    uct_md_mem_dereg(perf->uct.md, memory->memh);
+    uct_md_mem_dereg(memory->md, memory->memh);
     ze_tool_gpu_free(&ucx_perf_ze.gpu, memory->address);
 }
 

@@ -105,6 +105,15 @@ uct_ze_copy_mem_alloc(uct_md_h md, size_t *length_p, void **address_p,
         return UCS_ERR_NO_DEVICE;
     }
 
+    if (uct_ze_abi_safe_type(type) != type) {
+        ucs_error(
+                "ze_copy: this UCX has assertions, and would abort on ze-host "
+                "or ze-managed memory of its own. Allocate with Level Zero, or "
+                "build UCX "
+                "with --disable-assertions.");
+        return UCS_ERR_UNSUPPORTED;
+    }
+
     status  = uct_ze_copy_allocate(device, type, *length_p, address_p);
     *memh_p = *address_p;
     return status;
@@ -164,7 +173,7 @@ static ucs_status_t uct_ze_copy_mem_query(uct_md_h md, const void *address,
 
     /* UCX always passes the whole structure, whichever fields it asks for. */
     uct_ze_memory_note_use(&memory);
-    attr->mem_type     = memory.type;
+    attr->mem_type     = uct_ze_abi_safe_type(memory.type);
     attr->sys_dev      = (memory.device != NULL) ? memory.device->sys_dev :
                                                    UCS_SYS_DEVICE_ID_UNKNOWN;
     attr->base_address = (void *)memory.base;

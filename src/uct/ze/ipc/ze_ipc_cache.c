@@ -95,7 +95,8 @@ static ucs_status_t uct_ze_ipc_peer_create_rcache(uct_ze_ipc_peer_t *peer)
     params.ops   = &ops;
     params.flags = UCS_RCACHE_FLAG_NO_PFN_CHECK;
     snprintf(name, sizeof(name), "ze_ipc_cache_%016lx", peer->id);
-    return ucs_rcache_create(&params, name, NULL, &peer->rcache);
+    return ucs_rcache_create(&params, name, ucs_stats_get_root(),
+                             &peer->rcache);
 }
 
 static uct_ze_ipc_peer_t *uct_ze_ipc_peer_get(uint64_t id)

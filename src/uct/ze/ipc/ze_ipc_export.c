@@ -259,9 +259,16 @@ void uct_ze_ipc_export_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
     uct_ze_memory_t memory;
     ucs_status_t status;
 
-    *key = (uct_ze_ipc_key_t){.version = UCT_ZE_IPC_VERSION};
-    if ((uct_ze_memory_query(address, &memory) != UCS_OK) ||
-        (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE) ||
+    *key   = (uct_ze_ipc_key_t){.version = UCT_ZE_IPC_VERSION};
+    status = uct_ze_memory_query(address, &memory);
+
+    /* It only passes for device memory; see uct_ze_abi_safe_type(). */
+    if ((status == UCS_OK) && (memory.driver != NULL) &&
+        (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
+        return;
+    }
+
+    if ((status != UCS_OK) || (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE) ||
         !uct_ze_range_contains(memory.base, memory.size, address, length)) {
         UCT_ZE_WARN_ONCE("ze_ipc: the %zu bytes at 0x%lx are not within one "
                          "device allocation; peers stage them through the "
