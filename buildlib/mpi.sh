@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# Puts one of conda-forge's MPIs on PATH, set to send through UCX. Needs
+# common.sh, fetch.sh and run's prepend.
+: "${root:?}" "${work:?}"
+
+# The MPIs exclude each other, and bring libraries such as OpenSSL that other
+# commands should not load, so each has a prefix of its own. Its run path would
+# prefer a UCX in that prefix to the one that the run chose.
+mpi_fetch_now() {
+    local dir=$work/$1
+    fetch_conda "$1"
+    rm -rf "$dir"/{bin/{ucx_*,io_demo},include/uc[mpst],lib/{ucx,libuc[mpst].*}}
+    echo "$2" >"$dir/.ready"
+}
+
+mpi_fetch() {
+    local inputs
+    inputs="$work $(<"$root/buildlib/deps/$1.txt")"
+    stamp_is "$work/$1/.ready" "$inputs" || locked mpi_fetch_now "$1" "$inputs"
+}
+
+# export_defaults NAME=VALUE...: leaves alone what the user has set.
+export_defaults() {
+    local setting
+    for setting; do
+        [[ -v ${setting%%=*} ]] || export "${setting?}"
+    done
+}
+
+# The wrappers otherwise call conda's compilers, which are not fetched.
+use_mpi() {
+    mpi_fetch "$1"
+    prepend PATH "$work/$1/bin"
+    case $1 in
+    openmpi)
+        export_defaults OMPI_CC="${CC:-cc}" OMPI_CXX="${CXX:-c++}" \
+            OMPI_FC="${FC:-gfortran}" \
+            OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+            PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
+            OMPI_MCA_pml=ucx OMPI_MCA_osc=ucx \
+            OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any
+        ;;
+    mpich)
+        export_defaults MPICH_CC="${CC:-cc}" MPICH_CXX="${CXX:-c++}" \
+            MPICH_FC="${FC:-gfortran}" \
+            MPIR_CVAR_CH4_NETMOD=ucx MPIR_CVAR_NOLOCAL=1
+        # Its mpicc gives programs no run path.
+        prepend LD_LIBRARY_PATH "$work/mpich/lib"
+        ;;
+    esac
+}
