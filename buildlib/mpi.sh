@@ -37,8 +37,8 @@ use_mpi() {
             OMPI_FC="${FC:-gfortran}" \
             OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
             PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
-            OMPI_MCA_pml=ucx OMPI_MCA_osc=ucx \
-            OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any
+            OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any \
+            OMPI_MCA_pml_ucx_devices=any
         ;;
     mpich)
         export_defaults MPICH_CC="${CC:-cc}" MPICH_CXX="${CXX:-c++}" \
