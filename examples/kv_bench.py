@@ -1,0 +1,155 @@
+"""Times KV transfers between two NIXL agents, from posting until NIXL says DONE.
+
+Exits with 1 if a byte was wrong or ze_ipc did not carry them all.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import time
+from multiprocessing.connection import Connection
+from typing import Any
+
+# Both would log to standard output, and NIXL reads its level as it is imported.
+os.environ.setdefault("NIXL_LOG_LEVEL", "WARN")
+os.environ.setdefault("UCX_LOG_FILE", "stderr")
+os.environ.setdefault("UCX_NET_DEVICES", "lo")
+
+from kv_pair import INITIATOR, SOURCE, Shape, Side, run_pair
+from nixl import nixl_agent_config
+from ze_counters import counters, ucx_version
+
+# A 4096-token prompt in blocks of 16: 32 layers of 8 KV heads, and 80 layers of 1
+SHAPES = [Shape(64, 256, 32 << 10), Shape(160, 256, 4 << 10)]
+
+Record = dict[str, Any]
+
+
+def parse_shape(text: str) -> Shape:
+    if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){2}", text):
+        raise argparse.ArgumentTypeError("give three positive numbers, as 64x256x4096")
+    shape = Shape(*map(int, text.split("x")))
+    if shape.block_size % 8:
+        raise argparse.ArgumentTypeError("BYTES must be a multiple of 8")
+    return shape
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "--shape",
+        type=parse_shape,
+        action="append",
+        metavar="REGIONSxBLOCKSxBYTES",
+        help="may be repeated; by default 64x256x32768 and 160x256x4096",
+    )
+    add("--repeats", type=int, default=20, help="timed transfers a row (20)")
+    add("--num-threads", type=int, default=0, help="NIXL's num_threads (0)")
+    add("--no-progress-thread", action="store_true")
+    add("--json", action="store_true", help="print one object, not a table")
+    options = parser.parse_args()
+    if options.repeats < 1 or options.num_threads < 0:
+        parser.error("--repeats must be positive, and --num-threads not negative")
+    return options
+
+
+def time_transfers(side: Side, operation: str, epoch: int, count: int) -> list[float]:
+    """Refills both caches, then returns the initiator's times in milliseconds."""
+    regions, times = range(side.shape.regions), []
+    side.fill(epoch, regions)
+    side.exchange()
+    if side.role == INITIATOR:
+        for _ in range(count):
+            request = side.prepare(operation, regions, b"done")
+            start = time.perf_counter()
+            side.transfer(request)
+            times.append((time.perf_counter() - start) * 1e3)
+            request.release()
+    else:
+        side.serve(lambda _: None)
+    side.exchange()
+    return times
+
+
+def measure(side: Side, operation: str, epoch: int, repeats: int) -> Record:
+    shape = side.shape
+    time_transfers(side, operation, epoch, 1)  # connects, and builds the kernel
+    before = {name: sum(counters(name)) for name in ("bytes", "kernel_launches")}
+    times = time_transfers(side, operation, epoch + 1, repeats)
+    added = {name: sum(counters(name)) - value for name, value in before.items()}
+
+    wrong = 0
+    if side.role != SOURCE[operation]:
+        wrong = side.wrong_blocks(epoch + 1, range(shape.regions))
+    wrong += side.exchange(wrong)
+    record: Record = {
+        "op": operation,
+        "regions": shape.regions,
+        "blocks": shape.regions * shape.blocks,
+        "block_size": shape.block_size,
+        "verified": wrong == 0,
+        "direct": added["bytes"] == repeats * shape.bytes_moved,
+        "gather": added["kernel_launches"] > 0,
+    }
+    if times and not wrong:
+        median = statistics.median(times)
+        record |= {"median_ms": median, "min_ms": min(times), "max_ms": max(times)}
+        record["gb_per_s"] = shape.bytes_moved / median / 1e6
+    return record
+
+
+def run_side(role: int, pipe: Connection, options: argparse.Namespace) -> Record:
+    config = nixl_agent_config(
+        enable_prog_thread=not options.no_progress_thread,
+        num_threads=options.num_threads,
+    )
+    results = []
+    for shape in options.shape or SHAPES:
+        side = Side(role, pipe, shape, config)
+        results.append(measure(side, "READ", 0, options.repeats))
+        results.append(measure(side, "WRITE", 2, options.repeats))
+        ucx, gpus = ucx_version(), [side.gpu.name, side.exchange(side.gpu.name)]
+        side.close()
+        del side  # or its progress thread would compete with the next one's
+
+    driver = os.environ.get("ZE_RUN_DRIVER", "system")
+    return {
+        "ucx": ucx,
+        "driver": driver,
+        "simulated": driver != "system",
+        "gpus": gpus,
+        "progress_thread": not options.no_progress_thread,
+        "num_threads": options.num_threads,
+        "repeats": options.repeats,
+        "results": results,
+    }
+
+
+def print_table(report: Record) -> None:
+    print("NIXL over UCX {ucx}, {driver} driver, {gpus[0]}".format(**report))
+    if report["simulated"]:
+        print("These are not the figures of an Intel GPU.")
+    for row in report["results"]:
+        work = "{op:5} {blocks:6} x {block_size:6} B in {regions:3} regions:"
+        figure = "{median_ms:8.2f} ms ({min_ms:.2f} to {max_ms:.2f}), "
+        figure += "{gb_per_s:.2f} GB/s"
+        path = "ze_ipc" if row["direct"] else "NOT ze_ipc"
+        line = f"{work} {figure if row['verified'] else 'WRONG BYTES'}, {path}"
+        print(line.format(**row))
+
+
+def main() -> int:
+    options = parse_options()
+    report = run_pair(run_side, options)
+    if options.json:
+        print(json.dumps(report, indent=2))
+    else:
+        print_table(report)
+    return int(not all(row["verified"] and row["direct"] for row in report["results"]))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

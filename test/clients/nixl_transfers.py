@@ -1,0 +1,103 @@
+"""READs and WRITEs between two NIXL agents; prints what both saw, as JSON.
+
+The target acts the moment a notification comes. After a WRITE it checks its
+bytes. After a READ it overwrites them, as a prefill server reuses the blocks.
+"""
+
+import argparse
+import json
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from kv_pair import INITIATOR, SOURCE, Shape, Side, run_pair, wait_until
+from nixl import nixl_agent_config, nixl_thread_sync_t
+from ze_counters import counters, ucx_libraries, ucx_version
+
+OPERATIONS = ["READ", "WRITE", "WRITE", "READ"]
+PAUSE = 0.0002
+
+
+def initiate(side, operation, shares):
+    together = threading.Barrier(len(shares))
+
+    def transfer(index):
+        request = side.prepare(operation, shares[index], b"%d" % index)
+        together.wait(60)
+        side.transfer(request, PAUSE)
+        request.release()
+
+    with ThreadPoolExecutor(len(shares)) as threads:
+        list(threads.map(transfer, range(len(shares))))
+
+
+def react(side, operation, shares, epoch):
+    """Returns the wrong blocks, and the notifications."""
+    wrong, seen = [], []
+
+    def notified(message):
+        # What was posted last would be the last to arrive.
+        regions = reversed(shares[int(message)])
+        if operation == "WRITE":
+            wrong.append(side.wrong_blocks(epoch, regions))
+        else:
+            side.fill(len(OPERATIONS) + epoch, regions)
+        seen.append(int(message))
+
+    def all_seen():
+        side.serve(notified, PAUSE)
+        return len(seen) >= len(shares)
+
+    wait_until(all_seen, PAUSE)
+    return sum(wrong), sorted(seen)
+
+
+def run_side(role, pipe, options):
+    if options.own_gpu:
+        os.environ["ZE_AFFINITY_MASK"] = str(role)
+    config = nixl_agent_config(
+        enable_prog_thread=options.progress_thread,
+        num_threads=options.num_threads,
+        capture_telemetry=options.telemetry,
+    )
+    if options.posters > 1:
+        config.sync_mode = nixl_thread_sync_t.NIXL_THREAD_SYNC_RW
+    shape = Shape(*options.shape)
+    regions = range(shape.regions)
+    shares = [regions[index :: options.posters] for index in range(options.posters)]
+
+    side = Side(role, pipe, shape, config)
+    report = {"wrong_blocks": [], "notifications": []}
+    for epoch, operation in enumerate(OPERATIONS):
+        side.fill(epoch, regions)
+        side.exchange()
+        if role == INITIATOR:
+            initiate(side, operation, shares)
+            wrong, seen = side.exchange()
+            if role != SOURCE[operation]:
+                wrong = side.wrong_blocks(epoch, regions)
+            report["wrong_blocks"].append(wrong)
+            report["notifications"].append(seen)
+        else:
+            side.exchange(react(side, operation, shares, epoch))
+
+    process = {
+        "ucx": ucx_version(),
+        "ze_ipc": counters("bytes"),
+        "ze_copy": counters("bytes", "ze_copy"),
+        "libraries": ucx_libraries("libuc[mpst]"),
+        "modules": ucx_libraries("libuct_ze"),
+    }
+    report |= {"initiator": process, "target": side.exchange(process)}
+    side.close()
+    return report
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shape", type=int, nargs=3)
+    parser.add_argument("--num-threads", type=int, default=0)
+    parser.add_argument("--posters", type=int, default=1)
+    for flag in ["--progress-thread", "--own-gpu", "--telemetry"]:
+        parser.add_argument(flag, action="store_true")
+    print(json.dumps(run_pair(run_side, parser.parse_args())))
