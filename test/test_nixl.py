@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -110,6 +111,16 @@ def test_the_client_sees_blocks_that_did_not_arrive():
     report = json.loads(transfers(env=NOTHING_COPIED).stdout)
 
     assert min(report["wrong_blocks"]) > 4000
+
+
+@on_one_driver
+def test_a_lost_gpu_fails_the_transfer():
+    env = {**SOFTWARE_DRIVER, "ZE_SIM_FATAL_COPY_SIZE": SHAPE[2]}
+
+    result = transfers(env={**env, "UCX_ZE_IPC_GATHER": "n"}, status=1)
+
+    assert "was lost with copies in flight" in result.stdout
+    assert re.search(r"nixl\w+Error: NIXL_ERR_", result.stderr)
 
 
 def test_the_example_pulls_a_prompt():

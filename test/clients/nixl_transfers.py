@@ -10,6 +10,7 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 from kv_pair import INITIATOR, SOURCE, Shape, Side, run_pair, wait_until
 from nixl import nixl_agent_config, nixl_thread_sync_t
 from ze_counters import counters, ucx_libraries, ucx_version
@@ -34,6 +35,7 @@ def initiate(side, operation, shares):
 def react(side, operation, shares, epoch):
     """Returns the wrong blocks, and the notifications."""
     wrong, seen = [], []
+    zeros = np.zeros(side.shape.region_size // 8, np.uint64)
 
     def notified(message):
         # What was posted last would be the last to arrive.
@@ -41,7 +43,8 @@ def react(side, operation, shares, epoch):
         if operation == "WRITE":
             wrong.append(side.wrong_blocks(epoch, regions))
         else:
-            side.fill(len(OPERATIONS) + epoch, regions)
+            for region in regions:
+                side.gpu.write(side.bases[region], zeros)
         seen.append(int(message))
 
     def all_seen():
