@@ -24,7 +24,7 @@ def read_number(ucs: ctypes.CDLL, path: str) -> int:
     text = (ctypes.c_char_p * 3)()
     if ucs.ucs_vfs_path_read_file(path.encode(), text) & 0xFF:
         raise FileNotFoundError(path)
-    number = int(text[0])
+    number = int(text[0] or b"")
     ucs.ucs_string_buffer_cleanup(text)
     return number
 
