@@ -44,7 +44,7 @@ def prefill(pipe: Connection) -> None:
     while not agent.check_remote_xfer_done("decode", b"request 1"):
         time.sleep(0.001)
     print("prefill: the blocks of request 1 may be reused", flush=True)
-    pipe.recv()  # NIXL fails a transfer whose peer leaves before it is seen to end
+    pipe.recv()  # the agent must outlive the transfer on both sides
 
 
 def decode(pipe: Connection) -> None:
