@@ -56,22 +56,22 @@ def grid(operations, sizes, mixes=MIXES, buffers=("fresh", "reused")):
     ]
 
 
-def transport(case, mpi, ranks):
+def transport(case):
     """The path that docs/mpi.md gives."""
     if case.operation.endswith("put"):
         direct = case.destination == "device"
     elif case.operation.endswith("get") or case.source == "device":
         direct = case.source == "device"
     else:
-        direct = case.size >= 256 * KIB and (mpi == "mpich" or ranks < 4)
+        direct = case.size >= 256 * KIB
     return "ze_ipc" if direct else "ze_copy"
 
 
-def expected_report(case, mpi, ranks):
+def expected_report(case, ranks):
     messages = {"isend": 64, "ring": ranks}.get(case.operation, 1)
     total = case.size * messages * (1 if case.buffers == "once" else 3)
     report = {"arrived": total, "wrong": 0, "ze_ipc": 0, "ze_copy": 0}
-    return {**report, transport(case, mpi, ranks): total}
+    return {**report, transport(case): total}
 
 
 def documented_launcher(mpi):
@@ -117,10 +117,10 @@ def launch(client, mpi):
 
 
 @pytest.fixture
-def check(launch, mpi):
+def check(launch):
     def check_cases(cases, ranks=2, **options):
         assert launch(cases, ranks, **options) == {
-            str(case): expected_report(case, mpi, ranks) for case in cases
+            str(case): expected_report(case, ranks) for case in cases
         }
 
     return check_cases
