@@ -62,7 +62,7 @@ uct_ze_abi_iface_init(uct_base_iface_t *iface, const uct_iface_ops_t *ops,
                       const uct_iface_config_t *config)
 {
     ucs_status_t (*unsupported)(void) = ucs_empty_function_return_unsupported;
-    ucs_stats_node_t *stats           = NULL;
+    ucs_stats_node_t *stats           = ucs_stats_get_root();
     int depth                         = 1;
 
     internal_ops->iface_vfs_refresh        = ucs_empty_function;
@@ -73,7 +73,8 @@ uct_ze_abi_iface_init(uct_base_iface_t *iface, const uct_iface_ops_t *ops,
     internal_ops->v23_ep_get_sgl_zcopy     = unsupported;
     internal_ops->v23_ep_outstanding_purge = unsupported;
 
-    if (params->field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) {
+    if ((params->field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) &&
+        (params->stats_root != NULL)) {
         stats = params->stats_root;
     }
     return uct_base_iface_t_init(iface, uct_ze_abi.iface_class, &depth, ops,
