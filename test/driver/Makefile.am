@@ -6,22 +6,36 @@ libsim_la_SOURCES   = \
 	test/driver/alloc.c \
 	test/driver/append.c \
 	test/driver/backend.h \
+	test/driver/calls.c \
+	test/driver/calls.h \
 	test/driver/config.c \
+	test/driver/control.c \
+	test/driver/control.h \
 	test/driver/ddi.c \
 	test/driver/ddi_empty.c \
 	test/driver/device.c \
 	test/driver/event.c \
 	test/driver/event.h \
+	test/driver/export.c \
+	test/driver/extensions.h \
+	test/driver/fabric.c \
 	test/driver/functions.h \
 	test/driver/ipc.c \
 	test/driver/kernel.c \
+	test/driver/ledger.c \
+	test/driver/ledger.h \
 	test/driver/memory.h \
 	test/driver/object.c \
+	test/driver/placement.c \
+	test/driver/placement.h \
 	test/driver/queue.c \
 	test/driver/queue.h \
 	test/driver/ranges.c \
 	test/driver/ranges.h \
+	test/driver/residency.c \
 	test/driver/sim.h \
+	test/driver/sysman.c \
+	test/driver/topology.c \
 	test/driver/virtual.c
 
 noinst_LTLIBRARIES       += libze_sim_host.la
@@ -33,8 +47,8 @@ libze_sim_host_la_SOURCES = \
 	test/driver/host_memory.c \
 	test/driver/host_stream.c
 
-BUILT_SOURCES += ddi_tables.inc
-CLEANFILES    += ddi_tables.inc gather.ptx gather.ptx.inc
+BUILT_SOURCES += ddi_tables.inc prototypes.inc
+CLEANFILES    += ddi_tables.inc prototypes.inc gather.ptx gather.ptx.inc
 EXTRA_DIST    += test/driver/cuda_gather.cl
 
 ddi_tables.inc: Makefile
@@ -42,6 +56,15 @@ ddi_tables.inc: Makefile
 	    $(CC) -E $(ZE_CPPFLAGS) $(CPPFLAGS) - | \
 	    grep -o 'ze[st]*Get[A-Za-z]*ProcAddrTable' | sort -u | \
 	    sed 's/.*/SIM_EMPTY_TABLE(&)/' >$@
+
+# Each function's parameters, and then the same without their types
+prototypes.inc: Makefile
+	$(AM_V_GEN)printf '#include <level_zero/%s_api.h>\n' ze zes | \
+	    $(CC) -E -P $(ZE_CPPFLAGS) $(CPPFLAGS) - | tr '\n' ' ' | \
+	    grep -oE '\<zes?[A-Z]\w*\([^()]*\)' | \
+	    sed -E -e 'h; s/^(\w+)/#define SIM_PARAMETERS_\1 /p; g' \
+	        -e 's/[^(,]*[ *](\w+) *([,)])/\1\2/g' \
+	        -e 's/^(\w+)/#define SIM_ARGUMENTS_\1 /' >$@
 
 if HAVE_CUDA
 noinst_LTLIBRARIES        += libze_sim_cuda.la

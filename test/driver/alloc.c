@@ -1,7 +1,9 @@
 /* Allocating, freeing and asking about memory, with Intel's pools and reuse. */
 
 #include "memory.h"
+#include "placement.h"
 
+#include <limits.h>
 #include <unistd.h>
 
 #define SIM_PIECE_ALIGNMENT  64
@@ -15,12 +17,24 @@
 static sim_object_t *sim_pools;
 static sim_object_t *sim_held; /* the newest first */
 
+static void sim_count_allocation(ze_memory_type_t type, sim_device_t *device,
+                                 int change)
+{
+    if (type == ZE_MEMORY_TYPE_HOST) {
+        sim_live.host_allocations += change;
+    } else if (type == ZE_MEMORY_TYPE_DEVICE) {
+        sim_live.device_allocations += change;
+    } else {
+        sim_live.shared_allocations += change;
+    }
+    if (device != NULL) {
+        device->allocations += change;
+    }
+}
+
 static void sim_release(sim_object_t *object)
 {
-    if ((object->type == ZE_MEMORY_TYPE_DEVICE) && !object->is_imported) {
-        object->device->root->used -= object->backing.size;
-    }
-    sim_backend_free(object->type, &object->backing);
+    sim_backing_destroy(object->type, &object->backing);
     sim_object_destroy(object);
 }
 
@@ -42,24 +56,20 @@ static void sim_trim_held(unsigned keep)
 static sim_object_t *sim_new_object(ze_memory_type_t type, sim_device_t *device,
                                     size_t size, size_t alignment)
 {
-    bool counts = (type == ZE_MEMORY_TYPE_DEVICE);
     sim_backing_t backing;
     sim_object_t *object;
 
-    if (counts && (device->root->used + size > sim_config.memory_size)) {
+    while (sim_backing_create(type, device, size, alignment, true, &backing) !=
+           ZE_RESULT_SUCCESS) {
+        if (sim_held == NULL) {
+            return NULL;
+        }
         sim_trim_held(0);
-    }
-    if ((counts && (device->root->used + size > sim_config.memory_size)) ||
-        (sim_backend_alloc(type, size, alignment, &backing) !=
-         ZE_RESULT_SUCCESS)) {
-        return NULL;
     }
 
     object = sim_object_create(type, device, &backing);
     if (object == NULL) {
-        sim_backend_free(type, &backing);
-    } else if (counts) {
-        device->root->used += backing.size;
+        sim_backing_destroy(type, &backing);
     }
     return object;
 }
@@ -71,13 +81,18 @@ static uintptr_t sim_alloc_piece(sim_device_t *device, size_t size,
                                                         SIM_LARGE_POOL_SIZE;
     sim_object_t *pool;
 
-    for (pool = sim_pools; pool != NULL; pool = pool->next) {
-        uintptr_t address =
-                ((pool->size == pool_size) && (pool->device == device)) ?
-                        sim_ranges_take(&pool->pieces, size, alignment) :
-                        0;
+    for (sim_object_t **link = &sim_pools; *link != NULL; link = &pool->next) {
+        uintptr_t address;
 
+        pool    = *link;
+        address = ((pool->size == pool_size) && (pool->device == device)) ?
+                          sim_ranges_take(&pool->pieces, size, alignment) :
+                          0;
         if (address != 0) {
+            /* To the front, so that full pools are not searched each time */
+            *link      = pool->next;
+            pool->next = sim_pools;
+            sim_pools  = pool;
             return address;
         }
     }
@@ -172,6 +187,8 @@ static ze_result_t sim_alloc(ze_memory_type_t type, sim_device_t *device,
                        ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY :
                        ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
     }
+
+    sim_count_allocation(type, device, 1);
     *address_p = (void *)address;
     return ZE_RESULT_SUCCESS;
 }
@@ -212,8 +229,8 @@ ze_result_t sim_zeMemAllocDevice(ze_context_handle_t context,
     }
 
     /* Intel's driver takes this descriptor over, from 26.14. */
-    result = sim_memory_import(ZE_MEMORY_TYPE_DEVICE, device, import->fd, size,
-                               address_p);
+    result = sim_memory_import(ZE_MEMORY_TYPE_DEVICE, device, &import->fd, 1,
+                               size, address_p);
     if (result == ZE_RESULT_SUCCESS) {
         close(import->fd);
     }
@@ -222,14 +239,20 @@ ze_result_t sim_zeMemAllocDevice(ze_context_handle_t context,
 
 static void sim_free(sim_object_t *object, uintptr_t address)
 {
+    if (object->backing.is_imported) {
+        sim_count_import(object->device, -1);
+    } else {
+        sim_count_allocation(object->type, object->device, -1);
+    }
+
     if (sim_object_is_pool(object)) {
         /* Whether or not it was this piece that was exported */
-        sim_object_unexport(object, 1);
+        sim_backing_unexport(&object->backing, 1);
         sim_ranges_give_back(&object->pieces, address);
     } else if (sim_config.pools && (object->type == ZE_MEMORY_TYPE_DEVICE) &&
-               !object->is_imported &&
+               !object->backing.is_imported &&
                (object->backing.size <= SIM_MAX_HELD_SIZE)) {
-        sim_object_unexport(object, object->export_count);
+        sim_backing_unexport(&object->backing, UINT_MAX);
         object->is_held = true;
         object->next    = sim_held;
         sim_held        = object;
@@ -252,7 +275,7 @@ ze_result_t sim_zeMemFree(ze_context_handle_t context, void *pointer)
     is_valid = (object != NULL) && !object->is_held &&
                (object->physical == NULL) &&
                sim_object_range(object, address, &range) &&
-               (object->is_imported || (range.start == address));
+               (object->backing.is_imported || (range.start == address));
     if (is_valid) {
         sim_free(object, address);
     }
@@ -295,7 +318,7 @@ sim_zeMemGetAllocProperties(ze_context_handle_t context, const void *pointer,
         }
         if (export != NULL) {
             export->fd = (object->type != ZE_MEMORY_TYPE_SHARED) ?
-                                 sim_object_export(object) :
+                                 sim_object_export(object, 0) :
                                  -1;
         }
         if ((export != NULL) && (export->fd < 0)) {
@@ -330,35 +353,4 @@ ze_result_t sim_zeMemGetAddressRange(ze_context_handle_t context,
         *size_p = range.end - range.start;
     }
     return ZE_RESULT_SUCCESS;
-}
-
-static ze_result_t sim_check_residency(void *pointer, bool needs_peer_access)
-{
-    ze_result_t result = ZE_RESULT_SUCCESS;
-    const sim_object_t *object;
-
-    pthread_rwlock_rdlock(&sim_memory_lock);
-    object = sim_object_find((uintptr_t)pointer);
-    if (object == NULL) {
-        result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
-    } else if (needs_peer_access && object->is_imported &&
-               (sim_config.fault == SIM_FAULT_PEER_ACCESS)) {
-        result = ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
-    }
-    pthread_rwlock_unlock(&sim_memory_lock);
-    return result;
-}
-
-ze_result_t sim_zeContextMakeMemoryResident(ze_context_handle_t context,
-                                            ze_device_handle_t device,
-                                            void *pointer, size_t size)
-{
-    return sim_check_residency(pointer, true);
-}
-
-ze_result_t sim_zeContextEvictMemory(ze_context_handle_t context,
-                                     ze_device_handle_t device, void *pointer,
-                                     size_t size)
-{
-    return sim_check_residency(pointer, false);
 }

@@ -5,14 +5,20 @@
 
 #include <string.h>
 
-static ze_result_t sim_check_buffer(const void *pointer, size_t length)
+static ze_result_t sim_use_buffer(const sim_list_t *list, const void *pointer,
+                                  size_t length, bool *is_peers)
 {
-    if ((length > 0) && !sim_memory_is_valid((uintptr_t)pointer, length)) {
-        return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
-                          "the %zu bytes at %p are not within one allocation",
-                          length, pointer);
+    ze_result_t result =
+            (length > 0) ?
+                    sim_memory_use(list->device, (uintptr_t)pointer, length,
+                                   list->queue != NULL, is_peers) :
+                    ZE_RESULT_SUCCESS;
+
+    if (result == ZE_RESULT_ERROR_INVALID_ARGUMENT) {
+        sim_refuse(result, "the %zu bytes at %p are not within one allocation",
+                   length, pointer);
     }
-    return ZE_RESULT_SUCCESS;
+    return result;
 }
 
 ze_result_t
@@ -25,10 +31,13 @@ sim_zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void *dst,
                           .dst    = (uintptr_t)dst,
                           .src    = (uintptr_t)src,
                           .length = length};
+    ze_result_t result = sim_use_buffer(list, dst, length, &copy.uses_peer);
 
-    if ((sim_check_buffer(dst, length) != ZE_RESULT_SUCCESS) ||
-        (sim_check_buffer(src, length) != ZE_RESULT_SUCCESS)) {
-        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    if (result == ZE_RESULT_SUCCESS) {
+        result = sim_use_buffer(list, src, length, &copy.uses_peer);
+    }
+    if (result != ZE_RESULT_SUCCESS) {
+        return result;
     }
     return sim_list_append(list, (length > 0) ? &copy : NULL, signal, num_waits,
                            waits);
@@ -53,13 +62,16 @@ sim_zeCommandListAppendMemoryFill(ze_command_list_handle_t list, void *dst,
                           .dst          = (uintptr_t)dst,
                           .length       = length,
                           .pattern.size = pattern_size};
+    ze_result_t result;
 
     if ((pattern_size == 0) || (SIM_MAX_PATTERN % pattern_size != 0)) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_SIZE,
                           "a pattern cannot have %zu bytes", pattern_size);
     }
-    if (sim_check_buffer(dst, length) != ZE_RESULT_SUCCESS) {
-        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+
+    result = sim_use_buffer(list, dst, length, &fill.uses_peer);
+    if (result != ZE_RESULT_SUCCESS) {
+        return result;
     }
 
     memcpy(fill.pattern.bytes, pattern, pattern_size);
@@ -72,7 +84,7 @@ ze_result_t sim_zeCommandListAppendMemoryPrefetch(ze_command_list_handle_t list,
                                                   const void *pointer,
                                                   size_t length)
 {
-    return sim_check_buffer(pointer, length);
+    return sim_use_buffer(list, pointer, length, &(bool){false});
 }
 
 ze_result_t sim_zeCommandListAppendMemAdvise(ze_command_list_handle_t list,
@@ -80,7 +92,7 @@ ze_result_t sim_zeCommandListAppendMemAdvise(ze_command_list_handle_t list,
                                              const void *pointer, size_t length,
                                              ze_memory_advice_t advice)
 {
-    return sim_check_buffer(pointer, length);
+    return sim_use_buffer(list, pointer, length, &(bool){false});
 }
 
 /* A stream runs in order, so a barrier is only its waits and its signal. */

@@ -9,12 +9,23 @@
 
 #include "sim.h"
 
+/* As much of an allocation as lies on one tile, and has one descriptor */
+typedef struct {
+    size_t size;
+    bool is_on_gpu; /* false also for an import whose owner is unknown */
+    uint8_t card, tile;
+    uint64_t private; /* the back end's own */
+    struct sim_export *export;
+} sim_part_t;
+
 /* Memory as the back end holds it */
 typedef struct {
     uintptr_t address;
     size_t size;
-    char *bytes;      /* where the CPU finds it, if anywhere */
-    uint64_t private; /* the back end's own */
+    char *bytes; /* where the CPU finds it, if anywhere */
+    bool is_imported;
+    unsigned num_parts;
+    sim_part_t parts[SIM_MAX_TILES];
 } sim_backing_t;
 
 typedef enum {
@@ -29,6 +40,7 @@ typedef enum {
 
 typedef struct {
     sim_opcode_t opcode;
+    bool uses_peer; /* so that submitting it makes memory resident */
     uintptr_t dst;
     uintptr_t src;
     size_t length;
@@ -52,12 +64,13 @@ bool sim_backend_init(void);
 void sim_backend_describe(ze_device_properties_t *props);
 bool sim_backend_has_kernel(void);
 
-/* Both may round the size up. Only device memory is exported in all back ends.
- */
-ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t size,
-                              size_t alignment, sim_backing_t *backing);
-ze_result_t sim_backend_import(ze_memory_type_t type, int fd, size_t size_hint,
-                               sim_backing_t *backing);
+/* Gets memory for the backing's parts, and may round the whole's size up. */
+ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t alignment,
+                              sim_backing_t *backing);
+
+/* Takes a descriptor for each of the backing's parts, and describes them. */
+ze_result_t sim_backend_import(ze_memory_type_t type, const int *fds,
+                               size_t size_hint, sim_backing_t *backing);
 void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing);
 
 /* Device addresses, of which 0 means that there are none left */
@@ -68,13 +81,20 @@ void sim_backend_unreserve(uintptr_t address, size_t size);
 bool sim_backend_map(const sim_backing_t *backing);
 void sim_backend_unmap(const sim_backing_t *backing);
 
-/* Returns a new descriptor, or -1. */
-int sim_backend_export(ze_memory_type_t type, const sim_backing_t *backing);
+/*
+ * Returns a new descriptor, or -1. Only device memory is exported in all back
+ * ends. The caller holds the memory lock for writing.
+ */
+int sim_backend_export(ze_memory_type_t type, sim_backing_t *backing,
+                       unsigned part);
 
-/* Whether an importer must be told the size, as the descriptor does not tell */
-extern const bool sim_backend_needs_size_hint;
+/*
+ * Only that back end has small pages, several parts, controls, and descriptors
+ * that tell their size and owner.
+ */
+extern const bool sim_backend_is_host;
 
-sim_stream_t *sim_stream_create(sim_device_t *device);
+sim_stream_t *sim_stream_create(sim_device_t *device, sim_engine_t *engine);
 void sim_stream_destroy(sim_stream_t *stream);
 ze_result_t sim_stream_submit(sim_stream_t *stream,
                               const sim_command_t *command);

@@ -1,6 +1,6 @@
 /* The machine that the driver poses as, and helpers that all parts use. */
 
-#include "sim.h"
+#include "ledger.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -41,9 +41,7 @@ uint32_t sim_list_size(uint32_t *count, const void *entries, uint32_t available)
     return only_asks ? 0 : *count;
 }
 
-/* Leaves the default in *value if the variable is not set. */
-static bool sim_read_number(const char *name, size_t min, size_t max,
-                            size_t *value)
+bool sim_read_number(const char *name, size_t min, size_t max, size_t *value)
 {
     const char *text = getenv(name);
     char *end;
@@ -60,89 +58,150 @@ static bool sim_read_number(const char *name, size_t min, size_t max,
     return true;
 }
 
-/* The first choice is the default. */
+/* Leaves the default in *value if the variable is not set. */
 static bool sim_read_choice(const char *name, const char *const *choices,
                             unsigned count, unsigned *value)
 {
     const char *text = getenv(name);
 
-    for (*value = 0; *value < count; ++*value) {
-        if ((text == NULL) || (strcmp(text, choices[*value]) == 0)) {
-            return true;
-        }
-    }
-    sim_refuse(0, "%s cannot be '%s'; see docs/testing.md", name, text);
-    return false;
-}
-
-static bool sim_mask_shows(unsigned card)
-{
-    const char *mask = getenv("ZE_AFFINITY_MASK");
-    char *end;
-
-    if ((mask == NULL) || (*mask == '\0')) {
+    if (text == NULL) {
         return true;
     }
-    for (; mask != NULL; mask = (*end == '\0') ? NULL : end + 1) {
-        bool matches = (strtoul(mask, &end, 10) == card) && (end != mask);
-
-        if (matches) {
+    for (*value = 0; *value < count; ++*value) {
+        if (strcmp(text, choices[*value]) == 0) {
             return true;
         }
-        end = strchrnul(end, ',');
     }
+    sim_refuse(0, "%s cannot be '%s'; see docs/software-driver.md", name, text);
     return false;
 }
 
-static void sim_add_card(unsigned card)
+/* A list such as 0>1,1>0. No card's number has two digits. */
+static bool sim_read_pairs(const char *name, sim_pairs_t pairs)
 {
-    static sim_device_t cards[SIM_MAX_GPUS][1 + SIM_MAX_TILES];
-    sim_device_t *root = &cards[card][0];
+    const char *text = getenv(name);
 
-    for (unsigned tile = 0; tile <= SIM_MAX_TILES; ++tile) {
-        root[tile].root = root;
-        root[tile].card = card;
-        root[tile].tile = tile;
+    while ((text != NULL) && (*text != '\0')) {
+        bool is_pair      = (strcspn(text, ",") == 3) && (text[1] == '>');
+        unsigned accessor = text[0] - '0';
+        unsigned owner    = is_pair ? text[2] - '0' : UINT8_MAX;
+
+        if ((accessor >= sim_config.num_cards) ||
+            (owner >= sim_config.num_cards) || (accessor == owner)) {
+            sim_refuse(0,
+                       "%s must list pairs of different cards below %u, "
+                       "such as 0>1,1>0",
+                       name, sim_config.num_cards);
+            return false;
+        }
+        pairs[accessor][owner] = true;
+        text += (text[3] == ',') ? 4 : 3;
     }
-    root->tiles                                  = root + 1;
-    sim_config.devices[sim_config.num_devices++] = root;
+    return true;
 }
 
-bool sim_config_read(void)
+static bool sim_read_machine(void)
+{
+    static const char *const names[SIM_MACHINE_LAST] = {"plain", "arc", "pvc"};
+    static const char *const hierarchies[SIM_HIERARCHY_LAST] = {
+            "COMPOSITE", "FLAT", "COMBINED"};
+    static const struct {
+        size_t cards, tiles, mebibytes;
+        sim_hierarchy_t hierarchy;
+    } machines[SIM_MACHINE_LAST] = {{2, 0, 16384, SIM_COMPOSITE},
+                                    {2, 0, 24576, SIM_COMPOSITE},
+                                    {6, 2, 131072, SIM_FLAT}};
+    unsigned machine             = SIM_MACHINE_PLAIN, hierarchy;
+    size_t cards, tiles, mebibytes;
+
+    if (!sim_read_choice("ZE_SIM_MACHINE", names, SIM_MACHINE_LAST, &machine)) {
+        return false;
+    }
+
+    cards     = machines[machine].cards;
+    tiles     = machines[machine].tiles;
+    mebibytes = machines[machine].mebibytes;
+    hierarchy = machines[machine].hierarchy;
+    if (!sim_read_number("ZE_SIM_GPUS", 0, SIM_MAX_GPUS, &cards) ||
+        !sim_read_number("ZE_SIM_TILES", 0, SIM_MAX_TILES, &tiles) ||
+        !sim_read_number("ZE_SIM_MEMORY_MIB", 1, 1 << 20, &mebibytes) ||
+        !sim_read_choice("ZE_FLAT_DEVICE_HIERARCHY", hierarchies,
+                         SIM_HIERARCHY_LAST, &hierarchy)) {
+        return false;
+    }
+
+    sim_config.machine     = machine;
+    sim_config.hierarchy   = hierarchy;
+    sim_config.num_cards   = cards;
+    sim_config.num_tiles   = SIM_MAX(tiles, 1);
+    sim_config.tile_memory = (mebibytes << 20) / sim_config.num_tiles;
+    sim_topology_build();
+    return true;
+}
+
+static bool sim_read_faults(void)
 {
     static const char *const faults[SIM_FAULT_LAST] = {
             "none",   "kernel-build", "kernel-wrong",
             "import", "peer-access",  "compressed"};
-    static const char *const layouts[SIM_HANDLE_LAST] = {
-            "opaque-b", "opaque-a", "raw-2", "raw-1", "raw-0", "future"};
-    size_t cards = 2, tiles = 0, mebibytes = 16384;
-    unsigned fault, layout;
+    unsigned fault = SIM_FAULT_NONE;
 
-    if (!sim_read_number("ZE_SIM_GPUS", 0, SIM_MAX_GPUS, &cards) ||
-        !sim_read_number("ZE_SIM_TILES", 0, SIM_MAX_TILES, &tiles) ||
-        !sim_read_number("ZE_SIM_MEMORY_MIB", 1, 1 << 20, &mebibytes) ||
-        !sim_read_number("ZE_SIM_FATAL_COPY_SIZE", 1, SIZE_MAX,
-                         &sim_config.fatal_copy_size) ||
-        !sim_read_number("ZE_SIM_IGNORED_COPY_SIZE", 1, SIZE_MAX,
-                         &sim_config.ignored_copy_size) ||
-        !sim_read_choice("ZE_SIM_FAULT", faults, SIM_FAULT_LAST, &fault) ||
-        !sim_read_choice("ZE_SIM_HANDLE", layouts, SIM_HANDLE_LAST, &layout)) {
+    if (!sim_read_choice("ZE_SIM_FAULT", faults, SIM_FAULT_LAST, &fault)) {
         return false;
     }
 
-    for (unsigned card = 0; card < cards; ++card) {
-        if (sim_mask_shows(card)) {
-            sim_add_card(card);
+    sim_config.fault = fault;
+    return sim_read_number("ZE_SIM_FATAL_COPY_SIZE", 1, SIZE_MAX,
+                           &sim_config.fatal_copy_size) &&
+           sim_read_number("ZE_SIM_IGNORED_COPY_SIZE", 1, SIZE_MAX,
+                           &sim_config.ignored_copy_size) &&
+           sim_read_pairs("ZE_SIM_NO_PEER", sim_config.no_peer) &&
+           sim_read_pairs("ZE_SIM_NO_IMPORT", sim_config.no_import) &&
+           sim_read_pairs("ZE_SIM_CORRUPT", sim_config.corrupt);
+}
+
+static bool sim_backend_suffices(void)
+{
+    static const char *const host_only[] = {
+            "ZE_SIM_NO_PEER", "ZE_SIM_NO_IMPORT", "ZE_SIM_CORRUPT",
+            "ZE_SIM_STATE",   "ZE_SIM_FAIL_CALL", NULL};
+
+    for (const char *const *name = host_only; *name != NULL; ++name) {
+        if (!sim_backend_is_host && (getenv(*name) != NULL)) {
+            sim_refuse(0, "%s needs the host back end", *name);
+            return false;
         }
     }
-    sim_config.num_tiles     = tiles;
-    sim_config.memory_size   = mebibytes << 20;
-    sim_config.fault         = fault;
-    sim_config.handle_layout = layout;
-
-    /* Intel's driver pools only while it sees one card, and did not always. */
-    sim_config.pools = (sim_config.num_devices == 1) &&
-                       (layout != SIM_HANDLE_RAW_1) &&
-                       (layout != SIM_HANDLE_RAW_0);
     return true;
+}
+
+bool sim_config_read(void)
+{
+    static const char *const layouts[SIM_HANDLE_LAST] = {
+            "opaque-b", "opaque-a", "raw-2", "raw-1", "raw-0", "future"};
+    static const char *const sources[SIM_INFO_LAST] = {"extension", "sysman",
+                                                       "none", "denied"};
+    unsigned layout = SIM_HANDLE_OPAQUE_B, source = SIM_INFO_EXTENSION;
+    const char *ledger = getenv("ZE_SIM_STATE");
+
+    if (!sim_backend_suffices() || !sim_read_machine() || !sim_read_faults() ||
+        !sim_read_choice("ZE_SIM_HANDLE", layouts, SIM_HANDLE_LAST, &layout) ||
+        !sim_read_choice("ZE_SIM_MEMORY_INFO", sources, SIM_INFO_LAST,
+                         &source)) {
+        return false;
+    }
+
+    sim_config.handle_layout = layout;
+    sim_config.memory_info   = source;
+    if ((ledger != NULL) && (*ledger != '\0')) {
+        sim_config.ledger = strdup(ledger);
+    }
+
+    /* Intel's driver pools only while it sees one Arc card, and did not always.
+     */
+    sim_config.pools =
+            (sim_config.num_devices == 1) && (sim_config.num_tiles == 1) &&
+            (sim_config.machine != SIM_MACHINE_PVC) &&
+            (layout != SIM_HANDLE_RAW_1) && (layout != SIM_HANDLE_RAW_0);
+    return sim_ledger_check();
 }

@@ -12,7 +12,7 @@ static const CUmemAllocationProp sim_cuda_exportable = {
         .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
         .location             = {.type = CU_MEM_LOCATION_TYPE_DEVICE}};
 
-const bool sim_backend_needs_size_hint = true;
+const bool sim_backend_is_host = false;
 
 static size_t sim_cuda_round_up(size_t size)
 {
@@ -44,7 +44,7 @@ bool sim_backend_map(const sim_backing_t *backing)
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
 
     if (!SIM_CUDA(cuMemMap, backing->address, backing->size, 0,
-                  backing->private, 0)) {
+                  backing->parts[0].private, 0)) {
         return false;
     }
     if (!SIM_CUDA(cuMemSetAccess, backing->address, backing->size, &access,
@@ -65,9 +65,9 @@ static ze_result_t sim_cuda_map(CUmemGenericAllocationHandle handle,
                                 size_t size, size_t alignment,
                                 sim_backing_t *backing)
 {
-    *backing = (sim_backing_t){.address = sim_backend_reserve(size, alignment),
-                               .size    = size,
-                               .private = handle};
+    backing->address          = sim_backend_reserve(size, alignment);
+    backing->size             = size;
+    backing->parts[0].private = handle;
     if ((backing->address != 0) && sim_backend_map(backing)) {
         return ZE_RESULT_SUCCESS;
     }
@@ -89,18 +89,21 @@ static ze_result_t sim_cuda_alloc_pinned(size_t size, size_t alignment,
         return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     }
 
-    *backing = (sim_backing_t){
-            .address = SIM_ALIGN_UP((uintptr_t)start, alignment),
-            .size    = size,
-            .private = (uintptr_t)start};
+    backing->address          = SIM_ALIGN_UP((uintptr_t)start, alignment);
+    backing->parts[0].private = (uintptr_t)start;
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t size,
-                              size_t alignment, sim_backing_t *backing)
+ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t alignment,
+                              sim_backing_t *backing)
 {
+    size_t size = backing->size;
     CUmemGenericAllocationHandle handle;
 
+    if (backing->num_parts > 1) {
+        return sim_refuse(ZE_RESULT_ERROR_UNSUPPORTED_FEATURE,
+                          "memory that spans tiles needs the host back end");
+    }
     if (type != ZE_MEMORY_TYPE_DEVICE) {
         return sim_cuda_alloc_pinned(size, alignment, backing);
     }
@@ -112,12 +115,14 @@ ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t size,
     return sim_cuda_map(handle, size, alignment, backing);
 }
 
-ze_result_t sim_backend_import(ze_memory_type_t type, int fd, size_t size_hint,
-                               sim_backing_t *backing)
+ze_result_t sim_backend_import(ze_memory_type_t type, const int *fds,
+                               size_t size_hint, sim_backing_t *backing)
 {
+    int fd = fds[0];
     CUmemGenericAllocationHandle handle;
 
-    if ((type != ZE_MEMORY_TYPE_DEVICE) || (fd < 0) ||
+    if ((type != ZE_MEMORY_TYPE_DEVICE) || (backing->num_parts > 1) ||
+        (fd < 0) ||
         !SIM_CUDA(cuMemImportFromShareableHandle, &handle, (void *)(intptr_t)fd,
                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)) {
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
@@ -128,21 +133,22 @@ ze_result_t sim_backend_import(ze_memory_type_t type, int fd, size_t size_hint,
 void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
 {
     if (type != ZE_MEMORY_TYPE_DEVICE) {
-        SIM_CUDA(cuMemFreeHost, (void *)backing->private);
+        SIM_CUDA(cuMemFreeHost, (void *)backing->parts[0].private);
         return;
     }
 
     sim_backend_unmap(backing);
     sim_backend_unreserve(backing->address, backing->size);
-    SIM_CUDA(cuMemRelease, backing->private);
+    SIM_CUDA(cuMemRelease, backing->parts[0].private);
 }
 
-int sim_backend_export(ze_memory_type_t type, const sim_backing_t *backing)
+int sim_backend_export(ze_memory_type_t type, sim_backing_t *backing,
+                       unsigned part)
 {
     int fd;
 
     if ((type != ZE_MEMORY_TYPE_DEVICE) ||
-        !SIM_CUDA(cuMemExportToShareableHandle, &fd, backing->private,
+        !SIM_CUDA(cuMemExportToShareableHandle, &fd, backing->parts[0].private,
                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)) {
         return -1;
     }

@@ -43,7 +43,7 @@ bool sim_backend_has_kernel(void)
     return sim_gather_function != NULL;
 }
 
-sim_stream_t *sim_stream_create(sim_device_t *device)
+sim_stream_t *sim_stream_create(sim_device_t *device, sim_engine_t *engine)
 {
     sim_stream_t *stream = malloc(sizeof(*stream));
 

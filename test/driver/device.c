@@ -1,6 +1,7 @@
 /* The driver, its devices and its contexts: what they say about themselves. */
 
-#include "backend.h"
+#include "calls.h"
+#include "placement.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -8,7 +9,6 @@
 #include <string.h>
 
 #define SIM_DRIVER_VERSION 0x01030001
-#define SIM_FIRST_BUS      0xe0
 
 struct _ze_driver_handle_t {
     bool usable;
@@ -16,15 +16,10 @@ struct _ze_driver_handle_t {
 
 static struct _ze_driver_handle_t sim_driver;
 
-/* Empties a structure of properties, but for its type and its extensions. */
-#define SIM_CLEAR(_props) \
-    memset((char *)(_props) + sizeof(ze_base_properties_t), 0, \
-           sizeof(*(_props)) - sizeof(ze_base_properties_t))
-
 static void sim_start(void)
 {
-    sim_driver.usable = sim_config_read() && (sim_config.num_devices > 0) &&
-                        sim_backend_init();
+    sim_driver.usable = sim_calls_start() && sim_config_read() &&
+                        (sim_config.num_devices > 0) && sim_backend_init();
 }
 
 ze_result_t sim_zeInit(ze_init_flags_t flags)
@@ -86,9 +81,14 @@ sim_zeDriverGetExtensionProperties(ze_driver_handle_t driver, uint32_t *count,
             {ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
             {ZE_PCI_PROPERTIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
             {ZE_MEMORY_FREE_POLICIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+            {ZE_FABRIC_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
+            {ZE_BANDWIDTH_PROPERTIES_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
+            {SIM_USABLE_MEMORY_NAME, ZE_MAKE_VERSION(1, 0)}, /* stays last */
     };
-    uint32_t filled = sim_list_size(count, props,
-                                    sizeof(extensions) / sizeof(extensions[0]));
+    uint32_t filled = sim_list_size(
+            count, props,
+            (sizeof(extensions) / sizeof(extensions[0])) -
+                    (sim_config.memory_info != SIM_INFO_EXTENSION));
 
     for (uint32_t i = 0; i < filled; ++i) {
         props[i] = extensions[i];
@@ -96,55 +96,33 @@ sim_zeDriverGetExtensionProperties(ze_driver_handle_t driver, uint32_t *count,
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t sim_zeDriverGetExtensionFunctionAddress(ze_driver_handle_t driver,
-                                                    const char *name,
-                                                    void **function_p)
+static size_t sim_total_memory(const sim_device_t *device)
 {
-    return ZE_RESULT_ERROR_INVALID_ARGUMENT;
-}
-
-ze_result_t sim_zeDeviceGet(ze_driver_handle_t driver, uint32_t *count,
-                            ze_device_handle_t *devices)
-{
-    uint32_t filled =
-            sim_list_size(count, (void *)devices, sim_config.num_devices);
-
-    for (uint32_t i = 0; i < filled; ++i) {
-        devices[i] = sim_config.devices[i];
-    }
-    return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t sim_zeDeviceGetSubDevices(ze_device_handle_t device,
-                                      uint32_t *count,
-                                      ze_device_handle_t *tiles)
-{
-    uint32_t filled =
-            sim_list_size(count, (void *)tiles,
-                          (device->tile == 0) ? sim_config.num_tiles : 0);
-
-    for (uint32_t i = 0; i < filled; ++i) {
-        tiles[i] = &device->tiles[i];
-    }
-    return ZE_RESULT_SUCCESS;
+    return sim_config.tile_memory * sim_count_tiles(device);
 }
 
 ze_result_t sim_zeDeviceGetProperties(ze_device_handle_t device,
                                       ze_device_properties_t *props)
 {
+    sim_usable_memory_t *usable =
+            sim_find_extension(props->pNext, SIM_USABLE_MEMORY_TYPE);
+
     SIM_CLEAR(props);
     props->type = ZE_DEVICE_TYPE_GPU;
     props->maxMemAllocSize =
-            SIM_MIN(SIM_MAX_ALLOC_SIZE, sim_config.memory_size);
-    memcpy(props->uuid.id, "sim", 3);
-    props->uuid.id[8]                           = SIM_FIRST_BUS + device->card;
-    props->uuid.id[ZE_MAX_DEVICE_UUID_SIZE - 1] = device->tile;
-    if (device->tile > 0) {
+            SIM_MIN(SIM_MAX_ALLOC_SIZE, sim_total_memory(device));
+    sim_device_uuid(device, props->uuid.id);
+    if (sim_is_subdevice(device)) {
         props->flags       = ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE;
-        props->subdeviceId = device->tile - 1;
+        props->subdeviceId = sim_first_tile(device);
     }
     sim_backend_describe(props);
-    return ZE_RESULT_SUCCESS;
+
+    /* A driver without the extension succeeds, and leaves it untouched. */
+    return ((usable != NULL) &&
+            (sim_config.memory_info == SIM_INFO_EXTENSION)) ?
+                   sim_free_memory(device, &usable->free_bytes) :
+                   ZE_RESULT_SUCCESS;
 }
 
 ze_result_t
@@ -159,15 +137,25 @@ sim_zeDeviceGetComputeProperties(ze_device_handle_t device,
     return ZE_RESULT_SUCCESS;
 }
 
+uint32_t sim_count_queues(uint32_t group)
+{
+    if ((group == SIM_GROUP_LINK) && (sim_config.machine == SIM_MACHINE_PVC)) {
+        return SIM_MAX_QUEUES;
+    }
+    return group < SIM_GROUP_LINK;
+}
+
 ze_result_t sim_zeDeviceGetCommandQueueGroupProperties(
         ze_device_handle_t device, uint32_t *count,
         ze_command_queue_group_properties_t *groups)
 {
-    uint32_t filled = sim_list_size(count, groups, 2);
+    uint32_t filled = sim_list_size(
+            count, groups,
+            SIM_GROUP_LINK + (sim_count_queues(SIM_GROUP_LINK) > 0));
 
     for (uint32_t i = 0; i < filled; ++i) {
         groups[i].flags     = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
-        groups[i].numQueues = 1;
+        groups[i].numQueues = sim_count_queues(i);
         groups[i].maxMemoryFillPatternSize = SIM_MAX_PATTERN;
         if (i == SIM_GROUP_COMPUTE) {
             groups[i].flags |= ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
@@ -182,7 +170,7 @@ sim_zeDeviceGetMemoryProperties(ze_device_handle_t device, uint32_t *count,
 {
     if (sim_list_size(count, props, 1) > 0) {
         SIM_CLEAR(props);
-        props->totalSize = sim_config.memory_size;
+        props->totalSize = sim_total_memory(device);
         snprintf(props->name, sizeof(props->name), "simulated");
     }
     return ZE_RESULT_SUCCESS;
@@ -198,28 +186,6 @@ ze_result_t sim_zeDeviceGetExternalMemoryProperties(
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t sim_zeDeviceCanAccessPeer(ze_device_handle_t device,
-                                      ze_device_handle_t peer, ze_bool_t *can)
-{
-    *can = (device->root == peer->root) ||
-           (sim_config.fault != SIM_FAULT_PEER_ACCESS);
-    return ZE_RESULT_SUCCESS;
-}
-
-/* Like Intel's, it leaves the flags alone where there is no access. */
-ze_result_t sim_zeDeviceGetP2PProperties(ze_device_handle_t device,
-                                         ze_device_handle_t peer,
-                                         ze_device_p2p_properties_t *props)
-{
-    ze_bool_t can;
-
-    sim_zeDeviceCanAccessPeer(device, peer, &can);
-    if (can) {
-        props->flags = ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS;
-    }
-    return ZE_RESULT_SUCCESS;
-}
-
 ze_result_t sim_zeDeviceGetStatus(ze_device_handle_t device)
 {
     return (device->root->lost || sim_backend_is_lost()) ?
@@ -230,9 +196,15 @@ ze_result_t sim_zeDeviceGetStatus(ze_device_handle_t device)
 ze_result_t sim_zeDevicePciGetPropertiesExt(ze_device_handle_t device,
                                             ze_pci_ext_properties_t *props)
 {
+    /* Generation, lanes, and bytes a second */
+    static const ze_pci_speed_ext_t speeds[SIM_MACHINE_LAST] = {
+            [SIM_MACHINE_PLAIN] = {-1, -1, -1},
+            [SIM_MACHINE_ARC]   = {5, 8, 31507692307},
+            [SIM_MACHINE_PVC]   = {5, 16, 63015384615}};
+
     props->address =
             (ze_pci_address_ext_t){.bus = SIM_FIRST_BUS + device->card};
-    props->maxSpeed = (ze_pci_speed_ext_t){-1, -1, -1};
+    props->maxSpeed = speeds[sim_config.machine];
     return ZE_RESULT_SUCCESS;
 }
 
@@ -242,6 +214,7 @@ ze_result_t sim_zeContextCreate(ze_driver_handle_t driver,
                                 ze_context_handle_t *context_p)
 {
     *context_p = malloc(1);
+    sim_live.contexts += (*context_p != NULL);
     return (*context_p != NULL) ? ZE_RESULT_SUCCESS :
                                   ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
 }
@@ -257,6 +230,7 @@ sim_zeContextCreateEx(ze_driver_handle_t driver, const ze_context_desc_t *desc,
 ze_result_t sim_zeContextDestroy(ze_context_handle_t context)
 {
     free(context);
+    --sim_live.contexts;
     return ZE_RESULT_SUCCESS;
 }
 

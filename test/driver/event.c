@@ -45,8 +45,15 @@ static ze_result_t sim_alloc_words(uint32_t count, _Atomic uint32_t **words_p)
 
     if (result == ZE_RESULT_SUCCESS) {
         *words_p = memset(words, 0, size);
+        --sim_live.host_allocations; /* it is not the application's */
     }
     return result;
+}
+
+static void sim_free_words(_Atomic uint32_t *words)
+{
+    ++sim_live.host_allocations;
+    sim_zeMemFree(NULL, (void *)words);
 }
 
 ze_result_t sim_zeEventPoolCreate(ze_context_handle_t context,
@@ -73,6 +80,7 @@ ze_result_t sim_zeEventPoolCreate(ze_context_handle_t context,
 
     pool->count = desc->count;
     *pool_p     = pool;
+    ++sim_live.event_pools;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -83,8 +91,9 @@ ze_result_t sim_zeEventPoolDestroy(ze_event_pool_handle_t pool)
                           "an event pool is destroyed before its events");
     }
 
-    sim_zeMemFree(NULL, (void *)pool->words);
+    sim_free_words(pool->words);
     free(pool);
+    --sim_live.event_pools;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -108,6 +117,7 @@ ze_result_t sim_zeEventCreate(ze_event_pool_handle_t pool,
     event->pool  = pool;
     *event->word = 0;
     ++pool->num_events;
+    ++sim_live.events;
     *event_p = event;
     return ZE_RESULT_SUCCESS;
 }
@@ -116,6 +126,7 @@ ze_result_t sim_zeEventDestroy(ze_event_handle_t event)
 {
     --event->pool->num_events;
     free(event);
+    --sim_live.events;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -178,13 +189,15 @@ ze_result_t sim_zeFenceCreate(ze_command_queue_handle_t queue,
     fence->queue       = queue;
     *fence->event.word = (desc->flags & ZE_FENCE_FLAG_SIGNALED) != 0;
     *fence_p           = fence;
+    ++sim_live.fences;
     return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t sim_zeFenceDestroy(ze_fence_handle_t fence)
 {
-    sim_zeMemFree(NULL, (void *)fence->event.word);
+    sim_free_words(fence->event.word);
     free(fence);
+    --sim_live.fences;
     return ZE_RESULT_SUCCESS;
 }
 

@@ -6,7 +6,10 @@
 #ifndef SIM_FUNCTIONS_H
 #define SIM_FUNCTIONS_H
 
+#include "extensions.h"
+
 #include <level_zero/ze_ddi.h>
+#include <level_zero/zes_ddi.h>
 
 /* clang-format off */
 
@@ -34,7 +37,22 @@
     _(Device, GetP2PProperties, 0) \
     _(Device, CanAccessPeer, 0) \
     _(Device, GetStatus, 0) \
-    _(Device, PciGetPropertiesExt, 3)
+    _(Device, PciGetPropertiesExt, 3) \
+    _(Device, GetRootDevice, 7)
+
+#define SIM_DEVICE_EXP_TABLE(_) \
+    _(Device, GetFabricVertexExp, 4)
+
+#define SIM_FABRIC_VERTEX_TABLE(_) \
+    _(FabricVertex, GetExp, 4) \
+    _(FabricVertex, GetSubVerticesExp, 4) \
+    _(FabricVertex, GetPropertiesExp, 4) \
+    _(FabricVertex, GetDeviceExp, 4)
+
+#define SIM_FABRIC_EDGE_TABLE(_) \
+    _(FabricEdge, GetExp, 4) \
+    _(FabricEdge, GetVerticesExp, 4) \
+    _(FabricEdge, GetPropertiesExp, 4)
 
 #define SIM_CONTEXT_TABLE(_) \
     _(Context, Create, 0) \
@@ -122,23 +140,56 @@
     _(VirtualMem, Map, 0) \
     _(VirtualMem, Unmap, 0)
 
+#define SIM_SYSMAN_GLOBAL_TABLE(_) \
+    _(, Init, 5)
+
+#define SIM_SYSMAN_DRIVER_TABLE(_) \
+    _(Driver, Get, 5)
+
+#define SIM_SYSMAN_DEVICE_TABLE(_) \
+    _(Device, GetProperties, 0) \
+    _(Device, EnumMemoryModules, 0) \
+    _(Device, Get, 5)
+
+#define SIM_SYSMAN_MEMORY_TABLE(_) \
+    _(Memory, GetProperties, 0) \
+    _(Memory, GetState, 0)
+
+#define SIM_CORE_FUNCTIONS(_) \
+    SIM_GLOBAL_TABLE(_) \
+    SIM_DRIVER_TABLE(_) \
+    SIM_DEVICE_TABLE(_) \
+    SIM_DEVICE_EXP_TABLE(_) \
+    SIM_FABRIC_VERTEX_TABLE(_) \
+    SIM_FABRIC_EDGE_TABLE(_) \
+    SIM_CONTEXT_TABLE(_) \
+    SIM_MEM_TABLE(_) \
+    SIM_COMMAND_QUEUE_TABLE(_) \
+    SIM_COMMAND_LIST_TABLE(_) \
+    SIM_FENCE_TABLE(_) \
+    SIM_EVENT_POOL_TABLE(_) \
+    SIM_EVENT_TABLE(_) \
+    SIM_MODULE_TABLE(_) \
+    SIM_KERNEL_TABLE(_) \
+    SIM_PHYSICAL_MEM_TABLE(_) \
+    SIM_VIRTUAL_MEM_TABLE(_)
+
+#define SIM_SYSMAN_FUNCTIONS(_) \
+    SIM_SYSMAN_GLOBAL_TABLE(_) \
+    SIM_SYSMAN_DRIVER_TABLE(_) \
+    SIM_SYSMAN_DEVICE_TABLE(_) \
+    SIM_SYSMAN_MEMORY_TABLE(_)
+
 #define SIM_DECLARE(_table, _entry, _minor) \
     __typeof__(ze##_table##_entry) sim_ze##_table##_entry;
+#define SIM_DECLARE_SYSMAN(_table, _entry, _minor) \
+    __typeof__(zes##_table##_entry) sim_zes##_table##_entry;
 
-SIM_GLOBAL_TABLE(SIM_DECLARE)
-SIM_DRIVER_TABLE(SIM_DECLARE)
-SIM_DEVICE_TABLE(SIM_DECLARE)
-SIM_CONTEXT_TABLE(SIM_DECLARE)
-SIM_MEM_TABLE(SIM_DECLARE)
-SIM_COMMAND_QUEUE_TABLE(SIM_DECLARE)
-SIM_COMMAND_LIST_TABLE(SIM_DECLARE)
-SIM_FENCE_TABLE(SIM_DECLARE)
-SIM_EVENT_POOL_TABLE(SIM_DECLARE)
-SIM_EVENT_TABLE(SIM_DECLARE)
-SIM_MODULE_TABLE(SIM_DECLARE)
-SIM_KERNEL_TABLE(SIM_DECLARE)
-SIM_PHYSICAL_MEM_TABLE(SIM_DECLARE)
-SIM_VIRTUAL_MEM_TABLE(SIM_DECLARE)
+SIM_CORE_FUNCTIONS(SIM_DECLARE)
+SIM_SYSMAN_FUNCTIONS(SIM_DECLARE_SYSMAN)
+
+sim_get_handles_t sim_zexMemGetIpcHandles;
+sim_open_handles_t sim_zexMemOpenIpcHandles;
 
 /* clang-format on */
 

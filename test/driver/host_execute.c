@@ -20,26 +20,63 @@ typedef unsigned __attribute__((vector_size(16), may_alias)) uint4;
     sim_gather_item(_table, size_t item, size_t num_items)
 #include <uct/ze/engine/gather.cl>
 
-/* Memory is looked up as the command runs, so an early free is a fault. */
-static char *sim_translate(uintptr_t address, size_t length,
-                           const sim_device_t *kernel_device)
-{
-    const sim_object_t *object = sim_object_find(address);
+/* Who runs a command, and what its memory did to it */
+typedef struct {
+    sim_device_t *device;
+    sim_engine_t *engine;
+    bool is_kernel;
+    bool corrupts;
+} sim_access_t;
 
-    /* Copy engines reach all memory; a kernel only what is on its own GPU. */
+/*
+ * Copy engines reach all memory. A kernel reaches what is resident on its GPU,
+ * which indirect access makes of all that was allocated or opened there.
+ */
+static bool sim_reach(const sim_access_t *access, sim_object_t *object)
+{
+    if (!access->is_kernel || (object->device == NULL) ||
+        sim_object_is_resident(object, access->device)) {
+        return true;
+    }
+    if ((object->device->root != access->device->root) ||
+        sim_object_is_in(object, access->device, sim_config.no_peer)) {
+        return false;
+    }
+
+    sim_object_make_resident(object, access->device);
+    return true;
+}
+
+/* Memory is looked up as the command runs, so an early free is a fault. */
+static char *sim_translate(sim_access_t *access, uintptr_t address,
+                           size_t length)
+{
+    sim_object_t *object = sim_object_find(address);
+
     if (object == NULL) {
-        if ((kernel_device == NULL) && (address < INT64_MAX)) {
+        if (!access->is_kernel && (address < INT64_MAX)) {
             return (char *)address;
         }
     } else if ((length <=
                 object->backing.size - (address - object->backing.address)) &&
-               ((kernel_device == NULL) || (object->device == NULL) ||
-                (object->device->root == kernel_device))) {
+               sim_reach(access, object)) {
+        access->corrupts |=
+                sim_object_is_in(object, access->device, sim_config.corrupt);
         return object->backing.bytes + (address - object->backing.address);
     }
 
     sim_refuse(0, "page fault on %zu bytes at 0x%lx", length, address);
     return NULL;
+}
+
+/* Spoils one byte by adding, so that the way back does not mend it. */
+static void sim_deliver(sim_access_t *access, void *dst, size_t length)
+{
+    if (access->corrupts && (length > 0)) {
+        ++((uint8_t *)dst)[length / 2];
+    }
+    access->corrupts = false;
+    access->engine->bytes += length;
 }
 
 /* Shortens the length to end with a mapping of virtual memory. */
@@ -64,29 +101,32 @@ static sim_outcome_t sim_advance(sim_command_t *command, size_t done,
     return (command->length == 0) ? SIM_FINISHED : SIM_UNFINISHED;
 }
 
-static sim_outcome_t sim_copy(sim_command_t *command, long *budget)
+static sim_outcome_t sim_copy(sim_access_t *access, sim_command_t *command,
+                              long *budget)
 {
     size_t length = sim_clip(
             command->dst,
             sim_clip(command->src, SIM_MIN(command->length, (size_t)*budget)));
-    char *dst       = sim_translate(command->dst, length, NULL);
-    const char *src = sim_translate(command->src, length, NULL);
+    char *dst       = sim_translate(access, command->dst, length);
+    const char *src = sim_translate(access, command->src, length);
 
     if ((dst == NULL) || (src == NULL)) {
         return SIM_FAULTED;
     }
 
     memmove(dst, src, length);
+    sim_deliver(access, dst, length);
     return sim_advance(command, length, budget);
 }
 
-static sim_outcome_t sim_fill(sim_command_t *command, long *budget)
+static sim_outcome_t sim_fill(sim_access_t *access, sim_command_t *command,
+                              long *budget)
 {
     size_t length =
             sim_clip(command->dst,
                      SIM_MIN(command->length,
                              SIM_ALIGN_UP((size_t)*budget, SIM_MAX_PATTERN)));
-    char *dst   = sim_translate(command->dst, length, NULL);
+    char *dst   = sim_translate(access, command->dst, length);
     size_t done = SIM_MIN(length, command->pattern.size);
 
     if (dst == NULL) {
@@ -97,17 +137,18 @@ static sim_outcome_t sim_fill(sim_command_t *command, long *budget)
     for (; done < length; done *= 2) {
         memcpy(dst + done, dst, SIM_MIN(done, length - done));
     }
+    sim_deliver(access, dst, length);
     return sim_advance(command, length, budget);
 }
 
 /* Runs from the last row to the first, each on a table of CPU addresses. */
-static sim_outcome_t sim_gather(const sim_device_t *device,
-                                sim_command_t *command, long *budget)
+static sim_outcome_t sim_gather(sim_access_t *access, sim_command_t *command,
+                                long *budget)
 {
     size_t num_items =
             (size_t)command->launch.group_size * command->launch.columns;
     const uct_ze_segment_t *table = (void *)sim_translate(
-            command->src, command->launch.rows * sizeof(*table), device);
+            access, command->src, command->launch.rows * sizeof(*table));
 
     if (table == NULL) {
         return SIM_FAULTED;
@@ -116,8 +157,8 @@ static sim_outcome_t sim_gather(const sim_device_t *device,
     while ((command->launch.rows > 0) && (*budget > 0)) {
         uct_ze_segment_t row = table[--command->launch.rows];
 
-        row.dst = (uintptr_t)sim_translate(row.dst, row.length, device);
-        row.src = (uintptr_t)sim_translate(row.src, row.length, device);
+        row.dst = (uintptr_t)sim_translate(access, row.dst, row.length);
+        row.src = (uintptr_t)sim_translate(access, row.src, row.length);
         if ((row.dst == 0) || (row.src == 0)) {
             return SIM_FAULTED;
         }
@@ -126,16 +167,18 @@ static sim_outcome_t sim_gather(const sim_device_t *device,
         for (size_t item = 0; item < SIM_MIN(num_items, row.length); ++item) {
             sim_gather_item(&row, item, num_items);
         }
+        sim_deliver(access, (void *)row.dst, row.length);
         *budget -= (long)row.length;
     }
     return (command->launch.rows == 0) ? SIM_FINISHED : SIM_UNFINISHED;
 }
 
 /* Ends the turn, so that other streams get theirs in between. */
-static sim_outcome_t sim_synchronize(const sim_command_t *command, long *budget)
+static sim_outcome_t sim_synchronize(sim_access_t *access,
+                                     const sim_command_t *command, long *budget)
 {
     _Atomic uint32_t *word =
-            (void *)sim_translate(command->dst, sizeof(*word), NULL);
+            (void *)sim_translate(access, command->dst, sizeof(*word));
 
     *budget = 0;
     if ((word == NULL) || (sim_object_find(command->dst) == NULL)) {
@@ -150,20 +193,38 @@ static sim_outcome_t sim_synchronize(const sim_command_t *command, long *budget)
     return SIM_FINISHED;
 }
 
-sim_outcome_t sim_host_execute(const sim_device_t *device,
-                               sim_command_t *command, long *budget)
+static sim_outcome_t sim_run(sim_access_t *access, sim_command_t *command,
+                             long *budget)
 {
     sim_outcome_t outcome;
 
-    pthread_rwlock_rdlock(&sim_memory_lock);
     if (command->opcode == SIM_COPY) {
-        outcome = sim_copy(command, budget);
+        outcome = sim_copy(access, command, budget);
     } else if (command->opcode == SIM_FILL) {
-        outcome = sim_fill(command, budget);
+        outcome = sim_fill(access, command, budget);
     } else if (command->opcode == SIM_GATHER) {
-        outcome = sim_gather(device, command, budget);
+        outcome = sim_gather(access, command, budget);
     } else {
-        outcome = sim_synchronize(command, budget);
+        return sim_synchronize(access, command, budget);
+    }
+    access->engine->commands += (outcome == SIM_FINISHED);
+    return outcome;
+}
+
+sim_outcome_t sim_host_execute(sim_device_t *device, sim_engine_t *engine,
+                               sim_command_t *command, long *budget)
+{
+    sim_access_t access = {device, engine, command->opcode == SIM_GATHER,
+                           false};
+    sim_outcome_t outcome;
+
+    pthread_rwlock_rdlock(&sim_memory_lock);
+    if (device->root->lost) {
+        outcome = SIM_FAULTED;
+    } else if (device->hangs || device->root->hangs) {
+        outcome = SIM_HANGING;
+    } else {
+        outcome = sim_run(&access, command, budget);
     }
     pthread_rwlock_unlock(&sim_memory_lock);
     return outcome;

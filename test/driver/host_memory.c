@@ -1,21 +1,26 @@
 /*
- * The host back end's memory: a sparse memfd for each object. Device memory
- * gets addresses like those of an Intel GPU, at which the CPU faults.
+ * The host back end's memory: a sparse file for each part of an object. Device
+ * memory gets addresses like those of an Intel GPU, at which the CPU faults.
+ *
+ * A process has too few descriptors and mappings for a file to each of very
+ * many objects. So once many files are open, small device memory starts as
+ * anonymous memory, whose mappings merge, and moves into a file when it is
+ * first exported.
  */
 
-#include "backend.h"
+#include "ledger.h"
 #include "ranges.h"
 
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#define SIM_DEVICE_PAGE  (64UL << 10)
-#define SIM_SMALL_OBJECT (4UL << 20)
-#define SIM_HOST_PAGE    (4UL << 10)
+#define SIM_SMALL_OBJECT      (4UL << 20)
+#define SIM_MANY_FILES        256
+#define SIM_MAX_FILELESS_SIZE (1UL << 20)
+#define SIM_NO_FILE           UINT64_MAX
 
 /* High enough that exported descriptors get the numbers they would on a GPU */
 #define SIM_FIRST_PRIVATE_FD 256
@@ -28,7 +33,9 @@ static sim_ranges_t sim_top_addresses = {
 static sim_ranges_t sim_addresses = {
         .whole = {0xffffd556aa000000, 0xffffff0000000000}};
 
-const bool sim_backend_needs_size_hint = false;
+static atomic_uint sim_num_files;
+
+const bool sim_backend_is_host = true;
 
 void sim_backend_describe(ze_device_properties_t *props)
 {
@@ -71,23 +78,17 @@ void sim_backend_unmap(const sim_backing_t *backing)
 {
 }
 
-/* Maps the file where the CPU would want it, at any alignment. */
-static char *sim_map(int fd, size_t size, size_t alignment)
+/* Returns anonymous memory at any alignment, or NULL. */
+static char *sim_map_area(size_t size, size_t alignment)
 {
     size_t slack = (alignment > SIM_HOST_PAGE) ? alignment : 0;
-    char *area   = mmap(NULL, size + slack, PROT_NONE,
+    char *area   = mmap(NULL, size + slack, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     size_t head  = SIM_ALIGN_UP((uintptr_t)area, alignment) - (uintptr_t)area;
 
     if (area == MAP_FAILED) {
         return NULL;
     }
-    if (mmap(area + head, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-             fd, 0) == MAP_FAILED) {
-        munmap(area, size + slack);
-        return NULL;
-    }
-
     if (head > 0) {
         munmap(area, head);
     }
@@ -97,69 +98,103 @@ static char *sim_map(int fd, size_t size, size_t alignment)
     return area + head;
 }
 
-/* Takes over the descriptor. */
-static ze_result_t sim_attach(ze_memory_type_t type, int fd, size_t size,
-                              size_t alignment, sim_backing_t *backing)
+/* Gives the backing its addresses, and no file yet. */
+static bool sim_lay_out(ze_memory_type_t type, size_t alignment,
+                        sim_backing_t *backing)
 {
     bool is_device = (type == ZE_MEMORY_TYPE_DEVICE);
-    int high_fd    = fcntl(fd, F_DUPFD_CLOEXEC, SIM_FIRST_PRIVATE_FD);
 
+    for (unsigned i = 0; i < backing->num_parts; ++i) {
+        backing->parts[i].private = SIM_NO_FILE;
+    }
+
+    backing->bytes   = sim_map_area(backing->size, is_device ? 1 : alignment);
+    backing->address = (uintptr_t)backing->bytes;
+    if (is_device && (backing->bytes != NULL)) {
+        backing->address = sim_backend_reserve(backing->size, alignment);
+    }
+    return backing->address != 0;
+}
+
+static char *sim_part_bytes(const sim_backing_t *backing, unsigned index)
+{
+    char *start = backing->bytes;
+
+    for (unsigned i = 0; i < index; ++i) {
+        start += backing->parts[i].size;
+    }
+    return start;
+}
+
+/* Shows the file in the place of a part. Takes over the descriptor. */
+static bool sim_attach(sim_backing_t *backing, unsigned index, int fd)
+{
+    sim_part_t *part = &backing->parts[index];
+    char *start      = sim_part_bytes(backing, index);
+    int high_fd;
+
+    if (fd < 0) {
+        return false;
+    }
+
+    if (mmap(start, part->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+             fd, 0) == MAP_FAILED) {
+        close(fd);
+        return false;
+    }
+
+    high_fd = fcntl(fd, F_DUPFD_CLOEXEC, SIM_FIRST_PRIVATE_FD);
     if (high_fd >= 0) {
         close(fd);
         fd = high_fd;
     }
+    part->private = fd;
+    ++sim_num_files;
+    return true;
+}
 
-    *backing = (sim_backing_t){
-            .size    = size,
-            .bytes   = sim_map(fd, size, is_device ? 1 : alignment),
-            .private = fd};
-    backing->address = (uintptr_t)backing->bytes;
-    if (is_device && (backing->bytes != NULL)) {
-        backing->address = sim_backend_reserve(size, alignment);
+ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t alignment,
+                              sim_backing_t *backing)
+{
+    bool needs_files = (type != ZE_MEMORY_TYPE_DEVICE) ||
+                       (sim_config.ledger != NULL) ||
+                       (backing->size > SIM_MAX_FILELESS_SIZE) ||
+                       (sim_num_files < SIM_MANY_FILES);
+    bool is_good = sim_lay_out(type, alignment, backing);
+
+    for (unsigned i = 0; is_good && needs_files && (i < backing->num_parts);
+         ++i) {
+        is_good = sim_attach(backing, i,
+                             sim_part_file_create(&backing->parts[i]));
     }
-
-    if (backing->address == 0) {
+    if (!is_good) {
         sim_backend_free(type, backing);
         return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     }
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t size,
-                              size_t alignment, sim_backing_t *backing)
+ze_result_t sim_backend_import(ze_memory_type_t type, const int *fds,
+                               size_t size_hint, sim_backing_t *backing)
 {
-    size_t page =
-            (type == ZE_MEMORY_TYPE_DEVICE) ? SIM_DEVICE_PAGE : SIM_HOST_PAGE;
-    int fd = memfd_create("software-gpu", MFD_CLOEXEC);
+    bool is_good;
 
-    size = SIM_ALIGN_UP(size, page);
-    if (fd < 0) {
+    for (unsigned i = 0; i < backing->num_parts; ++i) {
+        if (!sim_part_file_describe(fds[i], &backing->parts[i])) {
+            return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+        }
+        backing->size += backing->parts[i].size;
+    }
+
+    is_good = sim_lay_out(type, 1, backing);
+    for (unsigned i = 0; is_good && (i < backing->num_parts); ++i) {
+        is_good = sim_attach(backing, i, fcntl(fds[i], F_DUPFD_CLOEXEC, 0));
+    }
+    if (!is_good) {
+        sim_backend_free(type, backing);
         return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     }
-    if (ftruncate(fd, (off_t)size) != 0) {
-        close(fd);
-        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
-    }
-
-    /* Marks it as ours, in a way that reopening through /proc loses. */
-    fcntl(fd, F_SETFL, O_NONBLOCK);
-    return sim_attach(type, fd, size, alignment, backing);
-}
-
-ze_result_t sim_backend_import(ze_memory_type_t type, int fd, size_t size_hint,
-                               sim_backing_t *backing)
-{
-    struct stat info;
-    int own_fd;
-
-    if ((fstat(fd, &info) != 0) || (info.st_size == 0) ||
-        (fcntl(fd, F_GET_SEALS) < 0) || !(fcntl(fd, F_GETFL) & O_NONBLOCK)) {
-        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
-    }
-
-    own_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    return (own_fd < 0) ? ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY :
-                          sim_attach(type, own_fd, info.st_size, 1, backing);
+    return ZE_RESULT_SUCCESS;
 }
 
 void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
@@ -170,10 +205,39 @@ void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
     if (backing->bytes != NULL) {
         munmap(backing->bytes, backing->size);
     }
-    close((int)backing->private);
+    for (unsigned i = 0; i < backing->num_parts; ++i) {
+        if (backing->parts[i].private != SIM_NO_FILE) {
+            close((int)backing->parts[i].private);
+            --sim_num_files;
+        }
+    }
 }
 
-int sim_backend_export(ze_memory_type_t type, const sim_backing_t *backing)
+/* Pages of zeros stay holes. */
+static bool sim_move_to_file(sim_backing_t *backing, unsigned index)
 {
-    return fcntl((int)backing->private, F_DUPFD_CLOEXEC, 0);
+    static const char zeros[SIM_HOST_PAGE];
+    const char *start = sim_part_bytes(backing, index);
+    int fd            = sim_part_file_create(&backing->parts[index]);
+
+    for (size_t at = 0; (fd >= 0) && (at < backing->parts[index].size);
+         at += sizeof(zeros)) {
+        if ((memcmp(start + at, zeros, sizeof(zeros)) != 0) &&
+            (pwrite(fd, start + at, sizeof(zeros), (off_t)at) !=
+             sizeof(zeros))) {
+            close(fd);
+            return false;
+        }
+    }
+    return sim_attach(backing, index, fd);
+}
+
+int sim_backend_export(ze_memory_type_t type, sim_backing_t *backing,
+                       unsigned part)
+{
+    if ((backing->parts[part].private == SIM_NO_FILE) &&
+        !sim_move_to_file(backing, part)) {
+        return -1;
+    }
+    return fcntl((int)backing->parts[part].private, F_DUPFD_CLOEXEC, 0);
 }

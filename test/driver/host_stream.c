@@ -25,6 +25,7 @@ typedef struct sim_entry {
 /* With entries it is in the list of busy streams, or is having its turn. */
 struct sim_stream {
     sim_device_t *device;
+    sim_engine_t *engine;
     STAILQ_HEAD(, sim_entry) entries;
     TAILQ_ENTRY(sim_stream) link;
 };
@@ -55,16 +56,17 @@ static bool sim_host_take_turn(void)
 
     TAILQ_REMOVE(&sim_host.busy, stream, link);
     while (((entry = STAILQ_FIRST(&stream->entries)) != NULL) && (budget > 0)) {
-        sim_outcome_t outcome = SIM_FAULTED;
+        sim_outcome_t outcome;
 
-        if (!stream->device->lost) {
-            pthread_mutex_unlock(&sim_host.lock);
-            outcome =
-                    sim_host_execute(stream->device, &entry->command, &budget);
-            pthread_mutex_lock(&sim_host.lock);
+        pthread_mutex_unlock(&sim_host.lock);
+        outcome = sim_host_execute(stream->device, stream->engine,
+                                   &entry->command, &budget);
+        pthread_mutex_lock(&sim_host.lock);
+        if (outcome == SIM_HANGING) {
+            break;
         }
         if (outcome == SIM_FAULTED) {
-            stream->device->lost = true;
+            stream->device->root->lost = true;
         }
 
         moved |= (outcome != SIM_UNFINISHED) ||
@@ -143,7 +145,7 @@ bool sim_backend_is_lost(void)
     return false;
 }
 
-sim_stream_t *sim_stream_create(sim_device_t *device)
+sim_stream_t *sim_stream_create(sim_device_t *device, sim_engine_t *engine)
 {
     sim_stream_t *stream = NULL;
 
@@ -156,6 +158,7 @@ sim_stream_t *sim_stream_create(sim_device_t *device)
 
     if (stream != NULL) {
         stream->device = device;
+        stream->engine = engine;
         STAILQ_INIT(&stream->entries);
     }
     return stream;
@@ -197,8 +200,8 @@ ze_result_t sim_stream_query(sim_stream_t *stream)
         sim_backend_poll();
         return ZE_RESULT_NOT_READY;
     }
-    return stream->device->lost ? ZE_RESULT_ERROR_DEVICE_LOST :
-                                  ZE_RESULT_SUCCESS;
+    return stream->device->root->lost ? ZE_RESULT_ERROR_DEVICE_LOST :
+                                        ZE_RESULT_SUCCESS;
 }
 
 void sim_stream_destroy(sim_stream_t *stream)

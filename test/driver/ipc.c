@@ -58,14 +58,15 @@ static int sim_handle_fd(const ze_ipc_mem_handle_t *handle)
 }
 
 static void sim_fill_handle(ze_ipc_mem_handle_t *handle,
-                            const sim_object_t *object, uintptr_t address)
+                            const sim_object_t *object, uintptr_t address,
+                            int fd)
 {
     const sim_layout_t *layout = &sim_layouts[sim_config.handle_layout];
 
     /* Intel's never writes the last byte either. */
     memset(handle->data, 0, sizeof(handle->data) - 1);
-    memcpy(&handle->data[layout->fd_at], &object->export_fd, sizeof(int));
-    sim_put_field(handle, layout->fd_again, sizeof(int), object->export_fd);
+    memcpy(&handle->data[layout->fd_at], &fd, sizeof(int));
+    sim_put_field(handle, layout->fd_again, sizeof(int), fd);
     sim_put_field(
             handle, layout->offset, sizeof(uint64_t),
             sim_object_is_pool(object) ? address - object->backing.address : 0);
@@ -75,14 +76,32 @@ static void sim_fill_handle(ze_ipc_mem_handle_t *handle,
     sim_put_field(handle, layout->is_compressed, 1,
                   sim_config.fault == SIM_FAULT_COMPRESSED);
     sim_put_field(handle, SIM_HANDLE_SIZE_HINT, sizeof(uint64_t),
-                  sim_backend_needs_size_hint ? object->backing.size : 0);
+                  sim_backend_is_host ? 0 : object->backing.size);
 }
 
-ze_result_t sim_zeMemGetIpcHandle(ze_context_handle_t context,
-                                  const void *pointer,
-                                  ze_ipc_mem_handle_t *handle)
+static ze_result_t sim_fill_handles(sim_object_t *object, uintptr_t address,
+                                    uint32_t count,
+                                    ze_ipc_mem_handle_t *handles)
 {
-    ze_result_t result = ZE_RESULT_SUCCESS;
+    for (uint32_t i = 0; i < count; ++i) {
+        int fd = sim_object_export(object, i);
+
+        if (fd < 0) {
+            while (i-- > 0) {
+                sim_export_put(sim_handle_fd(&handles[i]));
+            }
+            return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+        }
+        sim_fill_handle(&handles[i], object, address, fd);
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zexMemGetIpcHandles(ze_context_handle_t context,
+                                    const void *pointer, uint32_t *count,
+                                    ze_ipc_mem_handle_t *handles)
+{
+    ze_result_t result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
     sim_object_t *object;
 
     /* As Intel's driver does, for importers that use pidfd_getfd under Yama */
@@ -90,15 +109,21 @@ ze_result_t sim_zeMemGetIpcHandle(ze_context_handle_t context,
 
     pthread_rwlock_wrlock(&sim_memory_lock);
     object = sim_object_find((uintptr_t)pointer);
-    if (object == NULL) {
-        result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
-    } else if (sim_object_export(object) < 0) {
-        result = ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
-    } else {
-        sim_fill_handle(handle, object, (uintptr_t)pointer);
+    if (object != NULL) {
+        /* Intel's fills an array even where the count came as 0. */
+        sim_list_size(count, handles, object->backing.num_parts);
+        result = sim_fill_handles(object, (uintptr_t)pointer,
+                                  (handles != NULL) ? *count : 0, handles);
     }
     pthread_rwlock_unlock(&sim_memory_lock);
     return result;
+}
+
+ze_result_t sim_zeMemGetIpcHandle(ze_context_handle_t context,
+                                  const void *pointer,
+                                  ze_ipc_mem_handle_t *handle)
+{
+    return sim_zexMemGetIpcHandles(context, pointer, &(uint32_t){1}, handle);
 }
 
 /* It goes by the number alone, so a stale handle can release another buffer's.
@@ -106,13 +131,8 @@ ze_result_t sim_zeMemGetIpcHandle(ze_context_handle_t context,
 ze_result_t sim_zeMemPutIpcHandle(ze_context_handle_t context,
                                   ze_ipc_mem_handle_t handle)
 {
-    sim_object_t *object;
-
     pthread_rwlock_wrlock(&sim_memory_lock);
-    object = sim_object_find_exported(sim_handle_fd(&handle));
-    if (object != NULL) {
-        sim_object_unexport(object, 1);
-    }
+    sim_export_put(sim_handle_fd(&handle));
     pthread_rwlock_unlock(&sim_memory_lock);
     return ZE_RESULT_SUCCESS;
 }
@@ -126,6 +146,46 @@ static int sim_fetch_fd(pid_t pid, int fd)
         close(pidfd);
     }
     return local;
+}
+
+static ze_result_t sim_open(ze_memory_type_t type, sim_device_t *device,
+                            const ze_ipc_mem_handle_t *last, const int *fds,
+                            uint32_t count, void **address_p)
+{
+    const sim_layout_t *layout = &sim_layouts[sim_config.handle_layout];
+    ze_result_t result         = sim_memory_import(
+            type, device, fds, count,
+            sim_get_field(last, SIM_HANDLE_SIZE_HINT, sizeof(uint64_t)),
+            address_p);
+
+    if (result == ZE_RESULT_SUCCESS) {
+        *address_p = (char *)*address_p +
+                     sim_get_field(last, layout->offset, sizeof(uint64_t));
+    }
+    return result;
+}
+
+ze_result_t
+sim_zexMemOpenIpcHandles(ze_context_handle_t context, ze_device_handle_t device,
+                         uint32_t count, ze_ipc_mem_handle_t *handles,
+                         ze_ipc_memory_flags_t flags, void **address_p)
+{
+    const sim_layout_t *layout = &sim_layouts[sim_config.handle_layout];
+    int fds[SIM_MAX_TILES];
+
+    if ((count == 0) || (count > SIM_MAX_TILES)) {
+        return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                          "no allocation has %u handles", count);
+    }
+
+    for (uint32_t i = 0; i < count; ++i) {
+        if (sim_get_field(&handles[i], layout->is_host, 1)) {
+            return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+        }
+        fds[i] = sim_handle_fd(&handles[i]);
+    }
+    return sim_open(ZE_MEMORY_TYPE_DEVICE, device, &handles[count - 1], fds,
+                    count, address_p);
 }
 
 ze_result_t
@@ -149,16 +209,9 @@ sim_zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
         fd = sim_fetch_fd(pid, fd);
     }
 
-    result = sim_memory_import(
-            type, device, fd,
-            sim_get_field(&handle, SIM_HANDLE_SIZE_HINT, sizeof(uint64_t)),
-            address_p);
+    result = sim_open(type, device, &handle, &fd, 1, address_p);
     if (is_remote && (fd >= 0)) {
         close(fd);
-    }
-    if (result == ZE_RESULT_SUCCESS) {
-        *address_p = (char *)*address_p +
-                     sim_get_field(&handle, layout->offset, sizeof(uint64_t));
     }
     return result;
 }

@@ -50,6 +50,7 @@ sim_zeModuleCreate(ze_context_handle_t context, ze_device_handle_t device,
     }
 
     *module_p = calloc(1, sizeof(sim_module_t));
+    sim_live.modules += (*module_p != NULL);
     return (*module_p != NULL) ? ZE_RESULT_SUCCESS :
                                  ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
 }
@@ -62,6 +63,7 @@ ze_result_t sim_zeModuleDestroy(ze_module_handle_t module)
     }
 
     free(module);
+    --sim_live.modules;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -80,6 +82,7 @@ ze_result_t sim_zeKernelCreate(ze_module_handle_t module,
 
     **kernel_p = (sim_kernel_t){.module = module, .group_size = 1};
     ++module->num_kernels;
+    ++sim_live.kernels;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -87,6 +90,7 @@ ze_result_t sim_zeKernelDestroy(ze_kernel_handle_t kernel)
 {
     --kernel->module->num_kernels;
     free(kernel);
+    --sim_live.kernels;
     return ZE_RESULT_SUCCESS;
 }
 

@@ -11,19 +11,24 @@
 
 #include <pthread.h>
 
+typedef struct _ze_physical_mem_handle_t {
+    sim_backing_t backing;
+    sim_device_t *device;
+    int import_fd; /* which it closes in the end, as Intel's does */
+    bool is_mapped;
+} sim_physical_t;
+
 typedef struct sim_object {
     sim_backing_t backing;
     ze_memory_type_t type;
     sim_device_t *device;
     uint64_t id;
-    size_t size; /* as it was asked for */
-    bool is_imported;
-    struct _ze_physical_mem_handle_t *physical; /* if it is a mapping of one */
-    bool is_held;            /* freed, and kept for the next allocation */
-    sim_ranges_t pieces;     /* has a range only in a pool */
-    struct sim_object *next; /* pool, or held object */
-    int export_fd;           /* the driver's own, or -1 */
-    unsigned export_count;
+    size_t size;               /* as it was asked for */
+    sim_physical_t *physical;  /* if it is a mapping of one */
+    bool is_held;              /* freed, and kept for the next allocation */
+    sim_ranges_t pieces;       /* has a range only in a pool */
+    struct sim_object *next;   /* pool, or held object */
+    _Atomic uint64_t resident; /* a bit for each device that it is a peer to */
 } sim_object_t;
 
 extern pthread_rwlock_t sim_memory_lock;
@@ -34,21 +39,45 @@ sim_object_t *sim_object_create(ze_memory_type_t type, sim_device_t *device,
 void sim_object_destroy(sim_object_t *object);
 sim_object_t *sim_object_find(uintptr_t address);
 
+/* Any that overlaps the range */
+sim_object_t *sim_object_find_within(uintptr_t address, size_t size);
+
 /* The allocation around the address. A pool's free parts have none. */
 bool sim_object_range(const sim_object_t *object, uintptr_t address,
                       sim_range_t *range);
 
-/* Counts one more use of the object's descriptor, and returns it or -1. */
-int sim_object_export(sim_object_t *object);
-void sim_object_unexport(sim_object_t *object, unsigned count);
-sim_object_t *sim_object_find_exported(int fd);
+/* Counts one more use of a part's descriptor, and returns it or -1. */
+int sim_object_export(sim_object_t *object, unsigned index);
 
-/* These two take the lock themselves. */
+/* These take uses away, and close a descriptor that has none left. */
+void sim_export_put(int fd);
+void sim_backing_unexport(sim_backing_t *backing, unsigned count);
+
+/* Lets the descriptors outlive the backing. */
+void sim_backing_abandon_exports(sim_backing_t *backing);
+
+/* Whether the device's card and the owner's are one of the pairs */
+bool sim_object_is_in(const sim_object_t *object, const sim_device_t *device,
+                      const sim_pairs_t pairs);
+
+/* Only peer memory is tracked. The lock for reading is enough for these. */
+bool sim_object_is_resident(const sim_object_t *object,
+                            const sim_device_t *device);
+void sim_object_make_resident(sim_object_t *object, sim_device_t *device);
+void sim_object_evict(sim_object_t *object, uint64_t devices);
+
+/* The next two take the lock themselves. */
 ze_result_t sim_memory_import(ze_memory_type_t type, sim_device_t *device,
-                              int fd, size_t size_hint, void **address_p);
+                              const int *fds, unsigned count, size_t size_hint,
+                              void **address_p);
 
-/* Whether a GPU may touch all of the range, which may be ordinary memory */
-bool sim_memory_is_valid(uintptr_t address, size_t length);
+/*
+ * Checks that the device may touch all of the range, which may be ordinary
+ * memory, and makes it resident for a command that is being submitted. Sets
+ * *is_peers if it is peer memory.
+ */
+ze_result_t sim_memory_use(sim_device_t *device, uintptr_t address,
+                           size_t length, bool is_submitted, bool *is_peers);
 
 static inline bool sim_object_is_pool(const sim_object_t *object)
 {

@@ -1,10 +1,11 @@
 #include "queue.h"
+#include "memory.h"
 
 #include <stdlib.h>
 
 static ze_result_t sim_check_engine(uint32_t group, uint32_t index)
 {
-    if ((group > SIM_GROUP_COPY) || (index > 0)) {
+    if (index >= sim_count_queues(group)) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
                           "there is no queue %u in group %u", index, group);
     }
@@ -25,15 +26,19 @@ ze_result_t sim_zeCommandQueueCreate(ze_context_handle_t context,
 
     queue = malloc(sizeof(*queue));
     if (queue != NULL) {
-        *queue = (sim_queue_t){device, desc->ordinal,
-                               desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
-                               sim_stream_create(device->root)};
+        *queue = (sim_queue_t){
+                device, desc->ordinal,
+                desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
+                sim_stream_create(
+                        device, &device->engines[desc->ordinal][desc->index])};
     }
     if ((queue == NULL) || (queue->stream == NULL)) {
         free(queue);
         return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     }
 
+    ++device->queues;
+    ++sim_live.queues;
     *queue_p = queue;
     return ZE_RESULT_SUCCESS;
 }
@@ -56,6 +61,8 @@ ze_result_t sim_zeCommandQueueDestroy(ze_command_queue_handle_t queue)
 {
     sim_zeCommandQueueSynchronize(queue, UINT64_MAX);
     sim_stream_destroy(queue->stream);
+    --queue->device->queues;
+    --sim_live.queues;
     free(queue);
     return ZE_RESULT_SUCCESS;
 }
@@ -94,6 +101,21 @@ static sim_command_t sim_signal_command(sim_event_t *event,
             .opcode = SIM_WRITE, .dst = (uintptr_t)event->word, .length = 1};
 }
 
+/*
+ * Memory that is gone by now faults when the command runs. The back end that is
+ * timed cannot report residency, and is spared the look-ups.
+ */
+static void sim_make_resident(sim_device_t *device,
+                              const sim_command_t *command)
+{
+    bool is_peers = sim_backend_is_host && command->uses_peer;
+
+    if (is_peers) {
+        sim_memory_use(device, command->dst, command->length, true, &is_peers);
+        sim_memory_use(device, command->src, command->length, true, &is_peers);
+    }
+}
+
 ze_result_t sim_zeCommandQueueExecuteCommandLists(
         ze_command_queue_handle_t queue, uint32_t num_lists,
         ze_command_list_handle_t *lists, ze_fence_handle_t fence)
@@ -116,6 +138,7 @@ ze_result_t sim_zeCommandQueueExecuteCommandLists(
     for (uint32_t i = 0; i < num_lists; ++i) {
         for (size_t at = 0;
              (at < lists[i]->count) && (result == ZE_RESULT_SUCCESS); ++at) {
+            sim_make_resident(queue->device, &lists[i]->commands[at]);
             result = sim_queue_submit(queue, &lists[i]->commands[at]);
         }
     }
@@ -137,6 +160,8 @@ static ze_result_t sim_list_create(sim_device_t *device, uint32_t group,
     }
 
     **list_p = (sim_list_t){.device = device, .group = group, .queue = queue};
+    ++device->lists;
+    ++sim_live.lists;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -177,6 +202,8 @@ ze_result_t sim_zeCommandListDestroy(ze_command_list_handle_t list)
     if (list->queue != NULL) {
         sim_zeCommandQueueDestroy(list->queue);
     }
+    --list->device->lists;
+    --sim_live.lists;
     free(list->commands);
     free(list);
     return ZE_RESULT_SUCCESS;

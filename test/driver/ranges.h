@@ -1,6 +1,7 @@
 /*
  * Hands out parts of an address range, always the lowest that fits, so that a
- * freed address comes back at once. The caller does the locking.
+ * freed address comes back at once. Each call takes logarithmic time. The
+ * caller does the locking.
  */
 
 #ifndef SIM_RANGES_H
@@ -17,12 +18,14 @@ typedef struct {
 
 typedef struct {
     sim_range_t whole;
-    sim_range_t *taken; /* sorted */
-    size_t count;
+    struct sim_range_node *taken;
 } sim_ranges_t;
 
 /* Returns 0 if nothing fits. */
 uintptr_t sim_ranges_take(sim_ranges_t *ranges, size_t size, size_t alignment);
+
+/* Notes a part that was chosen elsewhere, and overlaps no other. */
+bool sim_ranges_add(sim_ranges_t *ranges, uintptr_t start, size_t size);
 
 void sim_ranges_give_back(sim_ranges_t *ranges, uintptr_t start);
 

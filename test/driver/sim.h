@@ -11,30 +11,77 @@
 #ifndef SIM_H
 #define SIM_H
 
+#include "control.h"
 #include "functions.h"
 
 #include <stdatomic.h>
-#include <stdbool.h>
+#include <string.h>
 
-#define SIM_MAX_GPUS  8
-#define SIM_MAX_TILES 4
+#define SIM_MAX_GPUS    8
+#define SIM_MAX_TILES   4
+#define SIM_MAX_DEVICES (SIM_MAX_GPUS * (1 + SIM_MAX_TILES))
+#define SIM_FIRST_BUS   0xe0
 
-#define SIM_GROUP_COMPUTE  0
-#define SIM_GROUP_COPY     1
 #define SIM_MAX_GROUP_SIZE 256
 #define SIM_MAX_ALLOC_SIZE (4UL << 30)
+#define SIM_DEVICE_PAGE    (64UL << 10)
+#define SIM_HOST_PAGE      (4UL << 10)
 
 #define SIM_MIN(_a, _b)         (((_a) < (_b)) ? (_a) : (_b))
+#define SIM_MAX(_a, _b)         (((_a) > (_b)) ? (_a) : (_b))
 #define SIM_ALIGN_UP(_n, _unit) (((_n) + (_unit) - 1) / (_unit) * (_unit))
+
+/* Empties a structure of properties, but for its type and its extensions. */
+#define SIM_CLEAR(_props) \
+    memset((char *)(_props) + sizeof(ze_base_properties_t), 0, \
+           sizeof(*(_props)) - sizeof(ze_base_properties_t))
+
+typedef _Atomic uint64_t sim_count_t;
+
+typedef struct {
+    sim_count_t bytes;
+    sim_count_t commands;
+} sim_engine_t;
 
 typedef struct _ze_device_handle_t {
     struct _ze_device_handle_t *root; /* itself, unless it is a tile */
-    struct _ze_device_handle_t *tiles;
-    unsigned card; /* its number when no mask hides any */
-    unsigned tile; /* from 1; 0 for a root device */
-    atomic_size_t used;
-    atomic_bool lost;
+    struct _ze_device_handle_t *children[SIM_MAX_TILES];
+    unsigned num_children;
+    unsigned index;   /* for sim_device_at */
+    unsigned card;    /* its number when no mask hides any */
+    unsigned tiles;   /* a bit for each tile that it has */
+    atomic_bool lost; /* only a root device's counts */
+    atomic_bool hangs;
+
+    /* As in sim_device_stats_t */
+    sim_count_t resident_peer_bytes, queues, lists, allocations, imports;
+    sim_engine_t engines[SIM_MAX_GROUPS][SIM_MAX_QUEUES];
 } sim_device_t;
+
+typedef enum {
+    SIM_MACHINE_PLAIN,
+    SIM_MACHINE_ARC,
+    SIM_MACHINE_PVC,
+    SIM_MACHINE_LAST
+} sim_machine_t;
+
+typedef enum {
+    SIM_COMPOSITE,
+    SIM_FLAT,
+    SIM_COMBINED,
+    SIM_HIERARCHY_LAST
+} sim_hierarchy_t;
+
+typedef enum {
+    SIM_INFO_EXTENSION,
+    SIM_INFO_SYSMAN,
+    SIM_INFO_NONE,
+    SIM_INFO_DENIED,
+    SIM_INFO_LAST
+} sim_memory_info_t;
+
+/* By the card that accesses, and the card that owns */
+typedef bool sim_pairs_t[SIM_MAX_GPUS][SIM_MAX_GPUS];
 
 typedef enum {
     SIM_FAULT_NONE,
@@ -56,12 +103,18 @@ typedef enum {
     SIM_HANDLE_LAST
 } sim_handle_layout_t;
 
-/* Fixed once the driver is initialized; docs/testing.md lists the variables. */
+/* Fixed once the driver is initialized; see docs/software-driver.md. */
 typedef struct {
-    sim_device_t *devices[SIM_MAX_GPUS]; /* the visible ones */
+    sim_device_t *devices[SIM_MAX_DEVICES]; /* as zeDeviceGet lists them */
     unsigned num_devices;
-    unsigned num_tiles;
-    size_t memory_size;
+    unsigned num_cards; /* with those that a mask hides */
+    unsigned num_tiles; /* of each card, at least 1 */
+    size_t tile_memory;
+    sim_machine_t machine;
+    sim_hierarchy_t hierarchy;
+    sim_memory_info_t memory_info;
+    const char *ledger; /* ZE_SIM_STATE */
+    sim_pairs_t no_peer, no_import, corrupt;
     bool pools; /* whether it pools and reuses device memory */
     sim_handle_layout_t handle_layout;
     sim_fault_t fault;
@@ -69,7 +122,28 @@ typedef struct {
     size_t ignored_copy_size;
 } sim_config_t;
 
+#define SIM_LIVE_FIELD(_kind) sim_count_t _kind;
+
+/* As in sim_stats_t */
+typedef struct {
+    SIM_OBJECT_KINDS(SIM_LIVE_FIELD)
+} sim_live_t;
+
+typedef struct {
+    sim_count_t exports, imports, calls;
+} sim_since_start_t;
+
 extern sim_config_t sim_config;
+extern sim_live_t sim_live;
+extern sim_since_start_t sim_totals;
+
+__attribute__((visibility("default"))) const sim_control_t *
+zeSimGetControl(void);
+
+void sim_count_import(sim_device_t *device, int change);
+
+/* Leaves the default in *value if the variable is not set. */
+bool sim_read_number(const char *name, size_t min, size_t max, size_t *value);
 
 /* Reads the environment. Returns false after saying what is wrong with it. */
 bool sim_config_read(void);
@@ -84,5 +158,37 @@ void *sim_find_extension(const void *chain, ze_structure_type_t type);
 /* Level Zero's way to return a list. Returns how many entries to fill. */
 uint32_t sim_list_size(uint32_t *count, const void *entries,
                        uint32_t available);
+
+ze_result_t sim_list_devices(uint32_t *count, sim_device_t **entries,
+                             sim_device_t *const *devices, uint32_t available);
+
+/* Makes the devices that sim_config describes. */
+void sim_topology_build(void);
+
+sim_device_t *sim_device_at(unsigned index);
+void sim_device_uuid(const sim_device_t *device, uint8_t *uuid);
+
+/* 0 for a group that the machine lacks */
+uint32_t sim_count_queues(uint32_t group);
+
+static inline unsigned sim_all_tiles(void)
+{
+    return (1U << sim_config.num_tiles) - 1;
+}
+
+static inline unsigned sim_count_tiles(const sim_device_t *device)
+{
+    return __builtin_popcount(device->tiles);
+}
+
+static inline unsigned sim_first_tile(const sim_device_t *device)
+{
+    return __builtin_ctz(device->tiles);
+}
+
+static inline bool sim_is_subdevice(const sim_device_t *device)
+{
+    return (device != device->root) && (sim_config.hierarchy != SIM_FLAT);
+}
 
 #endif

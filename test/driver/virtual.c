@@ -1,27 +1,42 @@
 /* Virtual memory. As in Intel's driver, each mapping is an allocation. */
 
 #include "memory.h"
+#include "placement.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
-#define SIM_VIRTUAL_PAGE (2UL << 20)
+#define SIM_LARGE_PAGE (2UL << 20)
 
-typedef struct _ze_physical_mem_handle_t {
-    sim_backing_t backing;
-    sim_device_t *device;
-    bool is_mapped;
-} sim_physical_t;
+static sim_ranges_t sim_reservations; /* under the memory lock */
+
+static size_t sim_page_size(size_t size)
+{
+    return (sim_backend_is_host && (size < SIM_LARGE_PAGE)) ? SIM_DEVICE_PAGE :
+                                                              SIM_LARGE_PAGE;
+}
 
 static bool sim_is_whole_pages(size_t size)
 {
-    return (size > 0) && (size % SIM_VIRTUAL_PAGE == 0);
+    return (size > 0) && (size < INT64_MAX) &&
+           (size % sim_page_size(size) == 0);
+}
+
+static ze_result_t sim_check_pages(const void *address, size_t size)
+{
+    if (!sim_is_whole_pages(size)) {
+        return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
+    }
+    return ((uintptr_t)address % sim_page_size(size) == 0) ?
+                   ZE_RESULT_SUCCESS :
+                   ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT;
 }
 
 ze_result_t sim_zeVirtualMemQueryPageSize(ze_context_handle_t context,
                                           ze_device_handle_t device,
                                           size_t size, size_t *page_size)
 {
-    *page_size = SIM_VIRTUAL_PAGE;
+    *page_size = sim_page_size(size);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -29,20 +44,52 @@ ze_result_t sim_zeVirtualMemReserve(ze_context_handle_t context,
                                     const void *hint, size_t size,
                                     void **address_p)
 {
+    uintptr_t address;
+    bool is_noted;
+
     if (!sim_is_whole_pages(size)) {
         return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
     }
 
-    *address_p = (void *)sim_backend_reserve(size, SIM_VIRTUAL_PAGE);
-    return (*address_p != NULL) ? ZE_RESULT_SUCCESS :
-                                  ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+    address = sim_backend_reserve(size, sim_page_size(size));
+    if (address == 0) {
+        return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+    }
+
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    is_noted = sim_ranges_add(&sim_reservations, address, size);
+    pthread_rwlock_unlock(&sim_memory_lock);
+    if (!is_noted) {
+        sim_backend_unreserve(address, size);
+        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    }
+
+    ++sim_live.reservations;
+    *address_p = (void *)address;
+    return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t sim_zeVirtualMemFree(ze_context_handle_t context,
-                                 const void *address, size_t size)
+                                 const void *pointer, size_t size)
 {
-    sim_backend_unreserve((uintptr_t)address, size);
-    return ZE_RESULT_SUCCESS;
+    uintptr_t address = (uintptr_t)pointer;
+    const sim_range_t *range;
+    bool is_valid;
+
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    range    = sim_ranges_find(&sim_reservations, address);
+    is_valid = (range != NULL) && (range->start == address) &&
+               (range->end - address == size) &&
+               (sim_object_find_within(address, size) == NULL);
+    if (is_valid) {
+        sim_ranges_give_back(&sim_reservations, address);
+        sim_backend_unreserve(address, size);
+        --sim_live.reservations;
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+    return is_valid ? ZE_RESULT_SUCCESS :
+                      sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                                 "a reservation is freed whole, and unmapped");
 }
 
 ze_result_t sim_zePhysicalMemCreate(ze_context_handle_t context,
@@ -50,24 +97,40 @@ ze_result_t sim_zePhysicalMemCreate(ze_context_handle_t context,
                                     ze_physical_mem_desc_t *desc,
                                     ze_physical_mem_handle_t *physical_p)
 {
+    const ze_external_memory_import_fd_t *import = sim_find_extension(
+            desc->pNext, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD);
     sim_physical_t *physical;
+    sim_backing_t backing;
+    ze_result_t result;
 
     if (!sim_is_whole_pages(desc->size)) {
         return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
     }
 
-    physical = calloc(1, sizeof(*physical));
-    if ((physical == NULL) ||
-        (device->root->used + desc->size > sim_config.memory_size) ||
-        (sim_backend_alloc(ZE_MEMORY_TYPE_DEVICE, desc->size, 1,
-                           &physical->backing) != ZE_RESULT_SUCCESS)) {
-        free(physical);
+    result = (import != NULL) ?
+                     sim_backing_import(ZE_MEMORY_TYPE_DEVICE, device,
+                                        &import->fd, 1, desc->size, &backing) :
+                     sim_backing_create(ZE_MEMORY_TYPE_DEVICE, device,
+                                        desc->size, 1, false, &backing);
+    if (result != ZE_RESULT_SUCCESS) {
         return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
     }
 
-    device->root->used += desc->size;
-    physical->device = device;
-    *physical_p      = physical;
+    physical = malloc(sizeof(*physical));
+    if (physical == NULL) {
+        sim_backing_destroy(ZE_MEMORY_TYPE_DEVICE, &backing);
+        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    }
+
+    *physical =
+            (sim_physical_t){.backing   = backing,
+                             .device    = device,
+                             .import_fd = (import != NULL) ? import->fd : -1};
+    ++sim_live.physical_memories;
+    if (import != NULL) {
+        sim_count_import(device, 1);
+    }
+    *physical_p = physical;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -79,23 +142,34 @@ ze_result_t sim_zePhysicalMemDestroy(ze_context_handle_t context,
                           "physical memory is destroyed while it is mapped");
     }
 
-    physical->device->root->used -= physical->backing.size;
-    sim_backend_free(ZE_MEMORY_TYPE_DEVICE, &physical->backing);
+    /* As in Intel's driver, only a put closes what was exported of it. */
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    sim_backing_abandon_exports(&physical->backing);
+    pthread_rwlock_unlock(&sim_memory_lock);
+
+    if (physical->backing.is_imported) {
+        close(physical->import_fd);
+        sim_count_import(physical->device, -1);
+    }
+    sim_backing_destroy(ZE_MEMORY_TYPE_DEVICE, &physical->backing);
     free(physical);
+    --sim_live.physical_memories;
     return ZE_RESULT_SUCCESS;
 }
 
 static ze_result_t sim_map_physical(sim_physical_t *physical, uintptr_t address)
 {
-    sim_backing_t backing = physical->backing;
+    const sim_range_t *reserved = sim_ranges_find(&sim_reservations, address);
+    sim_backing_t backing       = physical->backing;
     sim_object_t *object;
 
-    backing.address = address;
-    for (size_t at = 0; at < backing.size; at += SIM_VIRTUAL_PAGE) {
-        if (sim_object_find(address + at) != NULL) {
-            return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
-                              "0x%lx is mapped already", address + at);
-        }
+    backing.address         = address;
+    backing.parts[0].export = NULL;
+    if ((reserved == NULL) || (backing.size > reserved->end - address) ||
+        (sim_object_find_within(address, backing.size) != NULL)) {
+        return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                          "0x%lx is not reserved, or is mapped already",
+                          address);
     }
     if (!sim_backend_map(&backing)) {
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
@@ -110,6 +184,7 @@ static ze_result_t sim_map_physical(sim_physical_t *physical, uintptr_t address)
 
     object->physical    = physical;
     physical->is_mapped = true;
+    ++sim_live.mappings;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -118,14 +193,15 @@ sim_zeVirtualMemMap(ze_context_handle_t context, const void *address,
                     size_t size, ze_physical_mem_handle_t physical,
                     size_t offset, ze_memory_access_attribute_t access)
 {
-    ze_result_t result;
+    ze_result_t result = sim_check_pages(address, size);
 
+    if (result != ZE_RESULT_SUCCESS) {
+        return result;
+    }
     if (physical->is_mapped || (offset != 0) ||
-        (size != physical->backing.size) ||
-        !sim_is_whole_pages((uintptr_t)address)) {
+        (size != physical->backing.size)) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
-                          "physical memory is mapped whole, once, and at a "
-                          "page boundary");
+                          "physical memory is mapped whole, and once");
     }
 
     pthread_rwlock_wrlock(&sim_memory_lock);
@@ -134,17 +210,27 @@ sim_zeVirtualMemMap(ze_context_handle_t context, const void *address,
     return result;
 }
 
+/* Like Intel's, it leaves a mapping that lies only partly in the range. */
 ze_result_t sim_zeVirtualMemUnmap(ze_context_handle_t context,
                                   const void *address, size_t size)
 {
+    ze_result_t result = sim_check_pages(address, size);
+
+    if (result != ZE_RESULT_SUCCESS) {
+        return result;
+    }
+
     pthread_rwlock_wrlock(&sim_memory_lock);
-    for (size_t at = 0; at < size; at += SIM_VIRTUAL_PAGE) {
+    for (size_t at = 0; at < size; at += SIM_DEVICE_PAGE) {
         sim_object_t *object = sim_object_find((uintptr_t)address + at);
 
-        if ((object != NULL) && (object->physical != NULL)) {
+        if ((object != NULL) && (object->physical != NULL) &&
+            (object->backing.address == (uintptr_t)address + at) &&
+            (object->backing.size <= size - at)) {
             object->physical->is_mapped = false;
             sim_backend_unmap(&object->backing);
             sim_object_destroy(object);
+            --sim_live.mappings;
         }
     }
     pthread_rwlock_unlock(&sim_memory_lock);

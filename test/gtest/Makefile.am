@@ -13,6 +13,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/common/uct.cc \
 	test/gtest/common/uct.h \
 	test/gtest/contract/objects.h \
+	test/gtest/contract/simulated.h \
 	test/gtest/contract/test_contract.cc \
 	test/gtest/contract/test_software_driver.cc \
 	test/gtest/ucm/test_events.cc \

@@ -1,0 +1,120 @@
+/* The descriptors that the driver owns, one for each exported part. */
+
+#include "memory.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+typedef struct sim_export {
+    int fd;
+    unsigned count;
+    sim_part_t *part; /* unless that is gone */
+} sim_export_t;
+
+static void *sim_exports;
+
+static int sim_compare_fds(const void *first, const void *second)
+{
+    return ((const sim_export_t *)first)->fd -
+           ((const sim_export_t *)second)->fd;
+}
+
+static sim_export_t *sim_export_find(int fd)
+{
+    sim_export_t key = {.fd = fd};
+    sim_export_t **found =
+            (sim_export_t **)tfind(&key, &sim_exports, sim_compare_fds);
+
+    return (found != NULL) ? *found : NULL;
+}
+
+static void sim_export_forget(sim_export_t *export)
+{
+    if (export->part != NULL) {
+        export->part->export = NULL;
+    }
+    tdelete(export, &sim_exports, sim_compare_fds);
+    free(export);
+    --sim_live.exports;
+}
+
+static bool sim_export_create(sim_part_t *part, int fd)
+{
+    sim_export_t *stale = sim_export_find(fd);
+    sim_export_t *export;
+
+    /* It is there only if the application closed our descriptor. */
+    if (stale != NULL) {
+        sim_export_forget(stale);
+    }
+
+    export = malloc(sizeof(*export));
+    if (export != NULL) {
+        *export = (sim_export_t){.fd = fd, .part = part};
+    }
+    if ((export == NULL) ||
+        (tsearch(export, &sim_exports, sim_compare_fds) == NULL)) {
+        free(export);
+        close(fd);
+        return false;
+    }
+
+    part->export = export;
+    ++sim_live.exports;
+    ++sim_totals.exports;
+    return true;
+}
+
+int sim_object_export(sim_object_t *object, unsigned index)
+{
+    sim_backing_t *backing = (object->physical != NULL) ?
+                                     &object->physical->backing :
+                                     &object->backing;
+    sim_part_t *part       = &backing->parts[index];
+
+    if (part->export == NULL) {
+        int fd = sim_backend_export(object->type, backing, index);
+
+        if ((fd < 0) || !sim_export_create(part, fd)) {
+            return -1;
+        }
+    }
+    ++part->export->count;
+    return part->export->fd;
+}
+
+static void sim_export_drop(sim_export_t *export, unsigned count)
+{
+    if (export == NULL) {
+        return;
+    }
+
+    export->count -= SIM_MIN(count, export->count);
+    if (export->count == 0) {
+        close(export->fd);
+        sim_export_forget(export);
+    }
+}
+
+void sim_export_put(int fd)
+{
+    sim_export_drop(sim_export_find(fd), 1);
+}
+
+void sim_backing_unexport(sim_backing_t *backing, unsigned count)
+{
+    for (unsigned i = 0; i < backing->num_parts; ++i) {
+        sim_export_drop(backing->parts[i].export, count);
+    }
+}
+
+void sim_backing_abandon_exports(sim_backing_t *backing)
+{
+    for (unsigned i = 0; i < backing->num_parts; ++i) {
+        if (backing->parts[i].export != NULL) {
+            backing->parts[i].export->part = NULL;
+            backing->parts[i].export       = NULL;
+        }
+    }
+}

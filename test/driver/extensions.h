@@ -1,0 +1,34 @@
+/* What Intel's driver has beyond the Level Zero headers that we build with. */
+
+#ifndef SIM_EXTENSIONS_H
+#define SIM_EXTENSIONS_H
+
+#include <level_zero/ze_api.h>
+
+#define SIM_USABLE_MEMORY_NAME "ZE_extension_device_usablemem_size_properties"
+#define SIM_USABLE_MEMORY_TYPE 0x00020041
+
+/* Chains on ze_device_properties_t. */
+typedef struct {
+    uint32_t stype;
+    void *pNext;
+    uint64_t free_bytes;
+} sim_usable_memory_t;
+
+/* From zeDriverGetExtensionFunctionAddress; placement.h says what they do. */
+#define SIM_PARAMETERS_zexMemGetIpcHandles \
+    (ze_context_handle_t context, const void *pointer, uint32_t *count, \
+     ze_ipc_mem_handle_t *handles)
+#define SIM_ARGUMENTS_zexMemGetIpcHandles (context, pointer, count, handles)
+
+#define SIM_PARAMETERS_zexMemOpenIpcHandles \
+    (ze_context_handle_t context, ze_device_handle_t device, uint32_t count, \
+     ze_ipc_mem_handle_t *handles, ze_ipc_memory_flags_t flags, \
+     void **address_p)
+#define SIM_ARGUMENTS_zexMemOpenIpcHandles \
+    (context, device, count, handles, flags, address_p)
+
+typedef ze_result_t sim_get_handles_t SIM_PARAMETERS_zexMemGetIpcHandles;
+typedef ze_result_t sim_open_handles_t SIM_PARAMETERS_zexMemOpenIpcHandles;
+
+#endif
