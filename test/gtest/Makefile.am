@@ -15,7 +15,11 @@ ze_gtest_SOURCES  = \
 	test/gtest/contract/objects.h \
 	test/gtest/contract/simulated.h \
 	test/gtest/contract/test_contract.cc \
+	test/gtest/contract/test_control.cc \
+	test/gtest/contract/test_memory.cc \
+	test/gtest/contract/test_peers.cc \
 	test/gtest/contract/test_software_driver.cc \
+	test/gtest/contract/test_topology.cc \
 	test/gtest/ucm/test_events.cc \
 	test/gtest/ucp/test_fallbacks.cc \
 	test/gtest/ucp/test_transfers.cc \

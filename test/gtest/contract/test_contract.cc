@@ -6,78 +6,8 @@
 
 #include "objects.h"
 
-#include <fcntl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 namespace
 {
-
-struct Properties : ze_memory_allocation_properties_t {
-    Properties(const Gpu &gpu, const void *address)
-        : ze_memory_allocation_properties_t()
-    {
-        stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES;
-        MUST(zeMemGetAllocProperties(gpu.context, address, this, &device));
-    }
-
-    ze_device_handle_t device = nullptr;
-};
-
-using Range          = std::pair<void *, size_t>;
-const Range no_range = {nullptr, 0};
-
-Range range_of(const Gpu &gpu, const void *address)
-{
-    Range range;
-
-    return (zeMemGetAddressRange(gpu.context, address, &range.first,
-                                 &range.second) == ZE_RESULT_SUCCESS) ?
-                   range :
-                   no_range;
-}
-
-struct Handle : ze_ipc_mem_handle_t {
-    Handle() = default;
-
-    Handle(const Gpu &gpu, const void *address) : ze_ipc_mem_handle_t()
-    {
-        MUST(zeMemGetIpcHandle(gpu.context, address, this));
-    }
-
-    template <typename T> T at(size_t offset) const
-    {
-        T value;
-
-        memcpy(&value, data + offset, sizeof(value));
-        return value;
-    }
-
-    int fd() const
-    {
-        return at<int>(0);
-    }
-
-    uint64_t pool_offset() const
-    {
-        return at<uint64_t>(8);
-    }
-
-    /* As the plugin opens it: a local descriptor, and no process or offset */
-    ze_result_t open(const Gpu &gpu, int local_fd, void **address_p) const
-    {
-        ze_ipc_mem_handle_t local = *this;
-
-        memset(local.data, 0, 30);
-        memcpy(local.data, &local_fd, sizeof(local_fd));
-        return zeMemOpenIpcHandle(gpu.context, gpu.device, local, 0, address_p);
-    }
-};
-
-bool is_open(int fd)
-{
-    return fcntl(fd, F_GETFD) >= 0;
-}
 
 void need_pools(Gpu &gpu)
 {
@@ -172,13 +102,9 @@ TEST(contract, a_duplicate_opens_in_another_process_after_put_and_free)
     auto import = [](const Rank &rank) {
         Gpu gpu(0);
         auto handle = rank.receive<Handle>();
-        int pidfd   = static_cast<int>(
-                syscall(SYS_pidfd_open, rank.receive<pid_t>(), 0));
-        int fd = static_cast<int>(
-                syscall(SYS_pidfd_getfd, pidfd, rank.receive<int>(), 0));
+        int fd      = receive_fd(rank);
         void *address;
 
-        rank.meet();
         MUST(handle.open(gpu, fd, &address));
         EXPECT_EQ(close(fd), 0) << "the descriptor stays the caller's";
         rank.await_death();
@@ -193,17 +119,17 @@ TEST(contract, a_duplicate_opens_in_another_process_after_put_and_free)
     };
     auto share = [](const Rank &rank) {
         Gpu gpu(1);
+        int fd;
 
         {
             Buffer buffer(gpu, 3 * MiB, 5);
             Handle handle(gpu, buffer.data);
 
             rank.send(handle);
-            rank.send(getpid());
-            rank.send(dup(handle.fd()));
+            fd = dup(handle.fd());
             MUST(zeMemPutIpcHandle(gpu.context, handle));
         }
-        rank.meet();
+        send_fd(rank, fd);
     };
 
     run_ranks({import, share});
