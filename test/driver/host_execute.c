@@ -79,12 +79,18 @@ static void sim_deliver(sim_access_t *access, void *dst, size_t length)
     access->engine->bytes += length;
 }
 
-/* Shortens the length to end with a mapping of virtual memory. */
-static size_t sim_clip(uintptr_t address, size_t length)
+/*
+ * Shortens the length to end with a mapping of virtual memory. Of another
+ * card's mappings Intel's driver binds only the first, so going on from one is
+ * a fault.
+ */
+static size_t sim_clip(const sim_access_t *access, uintptr_t address,
+                       size_t length)
 {
     const sim_object_t *object = sim_object_find(address);
 
-    if ((object == NULL) || (object->physical == NULL)) {
+    if ((object == NULL) || (object->physical == NULL) ||
+        (object->device->root != access->device->root)) {
         return length;
     }
     return SIM_MIN(length,
@@ -104,11 +110,11 @@ static sim_outcome_t sim_advance(sim_command_t *command, size_t done,
 static sim_outcome_t sim_copy(sim_access_t *access, sim_command_t *command,
                               long *budget)
 {
-    size_t length = sim_clip(
-            command->dst,
-            sim_clip(command->src, SIM_MIN(command->length, (size_t)*budget)));
-    char *dst       = sim_translate(access, command->dst, length);
-    const char *src = sim_translate(access, command->src, length);
+    size_t dst_length = sim_clip(access, command->dst, command->length);
+    size_t src_length = sim_clip(access, command->src, command->length);
+    size_t length   = SIM_MIN(SIM_MIN(dst_length, src_length), (size_t)*budget);
+    char *dst       = sim_translate(access, command->dst, dst_length);
+    const char *src = sim_translate(access, command->src, src_length);
 
     if ((dst == NULL) || (src == NULL)) {
         return SIM_FAULTED;
@@ -122,11 +128,10 @@ static sim_outcome_t sim_copy(sim_access_t *access, sim_command_t *command,
 static sim_outcome_t sim_fill(sim_access_t *access, sim_command_t *command,
                               long *budget)
 {
+    size_t reach = sim_clip(access, command->dst, command->length);
     size_t length =
-            sim_clip(command->dst,
-                     SIM_MIN(command->length,
-                             SIM_ALIGN_UP((size_t)*budget, SIM_MAX_PATTERN)));
-    char *dst   = sim_translate(access, command->dst, length);
+            SIM_MIN(reach, SIM_ALIGN_UP((size_t)*budget, SIM_MAX_PATTERN));
+    char *dst   = sim_translate(access, command->dst, reach);
     size_t done = SIM_MIN(length, command->pattern.size);
 
     if (dst == NULL) {
@@ -141,7 +146,33 @@ static sim_outcome_t sim_fill(sim_access_t *access, sim_command_t *command,
     return sim_advance(command, length, budget);
 }
 
-/* Runs from the last row to the first, each on a table of CPU addresses. */
+/* Runs the kernel on CPU addresses, for each mapping that the row crosses. */
+static bool sim_gather_row(sim_access_t *access, uct_ze_segment_t row,
+                           size_t num_items)
+{
+    while (row.length > 0) {
+        size_t length          = sim_clip(access, row.dst,
+                                          sim_clip(access, row.src, row.length));
+        char *dst              = sim_translate(access, row.dst, length);
+        char *src              = sim_translate(access, row.src, length);
+        uct_ze_segment_t piece = {(uintptr_t)dst, (uintptr_t)src, length};
+
+        if ((dst == NULL) || (src == NULL)) {
+            return false;
+        }
+
+        /* No work-item beyond the length has a byte to copy. */
+        for (size_t item = 0; item < SIM_MIN(num_items, length); ++item) {
+            sim_gather_item(&piece, item, num_items);
+        }
+        sim_deliver(access, dst, length);
+        row = (uct_ze_segment_t){row.dst + length, row.src + length,
+                                 row.length - length};
+    }
+    return true;
+}
+
+/* Runs from the last row to the first. */
 static sim_outcome_t sim_gather(sim_access_t *access, sim_command_t *command,
                                 long *budget)
 {
@@ -157,17 +188,9 @@ static sim_outcome_t sim_gather(sim_access_t *access, sim_command_t *command,
     while ((command->launch.rows > 0) && (*budget > 0)) {
         uct_ze_segment_t row = table[--command->launch.rows];
 
-        row.dst = (uintptr_t)sim_translate(access, row.dst, row.length);
-        row.src = (uintptr_t)sim_translate(access, row.src, row.length);
-        if ((row.dst == 0) || (row.src == 0)) {
+        if (!sim_gather_row(access, row, num_items)) {
             return SIM_FAULTED;
         }
-
-        /* No work-item beyond the length has a byte to copy. */
-        for (size_t item = 0; item < SIM_MIN(num_items, row.length); ++item) {
-            sim_gather_item(&row, item, num_items);
-        }
-        sim_deliver(access, (void *)row.dst, row.length);
         *budget -= (long)row.length;
     }
     return (command->launch.rows == 0) ? SIM_FINISHED : SIM_UNFINISHED;

@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     int fd;
     DIR *folder;
+    int folder_fd;
     sim_totals_t totals;
 } sim_ledger_t;
 
@@ -84,12 +85,15 @@ static bool sim_ledger_open(sim_ledger_t *ledger)
     mkdir(path, 0700);
     if ((TEMP_FAILURE_RETRY(flock(ledger->fd, LOCK_EX)) == 0) &&
         (pread(ledger->fd, &ledger->totals, sizeof(ledger->totals), 0) >= 0)) {
-        ledger->folder = opendir(path);
+        ledger->folder_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        ledger->folder =
+                (ledger->folder_fd >= 0) ? fdopendir(ledger->folder_fd) : NULL;
     }
     if (ledger->folder == NULL) {
         close(ledger->fd);
+        return false;
     }
-    return ledger->folder != NULL;
+    return true;
 }
 
 static bool sim_ledger_save(const sim_ledger_t *ledger)
@@ -113,7 +117,7 @@ static bool sim_ledger_sweep(sim_ledger_t *ledger)
     sim_totals_t totals = {.serial = ledger->totals.serial,
                            .next_sweep =
                                    ledger->totals.serial + SIM_SPARE_FILES};
-    int folder          = dirfd(ledger->folder);
+    int folder          = ledger->folder_fd;
     const struct dirent *entry;
 
     while ((entry = readdir(ledger->folder)) != NULL) {
@@ -163,8 +167,8 @@ static int sim_ledger_add(sim_ledger_t *ledger, const sim_part_t *part)
         return -1;
     }
 
-    fd = openat(dirfd(ledger->folder), name,
-                O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    fd = openat(ledger->folder_fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
+                0600);
     if ((fd >= 0) && (flock(fd, LOCK_SH | LOCK_NB) != 0)) {
         close(fd);
         return -1;

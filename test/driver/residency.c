@@ -49,7 +49,10 @@ void sim_object_evict(sim_object_t *object, uint64_t devices)
     }
 }
 
-/* Virtual memory lets a range go on into the next mapping. */
+/*
+ * Virtual memory lets a range go on into the next mapping. Intel's driver does
+ * not look for holes there, so one is a fault when the command runs.
+ */
 static ze_result_t sim_object_use(sim_object_t *object, sim_device_t *device,
                                   uintptr_t address, size_t length,
                                   bool is_submitted)
@@ -67,9 +70,16 @@ static ze_result_t sim_object_use(sim_object_t *object, sim_device_t *device,
         if (length <= range.end - address) {
             return ZE_RESULT_SUCCESS;
         }
+        if (object->physical == NULL) {
+            break;
+        }
+
         length -= range.end - address;
         address = range.end;
-        object  = (object->physical != NULL) ? sim_object_find(address) : NULL;
+        object  = sim_object_find(address);
+        if (object == NULL) {
+            return ZE_RESULT_SUCCESS;
+        }
     }
     return ZE_RESULT_ERROR_INVALID_ARGUMENT;
 }

@@ -1,6 +1,7 @@
 /*
  * As much of sysman as tells free memory. Like Intel's after zesInit, it has
- * handles of its own, and lists whole cards, also those that a mask hides.
+ * handles of its own, and lists whole cards, also those that a mask hides, in
+ * another order than zeDeviceGet.
  */
 
 #include "placement.h"
@@ -63,7 +64,7 @@ ze_result_t sim_zesDeviceGet(zes_driver_handle_t driver, uint32_t *count,
             sim_list_size(count, (void *)devices, sim_config.num_cards);
 
     for (uint32_t i = 0; i < filled; ++i) {
-        devices[i] = &sim_sysman.cards[i];
+        devices[i] = &sim_sysman.cards[sim_config.num_cards - 1 - i];
     }
     return ZE_RESULT_SUCCESS;
 }
@@ -119,16 +120,16 @@ ze_result_t sim_zesDeviceEnumMemoryModules(zes_device_handle_t device,
     return ZE_RESULT_SUCCESS;
 }
 
-/* Level Zero lets physicalSize be 0, for unknown, so nothing may rely on it. */
 ze_result_t sim_zesMemoryGetProperties(zes_mem_handle_t module,
                                        zes_mem_properties_t *props)
 {
     SIM_CLEAR(props);
     props->type = (sim_config.machine == SIM_MACHINE_PVC) ? ZES_MEM_TYPE_HBM :
                                                             ZES_MEM_TYPE_GDDR6;
-    props->location    = ZES_MEM_LOC_DEVICE;
-    props->onSubdevice = sim_config.num_tiles > 1;
-    props->subdeviceId = sim_first_tile((sim_device_t *)module);
+    props->location     = ZES_MEM_LOC_DEVICE;
+    props->physicalSize = sim_config.tile_memory;
+    props->onSubdevice  = sim_config.num_tiles > 1;
+    props->subdeviceId  = sim_first_tile((sim_device_t *)module);
     props->busWidth = props->numChannels = -1;
     return ZE_RESULT_SUCCESS;
 }

@@ -47,11 +47,12 @@ ze_result_t sim_zeVirtualMemReserve(ze_context_handle_t context,
     uintptr_t address;
     bool is_noted;
 
-    if (!sim_is_whole_pages(size)) {
+    if ((size == 0) || (size > INT64_MAX) || (size % SIM_HOST_PAGE != 0)) {
         return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
     }
 
-    address = sim_backend_reserve(size, sim_page_size(size));
+    address = sim_backend_reserve(SIM_ALIGN_UP(size, SIM_LARGE_PAGE),
+                                  SIM_LARGE_PAGE);
     if (address == 0) {
         return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
     }
@@ -60,7 +61,7 @@ ze_result_t sim_zeVirtualMemReserve(ze_context_handle_t context,
     is_noted = sim_ranges_add(&sim_reservations, address, size);
     pthread_rwlock_unlock(&sim_memory_lock);
     if (!is_noted) {
-        sim_backend_unreserve(address, size);
+        sim_backend_unreserve(address, SIM_ALIGN_UP(size, SIM_LARGE_PAGE));
         return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     }
 
@@ -83,7 +84,7 @@ ze_result_t sim_zeVirtualMemFree(ze_context_handle_t context,
                (sim_object_find_within(address, size) == NULL);
     if (is_valid) {
         sim_ranges_give_back(&sim_reservations, address);
-        sim_backend_unreserve(address, size);
+        sim_backend_unreserve(address, SIM_ALIGN_UP(size, SIM_LARGE_PAGE));
         --sim_live.reservations;
     }
     pthread_rwlock_unlock(&sim_memory_lock);

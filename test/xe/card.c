@@ -29,19 +29,22 @@ static const struct {
                       {.kind = XE_ENGINE_COPY},
                       {.kind = XE_ENGINE_COMPUTE}}};
 
-static const struct {
+typedef struct {
     uint64_t count;
     xe_region_info_t system, vram;
-} xe_card_regions = {.count  = 2,
-                     .system = {.kind      = XE_REGION_SYSTEM,
-                                .instance  = XE_REGION_SYSTEM,
-                                .page_size = XE_PAGE_SIZE,
-                                .size      = XE_CARD_SYSTEM_SIZE},
-                     .vram   = {.kind             = XE_REGION_VRAM,
-                                .instance         = XE_REGION_VRAM,
-                                .page_size        = XE_CARD_VRAM_PAGE,
-                                .size             = XE_CARD_VRAM_SIZE,
-                                .cpu_visible_size = XE_CARD_VRAM_SIZE}};
+} xe_card_regions_t;
+
+static const xe_card_regions_t xe_card_regions = {
+        .count  = 2,
+        .system = {.kind      = XE_REGION_SYSTEM,
+                   .instance  = XE_REGION_SYSTEM,
+                   .page_size = XE_PAGE_SIZE,
+                   .size      = XE_CARD_SYSTEM_SIZE},
+        .vram   = {.kind             = XE_REGION_VRAM,
+                   .instance         = XE_REGION_VRAM,
+                   .page_size        = XE_CARD_VRAM_PAGE,
+                   .size             = XE_CARD_VRAM_SIZE,
+                   .cpu_visible_size = XE_CARD_VRAM_SIZE}};
 
 static const uint64_t xe_card_config[] = {
         5, /* values follow */
@@ -132,6 +135,14 @@ static int xe_card_answer_cycles(xe_query_args_t *args)
     return xe_card_answer(args, &cycles, sizeof(cycles));
 }
 
+static int xe_card_answer_regions(const xe_node_t *node, xe_query_args_t *args)
+{
+    xe_card_regions_t regions = xe_card_regions;
+
+    regions.vram.used = MIN(xe_gem_vram_used(node), XE_CARD_VRAM_SIZE);
+    return xe_card_answer(args, &regions, sizeof(regions));
+}
+
 int xe_ioctl_device_query(xe_node_t *node, void *arg)
 {
     xe_query_args_t *args = arg;
@@ -140,7 +151,7 @@ int xe_ioctl_device_query(xe_node_t *node, void *arg)
     case XE_QUERY_ENGINES:
         return xe_card_answer(args, &xe_card_engines, sizeof(xe_card_engines));
     case XE_QUERY_MEM_REGIONS:
-        return xe_card_answer(args, &xe_card_regions, sizeof(xe_card_regions));
+        return xe_card_answer_regions(node, args);
     case XE_QUERY_CONFIG:
         return xe_card_answer(args, xe_card_config, sizeof(xe_card_config));
     case XE_QUERY_GT_LIST:

@@ -26,7 +26,7 @@ static int xe_gem_add(xe_node_t *node, xe_object_t *object, uint32_t *handle)
     return 0;
 }
 
-/* Placement, caching and flags change nothing: all memory is the host's. */
+/* All memory is the host's, so placement matters only to the figure of use. */
 int xe_ioctl_gem_create(xe_node_t *node, void *arg)
 {
     xe_gem_create_args_t *args = arg;
@@ -41,7 +41,24 @@ int xe_ioctl_gem_create(xe_node_t *node, void *arg)
     }
 
     result = xe_object_create(args->size, &object);
-    return (result != 0) ? result : xe_gem_add(node, object, &args->handle);
+    if (result != 0) {
+        return result;
+    }
+
+    object->is_own_vram = (args->regions & (1u << XE_REGION_VRAM)) != 0;
+    return xe_gem_add(node, object, &args->handle);
+}
+
+uint64_t xe_gem_vram_used(const xe_node_t *node)
+{
+    uint64_t used = 0;
+
+    for (uint32_t handle = 1; handle <= node->objects.capacity; handle++) {
+        const xe_object_t *object = xe_table_get(&node->objects, handle);
+
+        used += ((object != NULL) && object->is_own_vram) ? object->size : 0;
+    }
+    return used;
 }
 
 int xe_ioctl_gem_close(xe_node_t *node, void *arg)

@@ -48,4 +48,7 @@ int xe_ioctl_queue_get_property(xe_node_t *node, void *arg);
 int xe_ioctl_exec(xe_node_t *node, void *arg);
 int xe_ioctl_wait_user_fence(xe_node_t *node, void *arg); /* unlocks to sleep */
 
+/* The card's memory that this open node has taken. Needs the node's lock. */
+uint64_t xe_gem_vram_used(const xe_node_t *node);
+
 #endif

@@ -58,7 +58,7 @@ int xe_object_import(int fd, xe_object_t **object_p)
         return -EINVAL;
     }
 
-    object = malloc(sizeof(*object));
+    object = calloc(1, sizeof(*object));
     if (object == NULL) {
         return -ENOMEM;
     }

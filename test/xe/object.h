@@ -8,6 +8,7 @@
 #define XE_OBJECT_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -19,7 +20,8 @@ typedef struct {
     dev_t device;
     ino_t inode;
     uint64_t size;
-    char *bytes; /* the engines' view; the driver maps its own */
+    bool is_own_vram; /* created in the card's memory, and not imported */
+    char *bytes;      /* the engines' view; the driver maps its own */
 } xe_object_t;
 
 /* Both return 0 and one reference, or a negative errno. The caller keeps fd. */

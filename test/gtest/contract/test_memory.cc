@@ -2,8 +2,12 @@
 
 #include "objects.h"
 
+#include <level_zero/zes_api.h>
+
 #include <sys/resource.h>
 
+#include <algorithm>
+#include <numeric>
 #include <set>
 
 namespace
@@ -193,7 +197,7 @@ TEST(contract, imported_pieces_can_be_mapped_end_to_end)
     });
 }
 
-TEST(contract, from_2_mib_virtual_memory_comes_in_pages_of_that_size)
+TEST(contract, from_2_mib_physical_memory_comes_in_pages_of_that_size)
 {
     run_alone([](const Rank &) {
         Gpu gpu(0);
@@ -210,10 +214,53 @@ TEST(contract, from_2_mib_virtual_memory_comes_in_pages_of_that_size)
         EXPECT_EQ(
                 zePhysicalMemCreate(gpu.context, gpu.device, &desc, &physical),
                 ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
-        EXPECT_EQ(
-                zeVirtualMemReserve(gpu.context, nullptr, desc.size, &address),
-                ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
+        MUST(zeVirtualMemReserve(gpu.context, nullptr, desc.size, &address));
+        MUST(zeVirtualMemFree(gpu.context, address, desc.size));
     });
+}
+
+/* The driver takes the copy without complaint. */
+void expect_fault(unsigned ordinal, const std::vector<size_t> &mapped)
+{
+    auto body = [&](const Rank &) {
+        if ((driver_name() != "host") && (driver_name() != "intel")) {
+            skip_test("injects a fault, which would reset a real GPU");
+        }
+
+        Gpu owner(0), gpu(ordinal);
+        Pages pages(owner, 64);
+        Buffer dst(gpu, 64 * page, 0);
+        Engine engine(gpu);
+
+        for (size_t index : mapped) {
+            pages.map(index);
+            MUST(zeContextMakeMemoryResident(gpu.context, gpu.device,
+                                             pages.at(index), page));
+        }
+        MUST(zeCommandListAppendMemoryCopy(engine.immediate, dst.data,
+                                           pages.data, 64 * page, nullptr, 0,
+                                           nullptr));
+        EXPECT_EQ(zeCommandListHostSynchronize(engine.immediate, UINT64_MAX),
+                  ZE_RESULT_ERROR_DEVICE_LOST);
+        if (!testing::Test::HasFailure()) {
+            Rank::vanish();
+        }
+    };
+
+    run_alone(body, all_gpus);
+}
+
+TEST(contract, a_copy_across_a_hole_loses_the_device)
+{
+    expect_fault(0, {0, 63});
+}
+
+TEST(contract, a_copy_across_pieces_of_another_card_loses_the_device)
+{
+    std::vector<size_t> all(64);
+
+    std::iota(all.begin(), all.end(), 0);
+    expect_fault(1, all);
 }
 
 TEST(contract, an_allocation_above_4_gib_is_imported_whole)
@@ -282,6 +329,42 @@ TEST(contract, usable_memory_falls_with_an_allocation_and_returns_with_its_free)
     });
 }
 
+TEST(contract, sysman_ignores_the_mask_and_has_the_card_under_its_uuid)
+{
+    auto body = [](const Rank &) {
+        if (driver_name() == "system") {
+            skip_test("needs two cards without tiles, and the right to sysman");
+        }
+
+        Gpu gpu(0);
+        auto core = blank<ze_device_properties_t>(
+                ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
+        auto props = blank<zes_device_properties_t>(
+                ZES_STRUCTURE_TYPE_DEVICE_PROPERTIES);
+        auto state = blank<zes_mem_state_t>(ZES_STRUCTURE_TYPE_MEM_STATE);
+
+        MUST(zeDeviceGetProperties(gpu.device, &core));
+        MUST(zesInit(0));
+        auto cards = list_of<zes_device_handle_t>(
+                zesDeviceGet, list_of<zes_driver_handle_t>(zesDriverGet).at(0));
+        ASSERT_EQ(cards.size(), 2U);
+        auto card = std::find_if(cards.begin(), cards.end(), [&](auto *each) {
+            MUST(zesDeviceGetProperties(each, &props));
+            return memcmp(&props.core.uuid, &core.uuid, sizeof(core.uuid)) == 0;
+        });
+        ASSERT_NE(card, cards.end());
+
+        MUST(zesMemoryGetState(
+                list_of<zes_mem_handle_t>(zesDeviceEnumMemoryModules, *card)
+                        .at(0),
+                &state));
+        EXPECT_GT(state.free, 0U);
+        EXPECT_LE(state.free, state.size);
+    };
+
+    run_alone(body, {{"ZE_AFFINITY_MASK", "1"}});
+}
+
 TEST(software_driver, holds_100000_allocations_and_reuses_their_addresses)
 {
     auto body = [](const Rank &) {
@@ -320,17 +403,14 @@ TEST(software_driver, holds_100000_allocations_and_reuses_their_addresses)
     run_alone(body, on_software_driver(one_gpu));
 }
 
-TEST(software_driver, a_hole_and_an_unreserved_address_are_errors)
+TEST(software_driver, misuse_of_a_reservation_is_an_error)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);
-        Buffer buffer(gpu, 3 * page, 0);
         Pages pages(gpu, 3);
 
         pages.map(0);
         pages.map(2);
-        EXPECT_EQ(ze_tool_gpu_copy(&gpu, buffer.data, pages.data, 3 * page),
-                  ZE_RESULT_ERROR_INVALID_ARGUMENT);
         EXPECT_EQ(zeVirtualMemFree(gpu.context, pages.data, 3 * page),
                   ZE_RESULT_ERROR_INVALID_ARGUMENT);
         MUST(zeVirtualMemUnmap(gpu.context, pages.at(2), page));

@@ -4,6 +4,8 @@
 #include "objects.h"
 #include "simulated.h"
 
+#include <uct/ze/engine/ze_segment.h>
+
 namespace
 {
 
@@ -117,6 +119,66 @@ TEST(software_driver, a_corrupting_pair_succeeds_with_wrong_bytes_both_ways)
         MUST(ze_tool_gpu_copy(&side.gpu, back.data, peer, size));
         EXPECT_FALSE(back.holds());
         EXPECT_TRUE(side.own.holds());
+    });
+}
+
+/* Runs the gather kernel on one segment; the driver asks only for its name. */
+void gather(Gpu &gpu, uint64_t dst, uint64_t src, size_t length)
+{
+    const char spirv[32]  = "\x03\x02\x23\x07" UCT_ZE_GATHER_KERNEL;
+    ze_module_desc_t code = {ZE_STRUCTURE_TYPE_MODULE_DESC,
+                             nullptr,
+                             ZE_MODULE_FORMAT_IL_SPIRV,
+                             sizeof(spirv),
+                             reinterpret_cast<const uint8_t *>(spirv),
+                             nullptr,
+                             nullptr};
+    ze_kernel_desc_t name = {ZE_STRUCTURE_TYPE_KERNEL_DESC, nullptr, 0,
+                             UCT_ZE_GATHER_KERNEL};
+    auto queue            = blank<ze_command_queue_desc_t>(
+            ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
+    Buffer table(gpu, KiB, 0, UCS_MEMORY_TYPE_ZE_HOST);
+    ze_group_count_t groups = {1, 1, 1};
+    ze_command_list_handle_t list;
+    ze_module_handle_t module;
+    ze_kernel_handle_t kernel;
+
+    *reinterpret_cast<uct_ze_segment_t *>(table.data) = {dst, src, length};
+    MUST(zeModuleCreate(gpu.context, gpu.device, &code, &module, nullptr));
+    MUST(zeKernelCreate(module, &name, &kernel));
+    MUST(zeKernelSetArgumentValue(kernel, 0, sizeof(void *),
+                                  static_cast<const void *>(&table.data)));
+    MUST(zeKernelSetIndirectAccess(kernel,
+                                   ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE));
+    MUST(zeCommandListCreateImmediate(gpu.context, gpu.device, &queue, &list));
+    MUST(zeCommandListAppendLaunchKernel(list, kernel, &groups, nullptr, 0,
+                                         nullptr));
+    MUST(zeCommandListHostSynchronize(list, UINT64_MAX));
+    MUST(zeCommandListDestroy(list));
+    MUST(zeKernelDestroy(kernel));
+    MUST(zeModuleDestroy(module));
+}
+
+TEST(software_driver, the_kernel_crosses_pieces_and_corrupts_only_with_the_pair)
+{
+    run_one_way("ZE_SIM_CORRUPT", [](Side &side) {
+        const size_t at = VirtualRange::piece - 100;
+        VirtualRange range(side.gpu, 2);
+        Region dst(side.gpu, range.data, size);
+        void *peer;
+
+        dst.fill(5);
+        gather(side.gpu, dst.address() + at, side.own.address(), KiB);
+        EXPECT_TRUE(dst.holds({{at, KiB, 0, 0}}));
+
+        MUST(side.handle.open(side.gpu, side.fd, &peer));
+        gather(side.gpu, dst.address() + at, reinterpret_cast<uint64_t>(peer),
+               KiB);
+        EXPECT_FALSE(dst.holds({{at, KiB, 1, 0}}));
+        EXPECT_EQ(device_stats(side.gpu.device)
+                          .engines[SIM_GROUP_COMPUTE][0]
+                          .bytes,
+                  2 * KiB);
     });
 }
 

@@ -218,13 +218,13 @@ TEST(software_driver, sysman_lists_masked_cards_with_a_module_for_each_tile)
         Devices cards = list_of<zes_device_handle_t>(
                 zesDeviceGet, list_of<zes_driver_handle_t>(zesDriverGet).at(0));
         ASSERT_EQ(cards.size(), 6U);
-        MUST(zesDeviceGetProperties(cards[2], &props));
+        MUST(zesDeviceGetProperties(cards[3], &props));
         EXPECT_EQ(props.core.uuid.id[8], 0xe2);
         EXPECT_NE(zesDeviceGetProperties(gpu.device, &props),
                   ZE_RESULT_SUCCESS);
 
         auto modules =
-                list_of<zes_mem_handle_t>(zesDeviceEnumMemoryModules, cards[2]);
+                list_of<zes_mem_handle_t>(zesDeviceEnumMemoryModules, cards[3]);
         ASSERT_EQ(modules.size(), 2U);
         for (auto *module : modules) {
             MUST(zesMemoryGetProperties(module, &memory));
