@@ -41,17 +41,22 @@ libuct_ze_la_LIBADD  = libabi.la libzeinit.la
 libuct_ze_la_SOURCES = \
 	src/uct/ze/base/ze_base.c \
 	src/uct/ze/base/ze_base.h \
+	src/uct/ze/base/ze_fds.h \
 	src/uct/ze/base/ze_handle.c \
 	src/uct/ze/base/ze_handle.h \
 	src/uct/ze/base/ze_md.c \
 	src/uct/ze/base/ze_md.h \
 	src/uct/ze/base/ze_memory.c \
 	src/uct/ze/base/ze_memory.h \
+	src/uct/ze/base/ze_pair.c \
+	src/uct/ze/base/ze_pair.h \
 	src/uct/ze/copy/ze_copy.h \
 	src/uct/ze/copy/ze_copy_ep.c \
 	src/uct/ze/copy/ze_copy_ep.h \
 	src/uct/ze/copy/ze_copy_iface.c \
 	src/uct/ze/copy/ze_copy_md.c \
+	src/uct/ze/engine/ze_batch.c \
+	src/uct/ze/engine/ze_batch.h \
 	src/uct/ze/engine/ze_config.c \
 	src/uct/ze/engine/ze_config.h \
 	src/uct/ze/engine/ze_engine.c \
@@ -62,6 +67,10 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_gather.h \
 	src/uct/ze/engine/ze_iface.c \
 	src/uct/ze/engine/ze_iface.h \
+	src/uct/ze/engine/ze_lane.c \
+	src/uct/ze/engine/ze_lane.h \
+	src/uct/ze/engine/ze_local.c \
+	src/uct/ze/engine/ze_local.h \
 	src/uct/ze/engine/ze_objects.c \
 	src/uct/ze/engine/ze_objects.h \
 	src/uct/ze/engine/ze_pending.c \
@@ -72,6 +81,9 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/ze_ipc.h \
 	src/uct/ze/ipc/ze_ipc_cache.c \
 	src/uct/ze/ipc/ze_ipc_cache.h \
+	src/uct/ze/ipc/ze_ipc_client.c \
+	src/uct/ze/ipc/ze_ipc_client.h \
+	src/uct/ze/ipc/ze_ipc_config.h \
 	src/uct/ze/ipc/ze_ipc_ep.c \
 	src/uct/ze/ipc/ze_ipc_ep.h \
 	src/uct/ze/ipc/ze_ipc_export.c \
@@ -81,14 +93,27 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/ze_ipc_grant.c \
 	src/uct/ze/ipc/ze_ipc_grant.h \
 	src/uct/ze/ipc/ze_ipc_iface.c \
+	src/uct/ze/ipc/ze_ipc_key.c \
 	src/uct/ze/ipc/ze_ipc_key.h \
+	src/uct/ze/ipc/ze_ipc_keyset.c \
+	src/uct/ze/ipc/ze_ipc_keyset.h \
 	src/uct/ze/ipc/ze_ipc_md.c \
+	src/uct/ze/ipc/ze_ipc_memh.c \
+	src/uct/ze/ipc/ze_ipc_memh.h \
+	src/uct/ze/ipc/ze_ipc_peer.c \
+	src/uct/ze/ipc/ze_ipc_peer.h \
+	src/uct/ze/ipc/ze_ipc_process.c \
+	src/uct/ze/ipc/ze_ipc_process.h \
 	src/uct/ze/ipc/ze_ipc_rkey.c \
 	src/uct/ze/ipc/ze_ipc_rkey.h \
 	src/uct/ze/ipc/ze_ipc_server.c \
 	src/uct/ze/ipc/ze_ipc_server.h \
 	src/uct/ze/ipc/ze_ipc_socket.c \
 	src/uct/ze/ipc/ze_ipc_socket.h \
+	src/uct/ze/ipc/ze_ipc_table.c \
+	src/uct/ze/ipc/ze_ipc_table.h \
+	src/uct/ze/ipc/ze_ipc_view.c \
+	src/uct/ze/ipc/ze_ipc_view.h \
 	src/uct/ze/ze_module.c
 
 libucm_ze_la_LDFLAGS = $(MODULE_LDFLAGS)

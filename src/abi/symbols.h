@@ -16,6 +16,7 @@
     _(ucm_reloc_modify) \
     _(ucm_set_event_handler) \
     _(ucm_unset_event_handler) \
+    _(ucs_async_add_timer) \
     _(ucs_async_context_cleanup) \
     _(ucs_async_context_init) \
     _(ucs_async_remove_handler) \
@@ -24,6 +25,7 @@
     _(ucs_class_call_cleanup_chain) \
     _(ucs_config_clone_double) \
     _(ucs_config_clone_int) \
+    _(ucs_config_clone_string) \
     _(ucs_config_clone_table) \
     _(ucs_config_clone_uint) \
     _(ucs_config_clone_ulong) \
@@ -32,11 +34,13 @@
     _(ucs_config_help_generic) \
     _(ucs_config_help_table) \
     _(ucs_config_release_nop) \
+    _(ucs_config_release_string) \
     _(ucs_config_release_table) \
     _(ucs_config_sprintf_bool) \
     _(ucs_config_sprintf_bw) \
     _(ucs_config_sprintf_enum) \
     _(ucs_config_sprintf_memunits) \
+    _(ucs_config_sprintf_string) \
     _(ucs_config_sprintf_ternary_auto) \
     _(ucs_config_sprintf_time) \
     _(ucs_config_sprintf_ulunits) \
@@ -44,9 +48,11 @@
     _(ucs_config_sscanf_bw) \
     _(ucs_config_sscanf_enum) \
     _(ucs_config_sscanf_memunits) \
+    _(ucs_config_sscanf_string) \
     _(ucs_config_sscanf_table) \
     _(ucs_config_sscanf_ternary_auto) \
     _(ucs_config_sscanf_time) \
+    _(ucs_config_sscanf_time_units) \
     _(ucs_config_sscanf_ulunits) \
     _(ucs_empty_function) \
     _(ucs_empty_function_return_success) \

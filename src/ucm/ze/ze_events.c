@@ -19,7 +19,8 @@
     _(zeMemAllocDevice) \
     _(zeMemAllocShared) \
     _(zeMemFree) \
-    _(zeMemFreeExt)
+    _(zeMemFreeExt) \
+    _(zeVirtualMemUnmap)
 /* clang-format on */
 
 /* Our own calls are redirected too, so the hooks go through these. */
@@ -50,8 +51,11 @@ static ze_result_t ucm_ze_allocated(ze_result_t result, void *const *address_p,
     return result;
 }
 
-/* Comes before the free, while the address cannot yet belong to another. */
-static void ucm_ze_freeing(ze_context_handle_t context, const void *address)
+/*
+ * Comes before the free, while the address cannot yet belong to another.
+ * Returns how far the allocation reaches from there, or 0 if there is none.
+ */
+static size_t ucm_ze_freeing(ze_context_handle_t context, const void *address)
 {
     ze_memory_allocation_properties_t props = {
             .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
@@ -65,7 +69,7 @@ static void ucm_ze_freeing(ze_context_handle_t context, const void *address)
         (props.type == ZE_MEMORY_TYPE_UNKNOWN) ||
         (zeMemGetAddressRange(context, address, &base, &size) !=
          ZE_RESULT_SUCCESS)) {
-        return;
+        return 0;
     }
 
     if (props.type == ZE_MEMORY_TYPE_HOST) {
@@ -74,6 +78,7 @@ static void ucm_ze_freeing(ze_context_handle_t context, const void *address)
         mem_type = UCS_MEMORY_TYPE_ZE_MANAGED;
     }
     ucm_ze_dispatch(UCM_EVENT_MEM_TYPE_FREE, base, size, mem_type);
+    return size - UCS_PTR_BYTE_DIFF(base, address);
 }
 
 static ze_result_t ucm_zeMemAllocHost(ze_context_handle_t context,
@@ -123,6 +128,18 @@ static ze_result_t ucm_zeMemFreeExt(ze_context_handle_t context,
 {
     ucm_ze_freeing(context, address);
     return ucm_orig_zeMemFreeExt(context, desc, address);
+}
+
+/* Each mapping in the range counts as an allocation. */
+static ze_result_t ucm_zeVirtualMemUnmap(ze_context_handle_t context,
+                                         const void *address, size_t size)
+{
+    size_t step = 1;
+
+    for (size_t done = 0; (done < size) && (step > 0); done += step) {
+        step = ucm_ze_freeing(context, UCS_PTR_BYTE_OFFSET(address, done));
+    }
+    return ucm_orig_zeVirtualMemUnmap(context, address, size);
 }
 
 #define UCM_ZE_PATCH(_name) \

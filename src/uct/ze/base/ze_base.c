@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #define UCT_ZE_MAX_GROUPS 16
@@ -55,6 +56,16 @@ ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
     return status;
 }
 
+/* They are the last group that only copies. */
+static void uct_ze_find_link_engines(uct_ze_device_t *device, uint32_t group,
+                                     uint32_t num_queues)
+{
+    if (device->num_link_engines == 0) {
+        device->link_group       = group;
+        device->num_link_engines = ucs_min(num_queues, UCT_ZE_MAX_LINK_ENGINES);
+    }
+}
+
 static void uct_ze_find_groups(uct_ze_device_t *device)
 {
     ze_command_queue_group_properties_t groups[UCT_ZE_MAX_GROUPS] = {0};
@@ -78,7 +89,12 @@ static void uct_ze_find_groups(uct_ze_device_t *device)
         } else if (groups[count].flags &
                    ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY) {
             device->copy_group = count;
+            uct_ze_find_link_engines(device, count, groups[count].numQueues);
         }
+    }
+    if ((device->link_group == device->copy_group) &&
+        (device->num_link_engines == 1)) {
+        device->num_link_engines = 0;
     }
     if (device->copy_group == UCT_ZE_NO_GROUP) {
         device->copy_group = device->compute_group;
@@ -97,6 +113,8 @@ static void uct_ze_add_to_topology(uct_ze_device_t *device)
         return;
     }
 
+    device->card    = UCT_ZE_CARD(pci.address.domain, pci.address.bus,
+                                  pci.address.device, pci.address.function);
     bus_id.domain   = pci.address.domain;
     bus_id.bus      = pci.address.bus;
     bus_id.slot     = pci.address.device;
@@ -110,6 +128,17 @@ static void uct_ze_add_to_topology(uct_ze_device_t *device)
     }
     ucs_topo_sys_device_set_name(device->sys_dev, device->name,
                                  UCT_ZE_NAME_PRIORITY);
+}
+
+/* Tiles differ in the last byte. The top bit keeps clear of PCI addresses. */
+static uint64_t uct_ze_card_from_uuid(const ze_device_uuid_t *uuid)
+{
+    uint64_t card = 0;
+
+    for (size_t i = 0; i < sizeof(uuid->id) - 1; ++i) {
+        card = (card * 257) + uuid->id[i];
+    }
+    return card | UCS_BIT(63);
 }
 
 /* `tile` is negative for a root device. Returns whether it is a usable GPU. */
@@ -131,12 +160,13 @@ static int uct_ze_add_device(const uct_ze_driver_t *driver,
         return 0;
     }
 
-    device          = &uct_ze_base.devices[uct_ze_base.num_devices];
-    device->driver  = driver;
-    device->handle  = handle;
-    device->index   = uct_ze_base.num_devices;
-    device->ordinal = uct_ze_base.num_roots;
-    device->uuid    = props.uuid;
+    device  = &uct_ze_base.devices[uct_ze_base.num_devices];
+    *device = (uct_ze_device_t){.driver  = driver,
+                                .handle  = handle,
+                                .index   = uct_ze_base.num_devices,
+                                .ordinal = uct_ze_base.num_roots,
+                                .uuid    = props.uuid,
+                                .card    = uct_ze_card_from_uuid(&props.uuid)};
     if (tile < 0) {
         snprintf(device->name, sizeof(device->name), "GPU%u", device->ordinal);
     } else {
@@ -159,13 +189,18 @@ static int uct_ze_add_device(const uct_ze_driver_t *driver,
 static void uct_ze_add_root(const uct_ze_driver_t *driver,
                             ze_device_handle_t handle)
 {
+    uct_ze_device_t *root = &uct_ze_base.devices[uct_ze_base.num_devices];
     ze_device_handle_t tiles[UCT_ZE_MAX_DEVICES];
     uint32_t count = UCT_ZE_MAX_DEVICES;
 
     if (!uct_ze_add_device(driver, handle, -1)) {
         return;
     }
+
+    /* If in doubt, its allocations may span tiles. */
+    root->num_tiles = UCT_ZE_MAX_TILES;
     if (UCT_ZE_TRY(zeDeviceGetSubDevices, handle, &count, tiles) == UCS_OK) {
+        root->num_tiles = count;
         for (uint32_t i = 0; i < count; ++i) {
             uct_ze_add_device(driver, tiles[i], (int)i);
         }
@@ -224,6 +259,14 @@ unsigned uct_ze_num_devices(void)
 uint64_t uct_ze_process_id(void)
 {
     return uct_ze_base.process_id;
+}
+
+double uct_ze_coarse_seconds(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
 }
 
 static void uct_ze_destroy_contexts(unsigned count)
@@ -312,6 +355,11 @@ const uct_ze_device_t *uct_ze_device_by_sys_dev(ucs_sys_device_t sys_dev)
 {
     UCT_ZE_RETURN_DEVICE_IF((sys_dev != UCS_SYS_DEVICE_ID_UNKNOWN) &&
                             (device->sys_dev == sys_dev));
+}
+
+const uct_ze_device_t *uct_ze_device_by_card(uint64_t card)
+{
+    UCT_ZE_RETURN_DEVICE_IF(device->card == card);
 }
 
 const uct_ze_device_t *uct_ze_device_by_uuid(const ze_device_uuid_t *uuid)

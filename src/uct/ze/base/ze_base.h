@@ -7,12 +7,18 @@
 #ifndef UCT_ZE_BASE_H
 #define UCT_ZE_BASE_H
 
+#include "ze_fds.h"
 #include "ze_init.h"
 
 #include <abi/abi.h>
 
-#define UCT_ZE_MAX_DEVICES 64
-#define UCT_ZE_NO_GROUP    UINT32_MAX
+#define UCT_ZE_MAX_DEVICES      64
+#define UCT_ZE_MAX_LINK_ENGINES 8
+#define UCT_ZE_NO_GROUP         UINT32_MAX
+
+/* Names a card in all processes, whatever their masks: its PCI address */
+#define UCT_ZE_CARD(_domain, _bus, _slot, _function) \
+    (((uint64_t)(_domain) << 16) | ((_bus) << 8) | ((_slot) << 3) | (_function))
 
 typedef struct {
     ze_driver_handle_t handle;
@@ -29,9 +35,13 @@ typedef struct {
     unsigned ordinal; /* of its root device, counted across all drivers */
     char name[24];    /* GPU1, or GPU1.0 for a sub-device */
     ze_device_uuid_t uuid;
+    uint64_t card;      /* UCT_ZE_CARD(), or else made from the UUID */
+    unsigned num_tiles; /* its sub-devices */
     ucs_sys_device_t sys_dev;
-    uint32_t copy_group;    /* copy engines, if the device has any */
-    uint32_t compute_group; /* or UCT_ZE_NO_GROUP */
+    uint32_t copy_group;       /* copy engines, if the device has any */
+    uint32_t compute_group;    /* or UCT_ZE_NO_GROUP */
+    uint32_t link_group;       /* copy engines that are meant for other cards */
+    unsigned num_link_engines; /* 0 where the copy group serves those too */
 } uct_ze_device_t;
 
 /* Calls the driver, logs a failure at the level given, and returns a status. */
@@ -65,6 +75,9 @@ unsigned uct_ze_num_devices(void);
 /* A random name for this process, as PIDs repeat across containers */
 uint64_t uct_ze_process_id(void);
 
+/* A clock that is cheap to read, and right to a few milliseconds */
+double uct_ze_coarse_seconds(void);
+
 ucs_status_t uct_ze_base_open(void);
 void uct_ze_base_close(void);
 
@@ -74,6 +87,7 @@ const uct_ze_device_t *uct_ze_device_at(unsigned index);
 const uct_ze_device_t *uct_ze_device_by_ordinal(unsigned long ordinal);
 const uct_ze_device_t *uct_ze_device_by_handle(ze_device_handle_t handle);
 const uct_ze_device_t *uct_ze_device_by_sys_dev(ucs_sys_device_t sys_dev);
+const uct_ze_device_t *uct_ze_device_by_card(uint64_t card);
 const uct_ze_device_t *uct_ze_device_by_uuid(const ze_device_uuid_t *uuid);
 
 #endif

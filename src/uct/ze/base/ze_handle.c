@@ -32,6 +32,28 @@ typedef union {
 _Static_assert(sizeof(uct_ze_handle_layout_t) == sizeof(ze_ipc_mem_handle_t),
                "the layout covers the handle");
 
+/* Intel's extensions for an object that spans tiles */
+typedef ze_result_t (*uct_ze_get_handles_func_t)(ze_context_handle_t,
+                                                 const void *address,
+                                                 uint32_t *count,
+                                                 uct_ze_handle_t *);
+typedef ze_result_t (*uct_ze_open_handles_func_t)(
+        ze_context_handle_t, ze_device_handle_t, uint32_t count,
+        uct_ze_handle_t *, ze_ipc_memory_flags_t, void **address_p);
+
+/* Never as number 0, which would lead into the driver's cache of imports */
+static ucs_status_t uct_ze_fds_add_duplicate(uct_ze_fds_t *fds, int fd)
+{
+    int duplicate = fcntl(fd, F_DUPFD_CLOEXEC, 1);
+
+    if (duplicate < 0) {
+        ucs_diag("ze: cannot duplicate a buffer's descriptor: %m");
+        return UCS_ERR_EXCEEDS_LIMIT;
+    }
+    fds->at[fds->count++] = duplicate;
+    return UCS_OK;
+}
+
 int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle)
 {
     static const ze_ipc_mem_handle_t zeros;
@@ -70,89 +92,135 @@ static ucs_status_t uct_ze_handle_parse(uct_ze_handle_t parsed,
                                        UCT_ZE_HANDLE_A_COMPRESSED] != 0;
 
     /* The driver may close its fd at any later free, so keep a duplicate. */
-    object->fd = fcntl((int)fields.fd, F_DUPFD_CLOEXEC, 0);
-    if (object->fd < 0) {
-        ucs_diag("ze: cannot duplicate an exported descriptor: %m");
+    return uct_ze_fds_add_duplicate(&object->fds, (int)fields.fd);
+}
+
+/* The driver drops the offset of any pointer but the base. */
+static ucs_status_t uct_ze_handle_get(const uct_ze_memory_t *memory,
+                                      uct_ze_handle_t *handles, uint32_t *count)
+{
+    ze_context_handle_t context = memory->driver->context;
+    uct_ze_get_handles_func_t zexMemGetIpcHandles;
+    void *base = (void *)memory->base;
+
+    /* This call would silently give the first tile's part alone. */
+    if (memory->device->num_tiles <= 1) {
+        *count = 1;
+        return UCT_ZE_TRY(zeMemGetIpcHandle, context, base, &handles->handle);
+    }
+
+    *count = 0;
+    if ((UCT_ZE_TRY(zeDriverGetExtensionFunctionAddress, memory->driver->handle,
+                    "zexMemGetIpcHandles",
+                    (void **)&zexMemGetIpcHandles) != UCS_OK) ||
+        (UCT_ZE_TRY(zexMemGetIpcHandles, context, base, count, NULL) !=
+         UCS_OK) ||
+        (*count == 0) || (*count > UCT_ZE_MAX_TILES)) {
         return UCS_ERR_IO_ERROR;
     }
-    return UCS_OK;
+    return UCT_ZE_TRY(zexMemGetIpcHandles, context, base, count, handles);
 }
 
 ucs_status_t uct_ze_handle_export(const uct_ze_memory_t *memory,
                                   uct_ze_object_t *object)
 {
-    ze_context_handle_t context = memory->driver->context;
-    uct_ze_handle_t exported    = {0};
-    ucs_status_t status;
+    uct_ze_handle_t handles[UCT_ZE_MAX_TILES] = {0};
+    ucs_status_t status                       = UCS_OK;
+    uint32_t count;
 
-    /* The driver drops the offset of any pointer but the base. */
-    status = UCT_ZE_TRY(zeMemGetIpcHandle, context, (void *)memory->base,
-                        &exported.handle);
-    if (status != UCS_OK) {
+    *object = (uct_ze_object_t){0};
+    if (uct_ze_handle_get(memory, handles, &count) != UCS_OK) {
         return UCS_ERR_IO_ERROR;
     }
 
-    status = uct_ze_handle_parse(exported, memory, object);
+    for (uint32_t i = 0; i < count; ++i) {
+        if (status == UCS_OK) {
+            status = uct_ze_handle_parse(handles[i], memory, object);
+        }
 
-    /* At once, as a later put could release another buffer's descriptor. */
-    UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_DEBUG, zeMemPutIpcHandle, context,
-                    exported.handle);
+        /* At once, as a later put could release another buffer's descriptor. */
+        UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_DEBUG, zeMemPutIpcHandle,
+                        memory->driver->context, handles[i].handle);
+    }
+    if (status != UCS_OK) {
+        uct_ze_fds_close(&object->fds);
+    }
     return status;
 }
 
 static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,
                                          const ze_ipc_mem_handle_t *handle,
-                                         int fd, void **address_p)
-{
-    uct_ze_handle_t local = {.handle = *handle};
-    ucs_status_t status;
-
-    /* Descriptor 0 would equal fd_again, and lead into the driver's cache. */
-    int own_fd = fcntl(fd, F_DUPFD_CLOEXEC, 1);
-    if (own_fd < 0) {
-        ucs_diag("ze: cannot duplicate an imported descriptor: %m");
-        return UCS_ERR_IO_ERROR;
-    }
-
-    /* The handle came from a peer: trust it with nothing that names things. */
-    memset(&local, 0, offsetof(uct_ze_handle_layout_t, rest));
-    local.fields.fd = own_fd;
-
-    status = UCT_ZE_TRY(zeMemOpenIpcHandle, device->driver->context,
-                        device->handle, local.handle, 0, address_p);
-    close(own_fd);
-    return status;
-}
-
-ucs_status_t uct_ze_handle_open(const uct_ze_device_t *device,
-                                const ze_ipc_mem_handle_t *handle, int fd,
-                                size_t size, uintptr_t *address_p)
+                                         const uct_ze_fds_t *fds,
+                                         void **address_p)
 {
     ze_context_handle_t context = device->driver->context;
-    void *address, *base;
+    uct_ze_open_handles_func_t zexMemOpenIpcHandles;
+    uct_ze_handle_t local[UCT_ZE_MAX_TILES] = {0};
     ucs_status_t status;
-    size_t mapped;
 
-    status = uct_ze_handle_import(device, handle, fd, &address);
+    /* The handle came from a peer: trust it with nothing that names things. */
+    for (unsigned i = 0; i < fds->count; ++i) {
+        local[i].handle = *handle;
+        memset(&local[i], 0, offsetof(uct_ze_handle_layout_t, rest));
+        local[i].fields.fd = fds->at[i];
+    }
+
+    if (fds->count == 1) {
+        return UCT_ZE_TRY(zeMemOpenIpcHandle, context, device->handle,
+                          local[0].handle, 0, address_p);
+    }
+
+    status = UCT_ZE_TRY(zeDriverGetExtensionFunctionAddress,
+                        device->driver->handle, "zexMemOpenIpcHandles",
+                        (void **)&zexMemOpenIpcHandles);
     if (status != UCS_OK) {
         return status;
     }
+    return UCT_ZE_TRY(zexMemOpenIpcHandles, context, device->handle, fds->count,
+                      local, 0, address_p);
+}
 
-    status = UCT_ZE_TRY(zeMemGetAddressRange, context, address, &base, &mapped);
+static ucs_status_t uct_ze_handle_check_size(const uct_ze_device_t *device,
+                                             void *address, size_t size)
+{
+    ucs_status_t status;
+    size_t mapped;
+    void *base;
+
+    status = UCT_ZE_TRY(zeMemGetAddressRange, device->driver->context, address,
+                        &base, &mapped);
     if ((status == UCS_OK) &&
         !uct_ze_range_contains((uintptr_t)base, mapped, (uintptr_t)address,
                                size)) {
         ucs_diag("ze: imported %zu bytes where the key says %zu", mapped, size);
-        status = UCS_ERR_INVALID_PARAM;
+        return UCS_ERR_INVALID_PARAM;
+    }
+    return status;
+}
+
+ucs_status_t uct_ze_handle_open(const uct_ze_device_t *device,
+                                const ze_ipc_mem_handle_t *handle,
+                                const uct_ze_fds_t *fds, size_t size,
+                                uintptr_t *address_p)
+{
+    ucs_status_t status = UCS_OK;
+    uct_ze_fds_t own    = {0};
+    void *address;
+
+    for (unsigned i = 0; (i < fds->count) && (status == UCS_OK); ++i) {
+        status = uct_ze_fds_add_duplicate(&own, fds->at[i]);
+    }
+    if (status == UCS_OK) {
+        status = uct_ze_handle_import(device, handle, &own, &address);
+    }
+    uct_ze_fds_close(&own);
+    if (status != UCS_OK) {
+        return status;
     }
 
-    /* An open alone succeeds even where this GPU cannot reach the other. */
-    if (status == UCS_OK) {
-        status = UCT_ZE_TRY(zeContextMakeMemoryResident, context,
-                            device->handle, address, size);
-    }
+    status = uct_ze_handle_check_size(device, address, size);
     if (status != UCS_OK) {
-        UCT_ZE_TRY(zeMemCloseIpcHandle, context, address);
+        uct_ze_handle_close(device, (uintptr_t)address);
         return status;
     }
 
@@ -160,12 +228,21 @@ ucs_status_t uct_ze_handle_open(const uct_ze_device_t *device,
     return UCS_OK;
 }
 
-void uct_ze_handle_close(const uct_ze_device_t *device, uintptr_t address,
+void uct_ze_handle_close(const uct_ze_device_t *device, uintptr_t address)
+{
+    UCT_ZE_TRY(zeMemCloseIpcHandle, device->driver->context, (void *)address);
+}
+
+ucs_status_t uct_ze_handle_make_resident(const uct_ze_device_t *device,
+                                         uintptr_t address, size_t size)
+{
+    return UCT_ZE_TRY(zeContextMakeMemoryResident, device->driver->context,
+                      device->handle, (void *)address, size);
+}
+
+void uct_ze_handle_evict(const uct_ze_device_t *device, uintptr_t address,
                          size_t size)
 {
-    ze_context_handle_t context = device->driver->context;
-
-    UCT_ZE_TRY(zeContextEvictMemory, context, device->handle, (void *)address,
-               size);
-    UCT_ZE_TRY(zeMemCloseIpcHandle, context, (void *)address);
+    UCT_ZE_TRY(zeContextEvictMemory, device->driver->context, device->handle,
+               (void *)address, size);
 }

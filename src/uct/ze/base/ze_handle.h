@@ -15,26 +15,33 @@
 
 /* The backing object of a device allocation */
 typedef struct {
-    int fd;                     /* a dma-buf, which the caller closes */
+    uct_ze_fds_t fds;           /* which the caller closes */
     uint64_t offset;            /* of the allocation in the object */
     int compressed;             /* only an import through the handle reads it */
     ze_ipc_mem_handle_t handle; /* without descriptor, offset and process */
 } uct_ze_object_t;
 
-/* Returns UCS_ERR_UNSUPPORTED for a handle whose layout is unknown. */
+/*
+ * Returns UCS_ERR_UNSUPPORTED for a handle whose layout is unknown. This and an
+ * open return UCS_ERR_EXCEEDS_LIMIT for lack of descriptors.
+ */
 ucs_status_t uct_ze_handle_export(const uct_ze_memory_t *memory,
                                   uct_ze_object_t *object);
 
 /* Whether a driver of any version reads the handle alike */
 int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle);
 
-/* Maps an object of at least `size` bytes. The descriptor stays the caller's.
- */
+/* Maps at least `size` bytes. The descriptors stay the caller's. */
 ucs_status_t uct_ze_handle_open(const uct_ze_device_t *device,
-                                const ze_ipc_mem_handle_t *handle, int fd,
-                                size_t size, uintptr_t *address_p);
+                                const ze_ipc_mem_handle_t *handle,
+                                const uct_ze_fds_t *fds, size_t size,
+                                uintptr_t *address_p);
+void uct_ze_handle_close(const uct_ze_device_t *device, uintptr_t address);
 
-void uct_ze_handle_close(const uct_ze_device_t *device, uintptr_t address,
+/* An open alone succeeds even where this GPU cannot reach the other. */
+ucs_status_t uct_ze_handle_make_resident(const uct_ze_device_t *device,
+                                         uintptr_t address, size_t size);
+void uct_ze_handle_evict(const uct_ze_device_t *device, uintptr_t address,
                          size_t size);
 
 #endif

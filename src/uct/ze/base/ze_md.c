@@ -1,6 +1,17 @@
 #include "ze_md.h"
+#include "ze_pair.h"
 
 #include <ucs/sys/string.h>
+
+ucs_config_field_t uct_ze_md_shared_config_table[] = {
+        {"STAGE_PAIRS", "",
+         "Pairs of GPUs whose data always goes through host memory, for "
+         "direct\n"
+         "copies that are corrupt: 'all', or PCI addresses as in\n"
+         "0000:18:00.0/0000:3a:00.0, with commas between pairs.",
+         0, UCS_CONFIG_TYPE_STRING},
+
+        {.name = NULL}};
 
 ucs_status_t uct_ze_query_md_resources(uct_component_h component,
                                        uct_md_resource_desc_t **list_p,
@@ -13,9 +24,10 @@ ucs_status_t uct_ze_query_md_resources(uct_component_h component,
 }
 
 ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
-                            unsigned long device_ordinal, uct_md_h *md_p)
+                            const uct_ze_md_config_t *config, uct_md_h *md_p)
 {
-    uct_ze_md_t *md     = ucs_calloc(1, sizeof(*md), "ze_md");
+    unsigned long device_ordinal = config->device_ordinal;
+    uct_ze_md_t *md              = ucs_calloc(1, sizeof(*md), "ze_md");
     ucs_status_t status = (md != NULL) ? uct_ze_base_open() : UCS_ERR_NO_MEMORY;
 
     if (status != UCS_OK) {
@@ -27,6 +39,7 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
     md->super.ops       = ops;
     md->super.component = component;
     md->device          = uct_ze_device_by_ordinal(device_ordinal);
+    md->config_status   = uct_ze_pair_stage(config->shared.stage_pairs);
 
     /* Failing would leave UCX to take GPU memory for host memory. */
     if ((md->device == NULL) && (device_ordinal != UCS_ULUNITS_AUTO)) {

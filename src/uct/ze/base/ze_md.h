@@ -10,14 +10,35 @@ ucs_status_t uct_ze_query_md_resources(uct_component_h component,
                                        uct_md_resource_desc_t **list_p,
                                        unsigned *count_p);
 
+/* The start of both configurations */
+typedef struct {
+    struct {
+        char *stage_pairs;
+    } shared;
+    unsigned long device_ordinal;
+} uct_ze_md_config_t;
+
+extern ucs_config_field_t uct_ze_md_shared_config_table[];
+
+/* The first row of both tables: the settings that begin with UCX_ZE_ alone */
+#define UCT_ZE_MD_CONFIG_FIELD \
+    {"ZE_", "", NULL, offsetof(uct_ze_md_config_t, shared), \
+     UCS_CONFIG_TYPE_TABLE(uct_ze_md_shared_config_table)}
+
 typedef struct {
     uct_md_t super;
     const uct_ze_device_t *device; /* from DEVICE_ORDINAL; NULL for "auto" */
+
+    /*
+     * A bad setting stops interfaces from opening. If it stopped the domain,
+     * UCP would go on without it, and take GPU memory for host memory.
+     */
+    ucs_status_t config_status;
 } uct_ze_md_t;
 
 /* Keeps the base open until the memory domain is closed. */
 ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
-                            unsigned long device_ordinal, uct_md_h *md_p);
+                            const uct_ze_md_config_t *config, uct_md_h *md_p);
 void uct_ze_md_close(uct_md_h md);
 
 #endif

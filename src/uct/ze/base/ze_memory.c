@@ -6,6 +6,7 @@
 #define UCT_ZE_GPU_ADDRESS_BIT UCS_BIT(63)
 
 static const uct_ze_device_t *_Atomic uct_ze_recent_device;
+static _Atomic uint64_t uct_ze_used_devices;
 
 static ucs_memory_type_t uct_ze_memory_type(ze_memory_type_t type)
 {
@@ -21,6 +22,16 @@ static ucs_memory_type_t uct_ze_memory_type(ze_memory_type_t type)
     }
 }
 
+/*
+ * A pointer of unknown type would pass for host memory, and meet the CPU. So a
+ * query that fails, as for a passing lack of memory, is tried again.
+ */
+#define UCT_ZE_INSIST(_function, ...) \
+    ({ \
+        ze_result_t _result = _function(__VA_ARGS__); \
+        (_result == ZE_RESULT_SUCCESS) ? _result : _function(__VA_ARGS__); \
+    })
+
 static ucs_status_t uct_ze_memory_ask(const uct_ze_driver_t *driver,
                                       const void *address,
                                       uct_ze_memory_t *memory)
@@ -30,15 +41,15 @@ static ucs_status_t uct_ze_memory_ask(const uct_ze_driver_t *driver,
     ze_device_handle_t device = NULL;
     void *base;
 
-    if ((zeMemGetAllocProperties(driver->context, address, &props, &device) !=
-         ZE_RESULT_SUCCESS) ||
+    if ((UCT_ZE_INSIST(zeMemGetAllocProperties, driver->context, address,
+                       &props, &device) != ZE_RESULT_SUCCESS) ||
         (uct_ze_memory_type(props.type) == UCS_MEMORY_TYPE_HOST)) {
         return UCS_ERR_NO_ELEM;
     }
 
     /* A free piece of a pool still has properties, but no range. */
-    if (zeMemGetAddressRange(driver->context, address, &base, &memory->size) !=
-        ZE_RESULT_SUCCESS) {
+    if (UCT_ZE_INSIST(zeMemGetAddressRange, driver->context, address, &base,
+                      &memory->size) != ZE_RESULT_SUCCESS) {
         return UCS_ERR_INVALID_ADDR;
     }
 
@@ -58,21 +69,34 @@ static ucs_status_t uct_ze_memory_ask(const uct_ze_driver_t *driver,
 
 ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory)
 {
+    ucs_status_t status = UCS_ERR_NO_ELEM;
     const uct_ze_driver_t *driver;
 
-    for (unsigned i = 0; (driver = uct_ze_driver_at(i)) != NULL; ++i) {
-        ucs_status_t status =
-                uct_ze_memory_ask(driver, (const void *)address, memory);
-
-        if (status != UCS_ERR_NO_ELEM) {
-            return status;
-        }
+    for (unsigned i = 0; (status == UCS_ERR_NO_ELEM) &&
+                         ((driver = uct_ze_driver_at(i)) != NULL);
+         ++i) {
+        status = uct_ze_memory_ask(driver, (const void *)address, memory);
+    }
+    if (status == UCS_OK) {
+        return status;
     }
 
     *memory = (uct_ze_memory_t){.type = UCS_MEMORY_TYPE_HOST};
-    return ((address == 0) || (address & UCT_ZE_GPU_ADDRESS_BIT)) ?
+    return ((status != UCS_ERR_NO_ELEM) || (address == 0) ||
+            (address & UCT_ZE_GPU_ADDRESS_BIT)) ?
                    UCS_ERR_INVALID_ADDR :
                    UCS_OK;
+}
+
+int uct_ze_memory_has_id(const uct_ze_driver_t *driver, uintptr_t address,
+                         uint64_t id)
+{
+    ze_memory_allocation_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
+
+    return (zeMemGetAllocProperties(driver->context, (const void *)address,
+                                    &props, NULL) != ZE_RESULT_SUCCESS) ||
+           ((props.type == ZE_MEMORY_TYPE_DEVICE) && (props.id == id));
 }
 
 ucs_status_t uct_ze_memory_check_span(const uct_ze_memory_t *first,
@@ -96,6 +120,7 @@ void uct_ze_memory_note_use(const uct_ze_memory_t *memory)
 {
     /* Reading first keeps the cache line shared between threads. */
     if ((memory->device != NULL) && (uct_ze_recent_device != memory->device)) {
+        uct_ze_used_devices |= UCS_BIT(memory->device->index);
         uct_ze_recent_device = memory->device;
     }
 }
@@ -103,4 +128,9 @@ void uct_ze_memory_note_use(const uct_ze_memory_t *memory)
 const uct_ze_device_t *uct_ze_memory_recent_device(void)
 {
     return uct_ze_recent_device;
+}
+
+uint64_t uct_ze_memory_used_devices(void)
+{
+    return uct_ze_used_devices;
 }

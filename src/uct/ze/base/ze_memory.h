@@ -27,6 +27,13 @@ typedef struct {
 ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory);
 
 /*
+ * Whether the address still belongs to that object. Where the driver gives no
+ * answer, it says yes.
+ */
+int uct_ze_memory_has_id(const uct_ze_driver_t *driver, uintptr_t address,
+                         uint64_t id);
+
+/*
  * Checks a range that starts in `first` and runs past its end. That is right
  * for virtual memory, where each mapping counts as an allocation, so it is an
  * error only if memory of the same type does not follow without a gap.
@@ -34,9 +41,10 @@ ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory);
 ucs_status_t uct_ze_memory_check_span(const uct_ze_memory_t *first,
                                       uintptr_t address, size_t length);
 
-/* The GPU that the application works on, as far as its buffers have shown */
+/* The GPUs that the application works on, as far as its buffers have shown */
 void uct_ze_memory_note_use(const uct_ze_memory_t *memory);
 const uct_ze_device_t *uct_ze_memory_recent_device(void);
+uint64_t uct_ze_memory_used_devices(void); /* a bit for each index */
 
 /* Whether [address, address + length) lies in [base, base + size) */
 static inline int uct_ze_range_contains(uint64_t base, uint64_t size,

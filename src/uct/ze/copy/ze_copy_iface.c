@@ -7,26 +7,13 @@ static ucs_config_field_t uct_ze_copy_iface_config_table[] = {
 
         {.name = NULL}};
 
-static uint64_t uct_ze_copy_iface_id(uct_iface_h iface)
-{
-    return uct_ze_process_id() + (uintptr_t)iface;
-}
-
-static ucs_status_t uct_ze_copy_iface_get_address(uct_iface_h iface,
-                                                  uct_iface_addr_t *addr)
-{
-    *(uct_ze_iface_addr_t *)addr = (uct_ze_iface_addr_t){
-            UCT_ZE_ADDRESS_VERSION, uct_ze_copy_iface_id(iface)};
-    return UCS_OK;
-}
-
 static int
 uct_ze_copy_iface_is_reachable(uct_iface_h iface,
                                const uct_iface_is_reachable_params_t *params)
 {
     const uct_ze_iface_addr_t *peer = uct_ze_iface_local_peer(iface, params);
 
-    if ((peer != NULL) && (peer->id != uct_ze_copy_iface_id(iface))) {
+    if ((peer != NULL) && (peer->id != uct_ze_iface_id(iface))) {
         uct_iface_fill_info_str_buf(params, "another worker");
         return 0;
     }
@@ -65,12 +52,11 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
                                            uct_iface_h *iface_p)
 {
     uct_iface_ops_t ops = {
-            .ep_put_short      = uct_ze_copy_ep_put_short,
-            .ep_get_short      = uct_ze_copy_ep_get_short,
-            .ep_put_zcopy      = uct_ze_copy_ep_put_zcopy,
-            .ep_get_zcopy      = uct_ze_copy_ep_get_zcopy,
-            .iface_query       = uct_ze_copy_iface_query,
-            .iface_get_address = uct_ze_copy_iface_get_address,
+            .ep_put_short = uct_ze_copy_ep_put_short,
+            .ep_get_short = uct_ze_copy_ep_get_short,
+            .ep_put_zcopy = uct_ze_copy_ep_put_zcopy,
+            .ep_get_zcopy = uct_ze_copy_ep_get_zcopy,
+            .iface_query  = uct_ze_copy_iface_query,
     };
     uct_iface_internal_ops_t internal_ops = {
             .iface_query_v2        = uct_iface_base_query_v2,

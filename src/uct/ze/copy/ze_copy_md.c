@@ -7,17 +7,14 @@
 
 #include <unistd.h>
 
-typedef struct {
-    unsigned long device_ordinal;
-} uct_ze_copy_md_config_t;
+static ucs_config_field_t uct_ze_md_config_table[] = {
+        UCT_ZE_MD_CONFIG_FIELD,
 
-static ucs_config_field_t uct_ze_copy_md_config_table[] = {
         {"DEVICE_ORDINAL", "auto",
          "GPU on which to allocate when UCX names none. 'auto' is the GPU of "
          "the\n"
          "buffer that UCX saw last, or else the first.",
-         offsetof(uct_ze_copy_md_config_t, device_ordinal),
-         UCS_CONFIG_TYPE_ULUNITS},
+         offsetof(uct_ze_md_config_t, device_ordinal), UCS_CONFIG_TYPE_ULUNITS},
 
         {.name = NULL}};
 
@@ -133,7 +130,7 @@ static ucs_status_t uct_ze_copy_mem_free(uct_md_h md, uct_mem_h memh)
 
 /* Leaves the descriptor invalid where a NIC could not use the memory. */
 static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
-                                     uintptr_t address,
+                                     uintptr_t address, size_t length,
                                      uct_md_mem_attr_v2_t *attr)
 {
     uct_ze_object_t object;
@@ -147,16 +144,25 @@ static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
 
     attr->dmabuf_offset = object.offset + (address - memory->base);
     if (!(attr->field_mask & UCT_MD_MEM_ATTR_V2_FIELD_DMABUF_FD)) {
-        close(object.fd);
-    } else if (object.compressed) {
+        uct_ze_fds_close(&object.fds);
+        return;
+    }
+
+    if (object.compressed) {
         UCT_ZE_WARN_ONCE(
                 "ze_copy: the buffer at 0x%lx is compressed, so a NIC cannot "
                 "read it. Allocate it with Level Zero's 'uncompressed' hint.",
                 memory->base);
-        close(object.fd);
+    } else if ((object.fds.count > 1) ||
+               !uct_ze_range_contains(memory->base, memory->size, address,
+                                      length)) {
+        UCT_ZE_WARN_ONCE("ze_copy: the buffer at 0x%lx spans several tiles or "
+                         "mappings, so no one dma-buf gives it to a NIC.",
+                         address);
     } else {
-        attr->dmabuf_fd = object.fd;
+        attr->dmabuf_fd = object.fds.at[--object.fds.count];
     }
+    uct_ze_fds_close(&object.fds);
 }
 
 /* Host memory is an error, on which UCP asks the next memory domain. */
@@ -180,7 +186,7 @@ static ucs_status_t uct_ze_copy_mem_query(uct_md_h md, const void *address,
     attr->alloc_length = memory.size;
     if (attr->field_mask & (UCT_MD_MEM_ATTR_V2_FIELD_DMABUF_FD |
                             UCT_MD_MEM_ATTR_V2_FIELD_DMABUF_OFFSET)) {
-        uct_ze_copy_query_dmabuf(&memory, (uintptr_t)address, attr);
+        uct_ze_copy_query_dmabuf(&memory, (uintptr_t)address, length, attr);
     }
     return UCS_OK;
 }
@@ -239,9 +245,8 @@ static ucs_status_t
 uct_ze_copy_md_open(uct_component_h component, const char *name,
                     const uct_md_config_t *md_config, uct_md_h *md_p)
 {
-    const uct_ze_copy_md_config_t *config = (const void *)md_config;
     ucs_status_t status = uct_ze_md_open(component, &uct_ze_copy_md_ops,
-                                         config->device_ordinal, md_p);
+                                         (const void *)md_config, md_p);
 
     if (status == UCS_OK) {
         uct_ze_copy_bypass_memtype_cache();
@@ -259,6 +264,6 @@ uct_component_t uct_ze_copy_component = {
         .rkey_compare = uct_base_rkey_compare,
         .md_config    = {.name   = "ze_copy memory domain",
                          .prefix = UCT_ZE_COPY_PREFIX,
-                         .table  = uct_ze_copy_md_config_table,
-                         .size   = sizeof(uct_ze_copy_md_config_t)},
+                         .table  = uct_ze_md_config_table,
+                         .size   = sizeof(uct_ze_md_config_t)},
 };

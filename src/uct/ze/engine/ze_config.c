@@ -1,6 +1,7 @@
 #include "ze_config.h"
 
 #include <float.h>
+#include <math.h>
 
 /* A launch has one row of groups for each segment; GPUs allow 65,535 rows. */
 #define UCT_ZE_MAX_BATCH_SIZE 32768
@@ -24,6 +25,9 @@ ucs_status_t uct_ze_config_check(const uct_ze_config_t *config,
              "1 to " UCS_PP_MAKE_STRING(UCT_ZE_MAX_BATCH_SIZE)},
             {"MAX_BATCHES", (double)config->max_batches, 1, DBL_MAX,
              "1 or more"},
+            {"SPLIT_SIZE", (double)config->split_size, 4096, DBL_MAX,
+             "4k or more"},
+            {"TIMEOUT", config->copy_timeout, 0.1, INFINITY, "100ms or more"},
             {"BW", config->bandwidth, 1, DBL_MAX, "a rate such as 25GBs"},
             {"LAT", config->latency, 0, 1, "0 to 1s"},
             {"OVERHEAD", config->overhead, 0, 1, "0 to 1s"},

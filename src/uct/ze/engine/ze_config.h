@@ -10,8 +10,9 @@ typedef struct {
     unsigned long max_poll;
     unsigned long max_cmd_lists;
     unsigned long batch_size;
-
     size_t bulk_thresh;
+    size_t split_size;
+    double copy_timeout;
     double bandwidth;
     double latency;
     double overhead;
@@ -43,6 +44,16 @@ typedef struct {
     {"BULK_THRESH", "1m", \
      "A copy of this size or more starts at once, on a copy engine.", \
      offsetof(uct_ze_config_t, bulk_thresh), UCS_CONFIG_TYPE_MEMUNITS}, \
+    \
+    {"SPLIT_SIZE", "4m", \
+     "Least that one engine takes of a copy to or from another card, on a GPU\n" \
+     "that has several engines for those.", \
+     offsetof(uct_ze_config_t, split_size), UCS_CONFIG_TYPE_MEMUNITS}, \
+    \
+    {"TIMEOUT", "30s", \
+     "Time after which a GPU that does not finish a batch counts as hung, or\n" \
+     "'inf'.", \
+     offsetof(uct_ze_config_t, copy_timeout), UCS_CONFIG_TYPE_TIME}, \
     \
     {"BW", _bandwidth, "Bandwidth from which UCP chooses protocols.", \
      offsetof(uct_ze_config_t, bandwidth), UCS_CONFIG_TYPE_BW}, \

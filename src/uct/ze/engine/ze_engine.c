@@ -1,41 +1,13 @@
 #include "ze_engine.h"
+#include "ze_batch.h"
+
+#include <ucs/sys/math.h>
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Consecutive segments of one channel, through one key, in one direction */
-typedef struct {
-    uct_ze_channel_t *channel;
-    uct_ze_hold_t *hold;
-    unsigned count;
-    int is_get;
-} uct_ze_run_t;
-
-typedef struct {
-    uct_completion_t *comp; /* NULL once it was called */
-    uct_ze_channel_t *channel;
-} uct_ze_waiter_t;
-
-/* Each of the three arrays has room for batch_size entries. */
-struct uct_ze_batch {
-    ucs_list_link_t link;
-    uint64_t number;
-    const uct_ze_device_t *device;
-    uct_ze_kind_t kind;
-    int is_bulk;
-    int is_fenced;
-    ucs_status_t status;
-    uct_ze_slot_t *slot; /* while the GPU has it */
-    uintptr_t dst_base;  /* of the last segment */
-    uintptr_t src_base;
-    unsigned num_segments;
-    unsigned num_runs;
-    unsigned num_waiters;
-    unsigned next_waiter;
-    uct_ze_run_t *runs;
-    uct_ze_waiter_t *waiters;
-    uct_ze_segment_t segments[];
-};
+/* The pieces of a copy are whole pages, and so as well aligned as it is. */
+#define UCT_ZE_PAGE_SIZE 4096
 
 ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
                                 const uct_ze_config_t *config)
@@ -51,6 +23,7 @@ ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
     ucs_list_head_init(&engine->running);
     ucs_list_head_init(&engine->done);
     ucs_list_head_init(&engine->failed);
+    ucs_list_head_init(&engine->bounces);
 
     ucs_mpool_params_reset(&params);
     params.elem_size = sizeof(uct_ze_batch_t) + (config->batch_size * entry);
@@ -62,8 +35,8 @@ ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
 
 static void uct_ze_engine_forget_buffers(uct_ze_engine_t *engine)
 {
-    engine->located[0].size = 0;
-    engine->located[1].size = 0;
+    engine->located[UCT_ZE_LOCAL].size  = 0;
+    engine->located[UCT_ZE_REMOTE].size = 0;
 }
 
 void uct_ze_channel_stop_if_unwatched(const uct_ze_channel_t *channel,
@@ -87,8 +60,8 @@ static ucs_status_t uct_ze_engine_report(uct_ze_engine_t *engine)
     return status;
 }
 
-static void uct_ze_engine_fail(uct_ze_engine_t *engine,
-                               uct_ze_channel_t *channel, ucs_status_t status)
+void uct_ze_engine_fail(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+                        ucs_status_t status)
 {
     uct_ze_channel_stop_if_unwatched(channel, status);
     if (channel->status == UCS_OK) {
@@ -98,110 +71,20 @@ static void uct_ze_engine_fail(uct_ze_engine_t *engine,
     }
 }
 
-static void uct_ze_run_check_access(uct_ze_engine_t *engine,
-                                    const uct_ze_run_t *run)
+void uct_ze_engine_note_refusal(uct_ze_engine_t *engine,
+                                uct_ze_channel_t *channel, ucs_status_t status)
 {
-    if ((run->hold != NULL) && !uct_ze_hold_is_valid(run->hold) &&
-        (run->channel->status == UCS_OK)) {
-        ucs_error("ze_ipc: the peer deregistered or freed a buffer during a "
-                  "transfer");
-        uct_ze_engine_fail(engine, run->channel, UCS_ERR_CONNECTION_RESET);
-    }
+    channel->refusal   = status;
+    engine->unreported = status;
 }
 
-/*
- * A failed channel writes nothing more: the peer may have reused the memory, or
- * take a flag that lands for a sign that the data before it did.
- */
-static void uct_ze_batch_drop_failed(uct_ze_engine_t *engine,
-                                     uct_ze_batch_t *batch)
+/* For a flush, which reports a refusal once */
+static ucs_status_t uct_ze_channel_report(uct_ze_channel_t *channel)
 {
-    unsigned from = 0, to = 0;
+    ucs_status_t refusal = channel->refusal;
 
-    for (unsigned i = 0; i < batch->num_runs; ++i) {
-        const uct_ze_run_t *run = &batch->runs[i];
-
-        uct_ze_run_check_access(engine, run);
-        if (run->channel->status == UCS_OK) {
-            if (to != from) {
-                memmove(&batch->segments[to], &batch->segments[from],
-                        run->count * sizeof(uct_ze_segment_t));
-            }
-            to += run->count;
-        }
-        from += run->count;
-    }
-    batch->num_segments = to;
-}
-
-static void uct_ze_batch_copy_on_cpu(const uct_ze_batch_t *batch)
-{
-    for (unsigned i = 0; i < batch->num_segments; ++i) {
-        const uct_ze_segment_t *segment = &batch->segments[i];
-
-        memmove((void *)segment->dst, (const void *)segment->src,
-                segment->length);
-    }
-}
-
-static ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine,
-                                       uct_ze_batch_t *batch)
-{
-    uct_ze_queue_t **queue;
-    ucs_status_t status;
-
-    uct_ze_batch_drop_failed(engine, batch);
-    if (batch->num_segments == 0) {
-        return UCS_OK;
-    }
-
-    if (batch->device == NULL) {
-        uct_ze_batch_copy_on_cpu(batch);
-        return UCS_OK;
-    }
-
-    queue = &engine->queues[batch->device->index];
-    if (*queue == NULL) {
-        *queue = uct_ze_queue_create(batch->device, &engine->config);
-    }
-    if (*queue == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    status = uct_ze_queue_submit(*queue, batch->segments, batch->num_segments,
-                                 batch->kind, &batch->slot);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    engine->counters.segments += batch->num_segments;
-    engine->counters.batches += 1;
-    engine->counters.kernel_launches += uct_ze_slot_is_kernel(batch->slot);
-    return UCS_INPROGRESS;
-}
-
-static void uct_ze_batch_finish(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
-{
-    for (unsigned i = 0; i < batch->num_runs; ++i) {
-        const uct_ze_run_t *run = &batch->runs[i];
-
-        /* Not for a put: its target may well deregister once it has the data.
-         */
-        if (batch->status != UCS_OK) {
-            uct_ze_engine_fail(engine, run->channel, batch->status);
-        } else if (run->is_get) {
-            uct_ze_run_check_access(engine, run);
-        }
-        if (run->hold != NULL) {
-            uct_ze_hold_release(run->hold);
-        }
-    }
-
-    for (unsigned i = 0; (i < batch->num_segments) && (batch->status == UCS_OK);
-         ++i) {
-        engine->counters.bytes += batch->segments[i].length;
-    }
-    uct_ze_engine_forget_buffers(engine);
+    channel->refusal = UCS_OK;
+    return (channel->status != UCS_OK) ? channel->status : refusal;
 }
 
 static void uct_ze_engine_poll(uct_ze_engine_t *engine)
@@ -211,7 +94,7 @@ static void uct_ze_engine_poll(uct_ze_engine_t *engine)
                 ucs_list_head(&engine->running, uct_ze_batch_t, link);
 
         if (batch->status == UCS_INPROGRESS) {
-            batch->status = uct_ze_slot_test(batch->slot);
+            batch->status = uct_ze_batch_test(engine, batch);
         }
         if (batch->status == UCS_INPROGRESS) {
             return;
@@ -221,6 +104,7 @@ static void uct_ze_engine_poll(uct_ze_engine_t *engine)
         ucs_list_add_tail(&engine->done, &batch->link);
         --engine->num_running;
         uct_ze_batch_finish(engine, batch);
+        uct_ze_engine_forget_buffers(engine);
     }
 }
 
@@ -321,28 +205,60 @@ static int uct_ze_batch_join(uct_ze_batch_t *batch, const uct_ze_copy_t *copy,
     return 1;
 }
 
-ucs_status_t uct_ze_engine_add(uct_ze_engine_t *engine,
-                               uct_ze_channel_t *channel,
-                               const uct_ze_copy_t *copy)
+static int uct_ze_way_is_spread(const uct_ze_way_t *way)
 {
-    int is_bulk           = copy->segment.length >= engine->config.bulk_thresh;
-    uct_ze_kind_t kind    = (is_bulk && (copy->kind == UCT_ZE_KIND_SMALL)) ?
-                                    UCT_ZE_KIND_PINNED :
-                                    copy->kind;
+    return way->is_far && (way->device->num_link_engines > 1) &&
+           (way->kind != UCT_ZE_KIND_SMALL);
+}
+
+static int uct_ze_batch_takes(const uct_ze_batch_t *batch,
+                              const uct_ze_copy_t *copy, size_t batch_size)
+{
+    return (batch->way.device == copy->way.device) &&
+           (batch->way.relay_to == copy->way.relay_to) &&
+           (batch->way.kind == copy->way.kind) &&
+           (batch->way.is_far == copy->way.is_far) &&
+           (batch->num_segments < batch_size) &&
+           (batch->bytes + copy->segment.length <= batch->max_bytes);
+}
+
+static uct_ze_batch_t *uct_ze_engine_open_for(uct_ze_engine_t *engine,
+                                              const uct_ze_way_t *way)
+{
+    uct_ze_batch_t *batch = uct_ze_engine_open(engine);
+
+    if (batch == NULL) {
+        return NULL;
+    }
+
+    batch->way       = *way;
+    batch->max_bytes = SIZE_MAX;
+    if (way->relay_to != NULL) {
+        batch->max_bytes = UCT_ZE_RELAY_SIZE;
+    } else if (uct_ze_way_is_spread(way)) {
+        batch->max_bytes = engine->config.split_size;
+    }
+    return batch;
+}
+
+/* A batch takes its first segment whatever its length. */
+static UCS_F_ALWAYS_INLINE ucs_status_t
+uct_ze_engine_push(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+                   const uct_ze_copy_t *copy)
+{
     uct_ze_batch_t *batch = engine->open;
     uct_ze_run_t *run;
 
-    if ((batch == NULL) || (batch->device != copy->device) ||
-        (batch->kind != kind) ||
-        (batch->num_segments == engine->config.batch_size)) {
-        batch = uct_ze_engine_open(engine);
+    if (ucs_unlikely(
+                (batch == NULL) ||
+                !uct_ze_batch_takes(batch, copy, engine->config.batch_size))) {
+        batch = uct_ze_engine_open_for(engine, &copy->way);
         if (batch == NULL) {
             return UCS_ERR_NO_MEMORY;
         }
-        batch->device = copy->device;
-        batch->kind   = kind;
     }
 
+    batch->bytes += copy->segment.length;
     channel->last_batch = batch->number;
     run                 = uct_ze_batch_run_for(batch, channel, copy);
     if (run == NULL) {
@@ -358,9 +274,66 @@ ucs_status_t uct_ze_engine_add(uct_ze_engine_t *engine,
     batch->segments[batch->num_segments++] = copy->segment;
     batch->dst_base                        = copy->dst_base;
     batch->src_base                        = copy->src_base;
-    batch->is_bulk |= is_bulk;
     ++run->count;
     return UCS_OK;
+}
+
+/* How much of a bulk copy goes into one batch */
+static size_t uct_ze_engine_piece_size(const uct_ze_engine_t *engine,
+                                       const uct_ze_copy_t *copy)
+{
+    size_t length = copy->segment.length, pieces;
+
+    if (copy->way.relay_to != NULL) {
+        return UCT_ZE_RELAY_SIZE;
+    }
+
+    pieces = length / engine->config.split_size;
+    if (!uct_ze_way_is_spread(&copy->way) || (pieces < 2)) {
+        return length;
+    }
+    pieces = ucs_min(pieces, copy->way.device->num_link_engines);
+    return ucs_div_round_up(length, pieces * UCT_ZE_PAGE_SIZE) *
+           UCT_ZE_PAGE_SIZE;
+}
+
+static ucs_status_t uct_ze_engine_push_bulk(uct_ze_engine_t *engine,
+                                            uct_ze_channel_t *channel,
+                                            uct_ze_copy_t copy)
+{
+    size_t left = copy.segment.length, piece;
+
+    if (copy.way.kind == UCT_ZE_KIND_SMALL) {
+        copy.way.kind = UCT_ZE_KIND_PINNED;
+    }
+
+    for (piece = uct_ze_engine_piece_size(engine, &copy); left > 0;
+         left -= copy.segment.length) {
+        copy.segment.length = ucs_min(left, piece);
+        if (uct_ze_engine_push(engine, channel, &copy) != UCS_OK) {
+            return UCS_ERR_NO_MEMORY;
+        }
+        copy.segment.dst += copy.segment.length;
+        copy.segment.src += copy.segment.length;
+        engine->open->is_bulk = 1;
+    }
+    return UCS_OK;
+}
+
+ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+                          const uct_ze_copy_t *copy)
+{
+    size_t length = copy->segment.length;
+    ucs_status_t status;
+
+    if (ucs_likely((length < engine->config.bulk_thresh) &&
+                   ((length <= UCT_ZE_RELAY_SIZE) ||
+                    (copy->way.relay_to == NULL)))) {
+        status = uct_ze_engine_push(engine, channel, copy);
+    } else {
+        status = uct_ze_engine_push_bulk(engine, channel, *copy);
+    }
+    return (status == UCS_OK) ? (ssize_t)length : status;
 }
 
 void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
@@ -398,7 +371,7 @@ ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
         }
     } else if ((batch == NULL) ||
                (channel->last_batch <= engine->last_retired)) {
-        return channel->status;
+        return uct_ze_channel_report(channel);
     }
 
     if (comp != NULL) {
@@ -412,6 +385,7 @@ ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
         batch->waiters[batch->num_waiters++] = (uct_ze_waiter_t){comp, channel};
         if (channel != NULL) {
             channel->last_batch = batch->number;
+            uct_completion_update_status(comp, uct_ze_channel_report(channel));
         }
     }
 
@@ -550,5 +524,6 @@ void uct_ze_engine_cleanup(uct_ze_engine_t *engine)
             uct_ze_queue_destroy(engine->queues[i]);
         }
     }
+    uct_ze_batch_free_bounces(engine);
     ucs_mpool_cleanup(&engine->batch_pool, 0);
 }

@@ -22,6 +22,7 @@
 /* The operations of one endpoint. They fail together, and for good. */
 typedef struct {
     ucs_status_t status;
+    ucs_status_t refusal;   /* of one operation, for the next flush to report */
     uint64_t last_batch;    /* number of the newest that holds any of them */
     ucs_list_link_t failed; /* in the engine's list until that is reported */
     int is_unwatched;       /* its user takes every operation for a success */
@@ -35,10 +36,24 @@ typedef struct uct_ze_hold {
     void (*destroy)(struct uct_ze_hold *hold);
 } uct_ze_hold_t;
 
+/* How a copy is carried out. All copies of a batch go one way. */
+typedef struct {
+    const uct_ze_device_t *device; /* that copies, or NULL for the CPU */
+
+    /* If set, `device` copies into host memory, and this one from there. */
+    const uct_ze_device_t *relay_to;
+    uct_ze_kind_t kind;
+    int is_far; /* one side is on another card than `device` */
+} uct_ze_way_t;
+
+typedef enum {
+    UCT_ZE_LOCAL,
+    UCT_ZE_REMOTE
+} uct_ze_side_t;
+
 typedef struct {
     uct_ze_segment_t segment;
-    const uct_ze_device_t *device; /* that copies, or NULL for the CPU */
-    uct_ze_kind_t kind;
+    uct_ze_way_t way;
     /* The allocation on each side, as no copy may span two */
     uintptr_t dst_base;
     uintptr_t src_base;
@@ -47,7 +62,8 @@ typedef struct {
 } uct_ze_copy_t;
 
 typedef struct {
-    unsigned long bytes;           /* copied without error */
+    unsigned long bytes;           /* copied directly, without error */
+    unsigned long relayed_bytes;   /* through host memory, without error */
     unsigned long segments;        /* after neighbours were joined */
     unsigned long batches;         /* each with one event or fence */
     unsigned long kernel_launches; /* batches that the gather kernel ran */
@@ -63,6 +79,7 @@ typedef struct {
     ucs_list_link_t running;
     ucs_list_link_t done;
     ucs_list_link_t failed;   /* channels */
+    ucs_list_link_t bounces;  /* that no batch uses */
     unsigned long num_closed; /* waiting, running or done */
     unsigned long num_running;
     uint64_t last_opened; /* batches are numbered from 1 */
@@ -86,6 +103,16 @@ void uct_ze_engine_add_channel(uct_ze_channel_t *channel);
 void uct_ze_channel_stop_if_unwatched(const uct_ze_channel_t *channel,
                                       ucs_status_t status);
 
+/* The channel's operations end with this error, and its queued copies never
+ * run. */
+void uct_ze_engine_fail(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+                        ucs_status_t status);
+
+/* Has the next flush report the error of an operation, and the channel go on.
+ */
+void uct_ze_engine_note_refusal(uct_ze_engine_t *engine,
+                                uct_ze_channel_t *channel, ucs_status_t status);
+
 /* Waits for the channel's copies, and completes its operations. */
 void uct_ze_engine_remove_channel(uct_ze_engine_t *engine,
                                   uct_ze_channel_t *channel);
@@ -93,11 +120,10 @@ void uct_ze_engine_remove_channel(uct_ze_engine_t *engine,
 /*
  * An operation is any number of copies, then a commit or an abort. An abort
  * waits for the GPU, so that the caller's buffers are free when it sees the
- * error.
+ * error. Adding returns the copy's length, or a negative status.
  */
-ucs_status_t uct_ze_engine_add(uct_ze_engine_t *engine,
-                               uct_ze_channel_t *channel,
-                               const uct_ze_copy_t *copy);
+ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+                          const uct_ze_copy_t *copy);
 void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
                           uct_completion_t *comp);
 void uct_ze_engine_abort(uct_ze_engine_t *engine);
@@ -122,13 +148,13 @@ unsigned uct_ze_engine_progress(uct_ze_engine_t *engine);
 uct_ze_channel_t *uct_ze_engine_next_failure(uct_ze_engine_t *engine);
 
 /*
- * Describes a local buffer of the operation being posted; `side` is 0 or 1.
+ * Describes a local buffer of the operation being posted.
  * The answer is kept until some batch is done: until then the operation that
  * asked is in flight, so the application cannot have freed the buffer.
  */
 static inline ucs_status_t
-uct_ze_engine_locate(uct_ze_engine_t *engine, unsigned side, uintptr_t address,
-                     const uct_ze_memory_t **memory_p)
+uct_ze_engine_locate(uct_ze_engine_t *engine, uct_ze_side_t side,
+                     uintptr_t address, const uct_ze_memory_t **memory_p)
 {
     uct_ze_memory_t *memory = &engine->located[side];
 
@@ -137,6 +163,25 @@ uct_ze_engine_locate(uct_ze_engine_t *engine, unsigned side, uintptr_t address,
         return UCS_OK;
     }
     return uct_ze_memory_query(address, memory);
+}
+
+static inline uct_ze_way_t uct_ze_way_relayed(const uct_ze_device_t *from,
+                                              const uct_ze_device_t *to)
+{
+    return (uct_ze_way_t){from, to, UCT_ZE_KIND_PINNED, 0};
+}
+
+/* Makes each side source or destination, as copy->is_get says. */
+static inline void uct_ze_copy_set_sides(uct_ze_copy_t *copy, uintptr_t local,
+                                         uintptr_t local_base, uintptr_t remote,
+                                         uintptr_t remote_base, size_t length)
+{
+    int is_get = copy->is_get;
+
+    copy->segment = (uct_ze_segment_t){is_get ? local : remote,
+                                       is_get ? remote : local, length};
+    copy->dst_base = is_get ? local_base : remote_base;
+    copy->src_base = is_get ? remote_base : local_base;
 }
 
 static inline int uct_ze_engine_is_idle(const uct_ze_engine_t *engine)

@@ -83,7 +83,23 @@ ucs_status_t uct_ze_ep_add(uct_ze_ep_t *ep, uct_ze_add_func_t add,
         transfer.local += added;
         transfer.remote += added;
         transfer.length -= added;
-        status = UCS_INPROGRESS;
+        transfer.is_rest = 1;
+        status           = UCS_INPROGRESS;
+    }
+    return status;
+}
+
+ucs_status_t uct_ze_ep_refuse(uct_ze_ep_t *ep, ucs_status_t status)
+{
+    uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
+
+    /* Its poster saw no error, and may keep no request but the flush. */
+    if (iface->dispatching == ep) {
+        uct_ze_engine_note_refusal(&iface->engine, &ep->channel, status);
+    }
+
+    if (iface->is_armed) {
+        uct_ze_iface_wake(iface);
     }
     return status;
 }
@@ -93,12 +109,14 @@ ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
 {
     uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
 
-    if (ucs_likely(status == UCS_INPROGRESS)) {
-        uct_ze_engine_commit(&iface->engine, &ep->channel, comp);
-    } else if (status != UCS_OK) {
+    if (ucs_unlikely(UCS_STATUS_IS_ERR(status))) {
         uct_ze_engine_abort(&iface->engine);
+        return uct_ze_ep_refuse(ep, status);
     }
 
+    if (ucs_likely(status == UCS_INPROGRESS)) {
+        uct_ze_engine_commit(&iface->engine, &ep->channel, comp);
+    }
     if (ucs_unlikely(iface->is_armed)) {
         uct_ze_iface_wake(iface);
     }

@@ -5,6 +5,8 @@
 
 #include "ze_iface.h"
 
+#include <ucs/sys/math.h>
+
 /* One stretch of an operation */
 typedef struct {
     uintptr_t local;
@@ -12,6 +14,7 @@ typedef struct {
     size_t length;
     uct_rkey_t rkey;
     int is_get;
+    int is_rest; /* of a stretch whose start was added */
 } uct_ze_transfer_t;
 
 /*
@@ -56,17 +59,23 @@ ucs_status_t uct_ze_ep_add(uct_ze_ep_t *ep, uct_ze_add_func_t add,
 ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
                            uct_completion_t *comp);
 
+/* Ends an operation that was refused before any of it was added. */
+ucs_status_t uct_ze_ep_refuse(uct_ze_ep_t *ep, ucs_status_t status);
+
 /* A whole operation between local vectors and one remote range */
 ucs_status_t uct_ze_ep_post_iov(uct_ep_h tl_ep, uct_ze_add_func_t add,
                                 const uct_iov_t *iov, size_t iovcnt,
                                 uct_ze_transfer_t transfer,
                                 uct_completion_t *comp);
 
-/* Finds the local allocation, and shortens *length_p to end within it. */
-static inline ucs_status_t uct_ze_ep_locate(uct_ze_ep_t *ep, unsigned side,
-                                            uintptr_t address, size_t *length_p,
-                                            const uct_ze_memory_t **memory_p)
+/* Finds one side's allocation, and shortens *length_p to end within it. */
+static inline ucs_status_t
+uct_ze_ep_locate(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
+                 uct_ze_side_t side, size_t *length_p,
+                 const uct_ze_memory_t **memory_p)
 {
+    uintptr_t address =
+            (side == UCT_ZE_LOCAL) ? transfer->local : transfer->remote;
     ucs_status_t status = uct_ze_engine_locate(&uct_ze_ep_iface(ep)->engine,
                                                side, address, memory_p);
     const uct_ze_memory_t *memory = *memory_p;
@@ -77,13 +86,14 @@ static inline ucs_status_t uct_ze_ep_locate(uct_ze_ep_t *ep, unsigned side,
     }
     if (ucs_likely((memory->size == 0) ||
                    uct_ze_range_contains(memory->base, memory->size, address,
-                                         *length_p))) {
+                                         transfer->length))) {
         return UCS_OK;
     }
 
-    status    = uct_ze_memory_check_span(memory, address, *length_p);
-    *length_p = memory->base + memory->size - address;
-    return status;
+    *length_p = ucs_min(*length_p, memory->base + memory->size - address);
+    return transfer->is_rest ?
+                   UCS_OK :
+                   uct_ze_memory_check_span(memory, address, transfer->length);
 }
 
 #endif

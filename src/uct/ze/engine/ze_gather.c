@@ -108,7 +108,7 @@ static ucs_status_t uct_ze_gather_build(uct_ze_gather_t *gather,
                             ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST) != UCS_OK)) {
         return UCS_ERR_UNSUPPORTED;
     }
-    return uct_ze_need_immediate_list(device, device->compute_group,
+    return uct_ze_need_immediate_list(device, device->compute_group, 0,
                                       &gather->list);
 }
 
@@ -194,6 +194,7 @@ static const char *uct_ze_gather_check(uct_ze_gather_t *gather,
     if (check.stuck) {
         /* Destroying anything that the launch uses could block for ever. */
         *gather = (uct_ze_gather_t){0};
+        uct_ze_base_open();
         return "its check did not finish";
     }
 

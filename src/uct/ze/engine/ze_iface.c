@@ -2,6 +2,8 @@
 #include "ze_ep.h"
 #include "ze_pending.h"
 
+#include <uct/ze/base/ze_md.h>
+
 #include <ucs/sys/uid.h>
 #include <ucs/vfs/base/vfs_cb.h>
 #include <ucs/vfs/base/vfs_obj.h>
@@ -107,6 +109,14 @@ static ucs_status_t uct_ze_iface_get_device_address(uct_iface_h tl_iface,
     uint64_t machine = ucs_get_system_id();
 
     memcpy(addr, &machine, sizeof(machine));
+    return UCS_OK;
+}
+
+static ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
+                                             uct_iface_addr_t *addr)
+{
+    *(uct_ze_iface_addr_t *)addr = (uct_ze_iface_addr_t){
+            UCT_ZE_ADDRESS_VERSION, uct_ze_iface_id(tl_iface)};
     return UCS_OK;
 }
 
@@ -219,6 +229,7 @@ static void uct_ze_iface_complete_ops(uct_iface_ops_t *ops,
     ops->iface_event_arm          = uct_ze_iface_event_arm;
     ops->iface_close              = uct_ze_iface_close;
     ops->iface_get_device_address = uct_ze_iface_get_device_address;
+    ops->iface_get_address        = uct_ze_iface_get_address;
     ops->iface_is_reachable       = uct_base_iface_is_reachable;
 
     internal->ep_is_connected = uct_ze_ep_is_connected;
@@ -229,6 +240,7 @@ static void uct_ze_iface_publish_counters(uct_ze_engine_t *engine,
 {
     ucs_vfs_obj_add_dir(NULL, engine, "uct/ze/%s/%p", transport, engine);
     UCT_ZE_PUBLISH_COUNTER(engine, bytes);
+    UCT_ZE_PUBLISH_COUNTER(engine, relayed_bytes);
     UCT_ZE_PUBLISH_COUNTER(engine, segments);
     UCT_ZE_PUBLISH_COUNTER(engine, batches);
     UCT_ZE_PUBLISH_COUNTER(engine, kernel_launches);
@@ -244,7 +256,10 @@ uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
     uct_ze_iface_t *iface;
     ucs_status_t status;
 
-    status = uct_ze_config_check(ze_config, tl->config.prefix);
+    status = ucs_derived_of(md, uct_ze_md_t)->config_status;
+    if (status == UCS_OK) {
+        status = uct_ze_config_check(ze_config, tl->config.prefix);
+    }
     if (status != UCS_OK) {
         return status;
     }

@@ -59,6 +59,12 @@ uct_ze_iface_local_peer(uct_iface_h tl_iface,
 /* Makes the event descriptor of an armed interface readable. */
 void uct_ze_iface_wake(uct_ze_iface_t *iface);
 
+/* What its address holds */
+static inline uint64_t uct_ze_iface_id(uct_iface_h iface)
+{
+    return uct_ze_process_id() + (uintptr_t)iface;
+}
+
 static inline uct_ze_iface_t *uct_ze_ep_iface(const uct_ze_ep_t *ep)
 {
     return ucs_derived_of(ep->super.super.iface, uct_ze_iface_t);

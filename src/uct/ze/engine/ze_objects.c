@@ -10,39 +10,41 @@
     } \
     return status
 
-static ze_command_queue_desc_t uct_ze_queue_desc(uint32_t group)
+static ze_command_queue_desc_t uct_ze_queue_desc(uint32_t group, uint32_t index)
 {
     return (ze_command_queue_desc_t){
             .stype   = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
             .ordinal = group,
+            .index   = index,
             .mode    = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS};
 }
 
 ucs_status_t uct_ze_need_immediate_list(const uct_ze_device_t *device,
-                                        uint32_t group,
+                                        uint32_t group, uint32_t index,
                                         ze_command_list_handle_t *list_p)
 {
-    ze_command_queue_desc_t desc = uct_ze_queue_desc(group);
+    ze_command_queue_desc_t desc = uct_ze_queue_desc(group, index);
 
     UCT_ZE_CREATE_ONCE(list_p, zeCommandListCreateImmediate,
                        device->driver->context, device->handle, &desc);
 }
 
 ucs_status_t uct_ze_need_copy_list(const uct_ze_device_t *device,
+                                   uint32_t group,
                                    ze_command_list_handle_t *list_p)
 {
     ze_command_list_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
-                                   .commandQueueGroupOrdinal =
-                                           device->copy_group};
+                                   .commandQueueGroupOrdinal = group};
 
     UCT_ZE_CREATE_ONCE(list_p, zeCommandListCreate, device->driver->context,
                        device->handle, &desc);
 }
 
 ucs_status_t uct_ze_need_copy_queue(const uct_ze_device_t *device,
+                                    uint32_t group, uint32_t index,
                                     ze_command_queue_handle_t *queue_p)
 {
-    ze_command_queue_desc_t desc = uct_ze_queue_desc(device->copy_group);
+    ze_command_queue_desc_t desc = uct_ze_queue_desc(group, index);
 
     UCT_ZE_CREATE_ONCE(queue_p, zeCommandQueueCreate, device->driver->context,
                        device->handle, &desc);

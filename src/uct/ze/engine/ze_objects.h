@@ -5,21 +5,24 @@
 
 #include <uct/ze/base/ze_base.h>
 
-/* Destroys an object that may never have been created. */
+/* Destroys an object that may never have been created, and forgets it. */
 #define UCT_ZE_DESTROY(_function, _handle) \
     do { \
         if ((_handle) != NULL) { \
             UCT_ZE_TRY(_function, _handle); \
+            (_handle) = NULL; \
         } \
     } while (0)
 
 /* Each of these leaves an object that already exists as it is. */
 ucs_status_t uct_ze_need_immediate_list(const uct_ze_device_t *device,
-                                        uint32_t group,
+                                        uint32_t group, uint32_t index,
                                         ze_command_list_handle_t *list_p);
 ucs_status_t uct_ze_need_copy_list(const uct_ze_device_t *device,
+                                   uint32_t group,
                                    ze_command_list_handle_t *list_p);
 ucs_status_t uct_ze_need_copy_queue(const uct_ze_device_t *device,
+                                    uint32_t group, uint32_t index,
                                     ze_command_queue_handle_t *queue_p);
 ucs_status_t uct_ze_need_fence(ze_command_queue_handle_t queue,
                                ze_fence_handle_t *fence_p);

@@ -1,9 +1,4 @@
 #include "ze_queue.h"
-#include "ze_gather.h"
-#include "ze_objects.h"
-
-#include <string.h>
-#include <time.h>
 
 /*
  * Intel's driver appends to a regular list in a third of the time that it takes
@@ -11,71 +6,48 @@
  */
 #define UCT_ZE_QUEUE_MIN_LIST_COPIES 4
 
-#define UCT_ZE_QUEUE_HEALTH_INTERVAL_MS 50
-
-typedef enum {
-    UCT_ZE_ROUTE_IMMEDIATE,
-    UCT_ZE_ROUTE_LIST,
-    UCT_ZE_ROUTE_KERNEL
-} uct_ze_route_t;
-
-struct uct_ze_slot {
-    uct_ze_queue_t *queue;
-    uct_ze_route_t route;
-    ze_event_handle_t event;
-    ze_command_list_handle_t list;
-    ze_fence_handle_t fence; /* unlike an event, says the list is reusable */
-    void *table;
-};
+/* In seconds: between looks at the GPU, and for a driver that gives errors */
+#define UCT_ZE_QUEUE_HEALTH_INTERVAL 0.05
+#define UCT_ZE_QUEUE_ERROR_TIMEOUT   1.0
 
 struct uct_ze_queue {
     const uct_ze_device_t *device;
     const uct_ze_config_t *config;
-    ucs_status_t status; /* an error once the GPU is lost */
-    uint64_t next_health_ms;
-    ze_event_pool_handle_t events;
-    ze_command_list_handle_t immediate;
-    ze_command_queue_handle_t copy_queue;
+    ucs_status_t status; /* an error once the GPU is lost or hung */
+    double next_health_check;
     uct_ze_gather_t gather;
     int gather_tried;
-    unsigned next_slot;
-    uct_ze_slot_t slots[];
+    unsigned next_link_engine;
+    uct_ze_lane_t *lanes[1 + UCT_ZE_MAX_LINK_ENGINES]; /* the main one first */
 };
 
 uct_ze_queue_t *uct_ze_queue_create(const uct_ze_device_t *device,
                                     const uct_ze_config_t *config)
 {
-    uct_ze_queue_t *queue = ucs_calloc(
-            1, sizeof(*queue) + (config->max_cmd_lists * sizeof(uct_ze_slot_t)),
-            "ze_queue");
+    uct_ze_queue_t *queue = ucs_calloc(1, sizeof(*queue), "ze_queue");
 
-    if (queue == NULL) {
-        return NULL;
-    }
-
-    queue->device = device;
-    queue->config = config;
-    for (unsigned i = 0; i < config->max_cmd_lists; ++i) {
-        queue->slots[i].queue = queue;
+    if (queue != NULL) {
+        queue->device = device;
+        queue->config = config;
     }
     return queue;
 }
 
 void uct_ze_queue_destroy(uct_ze_queue_t *queue)
 {
-    /* Immediate lists go first: they may still refer to their last events. */
-    uct_ze_gather_cleanup(&queue->gather);
-    UCT_ZE_DESTROY(zeCommandListDestroy, queue->immediate);
-    for (unsigned i = 0; i < queue->config->max_cmd_lists; ++i) {
-        uct_ze_slot_t *slot = &queue->slots[i];
-
-        UCT_ZE_DESTROY(zeCommandListDestroy, slot->list);
-        UCT_ZE_DESTROY(zeFenceDestroy, slot->fence);
-        UCT_ZE_DESTROY(zeEventDestroy, slot->event);
-        uct_ze_free_memory(queue->device, slot->table);
+    /* Destroying what a hung GPU uses could block, and so could its context. */
+    if (queue->status == UCT_ZE_ERR_HUNG) {
+        uct_ze_base_open();
+        return;
     }
-    UCT_ZE_DESTROY(zeCommandQueueDestroy, queue->copy_queue);
-    UCT_ZE_DESTROY(zeEventPoolDestroy, queue->events);
+
+    /* The kernel's list goes first: it may still refer to a lane's event. */
+    uct_ze_gather_cleanup(&queue->gather);
+    for (size_t i = 0; i < ucs_static_array_size(queue->lanes); ++i) {
+        if (queue->lanes[i] != NULL) {
+            uct_ze_lane_destroy(queue->lanes[i]);
+        }
+    }
     ucs_free(queue);
 }
 
@@ -119,211 +91,108 @@ static uct_ze_route_t uct_ze_queue_route(uct_ze_queue_t *queue, unsigned count,
     return UCT_ZE_ROUTE_LIST;
 }
 
-static ucs_status_t uct_ze_slot_need_event(uct_ze_slot_t *slot)
+/* Link engines take turns, and leave the main one to the card's own traffic. */
+static uct_ze_lane_t *uct_ze_queue_lane(uct_ze_queue_t *queue, int is_far)
 {
-    uct_ze_queue_t *queue = slot->queue;
-    ucs_status_t status   = uct_ze_need_event_pool(
-            queue->device, queue->config->max_cmd_lists, &queue->events);
+    const uct_ze_device_t *device = queue->device;
+    uint32_t group = device->copy_group, index = 0;
+    uct_ze_lane_t **lane = &queue->lanes[0];
 
-    if (status != UCS_OK) {
-        return status;
+    if (is_far && (device->num_link_engines > 0)) {
+        group = device->link_group;
+        index = queue->next_link_engine++ % device->num_link_engines;
+        lane  = &queue->lanes[1 + index];
     }
-    return uct_ze_need_event(queue->events, slot - queue->slots, &slot->event);
+    if (*lane == NULL) {
+        *lane = uct_ze_lane_create(device, group, index, queue->config);
+    }
+    return *lane;
 }
 
-static ucs_status_t uct_ze_append_copies(ze_command_list_handle_t list,
-                                         const uct_ze_segment_t *segments,
-                                         unsigned count,
-                                         ze_event_handle_t event)
+ucs_status_t uct_ze_queue_submit(uct_ze_queue_t *queue,
+                                 const uct_ze_segment_t *segments,
+                                 unsigned count, uct_ze_kind_t kind, int is_far,
+                                 uct_ze_slot_t **slot_p)
 {
-    ucs_status_t status = UCS_OK;
-
-    for (unsigned i = 0; (i < count) && (status == UCS_OK); ++i) {
-        status = UCT_ZE_CALL(zeCommandListAppendMemoryCopy, list,
-                             (void *)segments[i].dst,
-                             (const void *)segments[i].src, segments[i].length,
-                             event, 0, NULL);
-    }
-    return status;
-}
-
-static ucs_status_t uct_ze_slot_run_immediate(uct_ze_slot_t *slot,
-                                              const uct_ze_segment_t *segments,
-                                              unsigned count)
-{
-    uct_ze_queue_t *queue = slot->queue;
+    uct_ze_route_t route;
+    uct_ze_lane_t *lane;
     ucs_status_t status;
 
-    status = uct_ze_need_immediate_list(
-            queue->device, queue->device->copy_group, &queue->immediate);
-    if (status == UCS_OK) {
-        status = uct_ze_slot_need_event(slot);
-    }
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    if (count == 1) {
-        return uct_ze_append_copies(queue->immediate, segments, 1, slot->event);
-    }
-
-    /* The last copy's event would say nothing about the earlier ones. */
-    status = uct_ze_append_copies(queue->immediate, segments, count, NULL);
-    if (status == UCS_OK) {
-        status = UCT_ZE_CALL(zeCommandListAppendBarrier, queue->immediate,
-                             slot->event, 0, NULL);
-    }
-    if (status != UCS_OK) {
-        UCT_ZE_TRY(zeCommandListHostSynchronize, queue->immediate, UINT64_MAX);
-    }
-    return status;
-}
-
-static ucs_status_t uct_ze_slot_run_list(uct_ze_slot_t *slot,
-                                         const uct_ze_segment_t *segments,
-                                         unsigned count)
-{
-    uct_ze_queue_t *queue = slot->queue;
-    ucs_status_t status;
-
-    status = uct_ze_need_copy_queue(queue->device, &queue->copy_queue);
-    if (status == UCS_OK) {
-        status = uct_ze_need_fence(queue->copy_queue, &slot->fence);
-    }
-    if (status == UCS_OK) {
-        status = uct_ze_need_copy_list(queue->device, &slot->list);
-    }
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    status = uct_ze_append_copies(slot->list, segments, count, NULL);
-    if (status == UCS_OK) {
-        status = UCT_ZE_CALL(zeCommandListClose, slot->list);
-    }
-    if (status == UCS_OK) {
-        status = UCT_ZE_CALL(zeCommandQueueExecuteCommandLists,
-                             queue->copy_queue, 1, &slot->list, slot->fence);
-    }
-    if (status != UCS_OK) {
-        /* Whatever was appended must not run with a later batch. */
-        UCT_ZE_TRY(zeCommandListDestroy, slot->list);
-        slot->list = NULL;
-    }
-    return status;
-}
-
-static ucs_status_t uct_ze_slot_run_kernel(uct_ze_slot_t *slot,
-                                           const uct_ze_segment_t *segments,
-                                           unsigned count)
-{
-    uct_ze_queue_t *queue = slot->queue;
-    ucs_status_t status;
-
-    status = uct_ze_need_host_memory(
-            queue->device, queue->config->batch_size * sizeof(*segments),
-            &slot->table);
-    if (status == UCS_OK) {
-        status = uct_ze_slot_need_event(slot);
-    }
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    memcpy(slot->table, segments, count * sizeof(*segments));
-    return uct_ze_gather_launch(&queue->gather, slot->table, count,
-                                slot->event);
-}
-
-ucs_status_t
-uct_ze_queue_submit(uct_ze_queue_t *queue, const uct_ze_segment_t *segments,
-                    unsigned count, uct_ze_kind_t kind, uct_ze_slot_t **slot_p)
-{
-    uct_ze_slot_t *slot = &queue->slots[queue->next_slot];
-    ucs_status_t status;
-
+    /* Not "hung": the GPU gets nothing of this. */
     if (queue->status != UCS_OK) {
-        return queue->status;
+        return UCS_ERR_IO_ERROR;
     }
 
-    slot->route = uct_ze_queue_route(queue, count, kind);
-    if (slot->route == UCT_ZE_ROUTE_KERNEL) {
-        status = uct_ze_slot_run_kernel(slot, segments, count);
-    } else if (slot->route == UCT_ZE_ROUTE_LIST) {
-        status = uct_ze_slot_run_list(slot, segments, count);
-    } else {
-        status = uct_ze_slot_run_immediate(slot, segments, count);
+    route = uct_ze_queue_route(queue, count, kind);
+    lane  = uct_ze_queue_lane(queue, is_far && (route != UCT_ZE_ROUTE_KERNEL));
+    if (lane == NULL) {
+        return UCS_ERR_NO_MEMORY;
     }
 
-    if (status == UCS_OK) {
-        queue->next_slot =
-                (queue->next_slot + 1) % queue->config->max_cmd_lists;
-        *slot_p = slot;
+    status = uct_ze_lane_submit(lane, route, &queue->gather, segments, count,
+                                slot_p);
+    if (status == UCT_ZE_ERR_HUNG) {
+        queue->status = status;
     }
     return status;
 }
 
-/* An event on a lost GPU stays "not ready" for ever, so ask the device too. */
-static ucs_status_t uct_ze_queue_check_health(uct_ze_queue_t *queue)
+/*
+ * An event on a lost GPU stays "not ready" for ever, so ask the device too.
+ * Time counts only while we poll, and not while the process is stopped.
+ */
+static ucs_status_t uct_ze_queue_check_health(uct_ze_queue_t *queue,
+                                              uct_ze_slot_t *slot,
+                                              ze_result_t result)
 {
-    struct timespec now;
-    uint64_t now_ms;
+    double now = uct_ze_coarse_seconds();
 
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    now_ms = (now.tv_sec * 1000UL) + (now.tv_nsec / 1000000);
-    if (now_ms < queue->next_health_ms) {
+    if (now < queue->next_health_check) {
         return UCS_OK;
     }
 
-    queue->next_health_ms = now_ms + UCT_ZE_QUEUE_HEALTH_INTERVAL_MS;
-    if (zeDeviceGetStatus(queue->device->handle) ==
-        ZE_RESULT_ERROR_DEVICE_LOST) {
+    queue->next_health_check = now + UCT_ZE_QUEUE_HEALTH_INTERVAL;
+    slot->waited += UCT_ZE_QUEUE_HEALTH_INTERVAL;
+    if ((result == ZE_RESULT_ERROR_DEVICE_LOST) ||
+        (zeDeviceGetStatus(queue->device->handle) ==
+         ZE_RESULT_ERROR_DEVICE_LOST)) {
         ucs_error("ze: %s was lost with copies in flight. The kernel log may "
                   "say why; restart the process to use it again.",
                   queue->device->name);
         return UCS_ERR_IO_ERROR;
     }
+
+    /* Another error says nothing about the copies, which may still run. */
+    if ((result != ZE_RESULT_NOT_READY) &&
+        (slot->waited > UCT_ZE_QUEUE_ERROR_TIMEOUT)) {
+        ucs_error("ze: the driver cannot say whether %s has finished its "
+                  "copies (error 0x%x). Restart the process to use it again.",
+                  queue->device->name, result);
+        return UCT_ZE_ERR_HUNG;
+    }
+    if (slot->waited > queue->config->copy_timeout) {
+        ucs_error("ze: %s has not finished a batch of copies in %g seconds. "
+                  "Restart the process to use it again, or raise "
+                  "UCX_ZE_IPC_TIMEOUT and UCX_ZE_COPY_TIMEOUT.",
+                  queue->device->name, queue->config->copy_timeout);
+        return UCT_ZE_ERR_HUNG;
+    }
     return UCS_OK;
 }
 
-static ucs_status_t uct_ze_slot_recycle(uct_ze_slot_t *slot)
+ucs_status_t uct_ze_queue_test(uct_ze_queue_t *queue, uct_ze_slot_t *slot)
 {
-    ucs_status_t status;
-
-    if (slot->route != UCT_ZE_ROUTE_LIST) {
-        return UCT_ZE_CALL(zeEventHostReset, slot->event);
-    }
-
-    /* Now and not at its next use: it names buffers that may be freed. */
-    status = UCT_ZE_CALL(zeCommandListReset, slot->list);
-    return (status == UCS_OK) ? UCT_ZE_CALL(zeFenceReset, slot->fence) : status;
-}
-
-ucs_status_t uct_ze_slot_test(uct_ze_slot_t *slot)
-{
-    uct_ze_queue_t *queue = slot->queue;
     ze_result_t result;
 
     if (queue->status != UCS_OK) {
         return queue->status;
     }
 
-    result = (slot->route == UCT_ZE_ROUTE_LIST) ?
-                     zeFenceQueryStatus(slot->fence) :
-                     zeEventQueryStatus(slot->event);
-    if (result == ZE_RESULT_NOT_READY) {
-        queue->status = uct_ze_queue_check_health(queue);
-        return (queue->status == UCS_OK) ? UCS_INPROGRESS : queue->status;
+    result = uct_ze_slot_query(slot);
+    if (result == ZE_RESULT_SUCCESS) {
+        return UCS_OK;
     }
 
-    queue->status = uct_ze_check(UCS_LOG_LEVEL_ERROR, "a GPU copy", result);
-    if (queue->status == UCS_OK) {
-        queue->status = uct_ze_slot_recycle(slot);
-    }
-    return queue->status;
-}
-
-int uct_ze_slot_is_kernel(const uct_ze_slot_t *slot)
-{
-    return slot->route == UCT_ZE_ROUTE_KERNEL;
+    queue->status = uct_ze_queue_check_health(queue, slot, result);
+    return (queue->status == UCS_OK) ? UCS_INPROGRESS : queue->status;
 }

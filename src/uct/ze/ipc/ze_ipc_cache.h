@@ -11,55 +11,39 @@
 #ifndef UCT_ZE_IPC_CACHE_H
 #define UCT_ZE_IPC_CACHE_H
 
-#include "ze_ipc_fetch.h"
-
-#include <uct/ze/base/ze_base.h>
-
-#include <ucs/memory/rcache.h>
-
-#include <pthread.h>
-
-typedef struct {
-    int enable;
-    unsigned long max_regions; /* both limits count idle mappings only */
-    size_t max_size;
-    uct_ze_ipc_route_t route;
-} uct_ze_ipc_cache_config_t;
-
-typedef struct uct_ze_ipc_peer uct_ze_ipc_peer_t;
+#include "ze_ipc_view.h"
 
 /* One backing object of a peer. Only `views` is for use outside the cache. */
 typedef struct {
     ucs_rcache_region_t super;
-    uct_ze_ipc_peer_t *peer; /* NULL while the region is new */
-    uct_ze_ipc_object_t object;
-    uct_ze_ipc_ticket_t last_ticket;
+    uct_ze_ipc_views_t views;
+    uct_ze_ipc_key_t key; /* the last that it served */
     unsigned long users;
     int is_stale; /* no later key will find it */
     ucs_list_link_t idle_link;
-    pthread_mutex_t import_lock;
-    _Atomic uintptr_t views[]; /* its address on each GPU, or 0 */
+    _Atomic uintptr_t view_addresses[];
 } uct_ze_ipc_mapping_t;
 
+/* Never held while waiting for a peer. Others take it only around a fork. */
+extern pthread_mutex_t uct_ze_ipc_cache_lock;
+
 /* Called as the first memory domain opens and the last one closes */
-void uct_ze_ipc_cache_start(const uct_ze_ipc_cache_config_t *config);
+void uct_ze_ipc_cache_start(void);
 void uct_ze_ipc_cache_stop(void);
 
 /*
- * Returns the key's object with a view on the device, and the word that shows
- * whether its grant still holds. Both last until the put. Fails with
- * UCT_ZE_IPC_ERR_WITHDRAWN or UCS_ERR_UNREACHABLE.
+ * Returns the mapping of an allocation's key, which has no views if it is new.
+ * Fails with UCS_ERR_UNREACHABLE, or as uct_ze_ipc_ticket_status() says.
  */
 ucs_status_t uct_ze_ipc_cache_get(const uct_ze_ipc_key_t *key,
-                                  const uct_ze_device_t *device,
-                                  uct_ze_ipc_mapping_t **mapping_p,
-                                  const _Atomic uint64_t **word_p);
-
+                                  uct_ze_ipc_mapping_t **mapping_p);
 void uct_ze_ipc_cache_put(uct_ze_ipc_mapping_t *mapping);
 
-/* Gives a mapping that the caller holds a view on one more GPU. */
-ucs_status_t uct_ze_ipc_cache_add_view(uct_ze_ipc_mapping_t *mapping,
-                                       const uct_ze_ipc_key_t *key,
-                                       const uct_ze_device_t *device);
+/* Whether the piece at this address of a range is known, and still granted */
+int uct_ze_ipc_cache_recall(const uct_ze_ipc_key_t *range, uint64_t address,
+                            uct_ze_ipc_key_t *piece);
+
+/* Notices peers that died, and drops idle mappings of what peers gave up. */
+void uct_ze_ipc_cache_watch(void);
 
 #endif

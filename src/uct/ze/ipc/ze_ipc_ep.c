@@ -1,11 +1,64 @@
 #include "ze_ipc_ep.h"
+#include "ze_ipc_config.h"
 #include "ze_ipc_rkey.h"
 
-/* Runs before anything is queued, so that a refused operation moves no byte. */
-static ucs_status_t uct_ze_ipc_check_remote(uct_rkey_t tl_rkey,
-                                            uint64_t address, size_t length)
+#include <uct/ze/engine/ze_local.h>
+
+/* Says why a key cannot be used. A peer that is gone fails the endpoint. */
+static UCS_F_NOINLINE ucs_status_t
+uct_ze_ipc_ep_explain(uct_ze_ep_t *ep, const uct_ze_ipc_key_t *key,
+                      uint64_t address, ucs_status_t status)
 {
-    const uct_ze_ipc_rkey_t *rkey = (const uct_ze_ipc_rkey_t *)tl_rkey;
+    uint32_t pid = key->exporter.pid;
+
+    if (status == UCT_ZE_IPC_ERR_WITHDRAWN) {
+        UCT_ZE_WARN_ONCE("ze_ipc: process %u has deregistered or freed the "
+                         "buffer at 0x%lx. Get a new key from it.",
+                         pid, key->base);
+    } else if (status == UCT_ZE_IPC_ERR_GONE) {
+        ucs_diag("ze_ipc: process %u has closed UCX or exited", pid);
+        status = UCS_ERR_CONNECTION_RESET;
+        uct_ze_engine_fail(&uct_ze_ep_iface(ep)->engine, &ep->channel, status);
+    } else if (status == UCT_ZE_IPC_ERR_SILENT) {
+        ucs_error("ze_ipc: process %u has not answered in %g seconds. See "
+                  "whether it is stopped, or raise UCX_ZE_IPC_PEER_TIMEOUT.",
+                  pid, uct_ze_ipc_config.peer_timeout);
+        uct_ze_engine_fail(&uct_ze_ep_iface(ep)->engine, &ep->channel, status);
+    } else if (status == UCT_ZE_IPC_ERR_HOLE) {
+        ucs_error("ze_ipc: process %u has no memory mapped at 0x%lx", pid,
+                  address);
+    } else {
+        ucs_error("ze_ipc: cannot map 0x%lx of process %u, and it is too late "
+                  "for UCX to stage it. Unpack the key again.",
+                  address, pid);
+        status = (status == UCS_ERR_NO_MEMORY) ? status : UCS_ERR_UNREACHABLE;
+    }
+    return status;
+}
+
+static ucs_status_t uct_ze_ipc_ep_map_pieces(uct_ze_ep_t *ep,
+                                             uct_ze_ipc_rkey_t *rkey,
+                                             uint64_t address, uint64_t end)
+{
+    uct_ze_ipc_rkey_t *piece;
+
+    while (address < end) {
+        ucs_status_t status = uct_ze_ipc_rkey_piece(rkey, address, 1, &piece);
+
+        if (status != UCS_OK) {
+            return uct_ze_ipc_ep_explain(ep, &rkey->key, address, status);
+        }
+        address = piece->key.base + piece->key.size;
+        uct_ze_hold_release(&piece->hold);
+    }
+    return UCS_OK;
+}
+
+/* Runs before anything is queued, so that a refused operation moves no byte. */
+static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_check_remote(
+        uct_ze_ep_t *ep, uct_rkey_t tl_rkey, uint64_t address, size_t length)
+{
+    uct_ze_ipc_rkey_t *rkey = (uct_ze_ipc_rkey_t *)tl_rkey;
 
     if (length == 0) {
         return UCS_OK;
@@ -22,10 +75,12 @@ static ucs_status_t uct_ze_ipc_check_remote(uct_rkey_t tl_rkey,
         return UCS_ERR_INVALID_ADDR;
     }
     if (ucs_unlikely(!uct_ze_hold_is_valid(&rkey->hold))) {
-        UCT_ZE_WARN_ONCE("ze_ipc: process %u has deregistered or freed the "
-                         "buffer at 0x%lx. Get a new key from it.",
-                         rkey->key.exporter.pid, rkey->key.base);
-        return UCT_ZE_IPC_ERR_WITHDRAWN;
+        return uct_ze_ipc_ep_explain(
+                ep, &rkey->key, address,
+                uct_ze_ipc_ticket_status(rkey->table, &rkey->key.ticket));
+    }
+    if (ucs_unlikely(rkey->kind == UCT_ZE_IPC_RKEY_PIECES)) {
+        return uct_ze_ipc_ep_map_pieces(ep, rkey, address, address + length);
     }
     return UCS_OK;
 }
@@ -40,61 +95,109 @@ static uct_ze_kind_t uct_ze_ipc_kind(const uct_ze_memory_t *local,
                                                UCT_ZE_KIND_PAGEABLE;
 }
 
-static ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
-                                 const uct_ze_transfer_t *transfer)
+/* Gives the copy's GPU a view, or else relays the copy through one that can. */
+static UCS_F_NOINLINE ucs_status_t
+uct_ze_ipc_find_view(uct_ze_ipc_rkey_t *rkey, const uct_ze_memory_t *local,
+                     uct_ze_copy_t *copy, uintptr_t *view_p)
 {
-    uct_ze_ipc_rkey_t *rkey = (uct_ze_ipc_rkey_t *)transfer->rkey;
-    uct_ze_copy_t copy      = {.hold = &rkey->hold, .is_get = transfer->is_get};
-    size_t length           = transfer->length;
-    const uct_ze_memory_t *local;
-    uintptr_t view, remote;
+    uct_ze_ipc_views_t *views     = &rkey->mapping->views;
+    const uct_ze_device_t *device = copy->way.device;
     ucs_status_t status;
 
-    status = uct_ze_ep_locate(ep, 0, transfer->local, &length, &local);
+    /* Later keys need not guess. */
+    uct_ze_memory_note_use(local);
+    status = uct_ze_ipc_views_open(views, &rkey->key, device,
+                                   UCT_ZE_IPC_VIEW_PATIENT);
+    if ((status == UCT_ZE_IPC_ERR_REFUSED) || (status == UCS_ERR_UNREACHABLE)) {
+        copy->way = copy->is_get ? uct_ze_way_relayed(rkey->device, device) :
+                                   uct_ze_way_relayed(device, rkey->device);
+        device    = rkey->device;
+        status    = uct_ze_ipc_views_open(views, &rkey->key, device,
+                                          UCT_ZE_IPC_VIEW_PATIENT);
+    }
+    *view_p = views->at[device->index];
+    return status;
+}
+
+static UCS_F_ALWAYS_INLINE ssize_t
+uct_ze_ipc_ep_add_mapped(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
+                         uct_ze_ipc_rkey_t *rkey, size_t length)
+{
+    uct_ze_copy_t copy = {.hold = &rkey->hold, .is_get = transfer->is_get};
+    const uct_ze_device_t *device;
+    const uct_ze_memory_t *local;
+    ucs_status_t status;
+    uintptr_t view;
+
+    status = uct_ze_ep_locate(ep, transfer, UCT_ZE_LOCAL, &length, &local);
     if (ucs_unlikely(status != UCS_OK)) {
         return status;
     }
 
-    copy.device = (local->device != NULL) ? local->device : rkey->device;
-    copy.kind   = uct_ze_ipc_kind(local, copy.device);
-    if (ucs_unlikely(rkey->mapping->views[copy.device->index] == 0)) {
-        /* Unpacking guessed wrong; later keys need not. */
-        uct_ze_memory_note_use(local);
-        status = uct_ze_ipc_cache_add_view(rkey->mapping, &rkey->key,
-                                           copy.device);
+    device   = (local->device != NULL) ? local->device : rkey->device;
+    copy.way = (uct_ze_way_t){.device = device,
+                              .kind   = uct_ze_ipc_kind(local, device),
+                              .is_far = device->card != rkey->key.object.card};
+    view     = rkey->mapping->views.at[device->index];
+    if (ucs_unlikely(view == 0)) {
+        status = uct_ze_ipc_find_view(rkey, local, &copy, &view);
         if (status != UCS_OK) {
-            ucs_error("ze_ipc: a key unpacked for %s does not work on %s. Set "
-                      "UCX_ZE_IPC_DEVICE_ORDINAL=%u, so that UCX can fall back "
-                      "in time.",
-                      rkey->device->name, copy.device->name,
-                      copy.device->ordinal);
-            return status;
+            return uct_ze_ipc_ep_explain(ep, &rkey->key, transfer->remote,
+                                         status);
         }
     }
 
-    view   = rkey->mapping->views[copy.device->index];
-    remote = view + (transfer->remote - rkey->key.object.base);
-    if (transfer->is_get) {
-        copy.segment  = (uct_ze_segment_t){transfer->local, remote, length};
-        copy.dst_base = local->base;
-        copy.src_base = view;
-    } else {
-        copy.segment  = (uct_ze_segment_t){remote, transfer->local, length};
-        copy.dst_base = view;
-        copy.src_base = local->base;
+    uct_ze_copy_set_sides(&copy, transfer->local, local->base,
+                          view + (transfer->remote - rkey->key.object.base),
+                          view, length);
+    return uct_ze_engine_add(&uct_ze_ep_iface(ep)->engine, &ep->channel, &copy);
+}
+
+static UCS_F_NOINLINE ssize_t
+uct_ze_ipc_ep_add_piece(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
+                        uct_ze_ipc_rkey_t *rkey)
+{
+    uct_ze_ipc_rkey_t *piece;
+    ucs_status_t status;
+    ssize_t added;
+
+    status = uct_ze_ipc_rkey_piece(rkey, transfer->remote, 1, &piece);
+    if (status != UCS_OK) {
+        return uct_ze_ipc_ep_explain(ep, &rkey->key, transfer->remote, status);
     }
 
-    status = uct_ze_engine_add(&uct_ze_ep_iface(ep)->engine, &ep->channel,
-                               &copy);
-    return (status == UCS_OK) ? (ssize_t)length : status;
+    added = uct_ze_ipc_ep_add_mapped(
+            ep, transfer, piece,
+            ucs_min(transfer->length,
+                    piece->key.base + piece->key.size - transfer->remote));
+    uct_ze_hold_release(&piece->hold);
+    return added;
+}
+
+static ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
+                                 const uct_ze_transfer_t *transfer)
+{
+    uct_ze_ipc_rkey_t *rkey = (uct_ze_ipc_rkey_t *)transfer->rkey;
+
+    if (ucs_likely(rkey->kind == UCT_ZE_IPC_RKEY_MAPPED)) {
+        return uct_ze_ipc_ep_add_mapped(ep, transfer, rkey, transfer->length);
+    }
+    return (rkey->kind == UCT_ZE_IPC_RKEY_OWN) ?
+                   uct_ze_local_add(ep, transfer, &rkey->hold) :
+                   uct_ze_ipc_ep_add_piece(ep, transfer, rkey);
 }
 
 static ucs_status_t
-uct_ze_ipc_ep_post(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
+uct_ze_ipc_ep_post(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
                    uct_ze_transfer_t transfer, uct_completion_t *comp)
 {
-    size_t total = 0, length;
-    ucs_status_t status;
+    uct_ze_ep_t *ep     = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    ucs_status_t status = uct_ze_ep_can_post(ep);
+    size_t total        = 0, length;
+
+    if (ucs_unlikely(status != UCS_OK)) {
+        return status;
+    }
 
     for (size_t i = 0; i < iovcnt; ++i) {
         if (__builtin_mul_overflow(iov[i].length, iov[i].count, &length) ||
@@ -103,11 +206,12 @@ uct_ze_ipc_ep_post(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
         }
     }
 
-    status = uct_ze_ipc_check_remote(transfer.rkey, transfer.remote, total);
+    status = uct_ze_ipc_ep_check_remote(ep, transfer.rkey, transfer.remote,
+                                        total);
     if (ucs_unlikely(status != UCS_OK)) {
-        return status;
+        return uct_ze_ep_refuse(ep, status);
     }
-    return uct_ze_ep_post_iov(ep, uct_ze_ipc_ep_add, iov, iovcnt, transfer,
+    return uct_ze_ep_post_iov(tl_ep, uct_ze_ipc_ep_add, iov, iovcnt, transfer,
                               comp);
 }
 
@@ -154,14 +258,18 @@ ucs_status_t uct_ze_ipc_ep_put_sgl_zcopy(
     uct_ze_ep_t *ep     = ucs_derived_of(tl_ep, uct_ze_ep_t);
     ucs_status_t status = uct_ze_ep_can_post(ep);
 
+    if (status != UCS_OK) {
+        return status;
+    }
+
     for (size_t i = 0; (i < count) && (status == UCS_OK); ++i) {
-        status = uct_ze_ipc_check_remote(
-                rkeys[i], remote_addrs[i],
+        status = uct_ze_ipc_ep_check_remote(
+                ep, rkeys[i], remote_addrs[i],
                 uct_ze_ipc_extent(lengths[i], (counts != NULL) ? counts[i] : 1,
                                   (strides != NULL) ? strides[i] : 0));
     }
     if (status != UCS_OK) {
-        return status;
+        return uct_ze_ep_refuse(ep, status);
     }
 
     for (size_t i = 0; i < count; ++i) {

@@ -1,32 +1,21 @@
 #include "ze_ipc_export.h"
-#include "ze_ipc_grant.h"
 
-#include <uct/ze/base/ze_handle.h>
-
-#include <ucm/api/ucm.h>
 #include <ucs/datastruct/khash.h>
 
 #include <sys/resource.h>
-#include <unistd.h>
 
-/* More than one, so that the search for freed objects outruns new exports */
-#define UCT_ZE_IPC_SWEEP_STEPS 4
-
-#define UCT_ZE_IPC_EVENT_PRIORITY 1000
-
-/* A backing object. Its descriptor keeps the memory alive, even once freed. */
+/* Its descriptors keep the memory alive, even once that is freed. */
 typedef struct uct_ze_ipc_export {
     uct_ze_ipc_object_t object;
-    ucs_list_link_t grants; /* never empty between calls */
+    ucs_list_link_t grants; /* never empty */
     ucs_list_link_t link;
 } uct_ze_ipc_export_t;
 
 /* NOLINTNEXTLINE: UCX's macro */
 KHASH_MAP_INIT_INT64(uct_ze_ipc_exports, uct_ze_ipc_export_t *)
 
-/* All guarded by uct_ze_ipc_grant_lock */
 static khash_t(uct_ze_ipc_exports) uct_ze_ipc_exports_by_id;
-static UCS_LIST_HEAD(uct_ze_ipc_exports); /* in the order of the next sweep */
+static UCS_LIST_HEAD(uct_ze_ipc_exports); /* in the order of the next search */
 
 static uint64_t uct_ze_ipc_export_hash_key(uint64_t id, unsigned driver_index)
 {
@@ -45,10 +34,13 @@ uct_ze_ipc_export_find(const uct_ze_memory_t *memory)
                    kh_value(&uct_ze_ipc_exports_by_id, at);
 }
 
-static void uct_ze_ipc_export_release_if_unused(uct_ze_ipc_export_t *export)
+void uct_ze_ipc_export_withdraw(uct_ze_ipc_grant_t *grant)
 {
+    uct_ze_ipc_export_t *export = grant->export;
     khiter_t at;
 
+    ucs_list_del(&grant->link);
+    uct_ze_ipc_grant_withdraw(grant);
     if (!ucs_list_is_empty(&export->grants)) {
         return;
     }
@@ -58,27 +50,12 @@ static void uct_ze_ipc_export_release_if_unused(uct_ze_ipc_export_t *export)
                                            export->object.driver_index));
     kh_del(uct_ze_ipc_exports, &uct_ze_ipc_exports_by_id, at);
     ucs_list_del(&export->link);
-    close(export->object.fd);
+    uct_ze_fds_close(&export->object.fds);
     ucs_free(export);
 }
 
-static void uct_ze_ipc_export_unlink_grant(uct_ze_ipc_grant_t *grant)
-{
-    ucs_list_del(&grant->memh_link);
-    ucs_list_del(&grant->export_link);
-    uct_ze_ipc_grant_withdraw(grant);
-}
-
-static void uct_ze_ipc_export_drop_grant(uct_ze_ipc_grant_t *grant)
-{
-    uct_ze_ipc_export_t *export = grant->export;
-
-    uct_ze_ipc_export_unlink_grant(grant);
-    uct_ze_ipc_export_release_if_unused(export);
-}
-
-static int uct_ze_ipc_key_describes(const uct_ze_ipc_key_t *key,
-                                    const uct_ze_memory_t *memory)
+int uct_ze_ipc_key_describes(const uct_ze_ipc_key_t *key,
+                             const uct_ze_memory_t *memory)
 {
     return (memory->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
            (key->object.id == memory->id) &&
@@ -86,40 +63,58 @@ static int uct_ze_ipc_key_describes(const uct_ze_ipc_key_t *key,
            (key->base == memory->base) && (key->size == memory->size);
 }
 
-/* Lets go of objects that were freed past the hooks. */
-static void uct_ze_ipc_export_sweep(void)
+uct_ze_ipc_grant_t *uct_ze_ipc_export_find_grant(const uct_ze_memory_t *memory)
 {
-    for (int i = 0; (i < UCT_ZE_IPC_SWEEP_STEPS) &&
-                    !ucs_list_is_empty(&uct_ze_ipc_exports);
-         ++i) {
-        uct_ze_ipc_export_t *export = ucs_list_extract_head(
-                &uct_ze_ipc_exports, uct_ze_ipc_export_t, link);
-        uct_ze_ipc_grant_t *grant, *next;
-        uct_ze_memory_t memory;
+    uct_ze_ipc_export_t *export = uct_ze_ipc_export_find(memory);
+    uct_ze_ipc_grant_t *grant;
 
-        /* One live allocation is enough to keep the object. */
-        ucs_list_add_tail(&uct_ze_ipc_exports, &export->link);
-        ucs_list_for_each_safe (grant, next, &export->grants, export_link) {
-            if ((uct_ze_memory_query(grant->key.base, &memory) == UCS_OK) &&
-                uct_ze_ipc_key_describes(&grant->key, &memory)) {
-                break;
-            }
-            uct_ze_ipc_export_unlink_grant(grant);
-        }
-        uct_ze_ipc_export_release_if_unused(export);
+    if (export == NULL) {
+        return NULL;
     }
+    ucs_list_for_each (grant, &export->grants, link) {
+        if (grant->key.base == memory->base) {
+            return grant;
+        }
+    }
+    return NULL;
+}
+
+uct_ze_ipc_grant_t *uct_ze_ipc_export_find_freed(size_t *budget)
+{
+    for (; (*budget > 0) && !ucs_list_is_empty(&uct_ze_ipc_exports);
+         --*budget) {
+        uct_ze_ipc_export_t *export =
+                ucs_list_head(&uct_ze_ipc_exports, uct_ze_ipc_export_t, link);
+        uct_ze_ipc_grant_t *grant =
+                ucs_list_head(&export->grants, uct_ze_ipc_grant_t, link);
+
+        if (!uct_ze_memory_has_id(uct_ze_driver_at(export->object.driver_index),
+                                  grant->key.base, export->object.id)) {
+            return grant;
+        }
+        ucs_list_del(&export->link);
+        ucs_list_add_tail(&uct_ze_ipc_exports, &export->link);
+    }
+    *budget = 0;
+    return NULL;
+}
+
+size_t uct_ze_ipc_export_count(void)
+{
+    return kh_size(&uct_ze_ipc_exports_by_id);
 }
 
 /*
- * UCP keeps a registration, and so we a descriptor, for each buffer ever sent.
- * The last eighth is the application's. A new one has the lowest free number.
+ * Only pidfd_getfd needs a descriptor to be kept, as the server can make one on
+ * request. So the upper half of the limit is the application's. A new
+ * descriptor has the lowest free number.
  */
-static int uct_ze_ipc_fds_run_low(int fd)
+static int uct_ze_ipc_may_keep(int fd)
 {
     struct rlimit limit;
 
     return (getrlimit(RLIMIT_NOFILE, &limit) == 0) &&
-           ((rlim_t)fd >= limit.rlim_cur - (limit.rlim_cur / 8));
+           ((rlim_t)fd < limit.rlim_cur / 2);
 }
 
 static ucs_status_t uct_ze_ipc_export_describe(const uct_ze_memory_t *memory,
@@ -134,23 +129,21 @@ static ucs_status_t uct_ze_ipc_export_describe(const uct_ze_memory_t *memory,
         return status;
     }
 
-    if (uct_ze_ipc_fds_run_low(object.fd)) {
-        ucs_diag(
-                "ze_ipc: leaving the remaining descriptors to the application");
-        close(object.fd);
-        return UCS_ERR_EXCEEDS_LIMIT;
+    /* With a pool's whole size, one import serves all its allocations. */
+    end = lseek(object.fds.at[0], 0, SEEK_END);
+    if (!uct_ze_ipc_may_keep(object.fds.at[object.fds.count - 1])) {
+        uct_ze_fds_close(&object.fds);
     }
 
-    /* With a pool's whole size, one import serves all its allocations. */
-    end = lseek(object.fd, 0, SEEK_END);
     *description =
             (uct_ze_ipc_object_t){.id             = memory->id,
                                   .driver_index   = memory->driver->index,
                                   .driver_version = memory->driver->version,
                                   .base   = memory->base - object.offset,
                                   .size   = ucs_max(end, 0),
-                                  .fd     = object.fd,
+                                  .fds    = object.fds,
                                   .device = memory->device->uuid,
+                                  .card   = memory->device->card,
                                   .handle = object.handle};
     return UCS_OK;
 }
@@ -188,36 +181,25 @@ static ucs_status_t uct_ze_ipc_export_create(const uct_ze_memory_t *memory,
     return UCS_OK;
 
 err_close:
-    close(export->object.fd);
+    uct_ze_fds_close(&export->object.fds);
 err_free:
     ucs_free(export);
     return status;
 }
 
-static ucs_status_t uct_ze_ipc_export_grant(uct_ze_ipc_memh_t *memh,
-                                            const uct_ze_memory_t *memory,
-                                            uct_ze_ipc_key_t *key)
+ucs_status_t uct_ze_ipc_export_attach(uct_ze_ipc_grant_t *grant,
+                                      const uct_ze_memory_t *memory)
 {
-    uct_ze_ipc_export_t *export;
-    uct_ze_ipc_grant_t *grant;
-    ucs_status_t status;
+    uct_ze_ipc_export_t *export = uct_ze_ipc_export_find(memory);
+    ucs_status_t status         = (export == NULL) ?
+                                          uct_ze_ipc_export_create(memory, &export) :
+                                          UCS_OK;
 
-    uct_ze_ipc_export_sweep();
-    export = uct_ze_ipc_export_find(memory);
-    status = (export == NULL) ? uct_ze_ipc_export_create(memory, &export) :
-                                UCS_OK;
     if (status != UCS_OK) {
         return status;
     }
 
-    grant = uct_ze_ipc_grant_create();
-    if (grant == NULL) {
-        ucs_diag("ze_ipc: cannot grant access: %m");
-        uct_ze_ipc_export_release_if_unused(export);
-        return UCS_ERR_IO_ERROR;
-    }
-
-    /* Not every descriptor tells its size. */
+    /* Not every descriptor tells its size, and a tile's tells only its own. */
     export->object.size =
             ucs_max(export->object.size,
                     memory->base + memory->size - export->object.base);
@@ -226,141 +208,12 @@ static ucs_status_t uct_ze_ipc_export_grant(uct_ze_ipc_memh_t *memh,
     grant->key.object = export->object;
     grant->key.base   = memory->base;
     grant->key.size   = memory->size;
-    ucs_list_add_head(&memh->grants, &grant->memh_link);
-    ucs_list_add_tail(&export->grants, &grant->export_link);
-    *key = grant->key;
+    ucs_list_add_tail(&export->grants, &grant->link);
     return UCS_OK;
 }
 
-static ucs_status_t uct_ze_ipc_export_key(uct_ze_ipc_memh_t *memh,
-                                          const uct_ze_memory_t *memory,
-                                          uct_ze_ipc_key_t *key)
+void uct_ze_ipc_export_cleanup(void)
 {
-    uct_ze_ipc_grant_t *grant, *next;
-
-    ucs_list_for_each_safe (grant, next, &memh->grants, memh_link) {
-        if (uct_ze_ipc_key_describes(&grant->key, memory)) {
-            *key = grant->key;
-            return UCS_OK;
-        }
-
-        /* Another allocation has its place, so it was freed. */
-        if ((grant->key.base < memory->base + memory->size) &&
-            (memory->base < grant->key.base + grant->key.size)) {
-            uct_ze_ipc_export_drop_grant(grant);
-        }
-    }
-    return uct_ze_ipc_export_grant(memh, memory, key);
-}
-
-void uct_ze_ipc_export_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
-                            size_t length, uct_ze_ipc_key_t *key)
-{
-    uct_ze_memory_t memory;
-    ucs_status_t status;
-
-    *key   = (uct_ze_ipc_key_t){.version = UCT_ZE_IPC_VERSION};
-    status = uct_ze_memory_query(address, &memory);
-
-    /* It only passes for device memory; see uct_ze_abi_safe_type(). */
-    if ((status == UCS_OK) && (memory.driver != NULL) &&
-        (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
-        return;
-    }
-
-    if ((status != UCS_OK) || (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE) ||
-        !uct_ze_range_contains(memory.base, memory.size, address, length)) {
-        UCT_ZE_WARN_ONCE("ze_ipc: the %zu bytes at 0x%lx are not within one "
-                         "device allocation; peers stage them through the "
-                         "host. Register each allocation by itself.",
-                         length, address);
-        return;
-    }
-
-    uct_ze_memory_note_use(&memory);
-    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    status = uct_ze_ipc_export_key(memh, &memory, key);
-    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
-
-    if (status == UCS_ERR_UNSUPPORTED) {
-        UCT_ZE_WARN_ONCE(
-                "ze_ipc: driver version 0x%x gives IPC handles of an unknown "
-                "layout; peers stage through the host. Update the plugin.",
-                memory.driver->version);
-    } else if (status != UCS_OK) {
-        UCT_ZE_WARN_ONCE(
-                "ze_ipc: cannot export the buffer at 0x%lx; peers stage it "
-                "through the host. Check the limit on open files (ulimit -n); "
-                "UCX_LOG_LEVEL=diag shows the cause.",
-                memory.base);
-    }
-}
-
-void uct_ze_ipc_export_withdraw(uct_ze_ipc_memh_t *memh)
-{
-    uct_ze_ipc_grant_t *grant, *next;
-
-    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    ucs_list_for_each_safe (grant, next, &memh->grants, memh_link) {
-        uct_ze_ipc_export_drop_grant(grant);
-    }
-    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
-}
-
-/* Comes just before the free. UCP would deregister only at some later call. */
-static void uct_ze_ipc_export_on_free(ucm_event_type_t type, ucm_event_t *event,
-                                      void *arg)
-{
-    uct_ze_ipc_grant_t *grant, *next;
-    uct_ze_ipc_export_t *export;
-    uct_ze_memory_t memory;
-
-    if ((event->mem_type.mem_type != UCS_MEMORY_TYPE_ZE_DEVICE) ||
-        (uct_ze_memory_query((uintptr_t)event->mem_type.address, &memory) !=
-         UCS_OK) ||
-        (memory.driver == NULL)) {
-        return;
-    }
-
-    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    export = uct_ze_ipc_export_find(&memory);
-    if (export != NULL) {
-        ucs_list_for_each_safe (grant, next, &export->grants, export_link) {
-            if (grant->key.base == memory.base) {
-                uct_ze_ipc_export_unlink_grant(grant);
-            }
-        }
-        uct_ze_ipc_export_release_if_unused(export);
-    }
-    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
-}
-
-void uct_ze_ipc_export_start(void)
-{
-    if (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE,
-                              UCT_ZE_IPC_EVENT_PRIORITY,
-                              uct_ze_ipc_export_on_free, NULL) != UCS_OK) {
-        ucs_debug("ze_ipc: no memory events; freed buffers are released later");
-    }
-}
-
-void uct_ze_ipc_export_stop(void)
-{
-    ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE, uct_ze_ipc_export_on_free,
-                            NULL);
-
-    /* What the application left registered */
-    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    while (!ucs_list_is_empty(&uct_ze_ipc_exports)) {
-        uct_ze_ipc_export_t *export =
-                ucs_list_head(&uct_ze_ipc_exports, uct_ze_ipc_export_t, link);
-
-        uct_ze_ipc_export_drop_grant(ucs_list_head(
-                &export->grants, uct_ze_ipc_grant_t, export_link));
-    }
     kh_destroy_inplace(uct_ze_ipc_exports, &uct_ze_ipc_exports_by_id);
     kh_init_inplace(uct_ze_ipc_exports, &uct_ze_ipc_exports_by_id);
-    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
-
-    uct_ze_ipc_grant_stop();
 }

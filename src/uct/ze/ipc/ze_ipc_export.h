@@ -1,34 +1,40 @@
 /*
- * Turns registered memory into keys, and takes access back when memory is
- * deregistered or freed. Any thread may call these functions.
- *
- * UCP caches registrations by address, and misses a free that bypasses the
- * hooks. So a registration proves nothing about what its range holds now: each
- * packing asks the driver, and one registration may come to cover several
- * allocations.
+ * The backing objects that this process has granted access to. The caller of
+ * each function holds uct_ze_ipc_grant_lock.
  */
 
 #ifndef UCT_ZE_IPC_EXPORT_H
 #define UCT_ZE_IPC_EXPORT_H
 
-#include "ze_ipc_key.h"
+#include "ze_ipc_grant.h"
 
-#include <ucs/datastruct/list.h>
+#include <uct/ze/base/ze_handle.h>
 
-typedef struct {
-    uintptr_t address;
-    size_t length;
-    ucs_list_link_t grants;
-} uct_ze_ipc_memh_t;
+/*
+ * Puts the allocation and its object into the grant's key, and exports the
+ * object if it is new. Fails as uct_ze_handle_export() does.
+ */
+ucs_status_t uct_ze_ipc_export_attach(uct_ze_ipc_grant_t *grant,
+                                      const uct_ze_memory_t *memory);
 
-/* Where export fails, the key makes the peer fall back to staging. */
-void uct_ze_ipc_export_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
-                            size_t length, uct_ze_ipc_key_t *key);
+/* Withdraws the grant, and releases its object with the last one. */
+void uct_ze_ipc_export_withdraw(uct_ze_ipc_grant_t *grant);
 
-void uct_ze_ipc_export_withdraw(uct_ze_ipc_memh_t *memh);
+int uct_ze_ipc_key_describes(const uct_ze_ipc_key_t *key,
+                             const uct_ze_memory_t *memory);
 
-/* Called as the first memory domain opens and the last one closes */
-void uct_ze_ipc_export_start(void);
-void uct_ze_ipc_export_stop(void);
+/* Returns a grant of the allocation, or NULL. */
+uct_ze_ipc_grant_t *uct_ze_ipc_export_find_grant(const uct_ze_memory_t *memory);
+
+/*
+ * Returns a grant whose object was freed, or NULL once it has seen `*budget`
+ * live objects. Each search goes on where the last one stopped.
+ */
+uct_ze_ipc_grant_t *uct_ze_ipc_export_find_freed(size_t *budget);
+
+size_t uct_ze_ipc_export_count(void);
+
+/* Once all grants are withdrawn */
+void uct_ze_ipc_export_cleanup(void);
 
 #endif

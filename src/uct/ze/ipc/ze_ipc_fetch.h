@@ -1,6 +1,10 @@
 /*
- * Gets an exporter's descriptors into this process: over its socket, or else by
- * pidfd_getfd. Any thread may call this; it blocks for at most a few seconds.
+ * Gets from an exporter what its key leaves out: over its socket, or else by
+ * pidfd_getfd. Any thread may call these functions.
+ *
+ * They fail with one of the statuses below, or with UCS_ERR_UNREACHABLE after
+ * telling the user why. They block for at most PEER_TIMEOUT, and unless
+ * `is_patient`, not again for a peer that has just let that time pass.
  */
 
 #ifndef UCT_ZE_IPC_FETCH_H
@@ -10,27 +14,24 @@
 
 #include <ucs/type/status.h>
 
-#include <stdatomic.h>
-
-typedef enum {
-    UCT_ZE_IPC_ROUTE_AUTO,
-    UCT_ZE_IPC_ROUTE_SOCKET,
-    UCT_ZE_IPC_ROUTE_PIDFD,
-    UCT_ZE_IPC_ROUTE_LAST
-} uct_ze_ipc_route_t;
-
-/* What using a key gives after its owner deregistered or freed the memory */
+/* The peer deregistered or freed the memory; exited; does not answer. */
 #define UCT_ZE_IPC_ERR_WITHDRAWN UCS_ERR_CONNECTION_RESET
+#define UCT_ZE_IPC_ERR_GONE      UCS_ERR_NOT_CONNECTED
+#define UCT_ZE_IPC_ERR_SILENT    UCS_ERR_ENDPOINT_TIMEOUT
 
-/*
- * The caller closes the descriptor, and unmaps the exporter's table of grants.
- * Fails with UCT_ZE_IPC_ERR_WITHDRAWN, or with UCS_ERR_UNREACHABLE after
- * telling the user why.
- */
-ucs_status_t uct_ze_ipc_fetch(const uct_ze_ipc_key_t *key,
-                              uct_ze_ipc_route_t route, int *fd_p,
-                              const _Atomic uint64_t **table_p);
+/* Its range has no device memory at the address. */
+#define UCT_ZE_IPC_ERR_HOLE UCS_ERR_INVALID_ADDR
 
-void uct_ze_ipc_table_unmap(const _Atomic uint64_t *table);
+/* How often each route has brought descriptors */
+extern unsigned long uct_ze_ipc_socket_fetches, uct_ze_ipc_pidfd_fetches;
+
+/* The caller closes the descriptors, of which the table's is checked. */
+ucs_status_t uct_ze_ipc_fetch_fds(const uct_ze_ipc_key_t *key, int is_patient,
+                                  int *table_fd_p, uct_ze_fds_t *fds);
+
+/* The key of the allocation that holds this address of a range */
+ucs_status_t uct_ze_ipc_fetch_piece(const uct_ze_ipc_key_t *range,
+                                    uint64_t address, int is_patient,
+                                    uct_ze_ipc_key_t *piece);
 
 #endif

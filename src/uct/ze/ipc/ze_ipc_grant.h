@@ -1,42 +1,50 @@
 /*
- * The exporter's table of grants, and the server that honours them. There is
- * one of each in a process. Unless it says otherwise, the caller of a
- * function here holds uct_ze_ipc_grant_lock.
+ * The exporter's grants, and its table of them. Unless it says otherwise, the
+ * caller of a function here holds uct_ze_ipc_grant_lock, which guards all that
+ * a process exports.
  */
 
 #ifndef UCT_ZE_IPC_GRANT_H
 #define UCT_ZE_IPC_GRANT_H
 
-#include "ze_ipc_key.h"
+#include "ze_ipc_table.h"
 
 #include <ucs/datastruct/list.h>
-#include <ucs/type/status.h>
 
 #include <pthread.h>
 
-/* Lets the bearers of a key reach one allocation. */
+/* Lets the bearers of a key reach one allocation, or ask for a range's. */
 typedef struct {
     uct_ze_ipc_key_t key;
-    ucs_list_link_t memh_link; /* or in the list of spares */
-    ucs_list_link_t export_link;
-    struct uct_ze_ipc_export *export;
+    struct uct_ze_ipc_memh *memh;
+    struct uct_ze_ipc_export *export; /* NULL for a range */
+    ucs_list_link_t link;             /* in the export, or among the spares */
 } uct_ze_ipc_grant_t;
 
 extern pthread_mutex_t uct_ze_ipc_grant_lock;
 
 /*
- * Returns a grant whose key has its version, exporter and ticket, or NULL with
- * errno set. The first one starts the server.
+ * Returns a grant whose key has only its version, exporter and ticket, or NULL
+ * with errno set.
  */
 uct_ze_ipc_grant_t *uct_ze_ipc_grant_create(void);
 
-/* Importers see this at once, so it must come before closing the descriptor. */
+/* Importers see this at once, so it must come before closing a descriptor. */
 void uct_ze_ipc_grant_withdraw(uct_ze_ipc_grant_t *grant);
 
-/* Whether a key was made in this process. Needs no lock. */
-int uct_ze_ipc_grant_is_own(const uct_ze_ipc_key_t *key);
+/* NULL unless the ticket is right in all its parts, and still holds */
+uct_ze_ipc_grant_t *uct_ze_ipc_grant_find(const uct_ze_ipc_ticket_t *ticket);
 
-/* Releases table and socket once all grants are withdrawn. Takes the lock. */
+/* Calls the function, which may withdraw it, for each grant. */
+void uct_ze_ipc_grant_for_each(void (*function)(uct_ze_ipc_grant_t *));
+
+/* The table if this process made the key, or else NULL. Needs no lock. */
+const _Atomic uint64_t *uct_ze_ipc_grant_own_table(const uct_ze_ipc_key_t *key);
+
+/* For a forked child: from now on, nothing here reaches the parent's table. */
+void uct_ze_ipc_grant_disown(void);
+
+/* Tells importers that we are gone, once all grants are withdrawn. */
 void uct_ze_ipc_grant_stop(void);
 
 #endif

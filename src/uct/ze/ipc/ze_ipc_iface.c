@@ -26,14 +26,6 @@ static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
 
         {.name = NULL}};
 
-static ucs_status_t uct_ze_ipc_iface_get_address(uct_iface_h iface,
-                                                 uct_iface_addr_t *addr)
-{
-    *(uct_ze_iface_addr_t *)addr =
-            (uct_ze_iface_addr_t){UCT_ZE_ADDRESS_VERSION, uct_ze_process_id()};
-    return UCS_OK;
-}
-
 /* Whether a peer's memory can be mapped shows only as its key is unpacked. */
 static int
 uct_ze_ipc_iface_is_reachable(uct_iface_h iface,
@@ -41,8 +33,9 @@ uct_ze_ipc_iface_is_reachable(uct_iface_h iface,
 {
     const uct_ze_iface_addr_t *peer = uct_ze_iface_local_peer(iface, params);
 
-    if ((peer != NULL) && (peer->id == uct_ze_process_id())) {
-        uct_iface_fill_info_str_buf(params, "same process");
+    /* Or UCP would choose us for the staging copies that are ze_copy's. */
+    if ((peer != NULL) && (peer->id == uct_ze_iface_id(iface))) {
+        uct_iface_fill_info_str_buf(params, "same worker");
         return 0;
     }
     return peer != NULL;
@@ -53,7 +46,7 @@ static ucs_status_t uct_ze_ipc_iface_query(uct_iface_h iface,
 {
     ucs_status_t status = uct_ze_iface_query(iface, attr);
 
-    /* A mapping outlives its exporter, so a dead peer stalls no operation. */
+    /* No operation waits for the peer for longer than PEER_TIMEOUT. */
     attr->cap.flags |= UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
     return status;
 }
@@ -70,10 +63,9 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
                                           uct_iface_h *iface_p)
 {
     uct_iface_ops_t ops = {
-            .ep_put_zcopy      = uct_ze_ipc_ep_put_zcopy,
-            .ep_get_zcopy      = uct_ze_ipc_ep_get_zcopy,
-            .iface_query       = uct_ze_ipc_iface_query,
-            .iface_get_address = uct_ze_ipc_iface_get_address,
+            .ep_put_zcopy = uct_ze_ipc_ep_put_zcopy,
+            .ep_get_zcopy = uct_ze_ipc_ep_get_zcopy,
+            .iface_query  = uct_ze_ipc_iface_query,
     };
     uct_iface_internal_ops_t internal_ops = {
             .iface_query_v2        = uct_ze_ipc_iface_query_v2,

@@ -1,28 +1,32 @@
 /*
- * What travels between processes: the packed key, and the messages that fetch a
- * descriptor. Both ends are on one machine, so numbers are in its byte order.
+ * What travels between processes: the packed key, and the messages that fetch
+ * descriptors. Both ends are on one machine, so numbers are in its byte order.
+ * Any thread may call these functions.
  *
- * An exporter grants access to one allocation at a time. It keeps a table in
- * shared memory that importers can only read: word 0 is the exporter's id, and
- * a grant's word holds the grant's serial number until access is withdrawn.
+ * A key stands for one allocation, or for a range that holds several, as
+ * virtual memory does. The bearer of a range asks for the key of each piece as
+ * it needs it.
  */
 
 #ifndef UCT_ZE_IPC_KEY_H
 #define UCT_ZE_IPC_KEY_H
 
-#include <ucs/sys/compiler_def.h>
+#include <uct/ze/base/ze_fds.h>
+
+#include <ucs/sys/math.h>
 
 #include <level_zero/ze_api.h>
 
-/* Covers all formats here. A key of another version is out of reach. */
-#define UCT_ZE_IPC_VERSION 1
+#include <string.h>
 
-#define UCT_ZE_IPC_TABLE_WORDS (1U << 20)
-#define UCT_ZE_IPC_TABLE_SIZE  (UCT_ZE_IPC_TABLE_WORDS * sizeof(uint64_t))
+BEGIN_C_DECLS
+
+/* Covers all formats here. A key of another version is out of reach. */
+#define UCT_ZE_IPC_VERSION 2
 
 /* Proves to the exporter that its bearer was given the key. */
 typedef struct {
-    uint32_t word;
+    uint32_t word; /* in the exporter's table; see ze_ipc_table.h */
     uint64_t serial;
     uint8_t secret[16];
 } UCS_S_PACKED uct_ze_ipc_ticket_t;
@@ -33,9 +37,10 @@ typedef struct {
     uint32_t pid_namespace;
     uint32_t net_namespace;
     int32_t table_fd;
+    uint8_t has_socket; /* the abstract one */
 } UCS_S_PACKED uct_ze_ipc_exporter_t;
 
-/* The backing object, which pooled allocations share, as the exporter sees it
+/* The backing object, which pooled allocations share, in the exporter's terms
  */
 typedef struct {
     uint64_t id;
@@ -43,32 +48,79 @@ typedef struct {
     uint32_t driver_version;
     uint64_t base;
     uint64_t size;
-    int32_t fd;
+    uct_ze_fds_t fds; /* none if the exporter makes them on request */
     ze_device_uuid_t device;
+    uint64_t card;
     ze_ipc_mem_handle_t handle;
 } UCS_S_PACKED uct_ze_ipc_object_t;
 
-/* If the memory could not be exported, all but the version is zero. */
+/* If the memory could not be exported, all but version and seal is zero. */
 typedef struct {
     uint8_t version;
+    uint8_t is_range; /* and then the object is zero */
     uct_ze_ipc_exporter_t exporter;
     uct_ze_ipc_ticket_t ticket;
+    uint64_t registration; /* which a range and its pieces share */
     uct_ze_ipc_object_t object;
-    uint64_t base; /* of the allocation */
+    uint64_t base; /* of the allocation or the range */
     uint64_t size;
+    uint64_t seal; /* a checksum of all before it */
 } UCS_S_PACKED uct_ze_ipc_key_t;
+
+enum {
+    UCT_ZE_IPC_ASK_FDS   = 1, /* with the key's seal */
+    UCT_ZE_IPC_ASK_PIECE = 2  /* of a range, with an address in it */
+};
 
 /* A datagram that carries the socket on which to answer */
 typedef struct {
     uint8_t version;
+    uint8_t question;
     uct_ze_ipc_ticket_t ticket;
+    uint64_t argument;
 } UCS_S_PACKED uct_ze_ipc_request_t;
 
-/* The answer is one of these bytes. */
 enum {
-    UCT_ZE_IPC_GRANTED = 1, /* with the table's and the object's descriptors */
+    UCT_ZE_IPC_GRANTED    = 1,
     UCT_ZE_IPC_WITHDRAWN  = 2, /* or never granted */
-    UCT_ZE_IPC_OTHER_USER = 3
+    UCT_ZE_IPC_OTHER_USER = 3,
+    UCT_ZE_IPC_HOLE       = 4, /* no device memory is at that address */
+    UCT_ZE_IPC_CANNOT     = 5  /* the export failed */
 };
+
+/* The descriptors that were asked for come with it, the table's first. */
+typedef struct {
+    uint8_t answer;
+    uct_ze_ipc_key_t piece; /* zero unless one was asked for and granted */
+} UCS_S_PACKED uct_ze_ipc_reply_t;
+
+/* Finds damage, and not forgery, against which the exporter checks the rest. */
+static inline uint64_t uct_ze_ipc_key_checksum(const uct_ze_ipc_key_t *key)
+{
+    const size_t length = offsetof(uct_ze_ipc_key_t, seal);
+    uint64_t sum        = length;
+
+    /* Each step is reversible, so no change of one word goes unseen. */
+    for (size_t at = 0; at < length; at += sizeof(sum)) {
+        uint64_t word = 0;
+
+        memcpy(&word, (const char *)key + at,
+               ucs_min(sizeof(word), length - at));
+        sum = (sum ^ word) * 0x9e3779b97f4a7c15UL;
+        sum ^= sum >> 32;
+    }
+    return sum;
+}
+
+/* Whether a key of our version is undamaged, and safe to compute with */
+int uct_ze_ipc_key_is_sound(const uct_ze_ipc_key_t *key);
+
+static inline int uct_ze_ipc_key_has(const uct_ze_ipc_key_t *key,
+                                     uint64_t address)
+{
+    return address - key->base < key->size;
+}
+
+END_C_DECLS
 
 #endif

@@ -1,12 +1,13 @@
 #include "ze_ipc.h"
-#include "ze_ipc_export.h"
+#include "ze_ipc_memh.h"
+#include "ze_ipc_process.h"
 #include "ze_ipc_rkey.h"
 
 #include <uct/ze/base/ze_md.h>
 
 typedef struct {
-    uct_ze_ipc_cache_config_t cache;
-    unsigned long device_ordinal;
+    uct_ze_md_config_t super;
+    uct_ze_ipc_config_t process;
 } uct_ze_ipc_md_config_t;
 
 static const char *uct_ze_ipc_route_names[] = {
@@ -17,27 +18,47 @@ static const char *uct_ze_ipc_route_names[] = {
 
 /* These hold for the whole process, as the first memory domain found them. */
 static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
+        UCT_ZE_MD_CONFIG_FIELD,
+
         {"ENABLE_CACHE", "y",
          "Keep peers' memory mapped after its last key is destroyed.",
-         offsetof(uct_ze_ipc_md_config_t, cache.enable), UCS_CONFIG_TYPE_BOOL},
+         offsetof(uct_ze_ipc_md_config_t, process.enable_cache),
+         UCS_CONFIG_TYPE_BOOL},
 
         {"CACHE_MAX_REGIONS", "4096", "Most mappings kept that no key uses.",
-         offsetof(uct_ze_ipc_md_config_t, cache.max_regions),
+         offsetof(uct_ze_ipc_md_config_t, process.max_regions),
          UCS_CONFIG_TYPE_ULUNITS},
 
         {"CACHE_MAX_SIZE", "8g",
          "Most bytes kept mapped that no key uses. Unless this is 0, the "
          "mapping\n"
          "used last is kept whatever its size.",
-         offsetof(uct_ze_ipc_md_config_t, cache.max_size),
+         offsetof(uct_ze_ipc_md_config_t, process.max_size),
          UCS_CONFIG_TYPE_MEMUNITS},
 
         {"FD_ROUTE", "auto",
          "How to get the file descriptor of a peer's buffer: from its socket, "
          "by\n"
          "pidfd_getfd, or by the first of these that works.",
-         offsetof(uct_ze_ipc_md_config_t, cache.route),
+         offsetof(uct_ze_ipc_md_config_t, process.route),
          UCS_CONFIG_TYPE_ENUM((const void *)uct_ze_ipc_route_names)},
+
+        {"SOCKET_DIR", "",
+         "Directory for a second socket, by which peers in other network\n"
+         "namespaces get descriptors. All containers must mount it.",
+         offsetof(uct_ze_ipc_md_config_t, process.socket_dir),
+         UCS_CONFIG_TYPE_STRING},
+
+        {"ANY_USER", "n",
+         "Give descriptors to any user's process that presents a key.",
+         offsetof(uct_ze_ipc_md_config_t, process.any_user),
+         UCS_CONFIG_TYPE_BOOL},
+
+        {"PEER_TIMEOUT", "2s",
+         "Time to wait for a peer's descriptors, or 'inf'. An operation that\n"
+         "waits in vain fails its endpoint.",
+         offsetof(uct_ze_ipc_md_config_t, process.peer_timeout),
+         UCS_CONFIG_TYPE_TIME},
 
         {"DEVICE_ORDINAL", "auto",
          "GPU on which a key is mapped when it is unpacked, and which copies "
@@ -45,13 +66,10 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
          "local host buffers. 'auto' is the GPU of the buffer that UCX saw "
          "last.\n"
          "A local device buffer is always copied by its own GPU.",
-         offsetof(uct_ze_ipc_md_config_t, device_ordinal),
+         offsetof(uct_ze_ipc_md_config_t, super.device_ordinal),
          UCS_CONFIG_TYPE_ULUNITS},
 
         {.name = NULL}};
-
-static pthread_mutex_t uct_ze_ipc_md_lock = PTHREAD_MUTEX_INITIALIZER;
-static unsigned uct_ze_ipc_num_mds;
 
 static ucs_status_t uct_ze_ipc_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
 {
@@ -75,7 +93,6 @@ uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
                    (params->flags & UCT_MD_MEM_FLAG_HIDE_ERRORS);
     int is_stated = (params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) &&
                     (params->mem_type == UCS_MEMORY_TYPE_ZE_DEVICE);
-    uct_ze_ipc_memh_t *memh;
     uct_ze_memory_t memory;
 
     /* UCP states the type, and its cached range may start in freed memory. */
@@ -88,16 +105,8 @@ uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
         return UCS_ERR_INVALID_ADDR;
     }
 
-    memh = ucs_calloc(1, sizeof(*memh), "ze_ipc_memh");
-    if (memh == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    memh->address = (uintptr_t)address;
-    memh->length  = length;
-    ucs_list_head_init(&memh->grants);
-    *memh_p = memh;
-    return UCS_OK;
+    *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length);
+    return (*memh_p != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
 /* Every deregistration invalidates, so the flag only asks for a completion. */
@@ -114,8 +123,7 @@ uct_ze_ipc_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
         return UCS_ERR_INVALID_PARAM;
     }
 
-    uct_ze_ipc_export_withdraw(params->memh);
-    ucs_free(params->memh);
+    uct_ze_ipc_memh_destroy(params->memh);
     if (notify && (--params->comp->count == 0)) {
         params->comp->func(params->comp);
     }
@@ -130,21 +138,16 @@ static ucs_status_t uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh,
 
     /* UCT's first API passes no range. */
     if (address == NULL) {
-        uct_ze_ipc_export_pack(memh, memh->address, memh->length, packed);
+        uct_ze_ipc_memh_pack(memh, memh->address, memh->length, packed);
     } else {
-        uct_ze_ipc_export_pack(memh, (uintptr_t)address, length, packed);
+        uct_ze_ipc_memh_pack(memh, (uintptr_t)address, length, packed);
     }
     return UCS_OK;
 }
 
 static void uct_ze_ipc_md_close(uct_md_h md)
 {
-    pthread_mutex_lock(&uct_ze_ipc_md_lock);
-    if (--uct_ze_ipc_num_mds == 0) {
-        uct_ze_ipc_export_stop();
-        uct_ze_ipc_cache_stop();
-    }
-    pthread_mutex_unlock(&uct_ze_ipc_md_lock);
+    uct_ze_ipc_process_close();
     uct_ze_md_close(md);
 }
 
@@ -170,20 +173,19 @@ uct_ze_ipc_md_open(uct_component_h component, const char *name,
                    const uct_md_config_t *md_config, uct_md_h *md_p)
 {
     const uct_ze_ipc_md_config_t *config = (const void *)md_config;
-    ucs_status_t status = uct_ze_md_open(component, &uct_ze_ipc_md_ops,
-                                         config->device_ordinal, md_p);
+    ucs_status_t status =
+            uct_ze_md_open(component, &uct_ze_ipc_md_ops, &config->super, md_p);
+    uct_ze_md_t *md;
 
     if (status != UCS_OK) {
         return status;
     }
 
-    pthread_mutex_lock(&uct_ze_ipc_md_lock);
-    if (uct_ze_ipc_num_mds++ == 0) {
-        uct_ze_ipc_rkey_set_device(ucs_derived_of(*md_p, uct_ze_md_t)->device);
-        uct_ze_ipc_cache_start(&config->cache);
-        uct_ze_ipc_export_start();
+    md     = ucs_derived_of(*md_p, uct_ze_md_t);
+    status = uct_ze_ipc_process_open(&config->process, md->device);
+    if (status != UCS_OK) {
+        md->config_status = status;
     }
-    pthread_mutex_unlock(&uct_ze_ipc_md_lock);
     return UCS_OK;
 }
 

@@ -8,16 +8,39 @@
 #define UCT_ZE_IPC_RKEY_H
 
 #include "ze_ipc_cache.h"
+#include "ze_ipc_keyset.h"
 
 #include <uct/ze/engine/ze_engine.h>
 
+typedef enum {
+    UCT_ZE_IPC_RKEY_MAPPED,
+    UCT_ZE_IPC_RKEY_OWN, /* of this process, so its addresses are ours */
+
+    /*
+     * Stands for mapped keys that it gets as they are needed: those of a range,
+     * or the one that could not be mapped as it was unpacked.
+     */
+    UCT_ZE_IPC_RKEY_PIECES
+} uct_ze_ipc_rkey_kind_t;
+
 typedef struct {
-    uct_ze_hold_t hold;
-    uct_ze_ipc_mapping_t
-            *mapping; /* NULL if withdrawn before it was unpacked */
-    const uct_ze_device_t *device; /* copies when the local buffer has no GPU */
+    uct_ze_hold_t hold; /* for pieces, always valid: they have their own */
+    uct_ze_ipc_rkey_kind_t kind;
+    const _Atomic uint64_t *table;
+    uct_ze_ipc_mapping_t *mapping;
+    const uct_ze_device_t *device; /* that can have a view of it */
     uct_ze_ipc_key_t key;
+    ucs_sys_device_t sys_dev; /* the local GPU, if UCX named it */
+    pthread_mutex_t lock;     /* guards the pieces */
+    uct_ze_ipc_keyset_t pieces;
 } uct_ze_ipc_rkey_t;
+
+/*
+ * Returns the mapped key at this address, with a hold for the caller to
+ * release. Fails as the functions of ze_ipc_fetch.h do.
+ */
+ucs_status_t uct_ze_ipc_rkey_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
+                                   int is_patient, uct_ze_ipc_rkey_t **piece_p);
 
 /* The GPU for keys that UCX unpacks without naming one; NULL to guess. */
 void uct_ze_ipc_rkey_set_device(const uct_ze_device_t *device);

@@ -1,7 +1,8 @@
 /*
- * Answers requests for descriptors. It runs on UCX's asynchronous thread, so a
+ * Takes the requests of importers. It runs on UCX's asynchronous thread, so a
  * peer needs no progress from the application, and keeps nothing for a client,
- * so that none can hold it up.
+ * so that none can hold it up. A process has one server, which one thread at a
+ * time may start or stop.
  */
 
 #ifndef UCT_ZE_IPC_SERVER_H
@@ -9,25 +10,21 @@
 
 #include "ze_ipc_key.h"
 
-#include <ucs/type/status.h>
-
-/* Calls uct_ze_ipc_server_answer() once. */
-typedef void (*uct_ze_ipc_redeem_func_t)(const uct_ze_ipc_ticket_t *ticket,
+/* Calls uct_ze_ipc_server_reply() once. */
+typedef void (*uct_ze_ipc_answer_func_t)(const uct_ze_ipc_request_t *request,
                                          int client);
 
-typedef struct {
-    int sock; /* -1 while stopped */
-    uct_ze_ipc_redeem_func_t redeem;
-} uct_ze_ipc_server_t;
+/* Opens what is not yet open. Returns whether the abstract socket is. */
+int uct_ze_ipc_server_start(uint64_t exporter, uct_ze_ipc_answer_func_t answer);
 
-ucs_status_t uct_ze_ipc_server_start(uct_ze_ipc_server_t *server,
-                                     uint64_t exporter);
+/* Waits for a request in progress: hold no lock that `answer` takes. */
+void uct_ze_ipc_server_stop(void);
 
-/* Waits for a request in progress: hold no lock that `redeem` takes. */
-void uct_ze_ipc_server_stop(uct_ze_ipc_server_t *server);
+/* For a forked child: lets go of the sockets, and leaves them the parent's. */
+void uct_ze_ipc_server_disown(void);
 
-/* The descriptors are sent only with UCT_ZE_IPC_GRANTED. */
-void uct_ze_ipc_server_answer(int client, uint8_t answer, int table_fd,
-                              int object_fd);
+/* Descriptors go only with UCT_ZE_IPC_GRANTED, and if `fds` is given. */
+void uct_ze_ipc_server_reply(int client, uct_ze_ipc_reply_t *reply,
+                             int table_fd, const uct_ze_fds_t *fds);
 
 #endif

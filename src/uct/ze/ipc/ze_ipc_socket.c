@@ -1,10 +1,20 @@
 #include "ze_ipc_socket.h"
 
+#include <ucs/sys/uid.h>
+
 #include <errno.h>
+#include <glob.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/stat.h>
+#include <time.h>
+
+/* It names the machine, as a folder may be on a network. */
+#define UCT_ZE_IPC_SOCKET_STEM "%s/ucx-ze-%08x-"
+
+/* A socket refuses connections for a moment while it is being bound. */
+#define UCT_ZE_IPC_STALE_SECONDS 10
 
 typedef union {
     struct cmsghdr align;
@@ -12,15 +22,74 @@ typedef union {
                CMSG_SPACE(UCT_ZE_IPC_MAX_FDS * sizeof(int))];
 } uct_ze_ipc_control_t;
 
-socklen_t uct_ze_ipc_socket_address(uint64_t exporter,
+socklen_t uct_ze_ipc_socket_address(const char *folder, uint64_t exporter,
                                     struct sockaddr_un *address)
 {
+    char *path = address->sun_path;
     int length;
 
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    length   = snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
-                        "ucx-ze-%016lx", exporter);
+    if (folder != NULL) {
+        length = snprintf(path, sizeof(address->sun_path),
+                          UCT_ZE_IPC_SOCKET_STEM "%016lx", folder,
+                          (unsigned)ucs_get_system_id(), exporter);
+    } else {
+        length = snprintf(path + 1, sizeof(address->sun_path) - 1,
+                          "ucx-ze-%016lx", exporter);
+    }
     return offsetof(struct sockaddr_un, sun_path) + 1 + length;
+}
+
+static int uct_ze_ipc_socket_is_stale(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct stat info;
+    int sock, is_stale;
+
+    if ((lstat(path, &info) != 0) || !S_ISSOCK(info.st_mode) ||
+        (time(NULL) - info.st_mtime < UCT_ZE_IPC_STALE_SECONDS) ||
+        (strlen(path) >= sizeof(address.sun_path))) {
+        return 0;
+    }
+
+    sock = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (sock < 0) {
+        return 0;
+    }
+    memcpy(address.sun_path, path, strlen(path));
+    is_stale = (connect(sock, (struct sockaddr *)&address, sizeof(address)) !=
+                0) &&
+               (errno == ECONNREFUSED);
+    close(sock);
+    return is_stale;
+}
+
+void uct_ze_ipc_socket_remove_stale(const char *folder)
+{
+    char pattern[sizeof(struct sockaddr_un)];
+    glob_t found;
+
+    snprintf(pattern, sizeof(pattern), UCT_ZE_IPC_SOCKET_STEM "*", folder,
+             (unsigned)ucs_get_system_id());
+    if (glob(pattern, GLOB_NOSORT, NULL, &found) != 0) {
+        return;
+    }
+    for (size_t i = 0; i < found.gl_pathc; ++i) {
+        if (uct_ze_ipc_socket_is_stale(found.gl_pathv[i])) {
+            unlink(found.gl_pathv[i]);
+        }
+    }
+    globfree(&found);
+}
+
+/* Closing a stranger's socket that lingers would block for as long as it likes.
+ */
+static void uct_ze_ipc_close_received(int fd)
+{
+    const struct linger off = {0};
+
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &off, sizeof(off));
+    close(fd);
 }
 
 int uct_ze_ipc_socket_send(int sock, const uct_ze_ipc_message_t *message,
@@ -55,7 +124,8 @@ static void uct_ze_ipc_take_fds(uct_ze_ipc_message_t *message,
         if (message->num_fds < UCT_ZE_IPC_MAX_FDS) {
             message->fds[message->num_fds++] = fd;
         } else {
-            close(fd);
+            message->lost_fds = 1;
+            uct_ze_ipc_close_received(fd);
         }
     }
 }
@@ -77,7 +147,8 @@ int uct_ze_ipc_socket_receive(int sock, uct_ze_ipc_message_t *message)
         return -1;
     }
 
-    message->length = length;
+    message->length   = length;
+    message->lost_fds = (header.msg_flags & MSG_CTRUNC) != 0;
     for (struct cmsghdr *part = CMSG_FIRSTHDR(&header); part != NULL;
          part                 = CMSG_NXTHDR(&header, part)) {
         struct ucred credentials;
@@ -95,6 +166,6 @@ int uct_ze_ipc_socket_receive(int sock, uct_ze_ipc_message_t *message)
 void uct_ze_ipc_message_close_fds(uct_ze_ipc_message_t *message)
 {
     while (message->num_fds > 0) {
-        close(message->fds[--message->num_fds]);
+        uct_ze_ipc_close_received(message->fds[--message->num_fds]);
     }
 }

@@ -3,23 +3,31 @@
 #ifndef UCT_ZE_IPC_SOCKET_H
 #define UCT_ZE_IPC_SOCKET_H
 
-#include <stdint.h>
+#include <uct/ze/base/ze_fds.h>
+
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#define UCT_ZE_IPC_MAX_FDS 2
+#define UCT_ZE_IPC_MAX_FDS (1 + UCT_ZE_MAX_TILES)
 
 typedef struct {
     void *data;
     size_t length;
     int fds[UCT_ZE_IPC_MAX_FDS];
     unsigned num_fds;
+    int lost_fds; /* more were sent than arrived */
     uid_t sender; /* -1 unless the receiving socket has SO_PASSCRED */
 } uct_ze_ipc_message_t;
 
-/* The address is abstract, so it vanishes with the process. */
-socklen_t uct_ze_ipc_socket_address(uint64_t exporter,
+/*
+ * Without a folder the address is abstract: it vanishes with the process, but
+ * is known only in its network namespace.
+ */
+socklen_t uct_ze_ipc_socket_address(const char *folder, uint64_t exporter,
                                     struct sockaddr_un *address);
+
+/* Removes from the folder the sockets of processes that were killed. */
+void uct_ze_ipc_socket_remove_stale(const char *folder);
 
 /* Both return 0, or -1 with errno set. */
 int uct_ze_ipc_socket_send(int sock, const uct_ze_ipc_message_t *message,

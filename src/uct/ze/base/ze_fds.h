@@ -1,0 +1,26 @@
+/* The dma-bufs of an object: one, or one for each tile that it spans. */
+
+#ifndef UCT_ZE_FDS_H
+#define UCT_ZE_FDS_H
+
+#include <ucs/sys/compiler_def.h>
+
+#include <stdint.h>
+#include <unistd.h>
+
+#define UCT_ZE_MAX_TILES 4
+
+typedef struct {
+    uint8_t count;
+    int32_t at[UCT_ZE_MAX_TILES];
+} UCS_S_PACKED uct_ze_fds_t;
+
+/* Leaves none. */
+static inline void uct_ze_fds_close(uct_ze_fds_t *fds)
+{
+    while (fds->count > 0) {
+        close(fds->at[--fds->count]);
+    }
+}
+
+#endif

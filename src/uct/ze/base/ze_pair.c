@@ -1,0 +1,184 @@
+#include "ze_pair.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define UCT_ZE_MAX_PAIRS 256
+#define UCT_ZE_ANY_CARD  UINT64_MAX
+
+/* Only grows, so readers need no lock. */
+typedef struct {
+    uint64_t pairs[UCT_ZE_MAX_PAIRS][2];
+    atomic_uint count;
+} uct_ze_pair_set_t;
+
+enum {
+    UCT_ZE_ACCESS_NOT_ASKED,
+    UCT_ZE_ACCESS_YES,
+    UCT_ZE_ACCESS_NO
+};
+
+static pthread_mutex_t uct_ze_pair_lock = PTHREAD_MUTEX_INITIALIZER;
+static uct_ze_pair_set_t uct_ze_staged_pairs, uct_ze_reported_pairs;
+static atomic_uchar uct_ze_access[UCT_ZE_MAX_DEVICES][UCT_ZE_MAX_DEVICES];
+
+static int uct_ze_pair_set_has(const uct_ze_pair_set_t *set, uint64_t first,
+                               uint64_t second)
+{
+    for (unsigned i = 0; i < set->count; ++i) {
+        const uint64_t *pair = set->pairs[i];
+
+        if (((pair[0] == first) && (pair[1] == second)) ||
+            ((pair[0] == second) && (pair[1] == first))) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+static ucs_status_t uct_ze_pair_set_add(uct_ze_pair_set_t *set, uint64_t first,
+                                        uint64_t second)
+{
+    ucs_status_t status = UCS_OK;
+
+    pthread_mutex_lock(&uct_ze_pair_lock);
+    if (uct_ze_pair_set_has(set, first, second)) {
+        status = UCS_ERR_ALREADY_EXISTS;
+    } else if (set->count == UCT_ZE_MAX_PAIRS) {
+        status = UCS_ERR_EXCEEDS_LIMIT;
+    } else {
+        set->pairs[set->count][0] = first;
+        set->pairs[set->count][1] = second;
+        ++set->count;
+    }
+    pthread_mutex_unlock(&uct_ze_pair_lock);
+    return status;
+}
+
+/* Reads a PCI address, and moves on to what follows it. */
+static int uct_ze_parse_card(const char **text, uint64_t *card)
+{
+    static const struct {
+        unsigned long max;
+        char separator;
+    } parts[] = {{UINT32_MAX, ':'}, {0xff, ':'}, {0x1f, '.'}, {7, 0}};
+    unsigned long values[4];
+
+    for (size_t i = 0; i < ucs_static_array_size(parts); ++i) {
+        size_t digits = strspn(*text, "0123456789abcdefABCDEF");
+
+        values[i] = strtoul(*text, NULL, 16);
+        *text += digits;
+        if ((digits == 0) || (values[i] > parts[i].max) ||
+            ((parts[i].separator != 0) && (*(*text)++ != parts[i].separator))) {
+            return 0;
+        }
+    }
+    *card = UCT_ZE_CARD(values[0], values[1], values[2], values[3]);
+    return 1;
+}
+
+static int uct_ze_pair_parse(const char *text)
+{
+    uint64_t first, second;
+
+    do {
+        if (!uct_ze_parse_card(&text, &first) || (*text++ != '/') ||
+            !uct_ze_parse_card(&text, &second) || (first == second) ||
+            (uct_ze_pair_set_add(&uct_ze_staged_pairs, first, second) ==
+             UCS_ERR_EXCEEDS_LIMIT)) {
+            return 0;
+        }
+    } while (*text++ == ',');
+    return text[-1] == '\0';
+}
+
+ucs_status_t uct_ze_pair_stage(const char *setting)
+{
+    if (strcmp(setting, "all") == 0) {
+        uct_ze_pair_set_add(&uct_ze_staged_pairs, UCT_ZE_ANY_CARD,
+                            UCT_ZE_ANY_CARD);
+    } else if ((*setting != '\0') && !uct_ze_pair_parse(setting)) {
+        ucs_error("UCX_ZE_STAGE_PAIRS must be 'all', or up to %d pairs of PCI "
+                  "addresses such as 0000:18:00.0/0000:3a:00.0, with commas "
+                  "between them",
+                  UCT_ZE_MAX_PAIRS);
+        return UCS_ERR_INVALID_PARAM;
+    }
+    return UCS_OK;
+}
+
+/* The driver finds out by a trial import, so it is asked only when need be. */
+static int uct_ze_pair_has_access(const uct_ze_device_t *device,
+                                  const uct_ze_device_t *owner)
+{
+    atomic_uchar *known = &uct_ze_access[device->index][owner->index];
+    ze_bool_t can       = 0;
+
+    if ((*known == UCT_ZE_ACCESS_NOT_ASKED) &&
+        (UCT_ZE_TRY(zeDeviceCanAccessPeer, device->handle, owner->handle,
+                    &can) == UCS_OK)) {
+        *known = can ? UCT_ZE_ACCESS_YES : UCT_ZE_ACCESS_NO;
+    }
+    return *known == UCT_ZE_ACCESS_YES;
+}
+
+uct_ze_pair_t uct_ze_pair_check(const uct_ze_device_t *device, uint64_t card,
+                                const uct_ze_device_t *owner)
+{
+    if (device->card == card) {
+        return UCT_ZE_PAIR_DIRECT;
+    }
+    if (uct_ze_pair_set_has(&uct_ze_staged_pairs, device->card, card) ||
+        uct_ze_pair_set_has(&uct_ze_staged_pairs, UCT_ZE_ANY_CARD,
+                            UCT_ZE_ANY_CARD)) {
+        return UCT_ZE_PAIR_STAGED;
+    }
+    if ((owner != NULL) && (owner->driver == device->driver) &&
+        !uct_ze_pair_has_access(device, owner)) {
+        return UCT_ZE_PAIR_NO_ACCESS;
+    }
+    return UCT_ZE_PAIR_DIRECT;
+}
+
+static const char *uct_ze_card_name(uint64_t card, char *text, size_t max)
+{
+    if (card & UCS_BIT(63)) {
+        return "an unknown address";
+    }
+    snprintf(text, max, "%04lx:%02lx:%02lx.%lx", card >> 16, (card >> 8) & 0xff,
+             (card >> 3) & 0x1f, card & 7);
+    return text;
+}
+
+void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
+                        uct_ze_pair_t cause)
+{
+    static const char *const causes[] = {
+            [UCT_ZE_PAIR_STAGED] = "UCX_ZE_STAGE_PAIRS says so.",
+            [UCT_ZE_PAIR_NO_ACCESS] =
+                    "they have no peer access. Put them behind one PCIe switch "
+                    "or root complex, with ACS off.",
+            [UCT_ZE_PAIR_NO_IMPORT] =
+                    "the driver refused the import. UCX_LOG_LEVEL=diag and the "
+                    "kernel log may say why.",
+            [UCT_ZE_PAIR_TWO_DRIVERS] = "they belong to different drivers."};
+    char names[2][24];
+
+    if (uct_ze_pair_set_has(&uct_ze_reported_pairs, device->card, card) ||
+        (uct_ze_pair_set_add(&uct_ze_reported_pairs, device->card, card) !=
+         UCS_OK)) {
+        return;
+    }
+
+    ucs_log((cause == UCT_ZE_PAIR_STAGED) ? UCS_LOG_LEVEL_DIAG :
+                                            UCS_LOG_LEVEL_WARN,
+            "ze: %s at %s cannot map the memory of the GPU at %s; staging "
+            "through the host, as %s",
+            device->name,
+            uct_ze_card_name(device->card, names[0], sizeof(names[0])),
+            uct_ze_card_name(card, names[1], sizeof(names[1])), causes[cause]);
+}

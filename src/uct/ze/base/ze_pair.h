@@ -1,0 +1,30 @@
+/*
+ * Whether one GPU may touch the memory of another card, and what to tell the
+ * user where it may not. Any thread may call these functions.
+ */
+
+#ifndef UCT_ZE_PAIR_H
+#define UCT_ZE_PAIR_H
+
+#include "ze_base.h"
+
+typedef enum {
+    UCT_ZE_PAIR_DIRECT,
+    UCT_ZE_PAIR_STAGED, /* as UCX_ZE_STAGE_PAIRS asks */
+    UCT_ZE_PAIR_NO_ACCESS,
+    UCT_ZE_PAIR_NO_IMPORT,
+    UCT_ZE_PAIR_TWO_DRIVERS
+} uct_ze_pair_t;
+
+/* Adds a value of UCX_ZE_STAGE_PAIRS, which holds for the process's life. */
+ucs_status_t uct_ze_pair_stage(const char *setting);
+
+/* `owner` is a device on that card, or NULL where a mask hides it. */
+uct_ze_pair_t uct_ze_pair_check(const uct_ze_device_t *device, uint64_t card,
+                                const uct_ze_device_t *owner);
+
+/* Says once for each pair why its data goes through the host. */
+void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
+                        uct_ze_pair_t cause);
+
+#endif

@@ -1,0 +1,219 @@
+#include "ze_batch.h"
+#include "ze_objects.h"
+
+#include <string.h>
+
+/* Host memory through which a batch is relayed, with one leg's segments */
+typedef struct uct_ze_bounce {
+    ucs_list_link_t link;
+    const uct_ze_device_t *device; /* whose driver allocated it */
+    void *data;
+    uct_ze_segment_t segments[];
+} uct_ze_bounce_t;
+
+static void uct_ze_run_check_access(uct_ze_engine_t *engine,
+                                    const uct_ze_run_t *run)
+{
+    if ((run->hold != NULL) && !uct_ze_hold_is_valid(run->hold) &&
+        (run->channel->status == UCS_OK)) {
+        ucs_error("ze_ipc: the peer exited, or deregistered or freed a buffer "
+                  "during a "
+                  "transfer");
+        uct_ze_engine_fail(engine, run->channel, UCS_ERR_CONNECTION_RESET);
+    }
+}
+
+static size_t uct_ze_segments_length(const uct_ze_segment_t *segments,
+                                     unsigned count)
+{
+    size_t length = 0;
+
+    while (count-- > 0) {
+        length += segments[count].length;
+    }
+    return length;
+}
+
+/*
+ * A failed channel writes nothing more: the peer may have reused the memory, or
+ * take a flag that lands for a sign that the data before it did.
+ */
+static void uct_ze_batch_drop_failed(uct_ze_engine_t *engine,
+                                     uct_ze_batch_t *batch)
+{
+    unsigned from = 0, to = 0;
+
+    for (unsigned i = 0; i < batch->num_runs; ++i) {
+        const uct_ze_run_t *run = &batch->runs[i];
+
+        uct_ze_run_check_access(engine, run);
+        if (run->channel->status == UCS_OK) {
+            if (to != from) {
+                memmove(&batch->segments[to], &batch->segments[from],
+                        run->count * sizeof(uct_ze_segment_t));
+            }
+            to += run->count;
+        } else {
+            batch->bytes -=
+                    uct_ze_segments_length(&batch->segments[from], run->count);
+        }
+        from += run->count;
+    }
+    batch->num_segments = to;
+}
+
+static void uct_ze_batch_copy_on_cpu(const uct_ze_batch_t *batch)
+{
+    for (unsigned i = 0; i < batch->num_segments; ++i) {
+        const uct_ze_segment_t *segment = &batch->segments[i];
+
+        memmove((void *)segment->dst, (const void *)segment->src,
+                segment->length);
+    }
+}
+
+static ucs_status_t
+uct_ze_batch_submit(uct_ze_engine_t *engine, uct_ze_batch_t *batch,
+                    const uct_ze_segment_t *segments, const uct_ze_way_t *way)
+{
+    uct_ze_queue_t **queue = &engine->queues[way->device->index];
+    ucs_status_t status;
+
+    if (*queue == NULL) {
+        *queue = uct_ze_queue_create(way->device, &engine->config);
+    }
+    if (*queue == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    batch->queue = *queue;
+    status       = uct_ze_queue_submit(*queue, segments, batch->num_segments,
+                                       way->kind, way->is_far, &batch->slot);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    engine->counters.segments += batch->num_segments;
+    engine->counters.batches += 1;
+    engine->counters.kernel_launches +=
+            batch->slot->route == UCT_ZE_ROUTE_KERNEL;
+    return UCS_INPROGRESS;
+}
+
+static uct_ze_bounce_t *uct_ze_bounce_get(uct_ze_engine_t *engine,
+                                          const uct_ze_device_t *device)
+{
+    uct_ze_bounce_t *bounce;
+
+    if (!ucs_list_is_empty(&engine->bounces)) {
+        return ucs_list_extract_head(&engine->bounces, uct_ze_bounce_t, link);
+    }
+
+    bounce = ucs_calloc(1,
+                        sizeof(*bounce) + (engine->config.batch_size *
+                                           sizeof(uct_ze_segment_t)),
+                        "ze_bounce");
+    if ((bounce == NULL) ||
+        (uct_ze_need_host_memory(device, UCT_ZE_RELAY_SIZE, &bounce->data) !=
+         UCS_OK)) {
+        ucs_free(bounce);
+        return NULL;
+    }
+    bounce->device = device;
+    return bounce;
+}
+
+void uct_ze_batch_free_bounces(uct_ze_engine_t *engine)
+{
+    uct_ze_bounce_t *bounce, *next;
+
+    ucs_list_for_each_safe (bounce, next, &engine->bounces, link) {
+        uct_ze_free_memory(bounce->device, bounce->data);
+        ucs_free(bounce);
+    }
+}
+
+/* The first leg packs the sources into host memory, and the second unpacks. */
+static ucs_status_t uct_ze_batch_start_leg(uct_ze_engine_t *engine,
+                                           uct_ze_batch_t *batch)
+{
+    uct_ze_bounce_t *bounce = batch->bounce;
+    uintptr_t host          = (uintptr_t)bounce->data;
+    uct_ze_way_t leg        = {.device = batch->is_on_second_leg ?
+                                                 batch->way.relay_to :
+                                                 batch->way.device};
+
+    leg.kind = (leg.device->driver == bounce->device->driver) ?
+                       UCT_ZE_KIND_PINNED :
+                       UCT_ZE_KIND_PAGEABLE;
+    for (unsigned i = 0; i < batch->num_segments; ++i) {
+        uct_ze_segment_t *segment = &bounce->segments[i];
+
+        *segment = batch->segments[i];
+        *(batch->is_on_second_leg ? &segment->src : &segment->dst) = host;
+        host += segment->length;
+    }
+    return uct_ze_batch_submit(engine, batch, bounce->segments, &leg);
+}
+
+ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
+{
+    uct_ze_batch_drop_failed(engine, batch);
+    if (batch->num_segments == 0) {
+        return UCS_OK;
+    }
+
+    if (batch->way.device == NULL) {
+        uct_ze_batch_copy_on_cpu(batch);
+        return UCS_OK;
+    }
+    if (batch->way.relay_to == NULL) {
+        return uct_ze_batch_submit(engine, batch, batch->segments, &batch->way);
+    }
+
+    batch->bounce = uct_ze_bounce_get(engine, batch->way.device);
+    return (batch->bounce != NULL) ? uct_ze_batch_start_leg(engine, batch) :
+                                     UCS_ERR_NO_MEMORY;
+}
+
+ucs_status_t uct_ze_batch_test(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
+{
+    ucs_status_t status = uct_ze_queue_test(batch->queue, batch->slot);
+
+    if ((status != UCS_OK) || (batch->bounce == NULL) ||
+        batch->is_on_second_leg) {
+        return status;
+    }
+
+    batch->is_on_second_leg = 1;
+    return uct_ze_batch_start_leg(engine, batch);
+}
+
+void uct_ze_batch_finish(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
+{
+    /* What a hung GPU may yet touch stays for good. */
+    int is_over = batch->status != UCT_ZE_ERR_HUNG;
+
+    for (unsigned i = 0; i < batch->num_runs; ++i) {
+        const uct_ze_run_t *run = &batch->runs[i];
+
+        /* Not for a put, whose target may deregister once it has the data */
+        if (batch->status != UCS_OK) {
+            uct_ze_engine_fail(engine, run->channel, batch->status);
+        } else if (run->is_get) {
+            uct_ze_run_check_access(engine, run);
+        }
+        if ((run->hold != NULL) && is_over) {
+            uct_ze_hold_release(run->hold);
+        }
+    }
+
+    if ((batch->bounce != NULL) && is_over) {
+        ucs_list_add_head(&engine->bounces, &batch->bounce->link);
+    }
+    if (batch->status == UCS_OK) {
+        *((batch->way.relay_to != NULL) ? &engine->counters.relayed_bytes :
+                                          &engine->counters.bytes) +=
+                batch->bytes;
+    }
+}

@@ -1,0 +1,245 @@
+#include "ze_lane.h"
+#include "ze_objects.h"
+
+#include <string.h>
+
+struct uct_ze_lane {
+    const uct_ze_device_t *device;
+    const uct_ze_config_t *config;
+    uint32_t group;
+    uint32_t index;
+    ze_event_pool_handle_t events;
+    ze_command_list_handle_t immediate;
+    ze_command_queue_handle_t queue;
+    uct_ze_slot_t *free; /* the last used first, so that few get objects */
+    uct_ze_slot_t slots[];
+};
+
+static void uct_ze_slot_release(uct_ze_slot_t *slot)
+{
+    slot->next_free  = slot->lane->free;
+    slot->lane->free = slot;
+}
+
+uct_ze_lane_t *uct_ze_lane_create(const uct_ze_device_t *device, uint32_t group,
+                                  uint32_t index, const uct_ze_config_t *config)
+{
+    uct_ze_lane_t *lane = ucs_calloc(
+            1, sizeof(*lane) + (config->max_cmd_lists * sizeof(uct_ze_slot_t)),
+            "ze_lane");
+
+    if (lane == NULL) {
+        return NULL;
+    }
+
+    lane->device = device;
+    lane->config = config;
+    lane->group  = group;
+    lane->index  = index;
+    for (unsigned i = 0; i < config->max_cmd_lists; ++i) {
+        lane->slots[i].lane = lane;
+        uct_ze_slot_release(&lane->slots[i]);
+    }
+    return lane;
+}
+
+void uct_ze_lane_destroy(uct_ze_lane_t *lane)
+{
+    /* An immediate list goes first: it may still refer to its last event. */
+    UCT_ZE_DESTROY(zeCommandListDestroy, lane->immediate);
+    for (unsigned i = 0; i < lane->config->max_cmd_lists; ++i) {
+        uct_ze_slot_t *slot = &lane->slots[i];
+
+        UCT_ZE_DESTROY(zeCommandListDestroy, slot->list);
+        UCT_ZE_DESTROY(zeFenceDestroy, slot->fence);
+        UCT_ZE_DESTROY(zeEventDestroy, slot->event);
+        uct_ze_free_memory(lane->device, slot->table);
+    }
+    UCT_ZE_DESTROY(zeCommandQueueDestroy, lane->queue);
+    UCT_ZE_DESTROY(zeEventPoolDestroy, lane->events);
+    ucs_free(lane);
+}
+
+/* Waits for the copies that were appended before one failed. */
+static ucs_status_t uct_ze_lane_drain(uct_ze_lane_t *lane, ucs_status_t failure)
+{
+    double timeout_ns  = lane->config->copy_timeout * 1e9;
+    ze_result_t result = zeCommandListHostSynchronize(
+            lane->immediate, (timeout_ns < (double)INT64_MAX) ?
+                                     (uint64_t)timeout_ns :
+                                     UINT64_MAX);
+
+    return ((result == ZE_RESULT_SUCCESS) ||
+            (result == ZE_RESULT_ERROR_DEVICE_LOST)) ?
+                   failure :
+                   UCS_ERR_TIMED_OUT;
+}
+
+static ucs_status_t uct_ze_slot_need_event(uct_ze_slot_t *slot)
+{
+    uct_ze_lane_t *lane = slot->lane;
+    ucs_status_t status = uct_ze_need_event_pool(
+            lane->device, lane->config->max_cmd_lists, &lane->events);
+
+    if (status != UCS_OK) {
+        return status;
+    }
+    return uct_ze_need_event(lane->events, slot - lane->slots, &slot->event);
+}
+
+static ucs_status_t uct_ze_append_copies(ze_command_list_handle_t list,
+                                         const uct_ze_segment_t *segments,
+                                         unsigned count,
+                                         ze_event_handle_t event)
+{
+    ucs_status_t status = UCS_OK;
+
+    for (unsigned i = 0; (i < count) && (status == UCS_OK); ++i) {
+        status = UCT_ZE_CALL(zeCommandListAppendMemoryCopy, list,
+                             (void *)segments[i].dst,
+                             (const void *)segments[i].src, segments[i].length,
+                             event, 0, NULL);
+    }
+    return status;
+}
+
+static ucs_status_t uct_ze_slot_run_immediate(uct_ze_slot_t *slot,
+                                              const uct_ze_segment_t *segments,
+                                              unsigned count)
+{
+    uct_ze_lane_t *lane = slot->lane;
+    ucs_status_t status;
+
+    status = uct_ze_need_immediate_list(lane->device, lane->group, lane->index,
+                                        &lane->immediate);
+    if (status == UCS_OK) {
+        status = uct_ze_slot_need_event(slot);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    if (count == 1) {
+        return uct_ze_append_copies(lane->immediate, segments, 1, slot->event);
+    }
+
+    /* The last copy's event would say nothing about the earlier ones. */
+    status = uct_ze_append_copies(lane->immediate, segments, count, NULL);
+    if (status == UCS_OK) {
+        status = UCT_ZE_CALL(zeCommandListAppendBarrier, lane->immediate,
+                             slot->event, 0, NULL);
+    }
+    return (status == UCS_OK) ? UCS_OK : uct_ze_lane_drain(lane, status);
+}
+
+static ucs_status_t uct_ze_slot_run_list(uct_ze_slot_t *slot,
+                                         const uct_ze_segment_t *segments,
+                                         unsigned count)
+{
+    uct_ze_lane_t *lane = slot->lane;
+    ucs_status_t status;
+
+    status = uct_ze_need_copy_queue(lane->device, lane->group, lane->index,
+                                    &lane->queue);
+    if (status == UCS_OK) {
+        status = uct_ze_need_fence(lane->queue, &slot->fence);
+    }
+    if (status == UCS_OK) {
+        status = uct_ze_need_copy_list(lane->device, lane->group, &slot->list);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    status = uct_ze_append_copies(slot->list, segments, count, NULL);
+    if (status == UCS_OK) {
+        status = UCT_ZE_CALL(zeCommandListClose, slot->list);
+    }
+    if (status == UCS_OK) {
+        status = UCT_ZE_CALL(zeCommandQueueExecuteCommandLists, lane->queue, 1,
+                             &slot->list, slot->fence);
+    }
+    if (status != UCS_OK) {
+        /* Whatever was appended must not run with a later batch. */
+        UCT_ZE_DESTROY(zeCommandListDestroy, slot->list);
+    }
+    return status;
+}
+
+static ucs_status_t
+uct_ze_slot_run_kernel(uct_ze_slot_t *slot, uct_ze_gather_t *gather,
+                       const uct_ze_segment_t *segments, unsigned count)
+{
+    uct_ze_lane_t *lane = slot->lane;
+    ucs_status_t status;
+
+    status = uct_ze_need_host_memory(
+            lane->device, lane->config->batch_size * sizeof(*segments),
+            &slot->table);
+    if (status == UCS_OK) {
+        status = uct_ze_slot_need_event(slot);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    memcpy(slot->table, segments, count * sizeof(*segments));
+    return uct_ze_gather_launch(gather, slot->table, count, slot->event);
+}
+
+ucs_status_t uct_ze_lane_submit(uct_ze_lane_t *lane, uct_ze_route_t route,
+                                uct_ze_gather_t *gather,
+                                const uct_ze_segment_t *segments,
+                                unsigned count, uct_ze_slot_t **slot_p)
+{
+    uct_ze_slot_t *slot = lane->free;
+    ucs_status_t status;
+
+    if (route == UCT_ZE_ROUTE_KERNEL) {
+        status = uct_ze_slot_run_kernel(slot, gather, segments, count);
+    } else if (route == UCT_ZE_ROUTE_LIST) {
+        status = uct_ze_slot_run_list(slot, segments, count);
+    } else {
+        status = uct_ze_slot_run_immediate(slot, segments, count);
+    }
+
+    if (status == UCS_OK) {
+        lane->free   = slot->next_free;
+        slot->route  = route;
+        slot->waited = 0;
+        *slot_p      = slot;
+    }
+    return status;
+}
+
+/* What cannot be reset is made anew for the next submission. */
+static void uct_ze_slot_reset(uct_ze_slot_t *slot)
+{
+    if (slot->route != UCT_ZE_ROUTE_LIST) {
+        if (UCT_ZE_TRY(zeEventHostReset, slot->event) != UCS_OK) {
+            UCT_ZE_DESTROY(zeEventDestroy, slot->event);
+        }
+        return;
+    }
+
+    /* Now and not at its next use: it names buffers that may be freed. */
+    if (UCT_ZE_TRY(zeCommandListReset, slot->list) != UCS_OK) {
+        UCT_ZE_DESTROY(zeCommandListDestroy, slot->list);
+    }
+    if (UCT_ZE_TRY(zeFenceReset, slot->fence) != UCS_OK) {
+        UCT_ZE_DESTROY(zeFenceDestroy, slot->fence);
+    }
+}
+
+ze_result_t uct_ze_slot_query(uct_ze_slot_t *slot)
+{
+    ze_result_t result = (slot->route == UCT_ZE_ROUTE_LIST) ?
+                                 zeFenceQueryStatus(slot->fence) :
+                                 zeEventQueryStatus(slot->event);
+
+    if (result == ZE_RESULT_SUCCESS) {
+        uct_ze_slot_reset(slot);
+        uct_ze_slot_release(slot);
+    }
+    return result;
+}

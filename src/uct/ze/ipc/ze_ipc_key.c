@@ -1,0 +1,32 @@
+#include "ze_ipc_key.h"
+#include "ze_ipc_table.h"
+
+#include <uct/ze/base/ze_memory.h>
+
+#include <ucs/memory/rcache.h>
+
+/* Far above any GPU's memory, and far enough below wrapping around */
+static int uct_ze_ipc_extent_is_sound(uint64_t base, uint64_t size)
+{
+    return (size > 0) && (size <= UCS_BIT(48)) &&
+           (base <= UINT64_MAX - size - UCS_RCACHE_MIN_ALIGNMENT);
+}
+
+int uct_ze_ipc_key_is_sound(const uct_ze_ipc_key_t *key)
+{
+    const uct_ze_ipc_object_t *object = &key->object;
+
+    if ((key->seal != uct_ze_ipc_key_checksum(key)) ||
+        (key->exporter.id == 0) ||
+        (key->ticket.word < UCT_ZE_IPC_WORD_FIRST_GRANT) ||
+        (key->ticket.word >= UCT_ZE_IPC_TABLE_WORDS) ||
+        (key->ticket.serial == 0) ||
+        !uct_ze_ipc_extent_is_sound(key->base, key->size)) {
+        return 0;
+    }
+    return key->is_range ||
+           ((object->fds.count <= UCT_ZE_MAX_TILES) &&
+            uct_ze_ipc_extent_is_sound(object->base, object->size) &&
+            uct_ze_range_contains(object->base, object->size, key->base,
+                                  key->size));
+}

@@ -1,0 +1,193 @@
+#include "ze_ipc_process.h"
+#include "ze_ipc_memh.h"
+#include "ze_ipc_rkey.h"
+#include "ze_ipc_server.h"
+
+#include <ucm/api/ucm.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* An exporter and then its importer each take up to this long to notice a free.
+ */
+#define UCT_ZE_IPC_WATCH_INTERVAL "250ms"
+
+#define UCT_ZE_IPC_EVENT_PRIORITY 1000
+
+static struct {
+    pthread_mutex_t lock;
+    unsigned users;
+    int has_timer;
+    int timer;
+    char socket_dir[UCT_ZE_IPC_MAX_SOCKET_DIR + 1];
+} uct_ze_ipc_process = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+uct_ze_ipc_config_t uct_ze_ipc_config = {
+        .socket_dir = uct_ze_ipc_process.socket_dir, .peer_timeout = 1};
+
+static ucs_status_t uct_ze_ipc_config_check(const uct_ze_ipc_config_t *config)
+{
+    const char *folder = config->socket_dir;
+    struct stat info;
+
+    if (!(config->peer_timeout >= 0.01)) {
+        ucs_error("UCX_ZE_IPC_PEER_TIMEOUT must be 10ms or more");
+        return UCS_ERR_INVALID_PARAM;
+    }
+    if ((*folder != '\0') &&
+        ((*folder != '/') || (strlen(folder) > UCT_ZE_IPC_MAX_SOCKET_DIR) ||
+         (stat(folder, &info) != 0) || !S_ISDIR(info.st_mode))) {
+        ucs_error("UCX_ZE_IPC_SOCKET_DIR must be the absolute path of a "
+                  "directory, of at most %d characters",
+                  UCT_ZE_IPC_MAX_SOCKET_DIR);
+        return UCS_ERR_INVALID_PARAM;
+    }
+    return UCS_OK;
+}
+
+static void uct_ze_ipc_config_set(const uct_ze_ipc_config_t *config)
+{
+    snprintf(uct_ze_ipc_process.socket_dir,
+             sizeof(uct_ze_ipc_process.socket_dir), "%s", config->socket_dir);
+    uct_ze_ipc_config            = *config;
+    uct_ze_ipc_config.socket_dir = uct_ze_ipc_process.socket_dir;
+}
+
+static void uct_ze_ipc_process_watch(int timer, ucs_event_set_types_t events,
+                                     void *arg)
+{
+    uct_ze_ipc_memh_watch();
+    uct_ze_ipc_cache_watch();
+}
+
+/* Comes just before the free. UCP would deregister only at some later call. */
+static void uct_ze_ipc_process_on_free(ucm_event_type_t type,
+                                       ucm_event_t *event, void *arg)
+{
+    if (event->mem_type.mem_type == UCS_MEMORY_TYPE_ZE_DEVICE) {
+        uct_ze_ipc_memh_on_free((uintptr_t)event->mem_type.address);
+    }
+}
+
+/* After this, UCX's asynchronous thread makes no more calls to the driver. */
+static void uct_ze_ipc_process_stop_serving(void)
+{
+    if (uct_ze_ipc_process.has_timer) {
+        ucs_async_remove_handler(uct_ze_ipc_process.timer, 1);
+        uct_ze_ipc_process.has_timer = 0;
+    }
+    uct_ze_ipc_server_stop();
+}
+
+static void uct_ze_ipc_process_at_exit(void)
+{
+    pthread_mutex_lock(&uct_ze_ipc_process.lock);
+    uct_ze_ipc_process_stop_serving();
+    pthread_mutex_unlock(&uct_ze_ipc_process.lock);
+}
+
+static void uct_ze_ipc_process_before_fork(void)
+{
+    pthread_mutex_lock(&uct_ze_ipc_process.lock);
+    pthread_mutex_lock(&uct_ze_ipc_cache_lock);
+    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+}
+
+static void uct_ze_ipc_process_after_fork(void)
+{
+    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
+    pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
+    pthread_mutex_unlock(&uct_ze_ipc_process.lock);
+}
+
+/*
+ * With the parent's descriptors a child would keep its memory from reuse, and
+ * make it seem alive. With its table, it could withdraw the parent's grants.
+ */
+static void uct_ze_ipc_process_in_child(void)
+{
+    uct_ze_ipc_process.has_timer = 0;
+    uct_ze_ipc_server_disown();
+    uct_ze_ipc_grant_disown();
+    uct_ze_ipc_memh_withdraw_all();
+    uct_ze_ipc_process_after_fork();
+}
+
+/* The driver has started, so at exit we come before its destructors. */
+static void uct_ze_ipc_process_register(void)
+{
+    if ((atexit(uct_ze_ipc_process_at_exit) != 0) ||
+        (pthread_atfork(uct_ze_ipc_process_before_fork,
+                        uct_ze_ipc_process_after_fork,
+                        uct_ze_ipc_process_in_child) != 0)) {
+        ucs_warn("ze_ipc: cannot register for fork and exit");
+    }
+}
+
+/* The timer also keeps UCX's thread, whose start aborts without descriptors. */
+static void uct_ze_ipc_process_start(void)
+{
+    ucs_time_t interval;
+
+    uct_ze_ipc_cache_start();
+    if (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE,
+                              UCT_ZE_IPC_EVENT_PRIORITY,
+                              uct_ze_ipc_process_on_free, NULL) != UCS_OK) {
+        ucs_debug("ze_ipc: no memory events; freed buffers are released later");
+    }
+
+    ucs_config_sscanf_time_units(UCT_ZE_IPC_WATCH_INTERVAL, &interval, NULL);
+    uct_ze_ipc_process.has_timer =
+            ucs_async_add_timer(UCS_ASYNC_MODE_THREAD_SPINLOCK, interval,
+                                uct_ze_ipc_process_watch, NULL, NULL,
+                                &uct_ze_ipc_process.timer) == UCS_OK;
+    if (!uct_ze_ipc_process.has_timer) {
+        ucs_warn("ze_ipc: cannot start a timer, so memory that peers free is "
+                 "released only at later imports");
+    }
+}
+
+static void uct_ze_ipc_process_stop(void)
+{
+    uct_ze_ipc_process_stop_serving();
+    ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE, uct_ze_ipc_process_on_free,
+                            NULL);
+
+    /* What the application left registered */
+    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+    uct_ze_ipc_memh_withdraw_all();
+    uct_ze_ipc_export_cleanup();
+    uct_ze_ipc_grant_stop();
+    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
+
+    uct_ze_ipc_cache_stop();
+}
+
+ucs_status_t uct_ze_ipc_process_open(const uct_ze_ipc_config_t *config,
+                                     const uct_ze_device_t *device)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    ucs_status_t status        = uct_ze_ipc_config_check(config);
+
+    pthread_once(&once, uct_ze_ipc_process_register);
+    pthread_mutex_lock(&uct_ze_ipc_process.lock);
+    if (uct_ze_ipc_process.users++ == 0) {
+        if (status == UCS_OK) {
+            uct_ze_ipc_config_set(config);
+        }
+        uct_ze_ipc_rkey_set_device(device);
+        uct_ze_ipc_process_start();
+    }
+    pthread_mutex_unlock(&uct_ze_ipc_process.lock);
+    return status;
+}
+
+void uct_ze_ipc_process_close(void)
+{
+    pthread_mutex_lock(&uct_ze_ipc_process.lock);
+    if (--uct_ze_ipc_process.users == 0) {
+        uct_ze_ipc_process_stop();
+    }
+    pthread_mutex_unlock(&uct_ze_ipc_process.lock);
+}

@@ -1,0 +1,22 @@
+/*
+ * What ze_ipc keeps for the whole process while any memory domain is open: its
+ * settings, the watch for freed buffers and dead peers, and its conduct at fork
+ * and exit. Any thread may call these functions.
+ */
+
+#ifndef UCT_ZE_IPC_PROCESS_H
+#define UCT_ZE_IPC_PROCESS_H
+
+#include "ze_ipc_config.h"
+
+#include <uct/ze/base/ze_base.h>
+
+/*
+ * The first caller's settings hold. A bad one is named, and gives an error, but
+ * each call needs its close all the same.
+ */
+ucs_status_t uct_ze_ipc_process_open(const uct_ze_ipc_config_t *config,
+                                     const uct_ze_device_t *device);
+void uct_ze_ipc_process_close(void);
+
+#endif
