@@ -3,9 +3,8 @@
  * memory gets addresses like those of an Intel GPU, at which the CPU faults.
  *
  * A process has too few descriptors and mappings for a file to each of very
- * many objects. So once many files are open, small device memory starts as
- * anonymous memory, whose mappings merge, and moves into a file when it is
- * first exported.
+ * many objects. So once many files are open, small device memory starts in one
+ * arena of anonymous memory, and moves into a file when it is first exported.
  */
 
 #include "ledger.h"
@@ -20,6 +19,7 @@
 #define SIM_SMALL_OBJECT      (4UL << 20)
 #define SIM_MANY_FILES        256
 #define SIM_MAX_FILELESS_SIZE (1UL << 20)
+#define SIM_ARENA_SIZE        (32UL << 30)
 #define SIM_NO_FILE           UINT64_MAX
 
 /* High enough that exported descriptors get the numbers they would on a GPU */
@@ -33,6 +33,7 @@ static sim_ranges_t sim_top_addresses = {
 static sim_ranges_t sim_addresses = {
         .whole = {0xffffd556aa000000, 0xffffff0000000000}};
 
+static sim_ranges_t sim_arena; /* under the same lock */
 static atomic_uint sim_num_files;
 
 const bool sim_backend_is_host = true;
@@ -98,7 +99,45 @@ static char *sim_map_area(size_t size, size_t alignment)
     return area + head;
 }
 
-/* Gives the backing its addresses, and no file yet. */
+/* Returns NULL once the arena is full. */
+static char *sim_arena_take(size_t size)
+{
+    uintptr_t start;
+
+    pthread_mutex_lock(&sim_addresses_lock);
+    if (sim_arena.whole.end == 0) {
+        start = (uintptr_t)sim_map_area(SIM_ARENA_SIZE, 1);
+        sim_arena.whole =
+                (sim_range_t){start, (start != 0) ? start + SIM_ARENA_SIZE : 0};
+
+        /* A huge page would make one touched object cost as much as 32. */
+        madvise((void *)start, sim_arena.whole.end - start, MADV_NOHUGEPAGE);
+    }
+    start = sim_ranges_take(&sim_arena, size, SIM_HOST_PAGE);
+    pthread_mutex_unlock(&sim_addresses_lock);
+    return (char *)start;
+}
+
+static void sim_unmap_area(char *bytes, size_t size, bool has_file)
+{
+    pthread_mutex_lock(&sim_addresses_lock);
+    if (sim_ranges_find(&sim_arena, (uintptr_t)bytes) == NULL) {
+        pthread_mutex_unlock(&sim_addresses_lock);
+        munmap(bytes, size);
+        return;
+    }
+
+    if (!has_file ||
+        (mmap(bytes, size, PROT_READ | PROT_WRITE,
+              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
+              0) != MAP_FAILED)) {
+        madvise(bytes, size, has_file ? MADV_NOHUGEPAGE : MADV_DONTNEED);
+        sim_ranges_give_back(&sim_arena, (uintptr_t)bytes);
+    }
+    pthread_mutex_unlock(&sim_addresses_lock);
+}
+
+/* Gives the backing the addresses that it lacks, and no file yet. */
 static bool sim_lay_out(ze_memory_type_t type, size_t alignment,
                         sim_backing_t *backing)
 {
@@ -108,7 +147,9 @@ static bool sim_lay_out(ze_memory_type_t type, size_t alignment,
         backing->parts[i].private = SIM_NO_FILE;
     }
 
-    backing->bytes   = sim_map_area(backing->size, is_device ? 1 : alignment);
+    if (backing->bytes == NULL) {
+        backing->bytes = sim_map_area(backing->size, is_device ? 1 : alignment);
+    }
     backing->address = (uintptr_t)backing->bytes;
     if (is_device && (backing->bytes != NULL)) {
         backing->address = sim_backend_reserve(backing->size, alignment);
@@ -162,8 +203,10 @@ ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t alignment,
                        (sim_config.ledger != NULL) ||
                        (backing->size > SIM_MAX_FILELESS_SIZE) ||
                        (sim_num_files < SIM_MANY_FILES);
-    bool is_good = sim_lay_out(type, alignment, backing);
+    bool is_good;
 
+    backing->bytes = needs_files ? NULL : sim_arena_take(backing->size);
+    is_good        = sim_lay_out(type, alignment, backing);
     for (unsigned i = 0; is_good && needs_files && (i < backing->num_parts);
          ++i) {
         is_good = sim_attach(backing, i,
@@ -201,17 +244,20 @@ ze_result_t sim_backend_import(ze_memory_type_t type, const int *fds,
 
 void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
 {
+    bool has_file = false;
+
     if ((type == ZE_MEMORY_TYPE_DEVICE) && (backing->address != 0)) {
         sim_backend_unreserve(backing->address, backing->size);
-    }
-    if (backing->bytes != NULL) {
-        munmap(backing->bytes, backing->size);
     }
     for (unsigned i = 0; i < backing->num_parts; ++i) {
         if (backing->parts[i].private != SIM_NO_FILE) {
             close((int)backing->parts[i].private);
             --sim_num_files;
+            has_file = true;
         }
+    }
+    if (backing->bytes != NULL) {
+        sim_unmap_area(backing->bytes, backing->size, has_file);
     }
 }
 

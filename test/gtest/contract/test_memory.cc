@@ -242,9 +242,6 @@ void expect_fault(unsigned ordinal, const std::vector<size_t> &mapped)
                                            nullptr));
         EXPECT_EQ(zeCommandListHostSynchronize(engine.immediate, UINT64_MAX),
                   ZE_RESULT_ERROR_DEVICE_LOST);
-        if (!testing::Test::HasFailure()) {
-            Rank::vanish();
-        }
     };
 
     run_alone(body, all_gpus);
@@ -380,6 +377,7 @@ TEST(software_driver, holds_100000_allocations_and_reuses_their_addresses)
         Handle handle(gpu, all.back());
         char *view = open_own(gpu, all.back());
         EXPECT_EQ(load(gpu, view + handle.pool_offset()), 7U);
+        MUST(zeMemCloseIpcHandle(gpu.context, view));
 
         std::set<void *> gaps;
         for (size_t i = 0; i < all.size(); i += 4) {

@@ -244,8 +244,9 @@ TEST(software_driver, memory_counts_until_the_last_holder_lets_go)
         EXPECT_TRUE(Region(gpu, peer, KiB).holds({{0, KiB, 1, 0}}));
 
         MUST(zeMemCloseIpcHandle(gpu.context, peer));
-        EXPECT_NE(allocate(owners, 64 * MiB), nullptr);
+        void *all = allocate(owners, 64 * MiB);
         EXPECT_EQ(usable_memory(owners.device), 0U);
+        MUST(ze_tool_gpu_free(&owners, all));
     };
     auto share = [](const Rank &rank) {
         Gpu gpu(1);

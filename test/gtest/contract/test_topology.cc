@@ -213,7 +213,7 @@ TEST(software_driver, sysman_lists_masked_cards_with_a_module_for_each_tile)
                 blank<zes_mem_properties_t>(ZES_STRUCTURE_TYPE_MEM_PROPERTIES);
         auto state = blank<zes_mem_state_t>(ZES_STRUCTURE_TYPE_MEM_STATE);
 
-        ASSERT_NE(allocate(gpu, GiB), nullptr);
+        void *data = allocate(gpu, GiB);
         MUST(zesInit(0));
         Devices cards = list_of<zes_device_handle_t>(
                 zesDeviceGet, list_of<zes_driver_handle_t>(zesDriverGet).at(0));
@@ -232,6 +232,7 @@ TEST(software_driver, sysman_lists_masked_cards_with_a_module_for_each_tile)
             EXPECT_EQ(state.size, 64 * GiB);
             EXPECT_EQ(state.free, ((memory.subdeviceId == 1) ? 63 : 64) * GiB);
         }
+        MUST(ze_tool_gpu_free(&gpu, data));
     };
 
     run_alone(body, pvc("FLAT", "5"));
