@@ -178,8 +178,7 @@ static bool sim_attach(sim_backing_t *backing, unsigned index, int fd)
         return false;
     }
 
-    /* NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): none is empty
-     */
+    /* No part is empty. NOLINTNEXTLINE(*StdCLibraryFunctions) */
     if (mmap(start, part->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
              fd, 0) == MAP_FAILED) {
         close(fd);

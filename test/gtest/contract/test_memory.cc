@@ -113,7 +113,7 @@ TEST(contract, each_of_4096_pieces_has_its_own_id_and_can_be_imported)
         Gpu gpu(0);
         need_small_pages_and_fds(gpu, 4 * count);
         Pages pages(gpu, count);
-        std::vector<char *> views;
+        std::vector<char *> views(count);
         std::set<uint64_t> ids;
 
         for (size_t i = 0; i < count; ++i) {
@@ -126,7 +126,7 @@ TEST(contract, each_of_4096_pieces_has_its_own_id_and_can_be_imported)
             store(gpu, pages.at(i + 1) - 8, i + 1);
         }
         for (size_t i = 0; i < count; ++i) {
-            views.push_back(open_own(gpu, pages.at(i)));
+            views[i] = open_own(gpu, pages.at(i));
         }
         for (size_t i = 0; i < count; i += stride) {
             EXPECT_EQ(load(gpu, views[i] + page - 8), i + 1);
