@@ -1,6 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src $(UCX_CPPFLAGS) $(ZE_CPPFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src $(PREFIX_CPPFLAGS) $(SYSCALL_CPPFLAGS)
 AM_CFLAGS   = -std=gnu11 -pthread -fvisibility=hidden $(WARNINGS)
 AM_CXXFLAGS = -std=c++17 -pthread $(WARNINGS)
 
@@ -15,7 +15,7 @@ BYTES_TO_C = od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'
 
 BUILT_SOURCES      =
 CLEANFILES         =
-EXTRA_DIST         = autogen.sh buildlib docs LICENSE README.md
+EXTRA_DIST         =
 bin_PROGRAMS       =
 check_LTLIBRARIES  =
 check_PROGRAMS     =
@@ -27,3 +27,4 @@ include src/tools/Makefile.am
 include test/driver/Makefile.am
 include test/xe/Makefile.am
 include test/gtest/Makefile.am
+include buildlib/install.am

@@ -3,7 +3,9 @@ AC_INIT([ucx-ze], [0.1.0])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])
-AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
+dnl buildlib/install.am overrides the rules that install the modules.
+AM_INIT_AUTOMAKE([foreign serial-tests subdir-objects tar-ustar
+                  -Wall -Wno-override])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
@@ -24,14 +26,25 @@ WARNINGS="-Wall -Wextra -Wno-unused-parameter"
 AS_IF([test "x$enable_werror" = xyes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 
+dnl Linux 5.6 has these calls, but not every C library's headers.
+for ze_call in SYS_pidfd_open=434 SYS_pidfd_getfd=438; do
+    AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <sys/syscall.h>]],
+                                       [[return ${ze_call%=*};]])],
+                      [], [SYSCALL_CPPFLAGS="$SYSCALL_CPPFLAGS -D$ze_call"])
+done
+AC_SUBST([SYSCALL_CPPFLAGS])
+
 ZE_CHECK_UCX
 ZE_CHECK_UCX_SOURCE
 ZE_CHECK_LEVEL_ZERO
+ZE_ORDER_PREFIXES
+ZE_CHOOSE_MODULEDIR
 ZE_CHECK_KERNEL_TOOLS
 ZE_CHECK_CUDA
 ZE_CHECK_GTEST
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile ucx-ze.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([gather kernel: $have_spirv; CUDA test driver: $have_cuda; googletest: $have_gtest])
+AC_MSG_NOTICE([the modules will be installed in $moduledir])

@@ -2,11 +2,14 @@ dnl Finds what the plugin and its tests are built with.
 
 dnl ZE_LOCATE(VAR, DIR, PACKAGE, LIBRARY)
 dnl Sets VAR_CPPFLAGS and VAR_LDFLAGS for a package under DIR, or for one that
-dnl pkg-config or the compiler finds where DIR is "yes".
+dnl pkg-config or the compiler finds where DIR is "yes". The run path is of the
+dnl kind that LD_LIBRARY_PATH overrides.
 AC_DEFUN([ZE_LOCATE], [
     ze_include= ze_lib=
     AS_IF([test "x$2" != xyes],
-          [ze_include=$2/include
+          [AS_CASE([$2], [/*], [],
+                   [AC_MSG_ERROR([the prefix of $3 must be an absolute path, not '$2'])])
+           ze_include=$2/include
            for ze_lib in "$2/lib/x86_64-linux-gnu" "$2/lib64" "$2/lib"; do
                ls "$ze_lib"/$4.so >/dev/null 2>&1 && break
            done],
@@ -17,7 +20,7 @@ AC_DEFUN([ZE_LOCATE], [
     dnl Naming the system's own folder would reorder the compiler's.
     AS_IF([test -n "$ze_include" && ! test "$ze_include" -ef /usr/include],
           [$1_CPPFLAGS="-isystem $ze_include"
-           $1_LDFLAGS="-L$ze_lib -Wl,-rpath,$ze_lib"])
+           $1_LDFLAGS="-L$ze_lib -Wl,-rpath,$ze_lib -Wl,--enable-new-dtags"])
     AC_SUBST([$1_CPPFLAGS])
     AC_SUBST([$1_LDFLAGS])
 ])
@@ -35,15 +38,16 @@ AC_DEFUN([ZE_CHECK_UCX], [
     AC_ARG_WITH([ucx],
                 [AS_HELP_STRING([--with-ucx=DIR], [where UCX is installed])],
                 [], [with_ucx=yes])
+    AC_SUBST([with_ucx])
     ZE_LOCATE([UCX], [$with_ucx], [ucx], [libucp])
-    AC_MSG_CHECKING([for UCX 1.22])
+    AC_MSG_CHECKING([for UCX 1.22 or 1.23])
     ZE_TRY_LINK([UCX], [-lucp], [[
 #include <ucp/api/ucp.h>
-#if (UCP_API_MAJOR != 1) || (UCP_API_MINOR != 22)
+#if (UCP_API_MAJOR != 1) || (UCP_API_MINOR < 22) || (UCP_API_MINOR > 23)
 #error
 #endif]], [[ucp_get_version_string();]])
     AS_IF([test $ze_found = no],
-          [AC_MSG_ERROR([UCX 1.22 was not found: install it with its headers, and name its prefix with --with-ucx=DIR])])
+          [AC_MSG_ERROR([UCX 1.22 or 1.23 was not found: install it with its headers, and name its prefix with --with-ucx=DIR])])
 ])
 
 AC_DEFUN([ZE_CHECK_LEVEL_ZERO], [
@@ -53,6 +57,7 @@ AC_DEFUN([ZE_CHECK_LEVEL_ZERO], [
                 [], [with_ze=yes])
     AS_IF([test "x$with_ze" = xno],
           [AC_MSG_ERROR([nothing here can be built without Level Zero])])
+    AC_SUBST([with_ze])
     ZE_LOCATE([ZE], [$with_ze], [level-zero], [libze_loader])
     AC_MSG_CHECKING([for Level Zero])
     dnl A prefix that was named must hold it, whatever else the compiler sees.
@@ -61,10 +66,23 @@ AC_DEFUN([ZE_CHECK_LEVEL_ZERO], [
           [ze_found=no
            AC_MSG_RESULT([no])],
           [ZE_TRY_LINK([ZE], [-lze_loader], [[#include <level_zero/ze_api.h>]],
-                       [[ze_init_driver_type_desc_t desc; zeInit(0);]])])
+                       [[ze_init_driver_type_desc_t desc;
+                         return zeInitDrivers(0, 0, &desc);]])])
     AS_IF([test $ze_found = no],
           [AC_MSG_ERROR([Level Zero 1.18 or later was not found: install its loader and headers, and name their prefix with --with-ze=DIR])])
     AC_DEFINE([HAVE_ZE], [1], [Level Zero is available])
+])
+
+dnl One prefix may hold another copy of what the other was named for, as a
+dnl conda environment does. That prefix is searched second.
+AC_DEFUN([ZE_ORDER_PREFIXES], [
+    AS_IF([test -d "${ZE_CPPFLAGS@%:@-isystem }/ucp"],
+          [PREFIX_CPPFLAGS="$UCX_CPPFLAGS $ZE_CPPFLAGS"
+           PREFIX_LDFLAGS="$UCX_LDFLAGS $ZE_LDFLAGS"],
+          [PREFIX_CPPFLAGS="$ZE_CPPFLAGS $UCX_CPPFLAGS"
+           PREFIX_LDFLAGS="$ZE_LDFLAGS $UCX_LDFLAGS"])
+    AC_SUBST([PREFIX_CPPFLAGS])
+    AC_SUBST([PREFIX_LDFLAGS])
 ])
 
 AC_DEFUN([ZE_CHECK_KERNEL_TOOLS], [
@@ -115,12 +133,14 @@ AC_DEFUN([ZE_CHECK_GTEST], [
                 [AS_HELP_STRING([--with-gtest=DIR],
                                 [where googletest is installed, for the tests])],
                 [], [with_gtest=yes])
-    ZE_LOCATE([GTEST], [$with_gtest], [gtest], [libgtest])
-    AC_MSG_CHECKING([for googletest])
-    AC_LANG_PUSH([C++])
-    ZE_TRY_LINK([GTEST], [-std=c++17 -lgtest], [[#include <gtest/gtest.h>]],
-                [[testing::InitGoogleTest();]])
-    AC_LANG_POP([C++])
-    have_gtest=$ze_found
+    have_gtest=no
+    AS_IF([test "x$with_gtest" != xno], [
+        ZE_LOCATE([GTEST], [$with_gtest], [gtest], [libgtest])
+        AC_MSG_CHECKING([for googletest])
+        AC_LANG_PUSH([C++])
+        ZE_TRY_LINK([GTEST], [-std=c++17 -lgtest], [[#include <gtest/gtest.h>]],
+                    [[testing::InitGoogleTest();]])
+        AC_LANG_POP([C++])
+        have_gtest=$ze_found])
     AM_CONDITIONAL([HAVE_GTEST], [test $have_gtest = yes])
 ])

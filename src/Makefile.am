@@ -1,7 +1,6 @@
 # The three modules. They leave no symbol undefined and name no UCX library:
 # see src/abi/abi.h. UCX looks for the ending of its own file name, which is
 # .so.0 as installed and .so.0.0.0 in a wheel; this version gives both.
-moduledir          = $(libdir)/ucx
 module_LTLIBRARIES = libuct_ze.la libucm_ze.la
 MODULE_LDFLAGS     = -module -version-info 0:0:0 \
                      -Wl,-z,defs -Wl,-z,now -Wl,-z,nodelete
