@@ -6,16 +6,22 @@
 ze_headers_suite=trixie
 ze_headers_version=1.20.6
 
+find_conda() {
+    local conda
+    conda=$(type -P micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}" |
+        head -n 1) || true
+    [[ $conda ]] || die "install micromamba, mamba or conda (Miniforge has" \
+        "the last two) and put it on PATH."
+    echo "$conda"
+}
+
 # fetch_conda NAME: makes .build/NAME hold the packages of deps/NAME.txt.
 fetch_conda() {
     local prefix=$work/$1 specs conda
     mapfile -t specs < <(grep -v '^#' "$root/buildlib/deps/$1.txt")
     stamp_is "$prefix/.stamp" "$prefix ${specs[*]}" && return
 
-    conda=$(type -P micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}" |
-        head -n 1) || true
-    [[ $conda ]] || die "install micromamba, mamba or conda (Miniforge has" \
-        "the last two) and put it on PATH."
+    conda=$(find_conda) || exit
     rm -rf "$prefix"
     step "fetching ${specs[*]}" "$conda" create --yes --prefix "$prefix" \
         --override-channels --channel conda-forge "${specs[@]}"

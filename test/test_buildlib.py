@@ -1,12 +1,18 @@
-"""buildlib/run and configure."""
+"""buildlib/run, buildlib/builds.sh and configure."""
 
 import os
+import re
 import shutil
 
 import pytest
-from helpers import DRIVER, OBJ, ROOT, RUNTIME, compile_c, run
+from helpers import DRIVER, ROOT, RUNTIME, compile_c, run
 
 RUN = ROOT / "buildlib/run"
+BUILDS = ROOT / "buildlib/builds.sh"
+
+once = pytest.mark.skipif(
+    DRIVER == "intel", reason="configuring is the same on every driver"
+)
 
 
 def test_run_keeps_directory_output_and_status(tmp_path):
@@ -58,11 +64,49 @@ def test_without_conda_one_sentence_says_how_to_get_it(tmp_path):
     assert "install micromamba, mamba or conda" in result.stderr
 
 
-def test_configure_fails_without_level_zero(tmp_path):
-    options = [f"--with-ucx={RUNTIME}", f"--with-ze={tmp_path}"]
-    env = {"PATH": f"{ROOT}/.build/build/bin:{os.environ['PATH']}"}
+@pytest.mark.parametrize("arguments", [[], ["ze", "cuda"]])
+def test_builds_refuses_a_missing_or_unknown_lane(arguments):
+    assert run(BUILDS, *arguments, status=2).stderr.startswith("Usage:")
 
-    result = run(ROOT / "configure", *options, cwd=tmp_path, env=env, status=1)
+
+@once
+@pytest.mark.parametrize("header", [None, "int zeInit(int);"], ids=["none", "too_old"])
+def test_the_ze_lane_fails_without_level_zero(tmp_path, header):
+    if header:
+        (tmp_path / "level_zero").mkdir()
+        (tmp_path / "level_zero/ze_api.h").write_text(header)
+
+    result = run(BUILDS, "ze", env={"ZE_INCLUDE_DIR": tmp_path}, status=1)
 
     assert "Level Zero 1.18 or later was not found" in result.stderr
-    assert "#define HAVE_ZE 1" in (OBJ / "config.h").read_text()
+    assert "building" not in result.stderr
+    shutil.rmtree(re.search(r"the whole log is (.*)/step.log", result.stderr)[1])
+
+
+@once
+def test_configure_takes_the_headers_of_ucx_1_22_and_1_23_only(tmp_path):
+    ucx = tmp_path / "ucx"
+    shutil.copytree(RUNTIME / "include/ucp", ucx / "include/ucp")
+    (ucx / "lib").symlink_to(RUNTIME / "lib")
+    for name in ["ucs", "uct"]:
+        (ucx / "include" / name).symlink_to(RUNTIME / "include" / name)
+    header = ucx / "include/ucp/api/ucp_version.h"
+    options = ["-C", "--no-create", f"--with-ucx={ucx}", f"--with-ze={RUNTIME}"]
+    env = {"PATH": f"{ROOT}/.build/build/bin:{os.environ['PATH']}"}
+
+    for minor, status in [(21, 1), (23, 0), (24, 1)]:
+        text = re.sub(
+            r"(define UCP_API_MINOR +)\d+", rf"\g<1>{minor}", header.read_text()
+        )
+        header.write_text(text)
+
+        result = run(
+            ROOT / "configure",
+            *options,
+            "--without-gtest",
+            cwd=tmp_path,
+            env=env,
+            status=status,
+        )
+
+        assert ("UCX 1.22 or 1.23 was not found" in result.stderr) == bool(status)

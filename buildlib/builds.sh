@@ -1,0 +1,162 @@
+#!/usr/bin/env bash
+# Builds the project in the ways that buildlib/run does not.
+set -euo pipefail
+here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+# shellcheck source=buildlib/build.sh
+. "$here/build.sh"
+
+# The oldest Debian suite whose headers we can build with, and the newest. The
+# newest keeps only its latest version; remove .build/level-zero to move on.
+ze_suites=("$ze_headers_suite" forky)
+ze_compilers=(gcc clang-19)
+modules=(libuct_ze libucm_ze libucx_perftest_ze)
+
+usage() {
+    cat <<EOF
+Usage: buildlib/builds.sh LANE...
+
+  ze        builds the modules with gcc and clang, with warnings as errors,
+            against the oldest and the newest Level Zero headers, or against
+            those in ZE_INCLUDE_DIR
+  dist      runs make distcheck, and leaves the tarball in .build/packages
+  conda     builds the conda package there, and runs a transfer with it
+  workflow  checks the GitHub workflow with actionlint
+EOF
+}
+
+# A step with a log of the lane's own, so that lanes can run beside the tests.
+lane_step() {
+    local work=$scratch
+    step "$@"
+}
+
+fetch_ze_suite() {
+    local dir=$work/level-zero/$1
+    [[ -f $dir/version ]] && return
+
+    step "fetching the Level Zero headers of Debian $1" \
+        unpack_debian "$1" "$dir" libze-dev
+    dpkg-deb --field "$work/apt/$1"/debs/libze-dev_*.deb Version >"$dir/version"
+}
+
+prepare() {
+    fetch_conda runtime
+    fetch_conda build
+    fetch_ze_headers
+    [[ -f $root/configure ]] || step "generating configure" "$root/autogen.sh"
+}
+
+# compile_modules COMPILER INCLUDE_DIR LABEL
+compile_modules() {
+    local obj ze module
+    obj=$(mktemp -d "$scratch/$1.XXXX")
+    ze=$obj/level-zero
+    cd "$obj"
+
+    # Debian's newest loader needs a newer glibc, so link with conda-forge's.
+    mkdir -p "$ze/include"
+    ln -s "$2/level_zero" "$ze/include/"
+    ln -s "$work/runtime/lib" "$ze/lib"
+
+    lane_step "configuring for $1 and $3" "$root/configure" \
+        --cache-file="$scratch/$1.cache" CC="$1" CFLAGS=-O2 --enable-werror \
+        --with-ze="$ze" --with-ucx="$work/runtime" --without-gtest
+    grep -qx '#define HAVE_ZE 1' config.h || die "HAVE_ZE is not set in $obj."
+
+    lane_step "building the gather kernel" make gather.spv.inc
+    lane_step "building ${modules[*]}" make -j "$(nproc)" "${modules[@]/%/.la}"
+    for module in "${modules[@]}"; do
+        [[ -f .libs/$module.so.0 ]] || die "$module is missing from $obj."
+    done
+    # UCX's prefix holds Level Zero headers too.
+    grep -rqF --include='*.Plo' -e "$ze/include/level_zero/ze_api.h" \
+        -e "$2/level_zero/ze_api.h" src ||
+        die "$obj was built with other headers than $3."
+}
+
+compile_with_each() {
+    local compiler
+    for compiler in "${ze_compilers[@]}"; do
+        compile_modules "$compiler" "$@"
+    done
+}
+
+lane_ze() {
+    local suite dir
+    # Libtool is quicker in a smaller shell than bash.
+    export CONFIG_SHELL=/bin/sh
+    locked prepare
+
+    if [[ ${ZE_INCLUDE_DIR:-} ]]; then
+        compile_with_each "$ZE_INCLUDE_DIR" "$ZE_INCLUDE_DIR"
+        return
+    fi
+    for suite in "${ze_suites[@]}"; do
+        dir=$work/level-zero/$suite
+        locked fetch_ze_suite "$suite"
+        compile_with_each "$dir/usr/include" "Level Zero $(<"$dir/version")"
+    done
+}
+
+lane_dist() {
+    locked prepare
+
+    lane_step configuring "$root/configure" \
+        --with-ucx="$work/runtime" --with-ze="$work/runtime"
+    lane_step "running make distcheck" make -j "$(nproc)" distcheck
+    mkdir -p "$work/packages"
+    mv ucx-ze-*.tar.gz "$work/packages/"
+}
+
+lane_conda() {
+    local channel=$work/packages/conda version
+    # The transfer needs the software driver, which is not in the package.
+    build
+    locked fetch_conda conda
+    version=$(sed -n 's/^VERSION = //p' "$work/obj/Makefile")
+
+    rm -rf "$channel"
+    lane_step "building the conda package" env PATH="$work/conda/bin:$PATH" \
+        PACKAGE_VERSION="$version" ZE_INCLUDE_DIR="$work/runtime/include" \
+        RATTLER_CACHE_DIR="$work/cache/rattler" rattler-build build \
+        --recipe "$here/conda" --output-dir "$channel" --channel conda-forge
+    lane_step "installing it in a new environment" "$(find_conda)" create \
+        --yes --prefix "$scratch/env" --override-channels \
+        --channel "file://$channel" --channel conda-forge ucx-ze
+    lane_step "running a transfer there" env -i PATH="$scratch/env/bin" \
+        ZE_ENABLE_ALT_DRIVERS="$work/obj/.libs/libze_sim_host.so" \
+        "$root/test/smoke.sh"
+}
+
+lane_workflow() {
+    locked fetch_conda workflow
+    PATH=$work/workflow/bin:$PATH actionlint "$root"/.github/workflows/*.yml
+}
+
+for lane in "${@:-}"; do
+    case $lane in
+    ze | dist | conda | workflow) ;;
+    -h | --help)
+        usage
+        exit
+        ;;
+    *)
+        usage >&2
+        exit 2
+        ;;
+    esac
+done
+
+[[ -z ${ZE_INCLUDE_DIR:-} ]] || ZE_INCLUDE_DIR=$(realpath -m "$ZE_INCLUDE_DIR")
+PATH=$work/build/bin:$PATH
+mkdir -p "$work/lanes"
+for lane; do
+    # It stays if the lane fails.
+    scratch=$(mktemp -d "$work/lanes/$lane.XXXX")
+    (
+        cd "$scratch"
+        "lane_$lane"
+    )
+    rm -rf "$scratch"
+    say "the $lane lane passed"
+done

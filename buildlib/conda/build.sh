@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# rattler-build runs this in a copy of the sources.
+set -euo pipefail
+
+# conda-forge packages the Level Zero loader without what building needs.
+mkdir -p level-zero/{include,lib}
+ln -s "$ZE_INCLUDE_DIR/level_zero" level-zero/include/
+ln -s "$PREFIX/lib/libze_loader.so.1" level-zero/lib/libze_loader.so
+
+./autogen.sh
+./configure --prefix="$PREFIX" --with-ucx="$PREFIX" --enable-beside-ucx \
+    --with-ze="$PWD/level-zero" --without-cuda --without-gtest
+make -j "$CPU_COUNT" install-strip
+
+# Without the gather kernel, configure only warns.
+test -s gather.spv
