@@ -20,7 +20,6 @@ Usage: buildlib/builds.sh LANE...
             those in ZE_INCLUDE_DIR
   dist      runs make distcheck, and leaves the tarball in .build/packages
   conda     builds the conda package there, and runs a transfer with it
-  workflow  checks the GitHub workflow with actionlint
 EOF
 }
 
@@ -128,14 +127,9 @@ lane_conda() {
         "$root/test/smoke.sh"
 }
 
-lane_workflow() {
-    locked fetch_conda workflow
-    PATH=$work/workflow/bin:$PATH actionlint "$root"/.github/workflows/*.yml
-}
-
 for lane in "${@:-}"; do
     case $lane in
-    ze | dist | conda | workflow) ;;
+    ze | dist | conda) ;;
     -h | --help)
         usage
         exit

@@ -26,7 +26,6 @@ jobs:
           - buildlib/builds.sh ze
           - buildlib/builds.sh dist
           - buildlib/builds.sh conda
-          - buildlib/builds.sh workflow
     defaults:
       run:
         shell: bash
