@@ -33,7 +33,13 @@ endif
 
 noinst_LTLIBRARIES += libzeinit.la
 libzeinit_la_LIBADD  = $(ZE_LIBS)
-libzeinit_la_SOURCES = src/uct/ze/base/ze_init.c src/uct/ze/base/ze_init.h
+libzeinit_la_SOURCES = \
+	src/uct/ze/base/ze_init.c \
+	src/uct/ze/base/ze_init.h \
+	src/uct/ze/base/ze_link.c \
+	src/uct/ze/base/ze_link.h \
+	src/uct/ze/base/ze_usage.c \
+	src/uct/ze/base/ze_usage.h
 
 libuct_ze_la_LDFLAGS = $(MODULE_LDFLAGS)
 libuct_ze_la_LIBADD  = libabi.la libzeinit.la
