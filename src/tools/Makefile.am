@@ -6,8 +6,12 @@ libtoolgpu_la_LIBADD  = $(ZE_LIBS)
 libtoolgpu_la_SOURCES = src/tools/common/gpu.c src/tools/common/gpu.h
 libtoolucp_la_LIBADD  = libtoolgpu.la $(UCP_LIBS)
 libtoolucp_la_SOURCES = \
+	src/tools/common/child.c \
+	src/tools/common/child.h \
 	src/tools/common/counters.c \
 	src/tools/common/counters.h \
+	src/tools/common/json.c \
+	src/tools/common/json.h \
 	src/tools/common/link.c \
 	src/tools/common/link.h \
 	src/tools/common/pattern.c \
@@ -35,3 +39,19 @@ ucx_ze_bench_SOURCES = \
 	src/tools/bench/run.c \
 	src/tools/bench/transfer.c \
 	src/tools/bench/transfer.h
+
+bin_PROGRAMS       += ucx_ze_info
+ucx_ze_info_LDADD   = libtoolucp.la libzeinit.la -ldl
+ucx_ze_info_SOURCES = \
+	src/tools/info/check.c \
+	src/tools/info/copies.c \
+	src/tools/info/info.h \
+	src/tools/info/machine.c \
+	src/tools/info/main.c \
+	src/tools/info/message.c \
+	src/tools/info/options.c \
+	src/tools/info/plugin.c \
+	src/tools/info/print_json.c \
+	src/tools/info/print_text.c \
+	src/tools/info/stage.c \
+	src/tools/info/verdict.c

@@ -4,8 +4,7 @@
 
 #define ZE_TOOL_MAX_HANDLES 64
 
-/* Returns how many GPUs there are, and fills in the one of that ordinal. */
-static unsigned ze_tool_gpu_find(unsigned ordinal, ze_tool_gpu_t *gpu)
+unsigned ze_tool_gpu_find(unsigned ordinal, ze_tool_gpu_t *gpu)
 {
     ze_driver_handle_t drivers[ZE_TOOL_MAX_HANDLES];
     uint32_t num_drivers = 0;

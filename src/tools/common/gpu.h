@@ -26,6 +26,9 @@ typedef struct {
 /* Root devices, numbered across all drivers as the plugin numbers them */
 unsigned ze_tool_gpu_count(void);
 
+/* Returns the count too, and fills in only the driver and the device. */
+unsigned ze_tool_gpu_find(unsigned ordinal, ze_tool_gpu_t *gpu);
+
 ze_result_t ze_tool_gpu_open(ze_tool_gpu_t *gpu, unsigned ordinal);
 void ze_tool_gpu_close(ze_tool_gpu_t *gpu);
 

@@ -1,0 +1,215 @@
+/*
+ * What ucx_ze_info finds out. All of it lies in memory that is shared with the
+ * child processes that do the finding, so it holds no pointers into their
+ * heaps.
+ */
+
+#ifndef INFO_H
+#define INFO_H
+
+#include <uct/ze/base/ze_init.h>
+#include <uct/ze/base/ze_link.h>
+#include <uct/ze/base/ze_usage.h>
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <sys/types.h>
+
+#define INFO_MAX_GPUS    64
+#define INFO_MAX_TILES   8
+#define INFO_MAX_ENGINES 16
+#define INFO_MAX_NAME    64
+#define INFO_MAX_TEXT    1024
+#define INFO_MAX_LIST    16384
+#define INFO_PCI_FORMAT  "%04x:%02x:%02x.%x"
+
+/* Prints into an array, and cuts what does not fit. */
+#define INFO_SET(_array, ...) info_format(_array, sizeof(_array), __VA_ARGS__)
+
+typedef struct {
+    bool json;
+    bool check;
+    uint64_t gpus; /* a bit for each GPU to check; none for all */
+    double timeout;
+} info_options_t;
+
+/* A command queue group */
+typedef struct {
+    bool computes;
+    unsigned count;
+} info_engine_t;
+
+typedef struct {
+    char name[INFO_MAX_NAME]; /* GPU1, or GPU1.0, as in the plugin's messages */
+    char model[ZE_MAX_DEVICE_NAME];
+    char uuid[INFO_MAX_NAME];
+    char pci[INFO_MAX_NAME]; /* empty if unknown */
+    uct_ze_usage_t usage;
+    unsigned num_engines;
+    info_engine_t engines[INFO_MAX_ENGINES];
+} info_device_t;
+
+typedef enum {
+    INFO_ACCESS_UNKNOWN,
+    INFO_ACCESS_NO,
+    INFO_ACCESS_YES
+} info_access_t;
+
+typedef struct {
+    info_access_t access;
+    uct_ze_link_t link;
+} info_peer_t;
+
+/* A root device */
+typedef struct {
+    info_device_t device;
+    unsigned driver;
+    unsigned num_tiles;
+    info_device_t tiles[INFO_MAX_TILES];
+    info_peer_t peers[INFO_MAX_GPUS];
+} info_gpu_t;
+
+typedef struct {
+    char version[INFO_MAX_NAME];
+    char api[INFO_MAX_NAME];
+} info_driver_t;
+
+typedef struct {
+    char loader[INFO_MAX_NAME];
+    bool is_simulated;
+    unsigned num_drivers;
+    unsigned num_gpus;
+    info_driver_t drivers[UCT_ZE_MAX_DRIVERS];
+    info_gpu_t gpus[INFO_MAX_GPUS];
+    char error[INFO_MAX_TEXT]; /* why the survey is incomplete */
+} info_machine_t;
+
+typedef struct {
+    const char *state; /* a literal; docs/info.md lists them */
+    bool works;
+    char path[PATH_MAX];        /* of the module that UCX loaded */
+    char staged[INFO_MAX_LIST]; /* UCX_ZE_STAGE_PAIRS, as the plugin read it */
+    char reason[INFO_MAX_TEXT];
+    char remedy[INFO_MAX_TEXT];
+} info_plugin_t;
+
+typedef enum {
+    INFO_GET,
+    INFO_PUT,
+    INFO_NUM_OPS
+} info_op_t;
+
+#define INFO_NUM_WORKS 3
+
+typedef struct {
+    const char *name;
+    const char *heading;
+    size_t block_size;
+    size_t blocks;
+} info_work_t;
+
+/* One kind of work, in one direction */
+typedef struct {
+    bool is_done;
+    bool is_wrong;
+    bool is_direct;
+    bool is_gathered;
+    double bandwidth;
+} info_copy_t;
+
+/* From the worst to the best */
+typedef enum {
+    INFO_CORRUPT,
+    INFO_HUNG,
+    INFO_FAILED,
+    INFO_FALLBACK,
+    INFO_STAGED, /* as the user asked */
+    INFO_DIRECT,
+    INFO_NUM_VERDICTS
+} info_verdict_t;
+
+typedef struct {
+    unsigned gpus[2]; /* the initiator's and the target's */
+    info_copy_t copies[INFO_NUM_OPS][INFO_NUM_WORKS];
+    const char *fd_route; /* a literal, or NULL */
+    char step[INFO_MAX_NAME];
+    char errors[2][INFO_MAX_TEXT];   /* of each process */
+    char messages[2][INFO_MAX_TEXT]; /* from the log of each process */
+    info_verdict_t verdict;
+    char reason[INFO_MAX_TEXT];
+    char remedy[INFO_MAX_TEXT];
+} info_pair_t;
+
+typedef struct {
+    unsigned num_pairs;
+    unsigned num_bad;
+    info_pair_t pairs[INFO_MAX_GPUS * INFO_MAX_GPUS];
+    char *setting; /* that stages all pairs which corrupt, or NULL */
+} info_check_t;
+
+typedef struct {
+    info_options_t options;
+    info_machine_t machine;
+    info_plugin_t plugin;
+    info_check_t check;
+} info_t;
+
+extern const char *const info_op_names[INFO_NUM_OPS];
+extern const char *const info_verdict_names[INFO_NUM_VERDICTS];
+extern const info_work_t info_works[INFO_NUM_WORKS];
+
+/* main.c */
+void info_fail(const char *format, ...)
+        __attribute__((noreturn, format(printf, 1, 2)));
+pid_t info_fork(void);
+
+/* message.c */
+void info_format(char *text, size_t size, const char *format, ...)
+        __attribute__((format(printf, 3, 4)));
+
+/* Keeps the first error of UCX's, or warning of the plugin's, out of the log.
+ */
+void info_catch_message(char message[INFO_MAX_TEXT]);
+
+/* Says how a child ended, from what ze_tool_join() returned. */
+const char *info_describe_end(int status);
+
+/* options.c. Exits on a bad option. */
+void info_parse_options(int argc, char **argv, info_options_t *options);
+void info_reject(const char *format, ...)
+        __attribute__((noreturn, format(printf, 1, 2)));
+
+/* machine.c and plugin.c. These start the driver, so only a child calls them.
+ */
+void info_survey_machine(info_t *info);
+void info_examine_plugin(info_t *info);
+
+/* check.c */
+void info_check(info_t *info);
+
+/* copies.c. The first comes before the fork, and both children call the second.
+ */
+void info_copies_prepare(void);
+void info_copies_run(info_pair_t *pair, unsigned rank, int sock);
+
+/* stage.c */
+bool info_stage_is_asked(const info_t *info, const info_pair_t *pair);
+
+/* Writes the setting for one pair. Returns whether it would change anything. */
+bool info_stage_suggest(const info_t *info, const info_pair_t *pair,
+                        char setting[INFO_MAX_TEXT]);
+
+/* Adds the pair to the check's setting, after those that the user has listed.
+ */
+void info_stage_collect(info_t *info, const info_pair_t *pair);
+
+/* verdict.c. `status` is what ze_tool_join() returned. */
+void info_judge(info_t *info, info_pair_t *pair, int status);
+
+/* print_text.c and print_json.c */
+void info_print_text(const info_t *info);
+void info_print_check_text(const info_t *info);
+void info_print_json(const info_t *info);
+
+#endif

@@ -1,0 +1,111 @@
+#include "info.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define INFO_EXIT_USAGE  2
+#define INFO_MAX_SECONDS 86400
+
+static const char info_usage[] =
+        "Usage: ucx_ze_info [OPTION]...\n"
+        "Shows whether UCX loads the ucx-ze plugin, the GPUs, and their "
+        "links.\n"
+        "\n"
+        "  --check      copy between each pair of GPUs, and check the bytes\n"
+        "  --gpus LIST  check only among these GPUs, such as 0,2 (all)\n"
+        "  --timeout S  seconds after which a pair counts as hung (60)\n"
+        "  --json       print JSON in place of the text\n"
+        "  --help\n"
+        "\n"
+        "Exits with 1 if the plugin does not work, or a pair corrupts, falls "
+        "back,\n"
+        "fails or hangs.\n";
+
+void info_reject(const char *format, ...)
+{
+    char text[INFO_MAX_TEXT];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    fprintf(stderr, "ucx_ze_info: %s\n%s", text, info_usage);
+    exit(INFO_EXIT_USAGE);
+}
+
+static uint64_t info_parse_gpus(const char *list)
+{
+    const char *next = list;
+    uint64_t gpus    = 0;
+    char *end;
+
+    do {
+        unsigned long ordinal = strtoul(next, &end, 10);
+
+        if (!isdigit((unsigned char)*next) || (ordinal >= INFO_MAX_GPUS) ||
+            ((*end != ',') && (*end != '\0'))) {
+            info_reject("--gpus cannot be '%s'", list);
+        }
+        gpus |= 1UL << ordinal;
+        next = end + 1;
+    } while (*end == ',');
+    return gpus;
+}
+
+static double info_parse_timeout(const char *text)
+{
+    char *end;
+    double seconds = strtod(text, &end);
+
+    if ((*end != '\0') || !((seconds > 0) && (seconds <= INFO_MAX_SECONDS))) {
+        info_reject("--timeout cannot be '%s'", text);
+    }
+    return seconds;
+}
+
+void info_parse_options(int argc, char **argv, info_options_t *options)
+{
+    static const struct option known[] = {
+            {"check", no_argument, NULL, 'c'},
+            {"gpus", required_argument, NULL, 'g'},
+            {"timeout", required_argument, NULL, 't'},
+            {"json", no_argument, NULL, 'j'},
+            {"help", no_argument, NULL, 'h'},
+            {NULL, 0, NULL, 0},
+    };
+    int letter;
+
+    *options = (info_options_t){.timeout = 60};
+    while ((letter = getopt_long(argc, argv, "h", known, NULL)) != -1) {
+        switch (letter) {
+        case 'c':
+            options->check = true;
+            break;
+        case 'g':
+            options->gpus = info_parse_gpus(optarg);
+            break;
+        case 't':
+            options->timeout = info_parse_timeout(optarg);
+            break;
+        case 'j':
+            options->json = true;
+            break;
+        case 'h':
+            fputs(info_usage, stdout);
+            exit(EXIT_SUCCESS);
+        default:
+            fputs(info_usage, stderr);
+            exit(INFO_EXIT_USAGE);
+        }
+    }
+
+    if (optind < argc) {
+        info_reject("'%s' is no option", argv[optind]);
+    }
+    if ((options->gpus != 0) && !options->check) {
+        info_reject("--gpus needs --check");
+    }
+}

@@ -1,0 +1,214 @@
+#include "config.h"
+
+#include "info.h"
+
+#include <ucp/api/ucp.h>
+
+#define INFO_GIB (1024.0 * 1024 * 1024)
+
+static const char *info_or_unknown(const char *text)
+{
+    return (*text != '\0') ? text : "unknown";
+}
+
+static void info_print_versions(const info_machine_t *machine)
+{
+    printf("ucx-ze    " PACKAGE_VERSION "\n");
+    printf("UCX       %s\n", ucp_get_version_string());
+    printf("Loader    %s\n", info_or_unknown(machine->loader));
+    for (unsigned i = 0; i < machine->num_drivers; ++i) {
+        printf("Driver %-2u %s, API %s\n", i,
+               info_or_unknown(machine->drivers[i].version),
+               info_or_unknown(machine->drivers[i].api));
+    }
+}
+
+static void info_print_plugin(const info_plugin_t *plugin)
+{
+    if (plugin->works) {
+        printf("Plugin    loaded from %s\n", plugin->path);
+    } else {
+        printf("Plugin    NOT WORKING: %s\n", plugin->reason);
+        printf("Remedy    %s\n", plugin->remedy);
+    }
+}
+
+static void info_print_bytes(const char *name, uint64_t bytes)
+{
+    if (bytes == UCT_ZE_USAGE_UNKNOWN) {
+        printf("%s unknown", name);
+    } else if ((double)bytes < INFO_GIB) {
+        printf("%s %.4g MiB", name, (double)bytes * 1024 / INFO_GIB);
+    } else {
+        printf("%s %.2f GiB", name, (double)bytes / INFO_GIB);
+    }
+}
+
+static void info_print_device(const info_device_t *device, unsigned driver,
+                              int indent)
+{
+    printf("%*s%s: %s, driver %u\n", indent, "", device->name,
+           info_or_unknown(device->model), driver);
+    printf("%*s  UUID     %s\n", indent, "", info_or_unknown(device->uuid));
+    printf("%*s  PCI      %s\n", indent, "", info_or_unknown(device->pci));
+
+    printf("%*s  Engines  %s", indent, "",
+           (device->num_engines == 0) ? "unknown" : "");
+    for (unsigned i = 0; i < device->num_engines; ++i) {
+        printf("%s%u %s", (i > 0) ? ", " : "", device->engines[i].count,
+               device->engines[i].computes ? "compute" : "copy");
+    }
+
+    printf("\n%*s  Memory   ", indent, "");
+    info_print_bytes("free", device->usage.free_bytes);
+    info_print_bytes(", total", device->usage.total_bytes);
+    putchar('\n');
+}
+
+static void info_print_peer(const info_peer_t *peer)
+{
+    static const char *const kinds[UCT_ZE_LINK_LAST] = {
+            [UCT_ZE_LINK_UNKNOWN]     = "yes",
+            [UCT_ZE_LINK_SAME_DEVICE] = "self",
+            [UCT_ZE_LINK_TILES]       = "tiles",
+            [UCT_ZE_LINK_XE_LINK]     = "XeLink",
+            [UCT_ZE_LINK_PCIE]        = "PCIe"};
+    char cell[INFO_MAX_NAME];
+
+    if (peer->access != INFO_ACCESS_YES) {
+        INFO_SET(cell, "%s", (peer->access == INFO_ACCESS_NO) ? "NO" : "?");
+    } else if (peer->link.bandwidth > 0) {
+        INFO_SET(cell, "%s %.0f", kinds[peer->link.kind],
+                 peer->link.bandwidth / 1e9);
+    } else {
+        INFO_SET(cell, "%s", kinds[peer->link.kind]);
+    }
+    printf(" %10s", cell);
+}
+
+static void info_print_peers(const info_machine_t *machine)
+{
+    printf("\nAccess from a row's GPU to a column's: the link, and its nominal "
+           "GB/s\n%-6s",
+           "");
+    for (unsigned to = 0; to < machine->num_gpus; ++to) {
+        printf(" %10s", machine->gpus[to].device.name);
+    }
+    for (unsigned from = 0; from < machine->num_gpus; ++from) {
+        printf("\n%-6s", machine->gpus[from].device.name);
+        for (unsigned to = 0; to < machine->num_gpus; ++to) {
+            info_print_peer(&machine->gpus[from].peers[to]);
+        }
+    }
+    putchar('\n');
+}
+
+void info_print_text(const info_t *info)
+{
+    const info_machine_t *machine = &info->machine;
+
+    info_print_versions(machine);
+    info_print_plugin(&info->plugin);
+    if (machine->error[0] != '\0') {
+        printf("\nWhat follows is INCOMPLETE: %s.\n", machine->error);
+    }
+    if (machine->num_gpus == 0) {
+        return;
+    }
+
+    if (machine->is_simulated) {
+        puts("\nThe GPUs are simulated: no figure here is an Intel GPU's.");
+    }
+    for (unsigned i = 0; i < machine->num_gpus; ++i) {
+        const info_gpu_t *gpu = &machine->gpus[i];
+
+        putchar('\n');
+        info_print_device(&gpu->device, gpu->driver, 0);
+        for (unsigned tile = 0; tile < gpu->num_tiles; ++tile) {
+            info_print_device(&gpu->tiles[tile], gpu->driver, 2);
+        }
+    }
+    info_print_peers(machine);
+}
+
+static void info_print_copy(const info_copy_t *copy)
+{
+    double rate = copy->bandwidth / 1e9;
+
+    if (copy->is_wrong || !copy->is_done) {
+        printf(" %10s ", copy->is_wrong ? "WRONG" : "-");
+    } else {
+        printf(" %10.*f%c", (rate < 1) ? 4 : 2, rate,
+               copy->is_gathered ? '*' : ' ');
+    }
+}
+
+static void info_print_pair(const info_pair_t *pair)
+{
+    char name[INFO_MAX_NAME];
+
+    INFO_SET(name, "GPU%u > GPU%u", pair->gpus[0], pair->gpus[1]);
+    for (info_op_t op = 0; op < INFO_NUM_OPS; ++op) {
+        printf("%-14s %s", (op == 0) ? name : "", info_op_names[op]);
+        for (unsigned i = 0; i < INFO_NUM_WORKS; ++i) {
+            info_print_copy(&pair->copies[op][i]);
+        }
+        if (op == 0) {
+            printf("  %-8s  %s%s",
+                   (pair->fd_route != NULL) ? pair->fd_route : "-",
+                   info_verdict_names[pair->verdict],
+                   (pair->verdict == INFO_STAGED) ? " as asked" : "");
+        }
+        putchar('\n');
+    }
+}
+
+static void info_print_finding(const info_t *info, const info_pair_t *pair)
+{
+    const info_device_t *from = &info->machine.gpus[pair->gpus[0]].device;
+    const info_device_t *to   = &info->machine.gpus[pair->gpus[1]].device;
+
+    printf("\n%s (%s) > %s (%s): %s\n  %s\n", from->name,
+           info_or_unknown(from->pci), to->name, info_or_unknown(to->pci),
+           info_verdict_names[pair->verdict], pair->reason);
+    if (pair->remedy[0] != '\0') {
+        printf("  Remedy: %s\n", pair->remedy);
+    }
+}
+
+void info_print_check_text(const info_t *info)
+{
+    const info_check_t *check = &info->check;
+
+    if (check->num_pairs == 0) {
+        puts("\nFAILED: no pair was checked, as the plugin does not work.");
+        return;
+    }
+
+    printf("\nCopies between two processes in GB/s%s; * by the gather kernel\n",
+           info->machine.is_simulated ? ", on simulated GPUs" : "");
+    printf("%-18s", "Initiator > target");
+    for (unsigned i = 0; i < INFO_NUM_WORKS; ++i) {
+        printf(" %10s ", info_works[i].heading);
+    }
+    puts("  fd route  result");
+
+    for (unsigned i = 0; i < check->num_pairs; ++i) {
+        info_print_pair(&check->pairs[i]);
+    }
+    for (unsigned i = 0; i < check->num_pairs; ++i) {
+        if (check->pairs[i].reason[0] != '\0') {
+            info_print_finding(info, &check->pairs[i]);
+        }
+    }
+    if (check->setting != NULL) {
+        printf("\nTo stage all pairs that corrupt, give every process:\n%s\n",
+               check->setting);
+    }
+
+    if (check->num_bad > 0) {
+        printf("\nFAILED: %u of %u pairs.\n", check->num_bad, check->num_pairs);
+    } else {
+        puts("\nOK: every pair moved the right bytes.");
+    }
+}
