@@ -16,7 +16,10 @@ SOFTWARE_DRIVER = {
 
 
 def environment(changes=None):
-    merged = {**os.environ, "UCX_NET_DEVICES": "lo", **(changes or {})}
+    # The grace that UCX gives other threads, as it patches each function, is
+    # most of a short test's time.
+    fixed = {"UCX_NET_DEVICES": "lo", "UCX_MEM_BISTRO_GRACE_DURATION": 0}
+    merged = {**os.environ, **fixed, **(changes or {})}
     return {name: str(value) for name, value in merged.items()}
 
 

@@ -243,6 +243,7 @@ def holder(tmp_path_factory):
     ("view", "free_gib"),
     [
         ("ZE_FLAT_DEVICE_HIERARCHY=FLAT", [64, 64, 64, 63, 64, 64]),
+        ("ZES_ENABLE_SYSMAN=1", [64, 64, 64, 63, 64, 64]),
         ("ZE_FLAT_DEVICE_HIERARCHY=COMBINED ZE_AFFINITY_MASK=3,4", [63, 64]),
         ("ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE", [128, 64, 64, 127, 64, 63, 128, 64, 64]),
     ],
@@ -381,10 +382,10 @@ def test_a_copy_that_does_nothing_is_found():
 def test_stray_bytes_beside_gathered_blocks_blame_the_kernel(tmp_path):
     source = """
         #include <dlfcn.h>
-        void *ucp_put_nbx(void *ep, void *from, long size, long to, void *key, void *how)
+        void *ucp_put_nbx(void *ep, void *from, long size, long to, void *key, void *op)
         {
             __typeof__(&ucp_put_nbx) next = dlsym(RTLD_NEXT, __func__);
-            return next(ep, from, size + 8 * (size == 2048), to, key, how);
+            return next(ep, from, size + 8 * (size == 2048), to, key, op);
         }"""
     overrun = compile_c(source, tmp_path / "overrun.so", *SHARED, "-ldl")
 

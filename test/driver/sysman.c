@@ -30,15 +30,20 @@ static void sim_sysman_start(void)
     sim_sysman.is_started = true;
 }
 
+/* As on PVC and older, core handles are then sysman's, and zesInit fails. */
+static bool sim_is_legacy(void)
+{
+    const char *setting = getenv("ZES_ENABLE_SYSMAN");
+
+    return (setting != NULL) && (strcmp(setting, "1") == 0);
+}
+
 ze_result_t sim_zesInit(zes_init_flags_t flags)
 {
-    const char *legacy = getenv("ZES_ENABLE_SYSMAN");
-
     if (sim_zeInit(0) != ZE_RESULT_SUCCESS) {
         return ZE_RESULT_ERROR_UNINITIALIZED;
     }
-    if ((sim_config.memory_info == SIM_INFO_NONE) ||
-        ((legacy != NULL) && (strcmp(legacy, "1") == 0))) {
+    if ((sim_config.memory_info == SIM_INFO_NONE) || sim_is_legacy()) {
         return ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
     }
 
@@ -48,7 +53,7 @@ ze_result_t sim_zesInit(zes_init_flags_t flags)
 
 ze_result_t sim_zesDriverGet(uint32_t *count, zes_driver_handle_t *drivers)
 {
-    if (!sim_sysman.is_started) {
+    if (!sim_sysman.is_started || sim_is_legacy()) {
         return ZE_RESULT_ERROR_UNINITIALIZED;
     }
     if (sim_list_size(count, (void *)drivers, 1) > 0) {
@@ -71,6 +76,10 @@ ze_result_t sim_zesDeviceGet(zes_driver_handle_t driver, uint32_t *count,
 
 static bool sim_is_sysman_device(const sim_device_t *device)
 {
+    if (sim_is_legacy()) {
+        pthread_once(&sim_sysman.once, sim_sysman_start);
+        return sim_config.memory_info != SIM_INFO_NONE;
+    }
     if (device != &sim_sysman.cards[device->card]) {
         sim_refuse(0, "sysman takes only devices from zesDeviceGet");
         return false;

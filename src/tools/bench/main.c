@@ -1,17 +1,16 @@
 #include "bench.h"
 
+#include <tools/common/child.h>
 #include <tools/common/gpu.h>
 
-#include <signal.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 /* Where the CPU plays the GPU, more would only take longer. */
@@ -31,16 +30,10 @@ void bench_fail(const char *format, ...)
 
 static pid_t bench_fork(void)
 {
-    pid_t pid = fork();
+    pid_t pid = ze_tool_fork();
 
     if (pid < 0) {
         bench_fail("cannot start a process: %m");
-    }
-    if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-
-        /* UCX logs to standard output, which is for the results. */
-        dup2(STDERR_FILENO, STDOUT_FILENO);
     }
     return pid;
 }
@@ -48,21 +41,9 @@ static pid_t bench_fork(void)
 /* If one child fails, the other might wait for it for ever. */
 static bool bench_join(pid_t first, pid_t second)
 {
-    bool succeeded = true;
-    int status;
-    pid_t pid;
+    pid_t pids[] = {first, second};
 
-    while ((pid = wait(&status)) > 0) {
-        pid_t other = (pid == first) ? second : first;
-
-        if (succeeded && (status != 0) && (other != 0)) {
-            kill(other, SIGKILL);
-        }
-        succeeded &= (status == 0);
-        first  = (pid == first) ? 0 : first;
-        second = (pid == second) ? 0 : second;
-    }
-    return succeeded;
+    return ze_tool_join(pids, 2, INFINITY) == 0;
 }
 
 static void bench_describe_gpu(bench_machine_t *machine, unsigned end,

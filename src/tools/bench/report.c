@@ -1,5 +1,6 @@
 #include "bench.h"
 
+#include <tools/common/json.h>
 #include <ucp/api/ucp.h>
 
 #include <stdio.h>
@@ -151,17 +152,6 @@ void bench_print_table(const bench_t *bench)
     }
 }
 
-static void bench_print_string(const char *text)
-{
-    putchar('"');
-    for (; *text != '\0'; ++text) {
-        bool is_plain = (*text >= ' ') && (*text != '"') && (*text != '\\');
-
-        printf(is_plain ? "%c" : "\\u%04x", (unsigned char)*text);
-    }
-    putchar('"');
-}
-
 static void bench_print_result(const bench_t *bench, bench_path_t path,
                                bench_op_t op, unsigned row)
 {
@@ -186,7 +176,7 @@ void bench_print_json(const bench_t *bench)
     const char *separator = "";
 
     printf("{\n  \"ucx\": \"%s\",\n  \"driver\": ", ucp_get_version_string());
-    bench_print_string(bench_driver_name());
+    ze_tool_json_text(NULL, bench_driver_name());
     printf(",\n  \"simulated\": %s",
            bench_is_simulated(bench) ? "true" : "false");
     printf(",\n  \"driver_version\": %u,\n  \"gpus\": [",
@@ -194,7 +184,7 @@ void bench_print_json(const bench_t *bench)
     for (unsigned end = 0; end < 2; ++end) {
         printf("%s{\"ordinal\": %ld, \"name\": ", (end > 0) ? ", " : "",
                bench->options.gpus[end]);
-        bench_print_string(bench->machine.names[end]);
+        ze_tool_json_text(NULL, bench->machine.names[end]);
         putchar('}');
     }
 

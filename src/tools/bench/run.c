@@ -2,27 +2,19 @@
 
 #include "transfer.h"
 
+#include <tools/common/child.h>
 #include <tools/common/counters.h>
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <time.h>
 
 #define BENCH_MIN_REPEATS 5
 #define BENCH_MAX_REPEATS 10000
 
 /* Staging is so slow that this much shows its rate. */
 #define BENCH_STAGING_BYTES (4UL << 20)
-
-static double bench_now(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
-}
 
 static int bench_compare_times(const void *first, const void *second)
 {
@@ -53,15 +45,15 @@ static void bench_time(bench_ends_t *ends, bench_op_t op,
     static double times[BENCH_MAX_REPEATS];
     unsigned long bytes    = ze_tool_counter("ze_ipc", "bytes");
     unsigned long launches = ze_tool_counter("ze_ipc", "kernel_launches");
-    double end             = bench_now() + seconds;
+    double end             = ze_tool_now() + seconds;
     unsigned count         = 0;
 
     while ((count < BENCH_MIN_REPEATS) ||
-           ((count < BENCH_MAX_REPEATS) && (bench_now() < end))) {
-        double start = bench_now();
+           ((count < BENCH_MAX_REPEATS) && (ze_tool_now() < end))) {
+        double start = ze_tool_now();
 
         bench_transfer(ends, op, plan);
-        times[count++] = bench_now() - start;
+        times[count++] = ze_tool_now() - start;
     }
 
     qsort(times, count, sizeof(times[0]), bench_compare_times);
