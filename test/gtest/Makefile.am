@@ -2,12 +2,14 @@
 if HAVE_GTEST
 check_PROGRAMS   += ze_gtest
 ze_gtest_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CPPFLAGS) -I$(srcdir)/test/gtest
-ze_gtest_LDADD    = libtoolucp.la $(GTEST_LDFLAGS) -lgtest_main -lgtest -ldl
+ze_gtest_LDADD    = libtoolucp.la libzeinit.la $(GTEST_LDFLAGS) -lgtest_main -lgtest -ldl
 ze_gtest_SOURCES  = \
 	test/gtest/common/buffer.cc \
 	test/gtest/common/buffer.h \
+	test/gtest/common/keys.h \
 	test/gtest/common/ranks.cc \
 	test/gtest/common/ranks.h \
+	test/gtest/common/seats.h \
 	test/gtest/common/ucp.cc \
 	test/gtest/common/ucp.h \
 	test/gtest/common/uct.cc \
@@ -22,7 +24,12 @@ ze_gtest_SOURCES  = \
 	test/gtest/contract/test_topology.cc \
 	test/gtest/ucm/test_events.cc \
 	test/gtest/ucp/test_fallbacks.cc \
+	test/gtest/ucp/test_large.cc \
+	test/gtest/ucp/test_one_process.cc \
+	test/gtest/ucp/test_peers.cc \
+	test/gtest/ucp/test_topology.cc \
 	test/gtest/ucp/test_transfers.cc \
+	test/gtest/ucp/test_virtual.cc \
 	test/gtest/uct/ze/test_base.cc \
 	test/gtest/uct/ze/test_copy_ep.cc \
 	test/gtest/uct/ze/test_copy_md.cc \
@@ -30,5 +37,6 @@ ze_gtest_SOURCES  = \
 	test/gtest/uct/ze/test_gather.cc \
 	test/gtest/uct/ze/test_ipc_cache.cc \
 	test/gtest/uct/ze/test_ipc_ep.cc \
-	test/gtest/uct/ze/test_ipc_md.cc
+	test/gtest/uct/ze/test_ipc_md.cc \
+	test/gtest/uct/ze/test_residency.cc
 endif

@@ -131,11 +131,10 @@ Buffer::~Buffer()
 }
 
 VirtualRange::VirtualRange(Gpu &gpu, unsigned num_pieces,
-                           unsigned unmapped_tail)
-    : gpu(gpu), reserved((num_pieces + unmapped_tail) * piece),
-      pieces(num_pieces)
+                           unsigned unmapped_tail, size_t piece_size)
+    : gpu(gpu), piece_size(piece_size), pieces(num_pieces + unmapped_tail)
 {
-    MUST(zeVirtualMemReserve(gpu.context, nullptr, reserved,
+    MUST(zeVirtualMemReserve(gpu.context, nullptr, pieces.size() * piece_size,
                              reinterpret_cast<void **>(&data)));
     for (unsigned i = 0; i < num_pieces; ++i) {
         map(i);
@@ -145,9 +144,12 @@ VirtualRange::VirtualRange(Gpu &gpu, unsigned num_pieces,
 VirtualRange::~VirtualRange()
 {
     for (unsigned i = 0; i < pieces.size(); ++i) {
-        unmap(i);
+        if (pieces[i] != nullptr) {
+            unmap(i);
+        }
     }
-    EXPECT_EQ(zeVirtualMemFree(gpu.context, data, reserved), ZE_RESULT_SUCCESS);
+    EXPECT_EQ(zeVirtualMemFree(gpu.context, data, pieces.size() * piece_size),
+              ZE_RESULT_SUCCESS);
 }
 
 void VirtualRange::replace(unsigned index)
@@ -159,20 +161,27 @@ void VirtualRange::replace(unsigned index)
 void VirtualRange::map(unsigned index)
 {
     ze_physical_mem_desc_t desc = {ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC, nullptr,
-                                   0, piece};
+                                   0, piece_size};
 
     MUST(zePhysicalMemCreate(gpu.context, gpu.device, &desc, &pieces[index]));
-    MUST(zeVirtualMemMap(gpu.context, data + (index * piece), piece,
+    MUST(zeVirtualMemMap(gpu.context, data + (index * piece_size), piece_size,
                          pieces[index], 0,
                          ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE));
 }
 
 void VirtualRange::unmap(unsigned index)
 {
-    EXPECT_EQ(zeVirtualMemUnmap(gpu.context, data + (index * piece), piece),
+    auto *unhooked = reinterpret_cast<decltype(&zeVirtualMemUnmap)>(
+            dlsym(RTLD_NEXT, "zeVirtualMemUnmap"));
+    char *address = data + (index * piece_size);
+
+    EXPECT_EQ(bypass_hooks ?
+                      unhooked(gpu.context, address, piece_size) :
+                      zeVirtualMemUnmap(gpu.context, address, piece_size),
               ZE_RESULT_SUCCESS);
     EXPECT_EQ(zePhysicalMemDestroy(gpu.context, pieces[index]),
               ZE_RESULT_SUCCESS);
+    pieces[index] = nullptr;
 }
 
 std::vector<Piece> scatter(size_t count, size_t size, uint64_t seed)

@@ -83,22 +83,23 @@ class VirtualRange
 public:
     static constexpr size_t piece = 2 * MiB;
 
-    VirtualRange(Gpu &gpu, unsigned num_pieces, unsigned unmapped_tail = 0);
+    VirtualRange(Gpu &gpu, unsigned num_pieces, unsigned unmapped_tail = 0,
+                 size_t piece_size = piece);
     VirtualRange(const VirtualRange &)            = delete;
     VirtualRange &operator=(const VirtualRange &) = delete;
     ~VirtualRange();
 
     /* Puts new physical memory in the place of one piece. */
     void replace(unsigned index);
-
-    char *data = nullptr;
-
-private:
     void map(unsigned index);
     void unmap(unsigned index);
 
+    char *data        = nullptr;
+    bool bypass_hooks = false; /* as a Buffer's */
+
+private:
     Gpu &gpu;
-    const size_t reserved;
+    const size_t piece_size;
     std::vector<ze_physical_mem_handle_t> pieces;
 };
 

@@ -14,6 +14,7 @@
 #include <stdexcept>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -228,8 +229,8 @@ void skip_test(const std::string &reason)
     throw Skip(reason);
 }
 
-ExpectLog::ExpectLog(std::string text, bool exactly_once)
-    : text(std::move(text)), exactly_once(exactly_once)
+ExpectLog::ExpectLog(std::string text, Times times)
+    : text(std::move(text)), times(times)
 {
     std::lock_guard<std::mutex> guard(expectations_lock);
     expectations.push_back(this);
@@ -240,7 +241,8 @@ ExpectLog::~ExpectLog()
     std::lock_guard<std::mutex> guard(expectations_lock);
     expectations.remove(this);
     if (std::uncaught_exceptions() == 0) {
-        EXPECT_TRUE(exactly_once ? (count == 1) : (count > 0))
+        EXPECT_TRUE((times == once) ? (count == 1) :
+                                      (count > 0) || (times == perhaps))
                 << "UCX logged '" << text << "' " << count << " times";
     }
 }
@@ -280,4 +282,24 @@ size_t count_fds()
     std::filesystem::directory_iterator fds("/proc/self/fd");
 
     return std::distance(begin(fds), end(fds));
+}
+
+void need_fds(size_t count)
+{
+    struct rlimit limit;
+
+    MUST(getrlimit(RLIMIT_NOFILE, &limit));
+    if (limit.rlim_max < count) {
+        skip_test("needs a hard limit of " + std::to_string(count) +
+                  " open files");
+    }
+    limit.rlim_cur = limit.rlim_max;
+    MUST(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+void await(const std::function<bool()> &condition)
+{
+    while (!condition()) {
+        usleep(5000);
+    }
 }

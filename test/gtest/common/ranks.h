@@ -96,17 +96,23 @@ inline void run_pair(const Body &body, const Environment &environment = {})
 /* Ends all ranks, and the test counts as skipped. */
 [[noreturn]] void skip_test(const std::string &reason);
 
-/* While it lives, UCX must log a warning or error with this text. */
+/* While it lives, UCX may log warnings or errors with this text. */
 class ExpectLog
 {
 public:
-    explicit ExpectLog(std::string text, bool exactly_once = true);
+    enum Times {
+        once,
+        some,   /* at least once */
+        perhaps /* any number of times */
+    };
+
+    explicit ExpectLog(std::string text, Times times = once);
     ExpectLog(const ExpectLog &)            = delete;
     ExpectLog &operator=(const ExpectLog &) = delete;
     ~ExpectLog();
 
     const std::string text;
-    const bool exactly_once;
+    const Times times;
     unsigned count = 0;
 };
 
@@ -123,5 +129,11 @@ void need_kernels();
 Environment on_software_driver(Environment environment);
 
 size_t count_fds();
+
+/* Raises the limit on descriptors as far as it goes, or skips the test. */
+void need_fds(size_t count);
+
+/* Sleeps until the condition holds. Only a rank's own timeout ends the wait. */
+void await(const std::function<bool()> &condition);
 
 #endif

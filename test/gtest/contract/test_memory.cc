@@ -4,8 +4,6 @@
 
 #include <level_zero/zes_api.h>
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <numeric>
 #include <set>
@@ -16,21 +14,15 @@ namespace
 constexpr size_t page = 64 * KiB;
 
 /* Both drivers that stand in for a GPU hold a descriptor for each import. */
-void need_small_pages_and_fds(const Gpu &gpu, rlim_t fds)
+void need_small_pages_and_fds(const Gpu &gpu, size_t fds)
 {
-    rlimit limit;
     size_t size;
 
     MUST(zeVirtualMemQueryPageSize(gpu.context, gpu.device, page, &size));
     if (size != page) {
         skip_test("needs 64 KiB pages");
     }
-    MUST(getrlimit(RLIMIT_NOFILE, &limit));
-    if (limit.rlim_max < fds) {
-        skip_test("needs " + std::to_string(fds) + " descriptors");
-    }
-    limit.rlim_cur = limit.rlim_max;
-    MUST(setrlimit(RLIMIT_NOFILE, &limit));
+    need_fds(fds);
 }
 
 /* A reservation whose pages are mapped one by one */

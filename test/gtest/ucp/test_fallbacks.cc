@@ -1,6 +1,6 @@
 /* Where ze_ipc cannot carry the bytes, UCP stages them or reports an error. */
 
-#include <common/ucp.h>
+#include <common/seats.h>
 
 #include <csignal>
 #include <optional>
@@ -88,33 +88,18 @@ TEST(fallback, with_ze_ipc_out_of_reach_gpu_buffers_travel_over_tcp)
 
 TEST(fallback, a_failed_import_is_staged_with_one_message)
 {
-    for (const char *fault : {"import", "peer-access"}) {
-        auto body = [](const Rank &rank) {
-            need_fault_injection();
-            staging_after("cannot map the memory")(rank);
-        };
+    auto body = [](const Rank &rank) {
+        need_fault_injection();
+        staging_after("as the driver refused the import")(rank);
+    };
 
-        run_pair(body, {{"ZE_SIM_FAULT", fault}});
-    }
+    run_pair(body, {{"ZE_SIM_FAULT", "import"}});
 }
 
 TEST(fallback, an_unknown_handle_layout_is_staged_with_one_message)
 {
     run_pair(staging_after("IPC handles of an unknown layout"),
              on_software_driver({{"ZE_SIM_HANDLE", "future"}}));
-}
-
-TEST(fallback, a_range_of_several_mappings_is_staged_with_one_message)
-{
-    run_pair([](const Rank &rank) {
-        ExpectLog log("not within one device allocation");
-        Gpu gpu(rank.index);
-        VirtualRange range(gpu, 3);
-        Region local(gpu, range.data + MiB, 4 * MiB);
-        Ucp ucp(rank);
-
-        expect_staged(ucp, local);
-    });
 }
 
 TEST(fallback, every_pair_of_memory_types_gives_the_right_bytes)
@@ -141,6 +126,28 @@ TEST(fallback, every_pair_of_memory_types_gives_the_right_bytes)
                                                   size :
                                                   0);
                     }
+                }
+            }
+        }
+    });
+}
+
+TEST(fallback, every_pair_of_memory_types_takes_puts_and_gets)
+{
+    run_pair([](const Rank &rank) {
+        Gpu gpu(rank.index);
+        Ucp ucp(rank);
+
+        for (auto own : all_memory_types) {
+            for (auto peers : all_memory_types) {
+                for (size_t size : {size_t{128}, MiB + 1}) {
+                    Buffer local(gpu, size, 0, (rank.index == 0) ? own : peers);
+
+                    SCOPED_TRACE(std::string(ucs_memory_type_names[own]) +
+                                 " and " + ucs_memory_type_names[peers]);
+                    size_t moved = get_and_put(ucp, local);
+                    EXPECT_EQ(ucp.direct_bytes(),
+                              (peers == UCS_MEMORY_TYPE_ZE_DEVICE) ? moved : 0);
                 }
             }
         }

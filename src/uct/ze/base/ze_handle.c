@@ -54,6 +54,19 @@ static ucs_status_t uct_ze_fds_add_duplicate(uct_ze_fds_t *fds, int fd)
     return UCS_OK;
 }
 
+/* The driver has no error of its own for that. */
+static int uct_ze_fds_are_exhausted(const uct_ze_fds_t *fds)
+{
+    uct_ze_fds_t spare  = {0};
+    ucs_status_t status = UCS_OK;
+
+    while ((status == UCS_OK) && (spare.count < fds->count)) {
+        status = uct_ze_fds_add_duplicate(&spare, fds->at[0]);
+    }
+    uct_ze_fds_close(&spare);
+    return status != UCS_OK;
+}
+
 int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle)
 {
     static const ze_ipc_mem_handle_t zeros;
@@ -212,6 +225,9 @@ ucs_status_t uct_ze_handle_open(const uct_ze_device_t *device,
     }
     if (status == UCS_OK) {
         status = uct_ze_handle_import(device, handle, &own, &address);
+    }
+    if ((status != UCS_OK) && uct_ze_fds_are_exhausted(fds)) {
+        status = UCS_ERR_EXCEEDS_LIMIT;
     }
     uct_ze_fds_close(&own);
     if (status != UCS_OK) {

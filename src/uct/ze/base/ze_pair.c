@@ -1,4 +1,5 @@
 #include "ze_pair.h"
+#include "ze_link.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -8,6 +9,10 @@
 
 #define UCT_ZE_MAX_PAIRS 256
 #define UCT_ZE_ANY_CARD  UINT64_MAX
+
+/* PCIe 4 x16. Some cards report one lane of PCIe 1, whatever their slot has. */
+#define UCT_ZE_USUAL_BANDWIDTH    25e9
+#define UCT_ZE_CREDIBLE_BANDWIDTH 1e9
 
 /* Only grows, so readers need no lock. */
 typedef struct {
@@ -168,7 +173,9 @@ void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
             [UCT_ZE_PAIR_TWO_DRIVERS] = "they belong to different drivers."};
     char names[2][24];
 
-    if (uct_ze_pair_set_has(&uct_ze_reported_pairs, device->card, card) ||
+    /* Where a card could not import its own memory, that has said it all. */
+    if (uct_ze_pair_set_has(&uct_ze_reported_pairs, card, card) ||
+        uct_ze_pair_set_has(&uct_ze_reported_pairs, device->card, card) ||
         (uct_ze_pair_set_add(&uct_ze_reported_pairs, device->card, card) !=
          UCS_OK)) {
         return;
@@ -181,4 +188,39 @@ void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
             device->name,
             uct_ze_card_name(device->card, names[0], sizeof(names[0])),
             uct_ze_card_name(card, names[1], sizeof(names[1])), causes[cause]);
+}
+
+static double uct_ze_bandwidth;
+
+static void uct_ze_pair_find_bandwidth(void)
+{
+    const uct_ze_device_t *first = uct_ze_device_at(0), *other;
+    double slowest               = 0;
+
+    for (unsigned i = 1; (other = uct_ze_device_by_ordinal(i)) != NULL; ++i) {
+        double link = (other->card == first->card) ?
+                              0 :
+                              uct_ze_link_query(first->handle, other->handle)
+                                      .bandwidth;
+
+        if ((link > 0) && ((slowest == 0) || (link < slowest))) {
+            slowest = link;
+        }
+    }
+
+    /* A mask may hide all other cards, and with them any faster link. */
+    if (slowest == 0) {
+        slowest = uct_ze_link_pcie_bandwidth(first->handle);
+    }
+    uct_ze_bandwidth = (slowest >= UCT_ZE_CREDIBLE_BANDWIDTH) ?
+                               slowest :
+                               UCT_ZE_USUAL_BANDWIDTH;
+}
+
+double uct_ze_pair_bandwidth(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, uct_ze_pair_find_bandwidth);
+    return uct_ze_bandwidth;
 }

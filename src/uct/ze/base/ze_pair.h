@@ -27,4 +27,7 @@ uct_ze_pair_t uct_ze_pair_check(const uct_ze_device_t *device, uint64_t card,
 void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
                         uct_ze_pair_t cause);
 
+/* Nominal bytes a second to another card, by the slowest link that shows */
+double uct_ze_pair_bandwidth(void);
+
 #endif

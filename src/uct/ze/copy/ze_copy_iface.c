@@ -1,9 +1,14 @@
 #include "ze_copy.h"
 #include "ze_copy_ep.h"
 
+#include <uct/ze/base/ze_pair.h>
+
+/* Between a GPU and pageable memory, which the driver has to pin or stage */
+#define UCT_ZE_COPY_MAX_BANDWIDTH 10e9
+
 /* A short copy blocks for a round trip to the GPU, hence the overhead. */
 static ucs_config_field_t uct_ze_copy_iface_config_table[] = {
-        UCT_ZE_CONFIG_FIELDS("10GBs", "1us", "10us"),
+        UCT_ZE_CONFIG_FIELDS("1us", "10us"),
 
         {.name = NULL}};
 
@@ -66,6 +71,11 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
                             ucs_empty_function_return_unsupported),
     };
     uct_ze_config_t own = *ucs_derived_of(config, uct_ze_config_t);
+
+    if (UCS_CONFIG_DBL_IS_AUTO(own.bandwidth)) {
+        own.bandwidth =
+                ucs_min(uct_ze_pair_bandwidth(), UCT_ZE_COPY_MAX_BANDWIDTH);
+    }
 
     /* UCP's staging has no pending path: it would skip a refused fragment. */
     own.max_batches = ULONG_MAX;

@@ -2,10 +2,11 @@
 
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_md.h>
+#include <uct/ze/base/ze_usage.h>
 
 #include <ucs/memory/memtype_cache.h>
 
-#include <unistd.h>
+#include <stdio.h>
 
 static ucs_config_field_t uct_ze_md_config_table[] = {
         UCT_ZE_MD_CONFIG_FIELD,
@@ -87,7 +88,30 @@ static ucs_status_t uct_ze_copy_allocate(const uct_ze_device_t *device,
     }
 }
 
-/* The memory handle is the address. UCX reports a failure, with its size. */
+static const char *uct_ze_copy_bytes_text(uint64_t bytes, char *text,
+                                          size_t max)
+{
+    snprintf(text, max, "%lu", bytes);
+    return (bytes == UCT_ZE_USAGE_UNKNOWN) ? "unknown" : text;
+}
+
+static void uct_ze_copy_report_full(const uct_ze_device_t *device, size_t size,
+                                    ucs_log_level_t level)
+{
+    uct_ze_usage_t usage =
+            uct_ze_usage_query(device->driver->handle, device->handle);
+    char texts[2][24];
+
+    ucs_log(level,
+            "ze_copy: %s has no room for %zu bytes (free: %s; total: %s)",
+            device->name, size,
+            uct_ze_copy_bytes_text(usage.free_bytes, texts[0],
+                                   sizeof(texts[0])),
+            uct_ze_copy_bytes_text(usage.total_bytes, texts[1],
+                                   sizeof(texts[1])));
+}
+
+/* The memory handle is the address. */
 static ucs_status_t
 uct_ze_copy_mem_alloc(uct_md_h md, size_t *length_p, void **address_p,
                       ucs_memory_type_t type, ucs_sys_device_t sys_dev,
@@ -111,7 +135,13 @@ uct_ze_copy_mem_alloc(uct_md_h md, size_t *length_p, void **address_p,
         return UCS_ERR_UNSUPPORTED;
     }
 
-    status  = uct_ze_copy_allocate(device, type, *length_p, address_p);
+    status = uct_ze_copy_allocate(device, type, *length_p, address_p);
+    if ((status == UCS_ERR_NO_MEMORY) && (type != UCS_MEMORY_TYPE_ZE_HOST)) {
+        uct_ze_copy_report_full(device, *length_p,
+                                (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) ?
+                                        UCS_LOG_LEVEL_DIAG :
+                                        UCS_LOG_LEVEL_ERROR);
+    }
     *memh_p = *address_p;
     return status;
 }

@@ -25,7 +25,7 @@ typedef struct {
 
 /* The rows for uct_ze_config_t, given the transport's costs */
 /* clang-format off */
-#define UCT_ZE_CONFIG_FIELDS(_bandwidth, _latency, _overhead) \
+#define UCT_ZE_CONFIG_FIELDS(_latency, _overhead) \
     UCT_ZE_ABI_IFACE_CONFIG_FIELD, \
     \
     {"MAX_POLL", "16", \
@@ -55,7 +55,8 @@ typedef struct {
      "'inf'.", \
      offsetof(uct_ze_config_t, copy_timeout), UCS_CONFIG_TYPE_TIME}, \
     \
-    {"BW", _bandwidth, "Bandwidth from which UCP chooses protocols.", \
+    {"BW", "auto", \
+     "Bandwidth from which UCP chooses protocols. 'auto' follows the link.", \
      offsetof(uct_ze_config_t, bandwidth), UCS_CONFIG_TYPE_BW}, \
     \
     {"LAT", _latency, "Latency from which UCP chooses protocols.", \

@@ -7,14 +7,6 @@
 
 #include <sys/syscall.h>
 
-/* Linux 5.6 has them, but not every C library's headers. */
-#ifndef SYS_pidfd_getfd
-#define SYS_pidfd_getfd 438
-#endif
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_open 434
-#endif
-
 /* A setting forbids the route; the exporter keeps no descriptor to take. */
 #define UCT_ZE_IPC_E_DISABLED ECANCELED
 #define UCT_ZE_IPC_E_NOT_KEPT ENODATA

@@ -1,11 +1,13 @@
 #include "ze_ipc.h"
 #include "ze_ipc_ep.h"
 
+#include <uct/ze/base/ze_pair.h>
+
 /* UCP posts a longer list in pieces, between which the engine may refuse. */
 #define UCT_ZE_IPC_MAX_SGL_COUNT 1024
 
 static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
-        UCT_ZE_CONFIG_FIELDS("25GBs", "2us", "200ns"),
+        UCT_ZE_CONFIG_FIELDS("2us", "200ns"),
 
         {"MAX_BATCHES", "256",
          "Most unfinished batches. Further operations wait as pending "
@@ -73,9 +75,13 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
             .iface_is_reachable_v2 = uct_ze_ipc_iface_is_reachable,
             .ep_put_sgl_zcopy      = uct_ze_ipc_ep_put_sgl_zcopy,
     };
+    uct_ze_config_t own = *ucs_derived_of(config, uct_ze_config_t);
 
+    if (UCS_CONFIG_DBL_IS_AUTO(own.bandwidth)) {
+        own.bandwidth = uct_ze_pair_bandwidth();
+    }
     return uct_ze_iface_open(ops, internal_ops, &uct_ze_ipc_tl, md, worker,
-                             params, config, iface_p);
+                             params, &own.super, iface_p);
 }
 
 /* One device for all GPUs, as the pointer chooses among them. */

@@ -18,10 +18,9 @@ static void uct_ze_ipc_memh_drop(uct_ze_ipc_grant_t *grant)
     }
 }
 
-static void uct_ze_ipc_memh_drop_key(uct_ze_ipc_key_t *key)
+static void uct_ze_ipc_memh_drop_key(void *key)
 {
-    uct_ze_ipc_memh_drop(
-            ucs_container_of((void *)key, uct_ze_ipc_grant_t, key));
+    uct_ze_ipc_memh_drop(ucs_container_of(key, uct_ze_ipc_grant_t, key));
 }
 
 static void uct_ze_ipc_memh_drop_freed(size_t budget)

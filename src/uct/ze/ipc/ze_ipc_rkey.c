@@ -15,9 +15,9 @@ void uct_ze_ipc_rkey_set_device(const uct_ze_device_t *device)
     uct_ze_ipc_set_device = device;
 }
 
-static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_of(uct_ze_ipc_key_t *key)
+static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_of(void *key)
 {
-    return ucs_container_of((void *)key, uct_ze_ipc_rkey_t, key);
+    return ucs_container_of(key, uct_ze_ipc_rkey_t, key);
 }
 
 static void uct_ze_ipc_rkey_destroy(uct_ze_hold_t *hold)

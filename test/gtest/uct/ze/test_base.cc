@@ -144,11 +144,16 @@ TEST(base, ucx_can_search_the_top_of_the_address_space)
 
 TEST(base, a_setting_out_of_range_is_refused_by_name)
 {
-    for (const auto &setting : Environment{{"UCX_ZE_IPC_MAX_POLL", "0"},
-                                           {"UCX_ZE_IPC_MAX_CMD_LISTS", "-1"},
-                                           {"UCX_ZE_IPC_BATCH_SIZE", "inf"},
-                                           {"UCX_ZE_IPC_MAX_BATCHES", "0"},
-                                           {"UCX_ZE_IPC_BW", "auto"}}) {
+    for (const auto &setting :
+         Environment{{"UCX_ZE_IPC_MAX_POLL", "0"},
+                     {"UCX_ZE_IPC_MAX_CMD_LISTS", "-1"},
+                     {"UCX_ZE_IPC_BATCH_SIZE", "inf"},
+                     {"UCX_ZE_IPC_MAX_BATCHES", "0"},
+                     {"UCX_ZE_IPC_SPLIT_SIZE", "0"},
+                     {"UCX_ZE_IPC_TIMEOUT", "0"},
+                     {"UCX_ZE_IPC_PEER_TIMEOUT", "-1s"},
+                     {"UCX_ZE_IPC_SOCKET_DIR", "/dev/null"},
+                     {"UCX_ZE_IPC_BW", "0Bs"}}) {
         auto body = [&](const Rank &) {
             ExpectLog log(setting.first + " must be");
 

@@ -127,9 +127,37 @@ TEST(copy_md, a_wrong_device_ordinal_is_named_and_detection_goes_on)
     run_alone(body, {{"UCX_ZE_COPY_DEVICE_ORDINAL", "99"}});
 }
 
+TEST(copy_md, running_out_of_memory_gives_the_sizes_or_says_unknown)
+{
+    const std::map<std::string, std::string> texts = {
+            {"extension", "(free: 25165824; total: 67108864)"},
+            {"sysman", "(free: 25165824; total: 67108864)"},
+            {"denied", "(free: unknown; total: 67108864)"}};
+
+    for (const auto &[source, text] : texts) {
+        auto body = [&sizes = text](const Rank &) {
+            ExpectLog ours("GPU0 has no room for 33554432 bytes " + sizes),
+                    theirs("failed to allocate");
+            Gpu gpu(0);
+            Buffer taken(gpu, 40 * MiB, 0);
+            Uct uct("ze_copy");
+            uct_allocated_memory_t memory;
+
+            EXPECT_EQ(allocate(uct, UCS_MEMORY_TYPE_ZE_DEVICE, 32 * MiB,
+                               UCS_SYS_DEVICE_ID_UNKNOWN, &memory),
+                      UCS_ERR_NO_MEMORY);
+            EXPECT_EQ(getenv("ZES_ENABLE_SYSMAN"), nullptr);
+        };
+
+        run_alone(body, on_software_driver({{"ZE_SIM_MEMORY_MIB", "64"},
+                                            {"ZE_SIM_MEMORY_INFO", source}}));
+    }
+}
+
 TEST(copy_md, too_large_an_allocation_is_an_error)
 {
     run_alone([](const Rank &) {
+        ExpectLog sizes("GPU0 has no room for 1125899906842624 bytes");
         ExpectLog log("failed to allocate 1125899906842624 bytes");
         Uct uct("ze_copy");
         uct_allocated_memory_t memory;

@@ -120,7 +120,7 @@ TEST(ipc_ep, a_scatter_list_repeats_its_elements)
 TEST(ipc_ep, a_range_outside_the_peers_allocation_moves_nothing)
 {
     run_initiator(4 * KiB, [](Initiator &self) {
-        ExpectLog log("outside the peer's allocation", false);
+        ExpectLog log("outside the peer's allocation", ExpectLog::some);
         uint64_t base                              = self.remote.address;
         const std::pair<uint64_t, size_t> ranges[] = {{base - 1, 2},
                                                       {base + 4095, 2},

@@ -1,8 +1,6 @@
 /* ze_ipc's keys: making them, unpacking them, and taking them back. */
 
-#include <common/uct.h>
-
-#include <uct/ze/ipc/ze_ipc_key.h>
+#include <common/keys.h>
 
 #include <deque>
 #include <fcntl.h>
@@ -12,45 +10,12 @@
 namespace
 {
 
-std::string altered(std::string packed,
-                    const std::function<void(uct_ze_ipc_key_t &)> &change)
-{
-    change(*reinterpret_cast<uct_ze_ipc_key_t *>(packed.data()));
-    return packed;
-}
-
 void expect_reads(Initiator &self)
 {
     EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
 }
 
-/* Rank 0 gets the key of one buffer without unpacking it. */
-void run_with_key(const std::function<void(Uct &, uint64_t address,
-                                           const std::string &packed)> &body,
-                  const Environment &environment = {})
-{
-    auto import = [&](const Rank &rank) {
-        Uct uct("ze_ipc");
-
-        uct.connect(rank);
-        auto address = rank.receive<uint64_t>();
-        body(uct, address, rank.receive_bytes());
-        rank.meet();
-    };
-    auto offer = [&](const Rank &rank) {
-        Gpu gpu(1);
-        Buffer buffer(gpu, 4 * MiB, peer_seed);
-        Uct uct("ze_ipc");
-
-        uct.connect(rank);
-        uct.offer(rank, buffer);
-        rank.meet();
-    };
-
-    run_ranks({import, offer}, environment);
-}
-
-TEST(ipc_md, reaches_other_processes_of_this_version_on_this_machine)
+TEST(ipc_md, reaches_other_workers_of_this_version_on_this_machine)
 {
     run_pair([](const Rank &rank) {
         Uct uct("ze_ipc"), sibling("ze_ipc");
@@ -63,7 +28,8 @@ TEST(ipc_md, reaches_other_processes_of_this_version_on_this_machine)
         EXPECT_TRUE(uct.can_reach(peer));
         EXPECT_FALSE(uct.can_reach(elsewhere));
         EXPECT_FALSE(uct.can_reach(newer));
-        EXPECT_FALSE(uct.can_reach(sibling.address()));
+        EXPECT_TRUE(uct.can_reach(sibling.address()));
+        EXPECT_FALSE(uct.can_reach(uct.address()));
     });
 }
 
@@ -77,19 +43,6 @@ TEST(ipc_md, registers_only_device_memory)
         EXPECT_EQ(uct_md_mem_reg(uct.md, static_cast<void *>(&memh),
                                  sizeof(memh), UCT_MD_MEM_ACCESS_RMA, &memh),
                   UCS_ERR_INVALID_ADDR);
-    });
-}
-
-TEST(ipc_md, does_not_import_its_own_key)
-{
-    run_alone([](const Rank &) {
-        Gpu gpu(0);
-        Buffer buffer(gpu, MiB, own_seed);
-        Uct uct("ze_ipc");
-
-        EXPECT_EQ(Remote(buffer.address(), uct.pack(uct.reg(buffer))).status,
-                  UCS_ERR_UNREACHABLE);
-        EXPECT_EQ(cache_counter("imports"), 0U);
     });
 }
 
@@ -128,7 +81,7 @@ TEST(ipc_md, keys_compare_equal_only_for_one_registration)
 TEST(ipc_md, a_key_of_another_version_is_unreachable)
 {
     run_with_key([](Uct &, uint64_t address, const std::string &packed) {
-        ExpectLog log("a peer's key has version 2");
+        ExpectLog log("a peer's key has version 3");
 
         EXPECT_EQ(Remote(address,
                          altered(packed, [](auto &key) { ++key.version; }))
@@ -140,9 +93,9 @@ TEST(ipc_md, a_key_of_another_version_is_unreachable)
 TEST(ipc_md, a_damaged_key_is_refused)
 {
     run_with_key([](Uct &, uint64_t address, const std::string &packed) {
-        ExpectLog log("key is damaged", false);
+        ExpectLog log("key is damaged", ExpectLog::some);
         const std::function<void(uct_ze_ipc_key_t &)> damages[] = {
-                [](auto &key) { key.ticket.word = UCT_ZE_IPC_TABLE_WORDS; },
+                [](auto &key) { key.ticket.word = UINT32_MAX; },
                 [](auto &key) { key.ticket.serial = 0; },
                 [](auto &key) { key.size = key.object.size + 1; },
                 [](auto &key) { key.base = key.object.base - 1; },
@@ -158,15 +111,18 @@ TEST(ipc_md, a_damaged_key_is_refused)
 
 TEST(ipc_md, a_key_that_overstates_the_object_is_unreachable)
 {
-    run_with_key([](Uct &, uint64_t address, const std::string &packed) {
-        ExpectLog log("cannot map the memory");
+    run_with_key(
+            [](Uct &, uint64_t address, const std::string &packed) {
+                ExpectLog log("cannot map the memory");
 
-        EXPECT_EQ(Remote(address,
-                         altered(packed,
-                                 [](auto &key) { key.object.size += MiB; }))
-                          .status,
-                  UCS_ERR_UNREACHABLE);
-    });
+                EXPECT_EQ(Remote(address, altered(packed,
+                                                  [](auto &key) {
+                                                      key.object.size += MiB;
+                                                  }))
+                                  .status,
+                          UCS_ERR_UNREACHABLE);
+            },
+            {{"UCX_ZE_IPC_FD_ROUTE", "pidfd"}});
 }
 
 TEST(ipc_md, a_wrong_secret_gets_no_descriptor)
@@ -202,6 +158,7 @@ TEST(ipc_md, pidfd_stands_in_across_network_namespaces)
                       }));
 
         EXPECT_TRUE(uct.reads(local, remote, peer_seed));
+        EXPECT_EQ(cache_counter("socket_fetches"), 0U);
     });
 }
 
@@ -224,15 +181,14 @@ TEST(ipc_md, a_peer_in_other_namespaces_is_unreachable_with_one_message)
 TEST(ipc_md, an_import_without_descriptors_fails_clearly_and_recovers)
 {
     run_with_key([](Uct &uct, uint64_t address, const std::string &packed) {
-        ExpectLog remedy("Raise the limit on open files", false),
-                cause("pipe() returned -1", false);
+        ExpectLog remedy("Raise the limit on open files", ExpectLog::some),
+                cause("pipe() returned -1", ExpectLog::some);
         Gpu gpu(0);
         Buffer local(gpu, MiB, own_seed);
         ucs_status_t status = UCS_ERR_UNREACHABLE;
         struct rlimit limit, tight;
 
-        /* UCX aborts if it cannot start its thread, which an export does. */
-        uct.pack(uct.reg(local));
+        uct.reg(local);
 
         /* One more at a time, so that each step of the import fails once. */
         MUST(getrlimit(RLIMIT_NOFILE, &limit));
@@ -251,33 +207,48 @@ TEST(ipc_md, an_import_without_descriptors_fails_clearly_and_recovers)
     });
 }
 
-TEST(ipc_md, exports_leave_descriptors_to_the_application)
+TEST(ipc_md, exports_leave_descriptors_to_the_application_and_all_work)
 {
-    run_alone([](const Rank &) {
-        ExpectLog log("Check the limit on open files");
+    constexpr size_t count = 64;
+    auto import            = [](const Rank &rank) {
         Gpu gpu(0);
+        Buffer local(gpu, KiB, own_seed);
+        Uct uct("ze_ipc");
+
+        uct.connect(rank);
+        for (uint64_t seed = 0; seed < count; ++seed) {
+            EXPECT_TRUE(uct.reads(local, Remote(rank), seed));
+        }
+        rank.meet();
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(1);
         std::deque<Buffer> buffers;
         Uct uct("ze_ipc");
-        struct rlimit limit, tight;
+        struct rlimit limit;
 
-        while (buffers.size() < 64) {
-            buffers.emplace_back(gpu, (2 * MiB) + 1, 0);
+        while (buffers.size() < count) {
+            buffers.emplace_back(gpu, (2 * MiB) + 1, buffers.size());
         }
+        uct.connect(rank);
 
+        int lowest_free = dup(0);
         MUST(getrlimit(RLIMIT_NOFILE, &limit));
-        tight = {64, limit.rlim_max};
-        MUST(setrlimit(RLIMIT_NOFILE, &tight));
+        limit.rlim_cur = lowest_free + (count / 2);
+        MUST(setrlimit(RLIMIT_NOFILE, &limit));
         for (const Buffer &buffer : buffers) {
-            uct.pack(uct.reg(buffer));
+            uct.offer(rank, buffer);
         }
+        rank.meet();
         for (int i = 0; i < 8; ++i) {
             EXPECT_GE(dup(0), 0);
         }
-        MUST(setrlimit(RLIMIT_NOFILE, &limit));
-    });
+    };
+
+    run_ranks({import, offer});
 }
 
-TEST(ipc_md, a_mapping_outlives_its_exporter_and_a_new_one_is_unreachable)
+TEST(ipc_md, the_keys_of_a_dead_exporter_fail_the_endpoint)
 {
     auto import = [](const Rank &rank) {
         Initiator self(rank, 4 * MiB);
@@ -286,8 +257,26 @@ TEST(ipc_md, a_mapping_outlives_its_exporter_and_a_new_one_is_unreachable)
 
         rank.meet();
         rank.await_death();
-        expect_reads(self);
-        EXPECT_EQ(Remote(address, packed).status, UCS_ERR_UNREACHABLE);
+
+        /* One that was never mapped, at once */
+        Remote unmapped(address, packed);
+        MUST(unmapped.status);
+        EXPECT_EQ(
+                self.uct.get(self.local.data, 8, address, unmapped.bundle.rkey),
+                UCS_ERR_CONNECTION_RESET);
+        uct_worker_progress(self.uct.worker);
+        EXPECT_EQ(self.uct.failures.size(), 1U);
+
+        /* One that is mapped, once the watch has seen the death */
+        ExpectLog log("the peer exited", ExpectLog::perhaps);
+        self.uct.connect(self.peer_address);
+        while (self.uct.flush() == UCS_OK) {
+            self.uct.get(self.local.data, 8, self.remote.address,
+                         self.remote.bundle.rkey);
+        }
+        uct_worker_progress(self.uct.worker);
+        EXPECT_EQ(self.uct.failures,
+                  std::vector<ucs_status_t>(2, UCS_ERR_CONNECTION_RESET));
     };
     auto offer_and_die = [](const Rank &rank) {
         Gpu gpu(1);

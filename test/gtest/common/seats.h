@@ -1,0 +1,59 @@
+/* Two ranks on a machine that the software driver poses as. */
+
+#ifndef TEST_SEATS_H
+#define TEST_SEATS_H
+
+#include "ucp.h"
+
+/* The devices that a rank sees, and the one of them that it uses */
+struct Seat {
+    const char *mask;
+    unsigned ordinal;
+};
+
+inline void run_seated(Environment environment, Seat first, Seat second,
+                       const std::function<void(Gpu &, Ucp &)> &body)
+{
+    auto sit = [&](const Rank &rank) {
+        const Seat &seat = (rank.index == 0) ? first : second;
+
+        if (*seat.mask != '\0') {
+            setenv("ZE_AFFINITY_MASK", seat.mask, 1);
+        }
+        ASSERT_LT(seat.ordinal, ze_tool_gpu_count());
+        Gpu gpu(seat.ordinal);
+        Ucp ucp(rank);
+        body(gpu, ucp);
+    };
+
+    SCOPED_TRACE(std::string(first.mask) + " and " + second.mask);
+    run_pair(sit, on_software_driver(std::move(environment)));
+}
+
+/* Small blocks too, for the kernel. Returns how many bytes it moved. */
+inline size_t get_and_put(Ucp &ucp, Region &local)
+{
+    std::vector<Piece> blocks = scatter(16, local.size / 64, seeds[1]);
+    Piece pushed              = {5, local.size - 20, seeds[0], 1};
+
+    local.fill(seeds[ucp.rank.index]);
+    ucp.share(local);
+    if (ucp.rank.index == 0) {
+        for (const Piece &block : blocks) {
+            ucp_request_free(ucp.get(local, block));
+        }
+        MUST(ucp.flush());
+        EXPECT_TRUE(local.holds(blocks));
+        local.fill(seeds[0]);
+        MUST(ucp.wait(ucp.put(local, pushed)));
+        MUST(ucp.flush());
+    }
+    ucp.barrier();
+    if (ucp.rank.index == 1) {
+        EXPECT_TRUE(local.holds({pushed}));
+    }
+    ucp.unshare();
+    return (blocks.size() * blocks[0].length) + pushed.length;
+}
+
+#endif

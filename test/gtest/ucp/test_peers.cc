@@ -1,0 +1,139 @@
+/* Pairs of GPUs that cannot, or must not, reach each other. */
+
+#include <common/seats.h>
+#include <common/uct.h>
+
+#include <optional>
+
+namespace
+{
+
+unsigned long relayed_bytes()
+{
+    return ze_tool_counter("ze_ipc", "relayed_bytes");
+}
+
+/* Cards 0 and 1 of three are the bad pair, and rank 1 has its memory on 1. */
+void expect_only_the_pair_is_relayed(const char *message,
+                                     Environment environment)
+{
+    auto body = [=](Gpu &gpu, Ucp &ucp) {
+        bool initiates = ucp.rank.index == 0;
+        std::optional<ExpectLog> log;
+        Gpu good(initiates ? 2 : 1);
+        size_t relayed = 0;
+
+        if (initiates && (message != nullptr)) {
+            log.emplace(message);
+        }
+        for (size_t size : {16 * KiB, (9 * MiB) + 1}) {
+            Buffer on_bad(gpu, size, 0), on_good(good, size, 0);
+
+            relayed += get_and_put(ucp, on_bad);
+            EXPECT_EQ(ucp.direct_bytes(), 0U);
+            EXPECT_EQ(relayed_bytes(), initiates ? relayed : 0);
+
+            size_t moved = get_and_put(ucp, on_good);
+            EXPECT_EQ(ucp.direct_bytes(), moved);
+        }
+    };
+
+    environment["ZE_SIM_GPUS"] = "3";
+    run_seated(environment, {"", 0}, {"", 1}, body);
+}
+
+TEST(peers, a_pair_without_access_is_relayed_with_one_message)
+{
+    expect_only_the_pair_is_relayed(
+            "GPU0 at 0000:e0:00.0 cannot map the memory of the GPU at "
+            "0000:e1:00.0; staging through the host, as they have no peer "
+            "access",
+            {{"ZE_SIM_NO_PEER", "0>1"}});
+}
+
+TEST(peers, a_pair_that_fails_at_import_is_relayed_with_one_message)
+{
+    expect_only_the_pair_is_relayed("as the driver refused the import",
+                                    {{"ZE_SIM_NO_IMPORT", "0>1"}});
+}
+
+TEST(peers, one_setting_keeps_a_corrupting_pair_from_copying_directly)
+{
+    expect_only_the_pair_is_relayed(
+            nullptr, {{"ZE_SIM_CORRUPT", "0>1"},
+                      {"UCX_ZE_STAGE_PAIRS",
+                       "0000:00:01.0/0000:00:02.0,0000:E1:00.0/0000:e0:00.0"}});
+}
+
+TEST(peers, where_a_mask_hides_the_owner_ucp_stages)
+{
+    const std::pair<Environment, const char *> cases[] = {
+            {{{"ZE_SIM_NO_PEER", "0>1"}}, "as they have no peer access"},
+            {{{"ZE_SIM_NO_IMPORT", "0>1"}}, "as the driver refused the import"},
+            {{{"ZE_SIM_CORRUPT", "0>1"},
+              {"UCX_ZE_STAGE_PAIRS", "0000:e0:00.0/0000:e1:00.0"}},
+             nullptr}};
+
+    for (const auto &[fault, text] : cases) {
+        run_seated(fault, {"0", 0}, {"1", 0},
+                   [message = text](Gpu &gpu, Ucp &ucp) {
+                       std::optional<ExpectLog> log;
+
+                       if ((ucp.rank.index == 0) && (message != nullptr)) {
+                           log.emplace(message);
+                       }
+                       for (size_t size : {16 * KiB, 3 * MiB}) {
+                           Buffer local(gpu, size, 0);
+
+                           get_and_put(ucp, local);
+                           EXPECT_EQ(ucp.direct_bytes() + relayed_bytes(), 0U);
+                       }
+                   });
+    }
+}
+
+TEST(peers, a_key_serves_a_gpu_without_access_through_one_with_access)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        Buffer first(gpu, MiB, seeds[ucp.rank.index]);
+        Piece whole = {0, MiB, seeds[1], 0};
+
+        ucp.share(first);
+        if (ucp.rank.index == 0) {
+            ExpectLog log("as they have no peer access");
+            Gpu bad(1);
+            Buffer second(bad, MiB, seeds[0]);
+
+            for (const Buffer *local : {&second, &first}) {
+                MUST(ucp.wait(ucp.get(*local, whole)));
+                EXPECT_TRUE(local->holds({whole}));
+            }
+            EXPECT_EQ(relayed_bytes(), MiB);
+        }
+        EXPECT_EQ(ucp.direct_bytes(), MiB);
+        ucp.unshare();
+    };
+
+    run_seated({{"ZE_SIM_GPUS", "3"}, {"ZE_SIM_NO_PEER", "1>2"}}, {"0,1", 0},
+               {"2", 0}, body);
+}
+
+TEST(peers, a_malformed_list_of_pairs_is_refused_by_name)
+{
+    for (const char *value :
+         {"0/1", "0000:e0:00.0", "0000:e0:00.0/0000:e0:00.0",
+          "0000:e0:00.0/0000:e1:00.8", "0000:e0:00.0/0000:e1:00.0,",
+          "0000:e0:00.0/0000:e1:00.0x", "0000:", "ALL"}) {
+        run_alone(
+                [](const Rank &) {
+                    ExpectLog log("UCX_ZE_STAGE_PAIRS must be",
+                                  ExpectLog::some);
+
+                    EXPECT_EQ(Uct::try_open("ze_ipc"), UCS_ERR_INVALID_PARAM);
+                    EXPECT_EQ(Uct::try_open("ze_copy"), UCS_ERR_INVALID_PARAM);
+                },
+                {{"UCX_ZE_STAGE_PAIRS", value}});
+    }
+}
+
+} // namespace

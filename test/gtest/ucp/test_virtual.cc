@@ -1,0 +1,227 @@
+/* Virtual memory: ranges of many physical pieces, as PyTorch's allocator has.
+ */
+
+#include <common/ucp.h>
+
+namespace
+{
+
+constexpr size_t piece = VirtualRange::piece;
+
+unsigned long imports()
+{
+    return ze_tool_counter("ze_ipc_cache", "imports");
+}
+
+/* The target calls no progress meanwhile. */
+void get_and_check(Ucp &ucp, Region &local, const Piece &pulled)
+{
+    if (ucp.rank.index == 0) {
+        local.fill(seeds[0]);
+        MUST(ucp.wait(ucp.get(local, pulled)));
+        EXPECT_TRUE(local.holds({pulled}));
+    }
+    ucp.rank.meet();
+    EXPECT_EQ(ucp.direct_bytes(), pulled.length);
+}
+
+void move_each_way(Ucp &ucp, Region &local, size_t length)
+{
+    Piece pushed = {5, length, seeds[0], 1};
+
+    local.fill(seeds[ucp.rank.index]);
+    ucp.share(local);
+    get_and_check(ucp, local, {3, length, seeds[1], 17});
+
+    if (ucp.rank.index == 0) {
+        local.fill(seeds[0]);
+        MUST(ucp.wait(ucp.put(local, pushed)));
+    }
+    ucp.rank.meet();
+    if (ucp.rank.index == 1) {
+        EXPECT_TRUE(local.holds({pushed}));
+        local.fill(seeds[1]);
+    }
+    ucp.transfer(local, pushed);
+    EXPECT_EQ(ucp.direct_bytes(), 2 * length);
+    ucp.unshare();
+}
+
+TEST(virtual_memory, a_range_of_several_pieces_goes_direct)
+{
+    run_pair([](const Rank &rank) {
+        Gpu gpu(rank.index);
+        VirtualRange range(gpu, 3);
+        Region local(gpu, range.data + MiB + (rank.index * 4097), 4 * MiB);
+        Ucp ucp(rank);
+
+        move_each_way(ucp, local, local.size - 20);
+    });
+}
+
+TEST(virtual_memory, four_thousand_pieces_go_direct_with_one_import_each)
+{
+    run_pair([](const Rank &rank) {
+        constexpr size_t count = 4096, small = 64 * KiB;
+        size_t page;
+
+        need_fds(4 * count);
+        Gpu gpu(rank.index);
+        MUST(zeVirtualMemQueryPageSize(gpu.context, gpu.device, small, &page));
+        if (page > small) {
+            skip_test("needs pages of 64 KiB");
+        }
+
+        VirtualRange range(gpu, count, 0, small);
+        Region local(gpu, range.data, count * small);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+        std::vector<Piece> pieces = scatter(count, 100, seeds[1]);
+
+        local.fill(seeds[rank.index]);
+        ucp.share(local);
+        get_and_check(ucp, local, {3, local.size - 20, seeds[1], 17});
+        if (rank.index == 0) {
+            /* Small blocks, each across a border on both sides */
+            for (size_t i = 0; i < count - 1; ++i) {
+                pieces[i] = {((i + 1) * small) - 30, 100, seeds[0],
+                             ((count - 1 - i) * small) - 60};
+                ucp_request_free(ucp.put(local, pieces[i]));
+            }
+            MUST(ucp.flush());
+
+            /* The first piece may have had a trial on another GPU. */
+            EXPECT_LE(imports(), count + 1);
+        }
+        EXPECT_EQ(ucp.direct_bytes(), (count - 1) * 100);
+        if (rank.index == 1) {
+            /* What rank 0 sent from had come from here, 14 bytes further on. */
+            for (size_t i = 0; i < count - 1; ++i) {
+                pieces[i] = {((i + 1) * small) - 30, 100, seeds[1],
+                             ((count - 1 - i) * small) - 60 + 14};
+            }
+            pieces.pop_back();
+            EXPECT_TRUE(local.holds(pieces));
+        }
+    });
+}
+
+enum Notice {
+    HOOKS_AND_THE_OLD_KEY,
+    A_NEW_KEY
+};
+
+void expect_new_bytes_after_remap(Notice notice)
+{
+    run_pair([=](const Rank &rank) {
+        Gpu gpu(rank.index);
+        VirtualRange range(gpu, 3);
+        Region local(gpu, range.data, 3 * piece);
+        Ucp ucp(rank);
+
+        range.bypass_hooks = (notice == A_NEW_KEY);
+        ucp.share(local);
+        for (uint64_t seed = 10; seed < 15; ++seed) {
+            if (rank.index == 1) {
+                range.replace(1);
+                local.fill(seed);
+            }
+            if (notice == A_NEW_KEY) {
+                ucp.unshare();
+                ucp.share(local);
+            }
+            rank.meet();
+            get_and_check(ucp, local, {0, 3 * MiB, seed, 3 * MiB / 2});
+        }
+    });
+}
+
+TEST(virtual_memory, a_piece_mapped_anew_gives_the_new_bytes_to_an_old_key)
+{
+    expect_new_bytes_after_remap(HOOKS_AND_THE_OLD_KEY);
+}
+
+TEST(virtual_memory, a_piece_mapped_anew_past_the_hooks_gives_the_new_bytes)
+{
+    expect_new_bytes_after_remap(A_NEW_KEY);
+}
+
+TEST(virtual_memory, sends_import_only_the_pieces_that_changed)
+{
+    run_pair([](const Rank &rank) {
+        Gpu gpu(rank.index);
+        VirtualRange range(gpu, 3);
+        Region local(gpu, range.data, 3 * piece);
+        Ucp ucp(rank);
+
+        range.bypass_hooks = true;
+        for (uint64_t round = 0; round < 6; ++round) {
+            if (round >= 4) {
+                range.replace(2);
+            }
+            local.fill((2 * round) + rank.index);
+            ucp.transfer(local, {1, local.size - 9, 2 * round, 8});
+            EXPECT_EQ(ucp.direct_bytes(), local.size - 9);
+        }
+        if (rank.index == 1) {
+            EXPECT_EQ(imports(), 3U + 2U);
+            EXPECT_EQ(ze_tool_counter("ze_ipc_cache", "socket_fetches"),
+                      3U + 2U);
+        }
+    });
+}
+
+TEST(virtual_memory, a_hole_is_an_error_until_it_is_mapped)
+{
+    run_pair([](const Rank &rank) {
+        Gpu gpu(rank.index);
+        VirtualRange range(gpu, 3);
+        Region local(gpu, range.data, 3 * piece);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+
+        local.fill(seeds[rank.index]);
+        if (rank.index == 1) {
+            range.unmap(1);
+        }
+        ucp.share(local);
+        ucp.transfer(Buffer(gpu, 8, seeds[rank.index]), {0, 8, seeds[0], 0});
+        ucp.direct_bytes();
+        if (rank.index == 0) {
+            ExpectLog log("has no memory mapped at", ExpectLog::some);
+
+            for (const Piece &bad :
+                 {Piece{0, 3 * piece, 0, 0}, Piece{piece, 1, 0, piece}}) {
+                EXPECT_EQ(ucp.wait(ucp.get(local, bad)), UCS_ERR_INVALID_ADDR);
+                EXPECT_EQ(ucp.wait(ucp.put(local, bad)), UCS_ERR_INVALID_ADDR);
+            }
+            EXPECT_TRUE(local.holds());
+        }
+        get_and_check(ucp, local, {1, piece, seeds[1], 2 * piece});
+
+        if (rank.index == 1) {
+            range.map(1);
+            local.fill(seeds[1]);
+        }
+        rank.meet();
+        get_and_check(ucp, local, {0, 3 * piece, seeds[1], 0});
+    });
+}
+
+TEST(virtual_memory, without_the_socket_a_range_is_staged_with_one_message)
+{
+    auto body = [](const Rank &rank) {
+        Gpu gpu(rank.index);
+        VirtualRange range(gpu, 2);
+        Region local(gpu, range.data, 2 * piece);
+        Ucp ucp(rank);
+        ExpectLog log("Unset UCX_ZE_IPC_FD_ROUTE",
+                      (rank.index == 1) ? ExpectLog::once : ExpectLog::perhaps);
+
+        local.fill(seeds[rank.index]);
+        ucp.transfer(local, {1, 3 * MiB, seeds[0], 2});
+        EXPECT_EQ(ucp.direct_bytes(), 0U);
+    };
+
+    run_pair(body, {{"UCX_ZE_IPC_FD_ROUTE", "pidfd"}});
+}
+
+} // namespace

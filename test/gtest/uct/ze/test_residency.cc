@@ -1,0 +1,133 @@
+/* A peer's memory is resident only where, and only while, it is used. */
+
+#include <common/uct.h>
+#include <contract/simulated.h>
+
+extern "C" {
+#include <uct/ze/base/ze_usage.h>
+}
+
+#include <deque>
+
+namespace
+{
+
+constexpr size_t size = 32 * MiB, card_size = 256 * MiB;
+
+/* The importer works on GPU 0 and has a buffer on 2; 1 is the owner. */
+struct Machine {
+    Machine()
+    {
+        while (gpus.size() < 4) {
+            gpus.emplace_back(gpus.size());
+            idle.push_back(device_stats(gpus.back().device));
+        }
+    }
+
+    std::vector<uint64_t>
+    each(const std::function<uint64_t(const Gpu &)> &read) const
+    {
+        std::vector<uint64_t> values;
+
+        values.reserve(gpus.size());
+        for (const Gpu &gpu : gpus) {
+            values.push_back(read(gpu));
+        }
+        return values;
+    }
+
+    std::vector<uint64_t> resident() const
+    {
+        return each([](const Gpu &gpu) {
+            return device_stats(gpu.device).resident_peer_bytes;
+        });
+    }
+
+    std::vector<uint64_t> used() const
+    {
+        return each([](const Gpu &gpu) {
+            return card_size -
+                   uct_ze_usage_query(gpu.driver, gpu.device).free_bytes;
+        });
+    }
+
+    bool has_no_new_queue(unsigned ordinal) const
+    {
+        return device_stats(gpus[ordinal].device).queues ==
+               idle[ordinal].queues;
+    }
+
+    std::deque<Gpu> gpus;
+    std::vector<sim_device_stats_t> idle;
+};
+
+using Bytes = std::vector<uint64_t>;
+
+TEST(residency, only_the_gpu_that_copies_is_touched_and_release_ends_access)
+{
+    auto import = [](const Rank &rank) {
+        Machine machine;
+        Buffer local(machine.gpus[0], size, own_seed),
+                other(machine.gpus[2], size, 0);
+        Uct uct("ze_ipc");
+
+        /* The guess for the key is then GPU 2, and wrong. */
+        uct.reg(local);
+        uct.reg(other);
+        uct.connect(rank);
+        Remote remote(rank);
+        EXPECT_EQ(machine.resident(), Bytes({0, 0, 0, 0}));
+
+        EXPECT_TRUE(uct.reads(local, remote, peer_seed));
+        EXPECT_EQ(machine.resident(), Bytes({size, 0, 0, 0}));
+        EXPECT_EQ(machine.used(), Bytes({size, size, size, 0}));
+        for (unsigned ordinal : {1, 2, 3}) {
+            EXPECT_TRUE(machine.has_no_new_queue(ordinal));
+        }
+
+        /* Cached */
+        remote.release();
+        EXPECT_EQ(machine.resident(), Bytes({size, 0, 0, 0}));
+
+        rank.meet();
+        await([&] { return machine.used() == Bytes({size, 0, size, 0}); });
+        await([] { return driver_stats().live.imports == 0; });
+        EXPECT_EQ(machine.resident(), Bytes({0, 0, 0, 0}));
+        rank.meet();
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(1);
+        Uct uct("ze_ipc");
+
+        uct.connect(rank);
+        {
+            Buffer buffer(gpu, size, peer_seed);
+
+            uct.offer(rank, buffer);
+            rank.meet();
+        }
+        rank.meet();
+    };
+    SharedState state;
+
+    run_ranks({import, offer},
+              on_software_driver({{"ZE_SIM_GPUS", "4"},
+                                  {"ZE_SIM_MEMORY_MIB", "256"},
+                                  {"ZE_SIM_STATE", state.file()}}));
+}
+
+TEST(residency, without_the_cache_it_ends_with_the_key)
+{
+    auto body = [](Initiator &self) {
+        EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
+        EXPECT_EQ(device_stats(self.gpu.device).resident_peer_bytes, 4 * MiB);
+        self.remote.release();
+        EXPECT_EQ(device_stats(self.gpu.device).resident_peer_bytes, 0U);
+        EXPECT_EQ(driver_stats().live.imports, 0U);
+    };
+
+    run_initiator(4 * MiB, body,
+                  on_software_driver({{"UCX_ZE_IPC_ENABLE_CACHE", "n"}}));
+}
+
+} // namespace
