@@ -28,11 +28,19 @@ libucx_perftest_ze_la_SOURCES = \
 bin_PROGRAMS        += ucx_ze_bench
 ucx_ze_bench_LDADD   = libtoolucp.la -ldl
 ucx_ze_bench_SOURCES = \
+	src/tools/bench/bare.c \
+	src/tools/bench/bare.h \
 	src/tools/bench/bench.h \
+	src/tools/bench/busy.c \
+	src/tools/bench/busy.h \
 	src/tools/bench/cuda.c \
 	src/tools/bench/cuda.h \
+	src/tools/bench/ends.c \
+	src/tools/bench/ends.h \
 	src/tools/bench/main.c \
 	src/tools/bench/options.c \
+	src/tools/bench/plan.c \
+	src/tools/bench/plan.h \
 	src/tools/bench/pool.c \
 	src/tools/bench/pool.h \
 	src/tools/bench/report.c \

@@ -15,8 +15,9 @@
 
 #define BENCH_MAX_SIZES 32
 
-/* The scattered sizes, then the large copy and the latency */
-#define BENCH_MAX_ROWS (BENCH_MAX_SIZES + 2)
+#define BENCH_MAX_PEERS 256
+
+#define BENCH_MAX_ROWS 256
 
 #define BENCH_LATENCY_SIZE 8
 
@@ -36,29 +37,40 @@ typedef enum {
     BENCH_BARE,
     BENCH_STAGING,
     BENCH_CUDA_IPC,
+    BENCH_IMMEDIATE,
     BENCH_NUM_PATHS
 } bench_path_t;
 
 typedef enum {
     BENCH_SCATTERED,
     BENCH_LARGE,
-    BENCH_LATENCY
+    BENCH_LATENCY,
+    BENCH_KV
 } bench_work_t;
 
 typedef struct {
     bench_work_t work;
     size_t block_size;
-    size_t blocks;
+    size_t blocks;  /* a multiple of the regions */
+    size_t regions; /* allocations on each side */
+    size_t peers;   /* among which the targets' regions are dealt */
 } bench_row_t;
+
+typedef struct {
+    size_t values[BENCH_MAX_SIZES];
+    unsigned count;
+} bench_list_t;
 
 typedef struct {
     bool json;
     unsigned ops;   /* a bit for each */
     unsigned paths; /* likewise; 0 for all that the machine has */
-    size_t sizes[BENCH_MAX_SIZES];
-    unsigned num_sizes;
-    size_t blocks;
-    size_t large;
+    bench_list_t sizes;
+    bench_list_t blocks;
+    bench_list_t peers;
+    bench_list_t large;
+    bool kv;
+    bool busy;
     size_t max_bytes; /* 0 to derive it from the GPU */
     double seconds;
     long gpus[2]; /* the initiator's and the target's; negative to choose */
@@ -78,10 +90,13 @@ typedef struct {
     double median;    /* seconds for all blocks and the flush */
     double min;
     double max;
+    double quartiles[2];
+    double posting;   /* the median, until the flush is called */
+    double busy_rate; /* of the busy stream, where 1 is its rate when alone */
     char transport[64];
     bool gathered;
     bool is_checked;
-    bool is_correct;
+    _Atomic bool is_wrong; /* as any target found */
 } bench_result_t;
 
 typedef struct {
@@ -89,6 +104,7 @@ typedef struct {
     bench_machine_t machine;
     bench_row_t rows[BENCH_MAX_ROWS];
     unsigned num_rows;
+    unsigned num_peers; /* the most in any row */
     bench_result_t results[BENCH_NUM_PATHS][BENCH_NUM_OPS][BENCH_MAX_ROWS];
 } bench_t;
 
@@ -99,14 +115,24 @@ extern const char *const bench_path_names[BENCH_NUM_PATHS];
 void bench_fail(const char *format, ...)
         __attribute__((noreturn, format(printf, 1, 2)));
 
+/* Never returns NULL. */
+void *bench_calloc(size_t count, size_t size);
+
 /* Ends the process on --help or on a mistake. */
 void bench_parse_options(int argc, char **argv, bench_options_t *options);
 
+/* Whether one process plays both ends, without UCX */
+static inline bool bench_path_is_bare(bench_path_t path)
+{
+    return (path == BENCH_BARE) || (path == BENCH_IMMEDIATE);
+}
+
 /*
- * Runs one path as initiator (0) or target (1). The bare path has no socket,
- * and one process plays both.
+ * Runs one path. Rank 0 initiates, and has a socket to each target. Those are
+ * the other ranks, and have one each.
  */
-void bench_run(bench_t *bench, bench_path_t path, unsigned rank, int sock);
+void bench_run(bench_t *bench, bench_path_t path, unsigned rank,
+               const int *socks);
 
 void bench_print_table(const bench_t *bench);
 void bench_print_json(const bench_t *bench);

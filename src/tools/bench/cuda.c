@@ -3,12 +3,7 @@
 
 #include <dlfcn.h>
 
-/* Calls the driver, given the types of the parameters in parentheses. */
-#define BENCH_CUDA(_name, _types, ...) \
-    bench_cuda_check(#_name, \
-                     ((int(*) _types)bench_cuda_find(#_name))(__VA_ARGS__))
-
-static void *bench_cuda_find(const char *name)
+void *bench_cuda_find(const char *name)
 {
     static void *library;
     void *function = NULL;
@@ -25,20 +20,26 @@ static void *bench_cuda_find(const char *name)
     return function;
 }
 
-static void bench_cuda_check(const char *name, int result)
+void bench_cuda_check(const char *name, int result)
 {
     if (result != 0) {
         bench_fail("%s failed with error %d", name, result);
     }
 }
 
-void *bench_cuda_alloc(size_t size)
+void bench_cuda_start(void)
 {
-    void *context, *address;
+    void *context;
 
     BENCH_CUDA(cuInit, (unsigned), 0);
     BENCH_CUDA(cuDevicePrimaryCtxRetain, (void **, int), &context, 0);
     BENCH_CUDA(cuCtxSetCurrent, (void *), context);
+}
+
+void *bench_cuda_alloc(size_t size)
+{
+    void *address;
+
     BENCH_CUDA(cuMemAlloc_v2, (void **, size_t), &address, size);
     return address;
 }
@@ -51,5 +52,5 @@ void bench_cuda_free(void *address)
 void bench_cuda_copy(void *dst, const void *src, size_t length)
 {
     BENCH_CUDA(cuMemcpy, (void *, const void *, size_t), dst, src, length);
-    BENCH_CUDA(cuCtxSynchronize, (void));
+    BENCH_CUDA(cuStreamSynchronize, (void *), NULL);
 }

@@ -28,6 +28,16 @@ void bench_fail(const char *format, ...)
     _exit(EXIT_FAILURE);
 }
 
+void *bench_calloc(size_t count, size_t size)
+{
+    void *array = calloc(count, size);
+
+    if (array == NULL) {
+        bench_fail("no memory for a list of %zu entries", count);
+    }
+    return array;
+}
+
 static pid_t bench_fork(void)
 {
     pid_t pid = ze_tool_fork();
@@ -36,14 +46,6 @@ static pid_t bench_fork(void)
         bench_fail("cannot start a process: %m");
     }
     return pid;
-}
-
-/* If one child fails, the other might wait for it for ever. */
-static bool bench_join(pid_t first, pid_t second)
-{
-    pid_t pids[] = {first, second};
-
-    return ze_tool_join(pids, 2, INFINITY) == 0;
 }
 
 static void bench_describe_gpu(bench_machine_t *machine, unsigned end,
@@ -87,7 +89,7 @@ static void bench_probe(bench_t *bench)
     pid_t pid  = bench_fork();
 
     if (pid != 0) {
-        if (!bench_join(pid, 0)) {
+        if (ze_tool_join(&pid, 1, INFINITY) != 0) {
             exit(EXIT_FAILURE);
         }
         return;
@@ -106,65 +108,106 @@ static void bench_probe(bench_t *bench)
     exit(EXIT_SUCCESS);
 }
 
+/* Each region gets as many blocks as every other, and at least one. */
+static void bench_add_row(bench_t *bench, bench_row_t row, size_t max_bytes)
+{
+    size_t blocks = MIN(row.blocks, max_bytes / row.block_size);
+
+    row.blocks                     = MAX(1, blocks / row.regions) * row.regions;
+    bench->rows[bench->num_rows++] = row;
+    bench->num_peers               = MAX(bench->num_peers, row.peers);
+}
+
+static void bench_add_scattered(bench_t *bench, size_t size, size_t max_bytes)
+{
+    const bench_list_t *blocks = &bench->options.blocks,
+                       *peers  = &bench->options.peers;
+
+    for (unsigned i = 0; i < blocks->count; ++i) {
+        for (unsigned k = 0; k < peers->count; ++k) {
+            bench_add_row(bench,
+                          (bench_row_t){BENCH_SCATTERED, size,
+                                        blocks->values[i], peers->values[k],
+                                        peers->values[k]},
+                          max_bytes);
+        }
+    }
+}
+
 static void bench_choose_work(bench_t *bench)
 {
-    bench_options_t *options = &bench->options;
-    size_t max_bytes         = options->max_bytes;
+    /* A prompt of 4,096 tokens: 32 layers of 8 heads, and 80 layers of one */
+    static const bench_row_t caches[] = {{BENCH_KV, 32UL << 10, 16384, 64, 1},
+                                         {BENCH_KV, 4UL << 10, 40960, 160, 1}};
+    bench_options_t *options          = &bench->options;
+    size_t max_bytes                  = options->max_bytes;
 
     if (max_bytes == 0) {
         max_bytes = (bench->machine.vendor == BENCH_VENDOR_NONE) ?
                             BENCH_MAX_BYTES_ON_CPU :
                             bench->machine.memory_size / 8;
     }
-    for (unsigned i = 0; i < options->num_sizes; ++i) {
-        size_t blocks =
-                MAX(1, MIN(options->blocks, max_bytes / options->sizes[i]));
-
-        bench->rows[bench->num_rows++] =
-                (bench_row_t){BENCH_SCATTERED, options->sizes[i], blocks};
+    for (unsigned i = 0; i < options->sizes.count; ++i) {
+        bench_add_scattered(bench, options->sizes.values[i], max_bytes);
     }
-    bench->rows[bench->num_rows++] =
-            (bench_row_t){BENCH_LARGE, options->large, 1};
-    bench->rows[bench->num_rows++] =
-            (bench_row_t){BENCH_LATENCY, BENCH_LATENCY_SIZE, 1};
+    for (unsigned i = 0; i < options->large.count; ++i) {
+        bench_add_row(
+                bench,
+                (bench_row_t){BENCH_LARGE, options->large.values[i], 1, 1, 1},
+                max_bytes);
+    }
+    bench_add_row(bench,
+                  (bench_row_t){BENCH_LATENCY, BENCH_LATENCY_SIZE, 1, 1, 1},
+                  max_bytes);
+    for (unsigned i = 0; options->kv && (i < 2); ++i) {
+        bench_add_row(bench, caches[i], max_bytes);
+    }
 
     if (options->paths == 0) {
-        options->paths = (1U << BENCH_NUM_PATHS) - 1;
+        options->paths = (1U << BENCH_IMMEDIATE) - 1;
         if (bench->machine.vendor != BENCH_VENDOR_NVIDIA) {
             options->paths &= ~(1U << BENCH_CUDA_IPC);
         }
     }
+    if (options->busy && (bench->machine.vendor != BENCH_VENDOR_NVIDIA)) {
+        bench_fail("--busy needs the test driver on an NVIDIA GPU");
+    }
 }
 
 static pid_t bench_start_rank(bench_t *bench, bench_path_t path, unsigned rank,
-                              const int socks[2])
+                              const int *socks)
 {
     pid_t pid = bench_fork();
 
     if (pid == 0) {
-        close(socks[1 - rank]);
-        bench_run(bench, path, rank, socks[rank]);
+        bench_run(bench, path, rank, socks);
         exit(EXIT_SUCCESS);
     }
     return pid;
 }
 
+/* If one process fails, the others might wait for it for ever, and are killed.
+ */
 static bool bench_start_path(bench_t *bench, bench_path_t path)
 {
-    pid_t initiator, target = 0;
-    int socks[2];
+    unsigned targets = bench_path_is_bare(path) ? 0 : bench->num_peers;
+    pid_t pids[1 + BENCH_MAX_PEERS];
+    int socks[BENCH_MAX_PEERS], pair[2];
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, socks) != 0) {
-        bench_fail("cannot create a socket: %m");
+    for (unsigned i = 0; i < targets; ++i) {
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0) {
+            bench_fail("cannot create a socket: %m");
+        }
+        socks[i]    = pair[0];
+        pids[1 + i] = bench_start_rank(bench, path, 1 + i, &pair[1]);
+        close(pair[1]);
     }
 
-    initiator = bench_start_rank(bench, path, 0, socks);
-    if (path != BENCH_BARE) {
-        target = bench_start_rank(bench, path, 1, socks);
+    pids[0] = bench_start_rank(bench, path, 0, socks);
+    for (unsigned i = 0; i < targets; ++i) {
+        close(socks[i]);
     }
-    close(socks[0]);
-    close(socks[1]);
-    return bench_join(initiator, target);
+    return ze_tool_join(pids, 1 + targets, INFINITY) == 0;
 }
 
 /* Returns what went wrong with a path that ran to its end, or NULL. */
@@ -180,7 +223,7 @@ static const char *bench_judge(const bench_t *bench, bench_path_t path)
         for (unsigned i = 0; i < bench->num_rows; ++i) {
             const bench_result_t *result = &bench->results[path][op][i];
 
-            if (result->is_checked && !result->is_correct) {
+            if (result->is_wrong) {
                 return "delivered wrong bytes";
             }
             if (result->is_checked && (wanted[path] != NULL) &&

@@ -12,7 +12,7 @@
 
 const char *const bench_op_names[BENCH_NUM_OPS]     = {"get", "put"};
 const char *const bench_path_names[BENCH_NUM_PATHS] = {
-        "ze_ipc", "no_gather", "bare", "staging", "cuda_ipc"};
+        "ze_ipc", "no_gather", "bare", "staging", "cuda_ipc", "immediate"};
 
 static const char bench_usage[] =
         "Usage: ucx_ze_bench [OPTION]...\n"
@@ -20,15 +20,20 @@ static const char bench_usage[] =
         "them.\n"
         "\n"
         "  --sizes LIST      block sizes (4k,8k,16k,32k,64k,128k,256k,512k)\n"
-        "  --blocks N        blocks before each flush (4096)\n"
+        "  --blocks LIST     blocks before each flush (4096)\n"
+        "  --peers LIST      target processes among which they are dealt (1)\n"
         "  --max-bytes SIZE  use fewer blocks where they would exceed this (an "
         "eighth\n"
         "                    of the GPU's memory; 128m where the CPU plays the "
         "GPU)\n"
-        "  --large SIZE      the one large copy (64m)\n"
+        "  --large LIST      single large copies (64m)\n"
+        "  --kv              also two KV caches of real shape, in many "
+        "regions\n"
+        "  --busy            run a compute kernel beside it all (NVIDIA only)\n"
         "  --ops LIST        get, put (both)\n"
         "  --paths LIST      ze_ipc, no_gather, bare, staging, cuda_ipc (all "
-        "there are)\n"
+        "there are);\n"
+        "                    immediate only if it is named\n"
         "  --gpus A,B        the initiator's GPU and the target's (0,1, or "
         "0,0)\n"
         "  --seconds S       repeat each measurement for this long (0.1)\n"
@@ -83,6 +88,12 @@ static unsigned bench_parse_numbers(const char *option, char *list, size_t min,
     return count;
 }
 
+static void bench_parse_list(const char *option, char *text, bench_list_t *list)
+{
+    list->count =
+            bench_parse_numbers(option, text, 1, list->values, BENCH_MAX_SIZES);
+}
+
 static unsigned bench_parse_names(const char *option, char *list,
                                   const char *const *names, unsigned count)
 {
@@ -131,17 +142,25 @@ static void bench_apply_option(bench_options_t *options,
 
     switch (option->val) {
     case 's':
-        options->num_sizes = bench_parse_numbers(
-                name, optarg, 1, options->sizes, BENCH_MAX_SIZES);
+        bench_parse_list(name, optarg, &options->sizes);
         break;
     case 'b':
-        options->blocks = bench_parse_number(name, optarg, 1);
+        bench_parse_list(name, optarg, &options->blocks);
+        break;
+    case 'n':
+        bench_parse_list(name, optarg, &options->peers);
+        break;
+    case 'k':
+        options->kv = true;
+        break;
+    case 'y':
+        options->busy = true;
         break;
     case 'm':
         options->max_bytes = bench_parse_number(name, optarg, 1);
         break;
     case 'l':
-        options->large = bench_parse_number(name, optarg, 1);
+        bench_parse_list(name, optarg, &options->large);
         break;
     case 'o':
         options->ops =
@@ -163,6 +182,22 @@ static void bench_apply_option(bench_options_t *options,
     }
 }
 
+static void bench_check_options(const bench_options_t *options)
+{
+    for (unsigned i = 0; i < options->peers.count; ++i) {
+        if (options->peers.values[i] > BENCH_MAX_PEERS) {
+            bench_reject("peers", "more than 256");
+        }
+    }
+
+    /* The other rows are the large ones, two KV caches and the latency. */
+    if ((options->sizes.count * options->blocks.count * options->peers.count) +
+                options->large.count + 3 >
+        BENCH_MAX_ROWS) {
+        bench_reject("sizes", "so long a list, with these blocks and peers");
+    }
+}
+
 void bench_parse_options(int argc, char **argv, bench_options_t *options)
 {
     static const struct option known[] = {
@@ -170,6 +205,9 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
             {"blocks", required_argument, NULL, 'b'},
             {"max-bytes", required_argument, NULL, 'm'},
             {"large", required_argument, NULL, 'l'},
+            {"peers", required_argument, NULL, 'n'},
+            {"kv", no_argument, NULL, 'k'},
+            {"busy", no_argument, NULL, 'y'},
             {"ops", required_argument, NULL, 'o'},
             {"paths", required_argument, NULL, 'p'},
             {"gpus", required_argument, NULL, 'g'},
@@ -181,12 +219,13 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
     int letter, index = 0;
 
     *options = (bench_options_t){.ops     = (1U << BENCH_NUM_OPS) - 1,
-                                 .blocks  = 4096,
-                                 .large   = 64UL << 20,
+                                 .blocks  = {{4096}, 1},
+                                 .peers   = {{1}, 1},
+                                 .large   = {{64UL << 20}, 1},
                                  .seconds = 0.1,
                                  .gpus    = {-1, -1}};
     for (size_t size = 4UL << 10; size <= 512UL << 10; size *= 2) {
-        options->sizes[options->num_sizes++] = size;
+        options->sizes.values[options->sizes.count++] = size;
     }
 
     while (((letter = getopt_long(argc, argv, "h", known, &index)) != -1) &&
@@ -201,4 +240,5 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
         fputs(bench_usage, stderr);
         exit(BENCH_EXIT_USAGE);
     }
+    bench_check_options(options);
 }

@@ -8,85 +8,72 @@
 #include <sys/param.h>
 
 #define BENCH_CHUNK_SIZE (8UL << 20)
-#define BENCH_SEED       1
 #define BENCH_WIPED      0xa5
 #define BENCH_EMPTY_SLOT SIZE_MAX
 
-static char bench_chunk[BENCH_CHUNK_SIZE];
+/* A stretch of a region that fits the buffers below */
+typedef struct {
+    size_t region; /* and the seed of its pattern */
+    size_t start;
+    size_t length;
+} bench_chunk_t;
+
+static char bench_bytes[BENCH_CHUNK_SIZE];
 static char bench_expected[BENCH_CHUNK_SIZE];
 
-static size_t *bench_slot_array(size_t count)
-{
-    size_t *array = calloc(count, sizeof(*array));
-
-    if (array == NULL) {
-        bench_fail("no memory for a list of %zu blocks", count);
-    }
-    return array;
-}
-
-static size_t *bench_shuffled(size_t count)
-{
-    size_t *slots = bench_slot_array(count);
-
-    for (size_t i = 0; i < count; ++i) {
-        size_t other = lrand48() % (i + 1);
-
-        slots[i]     = slots[other];
-        slots[other] = i;
-    }
-    return slots;
-}
-
-size_t bench_row_span(bench_row_t row)
-{
-    return 2 * row.blocks * row.block_size;
-}
-
-void bench_plan_create(bench_plan_t *plan, bench_row_t row)
-{
-    srand48(BENCH_SEED);
-    plan->row   = row;
-    plan->slots = 2 * row.blocks;
-    plan->from  = bench_shuffled(plan->slots);
-    plan->to    = bench_shuffled(plan->slots);
-}
-
-void bench_plan_destroy(bench_plan_t *plan)
-{
-    free(plan->from);
-    free(plan->to);
-}
-
-void bench_pool_create(bench_pool_t *pool, bool is_cuda, unsigned gpu,
-                       size_t size)
+void bench_pool_open(bench_pool_t *pool, bool is_cuda, unsigned gpu)
 {
     pool->is_cuda = is_cuda;
-    pool->size    = size;
     if (is_cuda) {
-        pool->base = bench_cuda_alloc(size);
-        return;
-    }
-
-    if (ze_tool_gpu_open(&pool->gpu, gpu) != ZE_RESULT_SUCCESS) {
+        bench_cuda_start();
+    } else if (ze_tool_gpu_open(&pool->gpu, gpu) != ZE_RESULT_SUCCESS) {
         bench_fail("cannot open GPU %u", gpu);
-    }
-    pool->base = ze_tool_gpu_alloc(&pool->gpu, UCS_MEMORY_TYPE_ZE_DEVICE, size);
-    if (pool->base == NULL) {
-        bench_fail("cannot allocate %zu bytes on GPU %u; lower --max-bytes or "
-                   "--large",
-                   size, gpu);
     }
 }
 
-void bench_pool_destroy(bench_pool_t *pool)
+void bench_pool_close(bench_pool_t *pool)
 {
-    if (pool->is_cuda) {
-        bench_cuda_free(pool->base);
-    } else {
-        ze_tool_gpu_free(&pool->gpu, pool->base);
+    if (!pool->is_cuda) {
         ze_tool_gpu_close(&pool->gpu);
     }
+}
+
+void bench_pool_allocate(bench_pool_t *pool, const bench_plan_t *plan,
+                         size_t share, size_t shares)
+{
+    size_t size = bench_plan_region_size(plan);
+
+    pool->plan    = plan;
+    pool->regions = (char **)bench_calloc(plan->row.regions, sizeof(char *));
+    for (size_t i = share; (share < shares) && (i < plan->row.regions);
+         i += shares) {
+        pool->regions[i] =
+                pool->is_cuda ?
+                        bench_cuda_alloc(size) :
+                        ze_tool_gpu_alloc(&pool->gpu, UCS_MEMORY_TYPE_ZE_DEVICE,
+                                          size);
+        if (pool->regions[i] == NULL) {
+            bench_fail("cannot allocate %zu bytes on the GPU; lower "
+                       "--max-bytes or "
+                       "--large",
+                       size);
+        }
+    }
+}
+
+void bench_pool_free(bench_pool_t *pool)
+{
+    for (size_t i = 0; i < pool->plan->row.regions; ++i) {
+        if (pool->regions[i] == NULL) {
+            continue;
+        }
+        if (pool->is_cuda) {
+            bench_cuda_free(pool->regions[i]);
+        } else {
+            ze_tool_gpu_free(&pool->gpu, pool->regions[i]);
+        }
+    }
+    free((void *)pool->regions);
 }
 
 static void bench_pool_copy(bench_pool_t *pool, void *dst, const void *src,
@@ -100,62 +87,83 @@ static void bench_pool_copy(bench_pool_t *pool, void *dst, const void *src,
     }
 }
 
+/* Starts from a zeroed chunk. Returns its address, or NULL after the last. */
+static char *bench_pool_next(const bench_pool_t *pool, bench_chunk_t *chunk)
+{
+    size_t size = bench_plan_region_size(pool->plan);
+
+    chunk->start += chunk->length;
+    while ((chunk->region < pool->plan->row.regions) &&
+           ((chunk->start == size) || (pool->regions[chunk->region] == NULL))) {
+        chunk->start = 0;
+        ++chunk->region;
+    }
+    if (chunk->region == pool->plan->row.regions) {
+        return NULL;
+    }
+
+    chunk->length = MIN(BENCH_CHUNK_SIZE, size - chunk->start);
+    return pool->regions[chunk->region] + chunk->start;
+}
+
 void bench_pool_fill(bench_pool_t *pool)
 {
-    for (size_t at = 0; at < pool->size; at += BENCH_CHUNK_SIZE) {
-        size_t length = MIN(BENCH_CHUNK_SIZE, pool->size - at);
+    bench_chunk_t chunk = {0};
+    char *address;
 
-        ze_tool_pattern(bench_chunk, length, BENCH_SEED, at);
-        bench_pool_copy(pool, pool->base + at, bench_chunk, length);
+    while ((address = bench_pool_next(pool, &chunk)) != NULL) {
+        ze_tool_pattern(bench_bytes, chunk.length, chunk.region, chunk.start);
+        bench_pool_copy(pool, address, bench_bytes, chunk.length);
     }
 }
 
-void bench_pool_wipe(bench_pool_t *pool, const bench_plan_t *plan)
+void bench_pool_wipe(bench_pool_t *pool)
 {
-    size_t span = bench_row_span(plan->row);
+    bench_chunk_t chunk = {0};
+    char *address;
 
-    memset(bench_chunk, BENCH_WIPED, MIN(BENCH_CHUNK_SIZE, span));
-    for (size_t at = 0; at < span; at += BENCH_CHUNK_SIZE) {
-        bench_pool_copy(pool, pool->base + at, bench_chunk,
-                        MIN(BENCH_CHUNK_SIZE, span - at));
+    memset(bench_bytes, BENCH_WIPED,
+           MIN(BENCH_CHUNK_SIZE, bench_plan_region_size(pool->plan)));
+    while ((address = bench_pool_next(pool, &chunk)) != NULL) {
+        bench_pool_copy(pool, address, bench_bytes, chunk.length);
     }
 }
 
 /* `sources` has, for each slot of the destination, the slot it came from. */
-static void bench_expect(const size_t *sources, size_t block_size, size_t start,
-                         size_t length)
+static void bench_expect(const size_t *sources, size_t block_size,
+                         const bench_chunk_t *chunk)
 {
-    for (size_t done = 0; done < length;) {
-        size_t source = sources[(start + done) / block_size];
-        size_t offset = (start + done) % block_size;
-        size_t part   = MIN(block_size - offset, length - done);
+    for (size_t done = 0; done < chunk->length;) {
+        size_t source = sources[(chunk->start + done) / block_size];
+        size_t offset = (chunk->start + done) % block_size;
+        size_t part   = MIN(block_size - offset, chunk->length - done);
 
         if (source == BENCH_EMPTY_SLOT) {
             memset(bench_expected + done, BENCH_WIPED, part);
         } else {
-            ze_tool_pattern(bench_expected + done, part, BENCH_SEED,
+            ze_tool_pattern(bench_expected + done, part, chunk->region,
                             (source * block_size) + offset);
         }
         done += part;
     }
 }
 
-bool bench_pool_check(bench_pool_t *pool, const bench_plan_t *plan)
+bool bench_pool_check(bench_pool_t *pool)
 {
-    size_t *sources = bench_slot_array(plan->slots);
-    size_t span     = bench_row_span(plan->row);
-    bool is_correct = true;
+    const bench_plan_t *plan = pool->plan;
+    size_t *sources          = bench_calloc(plan->slots, sizeof(*sources));
+    bench_chunk_t chunk      = {0};
+    bool is_correct          = true;
+    char *address;
 
     for (size_t i = 0; i < plan->slots; ++i) {
         sources[plan->to[i]] =
-                (i < plan->row.blocks) ? plan->from[i] : BENCH_EMPTY_SLOT;
+                (i < plan->blocks) ? plan->from[i] : BENCH_EMPTY_SLOT;
     }
-    for (size_t at = 0; is_correct && (at < span); at += BENCH_CHUNK_SIZE) {
-        size_t length = MIN(BENCH_CHUNK_SIZE, span - at);
-
-        bench_pool_copy(pool, bench_chunk, pool->base + at, length);
-        bench_expect(sources, plan->row.block_size, at, length);
-        is_correct = memcmp(bench_chunk, bench_expected, length) == 0;
+    while (is_correct && ((address = bench_pool_next(pool, &chunk)) != NULL)) {
+        bench_pool_copy(pool, bench_bytes, address, chunk.length);
+        bench_expect(sources, plan->row.block_size, &chunk);
+        is_correct = memcmp(bench_bytes, bench_expected, chunk.length) == 0;
     }
     free(sources);
     return is_correct;

@@ -9,7 +9,8 @@
 
 static const char *const bench_work_names[] = {[BENCH_SCATTERED] = "scattered",
                                                [BENCH_LARGE]     = "large",
-                                               [BENCH_LATENCY]   = "latency"};
+                                               [BENCH_LATENCY]   = "latency",
+                                               [BENCH_KV]        = "kv"};
 
 static const char *const bench_path_meanings[BENCH_NUM_PATHS] = {
         [BENCH_ZE_IPC]    = "this plugin; * where the gather kernel ran",
@@ -17,7 +18,8 @@ static const char *const bench_path_meanings[BENCH_NUM_PATHS] = {
         [BENCH_BARE] = "the limit: one contiguous driver copy of as many bytes",
         [BENCH_STAGING] =
                 "UCX without ze_ipc, through the host; at most 4 MiB a row",
-        [BENCH_CUDA_IPC] = "stock UCX on CUDA memory, with gets enabled",
+        [BENCH_CUDA_IPC]  = "stock UCX on CUDA memory, with gets enabled",
+        [BENCH_IMMEDIATE] = "one driver copy with an event for each block",
 };
 
 /* Which of the test drivers it is, so that no figure passes for hardware's */
@@ -61,7 +63,7 @@ static void bench_print_cell(const bench_result_t *result)
 {
     double value;
 
-    if (!result->is_checked || !result->is_correct) {
+    if (!result->is_checked || result->is_wrong) {
         printf(" %9s ", result->is_checked ? "WRONG" : "-");
         return;
     }
@@ -71,6 +73,23 @@ static void bench_print_cell(const bench_result_t *result)
                     bench_gigabytes_per_second(result);
     printf(" %9.*f%c", (value < 1) ? 3 : ((value < 100) ? 2 : 0), value,
            result->gathered ? '*' : ' ');
+}
+
+static void bench_print_remarks(const bench_t *bench, bench_op_t op, unsigned i)
+{
+    const bench_row_t *row = &bench->rows[i];
+
+    if (row->regions > 1) {
+        printf(" %zu %s", row->regions, (row->peers > 1) ? "peers" : "regions");
+    }
+    printf("%s", bench->options.busy ? " compute at" : "");
+    for (bench_path_t path = 0; bench->options.busy && (path < BENCH_NUM_PATHS);
+         ++path) {
+        if (bench_has_path(bench, path)) {
+            printf(" %.0f%%", 100 * bench->results[path][op][i].busy_rate);
+        }
+    }
+    putchar('\n');
 }
 
 static void bench_print_rows(const bench_t *bench, bench_op_t op)
@@ -85,7 +104,7 @@ static void bench_print_rows(const bench_t *bench, bench_op_t op)
                 bench_print_cell(&bench->results[path][op][i]);
             }
         }
-        putchar('\n');
+        bench_print_remarks(bench, op, i);
     }
 }
 
@@ -162,9 +181,17 @@ static void bench_print_result(const bench_t *bench, bench_path_t path,
            bench_work_names[result->row.work]);
     printf("\"row\": %u, \"block_size\": %zu, \"blocks\": %zu, ", row,
            result->row.block_size, result->row.blocks);
+    printf("\"regions\": %zu, \"peers\": %zu, ", result->row.regions,
+           result->row.peers);
+    if (bench->options.busy) {
+        printf("\"busy_rate\": %.3f, ", result->busy_rate);
+    }
+    printf("\"q1_us\": %.3f, \"q3_us\": %.3f, \"post_us\": %.3f, ",
+           result->quartiles[0] * 1e6, result->quartiles[1] * 1e6,
+           result->posting * 1e6);
     printf("\"transport\": \"%s\", \"gather\": %s, \"verified\": %s, ",
            result->transport, result->gathered ? "true" : "false",
-           result->is_correct ? "true" : "false");
+           result->is_wrong ? "false" : "true");
     printf("\"repeats\": %u, \"median_us\": %.3f, \"min_us\": %.3f, "
            "\"max_us\": %.3f, \"gb_per_s\": %.6g}",
            result->repeats, result->median * 1e6, result->min * 1e6,

@@ -1,5 +1,6 @@
-/* Times and checks every row of one path. Both of its processes run this. */
+/* Times and checks every row of one path. All of its processes run this. */
 
+#include "busy.h"
 #include "transfer.h"
 
 #include <tools/common/child.h>
@@ -27,22 +28,36 @@ static bench_row_t bench_adapt_row(bench_row_t row, bench_path_t path)
 {
     if (path == BENCH_BARE) {
         row.block_size *= row.blocks;
-        row.blocks = 1;
+        row.blocks = row.regions = row.peers = 1;
     } else if (path == BENCH_STAGING) {
         if (row.work == BENCH_LARGE) {
             row.block_size = MIN(row.block_size, BENCH_STAGING_BYTES);
         }
-        row.blocks =
-                MAX(1, MIN(row.blocks, BENCH_STAGING_BYTES / row.block_size));
+        row.blocks = MIN(row.blocks, BENCH_STAGING_BYTES / row.block_size);
+        row.blocks = MAX(1, row.blocks / row.regions) * row.regions;
     }
     return row;
+}
+
+static void bench_summarize(double *times, double *postings, unsigned count,
+                            bench_result_t *result)
+{
+    qsort(times, count, sizeof(times[0]), bench_compare_times);
+    qsort(postings, count, sizeof(times[0]), bench_compare_times);
+    result->repeats      = count;
+    result->min          = times[0];
+    result->quartiles[0] = times[count / 4];
+    result->median       = times[count / 2];
+    result->quartiles[1] = times[3 * count / 4];
+    result->max          = times[count - 1];
+    result->posting      = postings[count / 2];
 }
 
 static void bench_time(bench_ends_t *ends, bench_op_t op,
                        const bench_plan_t *plan, double seconds,
                        bench_result_t *result)
 {
-    static double times[BENCH_MAX_REPEATS];
+    static double times[BENCH_MAX_REPEATS], postings[BENCH_MAX_REPEATS];
     unsigned long bytes    = ze_tool_counter("ze_ipc", "bytes");
     unsigned long launches = ze_tool_counter("ze_ipc", "kernel_launches");
     double end             = ze_tool_now() + seconds;
@@ -52,16 +67,14 @@ static void bench_time(bench_ends_t *ends, bench_op_t op,
            ((count < BENCH_MAX_REPEATS) && (ze_tool_now() < end))) {
         double start = ze_tool_now();
 
-        bench_transfer(ends, op, plan);
+        bench_post_all(ends, op, plan);
+        postings[count] = ze_tool_now() - start;
+        bench_finish(ends, plan);
         times[count++] = ze_tool_now() - start;
     }
 
-    qsort(times, count, sizeof(times[0]), bench_compare_times);
+    bench_summarize(times, postings, count, result);
     result->row      = plan->row;
-    result->repeats  = count;
-    result->median   = times[count / 2];
-    result->min      = times[0];
-    result->max      = times[count - 1];
     result->gathered = ze_tool_counter("ze_ipc", "kernel_launches") > launches;
 
     /* UCP named it for one block; the counter speaks for all of them. */
@@ -72,63 +85,75 @@ static void bench_time(bench_ends_t *ends, bench_op_t op,
     }
 }
 
-static void bench_run_row(bench_ends_t *ends, bench_op_t op, bench_row_t row,
-                          double seconds, bench_result_t *result)
+/* The second barrier tells each target that all the others have come. */
+static void bench_meet(const bench_ends_t *ends)
+{
+    bench_ends_barrier(ends);
+    bench_ends_barrier(ends);
+}
+
+static void bench_run_op(bench_ends_t *ends, bench_op_t op,
+                         const bench_plan_t *plan,
+                         const bench_options_t *options, bench_result_t *result)
 {
     unsigned sink = (op == BENCH_PUT);
-    bench_plan_t plan;
 
-    bench_plan_create(&plan, row);
-    bench_ends_barrier(ends);
+    if (ends->plays[!sink]) {
+        bench_pool_fill(&ends->pools[!sink]);
+    }
+
+    bench_meet(ends);
     if (ends->plays[0]) {
-        bench_name_transport(ends, op, &plan, result->transport,
+        bench_name_transport(ends, op, plan, result->transport,
                              sizeof(result->transport));
-        bench_transfer(ends, op, &plan);
+        bench_post_all(ends, op, plan);
+        bench_finish(ends, plan);
     }
 
     /* After the warm-up, so that the check sees what the timed runs wrote. */
-    bench_ends_barrier(ends);
+    bench_meet(ends);
     if (ends->plays[sink]) {
-        bench_pool_wipe(&ends->pools[sink], &plan);
+        bench_pool_wipe(&ends->pools[sink]);
     }
 
-    bench_ends_barrier(ends);
+    bench_meet(ends);
+    if (ends->plays[0] && options->busy) {
+        bench_busy_start();
+        bench_time(ends, op, plan, options->seconds, result);
+        result->busy_rate = bench_busy_stop();
+    } else if (ends->plays[0]) {
+        bench_time(ends, op, plan, options->seconds, result);
+    }
+
+    bench_meet(ends);
+    if (ends->plays[sink] && !bench_pool_check(&ends->pools[sink])) {
+        result->is_wrong = true;
+    }
+
+    bench_meet(ends);
     if (ends->plays[0]) {
-        bench_time(ends, op, &plan, seconds, result);
-    }
-
-    bench_ends_barrier(ends);
-    if (ends->plays[sink]) {
-        result->is_correct = bench_pool_check(&ends->pools[sink], &plan);
         result->is_checked = true;
     }
-    bench_plan_destroy(&plan);
 }
 
-void bench_run(bench_t *bench, bench_path_t path, unsigned rank, int sock)
+void bench_run(bench_t *bench, bench_path_t path, unsigned rank,
+               const int *socks)
 {
-    size_t pool_size = 0;
-    bench_ends_t ends;
+    static bench_ends_t ends;
+    bench_plan_t plan;
 
+    bench_ends_open(&ends, bench, path, rank, socks);
     for (unsigned i = 0; i < bench->num_rows; ++i) {
-        pool_size = MAX(pool_size,
-                        bench_row_span(bench_adapt_row(bench->rows[i], path)));
-    }
-    bench_ends_open(&ends, path, rank, sock, bench->options.gpus, pool_size);
-
-    for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
-        unsigned source = (op == BENCH_GET);
-
-        if (!(bench->options.ops & (1U << op))) {
-            continue;
+        bench_plan_create(&plan, bench_adapt_row(bench->rows[i], path));
+        bench_ends_begin_row(&ends, &plan);
+        for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
+            if (bench->options.ops & (1U << op)) {
+                bench_run_op(&ends, op, &plan, &bench->options,
+                             &bench->results[path][op][i]);
+            }
         }
-        if (ends.plays[source]) {
-            bench_pool_fill(&ends.pools[source]);
-        }
-        for (unsigned i = 0; i < bench->num_rows; ++i) {
-            bench_run_row(&ends, op, bench_adapt_row(bench->rows[i], path),
-                          bench->options.seconds, &bench->results[path][op][i]);
-        }
+        bench_ends_end_row(&ends, &plan);
+        bench_plan_destroy(&plan);
     }
     bench_ends_close(&ends);
 }

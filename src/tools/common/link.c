@@ -51,12 +51,30 @@ ucs_status_t ze_tool_receive(int sock, ucp_worker_h worker, void **data_p,
                                UCS_ERR_NO_MEMORY;
 }
 
+/* Until the socket has a message, serves the worker whenever it has work. */
+static ucs_status_t ze_tool_link_sleep(const ze_tool_link_t *link)
+{
+    struct pollfd fds[] = {{.fd = link->sock, .events = POLLIN},
+                           {.events = POLLIN}};
+    ucs_status_t status = ucp_worker_get_efd(link->worker, &fds[1].fd);
+
+    while ((status == UCS_OK) && (fds[0].revents == 0)) {
+        while (ucp_worker_progress(link->worker) > 0) {
+        }
+        poll(fds, 2, (ucp_worker_arm(link->worker) == UCS_OK) ? -1 : 0);
+    }
+    return status;
+}
+
 ucs_status_t ze_tool_link_barrier(const ze_tool_link_t *link)
 {
     ucs_status_t status = ze_tool_send(link->sock, NULL, 0);
     void *nothing       = NULL;
     size_t length;
 
+    if ((status == UCS_OK) && link->sleeps) {
+        status = ze_tool_link_sleep(link);
+    }
     if (status == UCS_OK) {
         status = ze_tool_receive(link->sock, link->worker, &nothing, &length);
     }
@@ -160,6 +178,17 @@ ucs_status_t ze_tool_link_open(ze_tool_link_t *link, int sock,
     return status;
 }
 
+ucs_status_t ze_tool_link_open_sibling(ze_tool_link_t *link,
+                                       const ze_tool_link_t *first, int sock,
+                                       ucp_err_handling_mode_t mode)
+{
+    *link = (ze_tool_link_t){.sock       = sock,
+                             .context    = first->context,
+                             .worker     = first->worker,
+                             .is_sibling = 1};
+    return ze_tool_link_connect(link, mode);
+}
+
 void ze_tool_link_close(ze_tool_link_t *link)
 {
     ucp_request_param_t param = {.op_attr_mask = 0};
@@ -169,7 +198,9 @@ void ze_tool_link_close(ze_tool_link_t *link)
         ze_tool_link_wait(link, ucp_ep_close_nbx(link->ep, &param));
     }
     ze_tool_link_barrier(link);
-    ze_tool_link_destroy(link);
+    if (!link->is_sibling) {
+        ze_tool_link_destroy(link);
+    }
 }
 
 ucs_status_t ze_tool_link_register(const ze_tool_link_t *link, void *address,

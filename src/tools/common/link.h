@@ -16,6 +16,8 @@ typedef struct {
     ucp_worker_h worker;
     ucp_ep_h ep;
     ucs_status_t failure; /* as told to the endpoint's error handler */
+    int is_sibling;
+    int sleeps; /* in barriers; may be set if it has UCP_FEATURE_WAKEUP */
 } ze_tool_link_t;
 
 /* A buffer of the peer */
@@ -28,6 +30,11 @@ typedef struct {
 ucs_status_t ze_tool_link_open(ze_tool_link_t *link, int sock,
                                uint64_t features, ucp_err_handling_mode_t mode);
 void ze_tool_link_close(ze_tool_link_t *link);
+
+/* A link to another peer on the worker of `first`, to be closed before that */
+ucs_status_t ze_tool_link_open_sibling(ze_tool_link_t *link,
+                                       const ze_tool_link_t *first, int sock,
+                                       ucp_err_handling_mode_t mode);
 
 /* Takes what a UCP call returned, and gives its final status. */
 ucs_status_t ze_tool_link_wait(const ze_tool_link_t *link,

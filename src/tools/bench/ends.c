@@ -1,0 +1,159 @@
+#include "ends.h"
+
+#include <ucs/config/global_opts.h>
+
+#include <stdlib.h>
+
+#define BENCH_HOST_TRANSPORTS "tcp,sm,self,"
+
+void bench_require(const char *action, ucs_status_t status)
+{
+    if (status != UCS_OK) {
+        bench_fail("%s failed: %s", action, ucs_status_string(status));
+    }
+}
+
+static void bench_set_environment(bench_path_t path)
+{
+    /* NIXL's own defaults; and both ends are on this machine. */
+    setenv("UCX_RNDV_THRESH", "inf", 0);
+    setenv("UCX_MAX_RMA_RAILS", "2", 0);
+    setenv("UCX_NET_DEVICES", "lo", 0);
+
+    if (path == BENCH_STAGING) {
+        setenv("UCX_TLS", BENCH_HOST_TRANSPORTS "ze_copy", 1);
+    } else if (path == BENCH_CUDA_IPC) {
+        /* Stock UCX, at its best: otherwise it emulates gets. */
+        ucs_global_opts_set_value("MODULES", "^ze");
+        setenv("UCX_TLS", BENCH_HOST_TRANSPORTS "cuda_copy,cuda_ipc", 1);
+        setenv("UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on", 1);
+    } else {
+        setenv("UCX_TLS", BENCH_HOST_TRANSPORTS "ze_copy,ze_ipc", 0);
+    }
+    if (path == BENCH_NO_GATHER) {
+        setenv("UCX_ZE_IPC_GATHER", "n", 1);
+    }
+}
+
+static void bench_ends_connect(bench_ends_t *ends, const int *socks)
+{
+    bench_set_environment(ends->path);
+    bench_require("connecting",
+                  ze_tool_link_open(&ends->links[0], socks[0],
+                                    UCP_FEATURE_RMA | UCP_FEATURE_AM |
+                                            UCP_FEATURE_WAKEUP,
+                                    UCP_ERR_HANDLING_MODE_PEER));
+    for (unsigned i = 1; i < ends->num_links; ++i) {
+        bench_require("connecting",
+                      ze_tool_link_open_sibling(&ends->links[i],
+                                                &ends->links[0], socks[i],
+                                                UCP_ERR_HANDLING_MODE_PEER));
+    }
+
+    /* A target that has nothing to do must not take the initiator's CPU. */
+    ends->links[0].sleeps = (ends->rank > 0) && (ends->path != BENCH_STAGING);
+}
+
+void bench_ends_open(bench_ends_t *ends, const bench_t *bench,
+                     bench_path_t path, unsigned rank, const int *socks)
+{
+    *ends = (bench_ends_t){.path = path, .rank = rank};
+    for (unsigned end = 0; end < 2; ++end) {
+        ends->plays[end] = bench_path_is_bare(path) || (end == (rank > 0));
+        if (ends->plays[end]) {
+            bench_pool_open(&ends->pools[end], path == BENCH_CUDA_IPC,
+                            bench->options.gpus[end]);
+        }
+    }
+
+    if (bench_path_is_bare(path)) {
+        bench_bare_open(&ends->bare, &ends->pools[0].gpu);
+    } else {
+        ends->num_links = (rank == 0) ? bench->num_peers : 1;
+        bench_ends_connect(ends, socks);
+    }
+}
+
+void bench_ends_close(bench_ends_t *ends)
+{
+    if (bench_path_is_bare(ends->path)) {
+        bench_bare_close(&ends->bare);
+    }
+    while (ends->num_links > 0) {
+        ze_tool_link_close(&ends->links[--ends->num_links]);
+    }
+    for (unsigned end = 0; end < 2; ++end) {
+        if (ends->plays[end]) {
+            bench_pool_close(&ends->pools[end]);
+        }
+    }
+}
+
+void bench_ends_barrier(const bench_ends_t *ends)
+{
+    for (unsigned i = 0; i < ends->num_links; ++i) {
+        bench_require("waiting for another process",
+                      ze_tool_link_barrier(&ends->links[i]));
+    }
+}
+
+static void bench_ends_share(bench_ends_t *ends, const bench_plan_t *plan,
+                             size_t region)
+{
+    char *address = ends->pools[ends->rank > 0].regions[region];
+
+    if (address == NULL) {
+        return;
+    }
+
+    bench_require("registering a buffer",
+                  ze_tool_link_register(&ends->links[0], address,
+                                        bench_plan_region_size(plan),
+                                        &ends->memhs[region]));
+    bench_require(
+            "exchanging a key",
+            (ends->rank == 0) ?
+                    ze_tool_link_accept(&ends->links[region % plan->row.peers],
+                                        &ends->remotes[region]) :
+                    ze_tool_link_offer(&ends->links[0], address,
+                                       ends->memhs[region]));
+}
+
+void bench_ends_begin_row(bench_ends_t *ends, const bench_plan_t *plan)
+{
+    size_t regions = plan->row.regions;
+
+    ends->memhs   = (ucp_mem_h *)bench_calloc(regions, sizeof(ucp_mem_h));
+    ends->remotes = bench_calloc(regions, sizeof(*ends->remotes));
+    if (ends->rank > 0) {
+        bench_pool_allocate(&ends->pools[1], plan, ends->rank - 1,
+                            plan->row.peers);
+    }
+    for (unsigned end = 0; (ends->rank == 0) && (end < 2) && ends->plays[end];
+         ++end) {
+        bench_pool_allocate(&ends->pools[end], plan, 0, 1);
+    }
+
+    for (size_t i = 0; (ends->num_links > 0) && (i < regions); ++i) {
+        bench_ends_share(ends, plan, i);
+    }
+}
+
+void bench_ends_end_row(bench_ends_t *ends, const bench_plan_t *plan)
+{
+    for (size_t i = 0; i < plan->row.regions; ++i) {
+        if (ends->remotes[i].rkey != NULL) {
+            ucp_rkey_destroy(ends->remotes[i].rkey);
+        }
+        if (ends->memhs[i] != NULL) {
+            ucp_mem_unmap(ends->links[0].context, ends->memhs[i]);
+        }
+    }
+    for (unsigned end = 0; end < 2; ++end) {
+        if (ends->plays[end]) {
+            bench_pool_free(&ends->pools[end]);
+        }
+    }
+    free((void *)ends->memhs);
+    free(ends->remotes);
+}

@@ -1,0 +1,37 @@
+/*
+ * What one process holds of a path: its links, and its buffers for the current
+ * row. All processes of a path call these together. Failures are fatal.
+ */
+
+#ifndef BENCH_ENDS_H
+#define BENCH_ENDS_H
+
+#include "bare.h"
+#include "pool.h"
+
+#include <tools/common/link.h>
+
+typedef struct {
+    bench_path_t path;
+    unsigned rank;
+    bool plays[2];         /* the initiator, a target, or both */
+    bench_pool_t pools[2]; /* of those it plays */
+    bench_bare_t bare;
+    unsigned num_links;
+    ze_tool_link_t links[BENCH_MAX_PEERS];
+    ucp_mem_h *memhs;          /* by region */
+    ze_tool_remote_t *remotes; /* likewise, in the initiator */
+} bench_ends_t;
+
+void bench_require(const char *action, ucs_status_t status);
+
+void bench_ends_open(bench_ends_t *ends, const bench_t *bench,
+                     bench_path_t path, unsigned rank, const int *socks);
+void bench_ends_close(bench_ends_t *ends);
+void bench_ends_barrier(const bench_ends_t *ends);
+
+/* Allocates and registers a row's buffers, and gives the initiator the keys. */
+void bench_ends_begin_row(bench_ends_t *ends, const bench_plan_t *plan);
+void bench_ends_end_row(bench_ends_t *ends, const bench_plan_t *plan);
+
+#endif
