@@ -83,6 +83,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_queue.c \
 	src/uct/ze/engine/ze_queue.h \
 	src/uct/ze/engine/ze_segment.h \
+	src/uct/ze/engine/ze_wakeup.c \
+	src/uct/ze/engine/ze_wakeup.h \
 	src/uct/ze/ipc/ze_ipc.h \
 	src/uct/ze/ipc/ze_ipc_cache.c \
 	src/uct/ze/ipc/ze_ipc_cache.h \

@@ -19,6 +19,8 @@ def environment(changes=None):
     # The grace that UCX gives other threads, as it patches each function, is
     # most of a short test's time.
     fixed = {"UCX_NET_DEVICES": "lo", "UCX_MEM_BISTRO_GRACE_DURATION": 0}
+    # Tests prove ze_ipc from one byte on, also where eager sends are faster.
+    fixed["UCX_ZE_COPY_CPU_COPIES"] = "n"
     merged = {**os.environ, **fixed, **(changes or {})}
     return {name: str(value) for name, value in merged.items()}
 

@@ -30,18 +30,17 @@ def launch():
     queue = cl.CommandQueue(context)
     kernel = cl.Program(context, SPIRV.read_bytes()).build().uct_ze_gather
 
-    def run_kernel(table, group_size, columns):
+    def run_kernel(table, group_size, columns, rows):
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         buffer = cl.Buffer(context, flags, hostbuf=table)
-        kernel(
-            queue, (group_size * columns, len(table)), (group_size, 1), buffer
-        ).wait()
+        grid = (group_size * columns, rows)
+        kernel(queue, grid, (group_size, 1), buffer, np.uint32(len(table))).wait()
 
     return run_kernel
 
 
-@pytest.mark.parametrize(("group_size", "columns"), [(1, 1), (32, 3), (256, 2)])
-def test_the_spirv_copies_any_alignment_and_length(launch, group_size, columns):
+@pytest.mark.parametrize("grid", [(1, 1, 1), (32, 3, 7), (256, 2, 4000)])
+def test_the_spirv_copies_any_alignment_and_length(launch, grid):
     random = np.random.default_rng(1)
     source, result = random.integers(0, 256, (2, 8 << 20), dtype=np.uint8)
     expected = result.copy()
@@ -53,6 +52,6 @@ def test_the_spirv_copies_any_alignment_and_length(launch, group_size, columns):
             expected[dst : dst + length] = source[src : src + length]
             at += (length + 47) // 16 * 16
 
-    launch(np.array(rows, dtype=np.uint64), group_size, columns)
+    launch(np.array(rows, dtype=np.uint64), *grid)
 
     assert np.array_equal(result, expected)

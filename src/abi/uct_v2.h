@@ -151,20 +151,33 @@ typedef struct {
 } uct_ze_abi_v23_iface_attr_t;
 
 enum {
+    UCT_EP_OP_PUT_SHORT = 3,
+    UCT_EP_OP_GET_SHORT = 6
+};
+
+enum {
+    UCT_PERF_ATTR_FIELD_OPERATION          = 1 << 0,
     UCT_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE  = 1 << 1,
     UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE = 1 << 2,
-    UCT_PERF_ATTR_FIELD_RECV_OVERHEAD      = 1 << 7
+    UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD  = 1 << 5,
+    UCT_PERF_ATTR_FIELD_RECV_OVERHEAD      = 1 << 7,
+    UCT_PERF_ATTR_FIELD_BANDWIDTH          = 1 << 8,
+    UCT_PERF_ATTR_FIELD_LATENCY            = 1 << 10
 };
 
 typedef struct {
     uint64_t field_mask;
-    uint32_t unused_operation;
+    uint32_t operation;
     ucs_memory_type_t local_memory_type;
     ucs_memory_type_t remote_memory_type;
     uint32_t unused_devices;
-    double unused_send_overheads[2];
+    double send_pre_overhead;
+    double unused_later_overhead;
     double recv_overhead;
-    uint64_t unused_tail[8];
+    uct_ppn_bandwidth_t bandwidth;
+    double unused_path[2];
+    ucs_linear_func_t latency;
+    uint64_t unused_tail[2];
 } uct_perf_attr_t;
 
 #endif

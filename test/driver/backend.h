@@ -52,7 +52,8 @@ typedef struct {
         struct {
             uint32_t group_size;
             uint32_t columns; /* groups that share a segment */
-            uint32_t rows;    /* segments */
+            uint32_t rows;    /* among which the segments are dealt */
+            uint32_t count;   /* of segments */
         } launch;
     };
 } sim_command_t;
@@ -63,6 +64,9 @@ typedef struct sim_stream sim_stream_t;
 bool sim_backend_init(void);
 void sim_backend_describe(ze_device_properties_t *props);
 bool sim_backend_has_kernel(void);
+
+/* Bytes a second between cards if the hardware fixes that, or else 0 */
+int64_t sim_backend_bandwidth(void);
 
 /* Gets memory for the backing's parts, and may round the whole's size up. */
 ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t alignment,

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
+#define SIM_WARP_SIZE     32
 #define SIM_NVIDIA_VENDOR 0x10de
 
 /* cuda.h maps many names to versioned ones, which must be expanded first. */
@@ -58,9 +59,38 @@ bool sim_backend_init(void)
            SIM_CUDA(cuDeviceGetName, sim_cuda_name, sizeof(sim_cuda_name), 0);
 }
 
+static uint32_t sim_cuda_attribute(CUdevice_attribute attribute)
+{
+    int value = 0;
+
+    SIM_CUDA(cuDeviceGetAttribute, &value, attribute, 0);
+    return value;
+}
+
 void sim_backend_describe(ze_device_properties_t *props)
 {
     props->vendorId = SIM_NVIDIA_VENDOR;
+
+    /* A multiprocessor stands for an execution unit, and a warp for a thread.
+     */
+    props->numSlices = props->numSubslicesPerSlice = 1;
+    props->numEUsPerSubslice =
+            sim_cuda_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    props->physicalEUSimdWidth = SIM_WARP_SIZE;
+    props->numThreadsPerEU =
+            sim_cuda_attribute(
+                    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR) /
+            SIM_WARP_SIZE;
     snprintf(props->name, sizeof(props->name), "Software GPU on %s",
              sim_cuda_name);
+}
+
+/* The "cards" are one GPU, so a copy takes half of its memory's bandwidth. */
+int64_t sim_backend_bandwidth(void)
+{
+    int64_t kilohertz =
+            sim_cuda_attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+
+    return kilohertz * 1000 *
+           sim_cuda_attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
 }

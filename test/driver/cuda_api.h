@@ -14,6 +14,7 @@
 #define SIM_CUDA_FUNCTIONS(_) \
     _(cuCtxGetCurrent) \
     _(cuCtxSetCurrent) \
+    _(cuDeviceGetAttribute) \
     _(cuDeviceGetName) \
     _(cuDevicePrimaryCtxRetain) \
     _(cuGetErrorName) \

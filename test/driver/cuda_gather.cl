@@ -6,6 +6,8 @@
                              __nvvm_read_ptx_sreg_tid_x() : \
                      (ulong)__nvvm_read_ptx_sreg_ctaid_y())
 #define get_global_size(_dim) \
-    ((ulong)__nvvm_read_ptx_sreg_nctaid_x() * __nvvm_read_ptx_sreg_ntid_x())
+    (((_dim) == 0) ? (ulong)__nvvm_read_ptx_sreg_nctaid_x() * \
+                             __nvvm_read_ptx_sreg_ntid_x() : \
+                     (ulong)__nvvm_read_ptx_sreg_nctaid_y())
 
 #include <uct/ze/engine/gather.cl>

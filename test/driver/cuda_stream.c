@@ -88,7 +88,7 @@ static bool sim_cuda_fill(CUstream stream, const sim_command_t *command)
 
 static bool sim_cuda_run(CUstream stream, const sim_command_t *command)
 {
-    void *arguments[] = {(void *)&command->src};
+    void *arguments[] = {(void *)&command->src, (void *)&command->launch.count};
 
     switch (command->opcode) {
     case SIM_COPY:

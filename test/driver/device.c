@@ -205,6 +205,9 @@ ze_result_t sim_zeDevicePciGetPropertiesExt(ze_device_handle_t device,
     props->address =
             (ze_pci_address_ext_t){.bus = SIM_FIRST_BUS + device->card};
     props->maxSpeed = speeds[sim_config.machine];
+    if (sim_backend_bandwidth() > 0) {
+        props->maxSpeed.maxBandwidth = sim_backend_bandwidth();
+    }
     return ZE_RESULT_SUCCESS;
 }
 

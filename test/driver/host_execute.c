@@ -9,15 +9,8 @@ typedef unsigned long ulong;
 typedef unsigned __attribute__((may_alias)) sim_uint;
 typedef unsigned __attribute__((vector_size(16), may_alias)) uint4;
 
-#define uint     sim_uint
-#define __kernel static inline __attribute__((always_inline))
+#define uint sim_uint
 #define __global
-#define get_global_id(_dim)   (((_dim) == 0) ? item : 0)
-#define get_global_size(_dim) num_items
-
-/* Adds the work-item's place to the kernel's parameters. */
-#define uct_ze_gather(_table) \
-    sim_gather_item(_table, size_t item, size_t num_items)
 #include <uct/ze/engine/gather.cl>
 
 /* Who runs a command, and what its memory did to it */
@@ -163,7 +156,7 @@ static bool sim_gather_row(sim_access_t *access, uct_ze_segment_t row,
 
         /* No work-item beyond the length has a byte to copy. */
         for (size_t item = 0; item < SIM_MIN(num_items, length); ++item) {
-            sim_gather_item(&piece, item, num_items);
+            uct_ze_gather_part(&piece, item, num_items);
         }
         sim_deliver(access, dst, length);
         row = (uct_ze_segment_t){row.dst + length, row.src + length,
@@ -179,21 +172,21 @@ static sim_outcome_t sim_gather(sim_access_t *access, sim_command_t *command,
     size_t num_items =
             (size_t)command->launch.group_size * command->launch.columns;
     const uct_ze_segment_t *table = (void *)sim_translate(
-            access, command->src, command->launch.rows * sizeof(*table));
+            access, command->src, command->launch.count * sizeof(*table));
 
     if (table == NULL) {
         return SIM_FAULTED;
     }
 
-    while ((command->launch.rows > 0) && (*budget > 0)) {
-        uct_ze_segment_t row = table[--command->launch.rows];
+    while ((command->launch.count > 0) && (*budget > 0)) {
+        uct_ze_segment_t row = table[--command->launch.count];
 
         if (!sim_gather_row(access, row, num_items)) {
             return SIM_FAULTED;
         }
         *budget -= (long)row.length;
     }
-    return (command->launch.rows == 0) ? SIM_FINISHED : SIM_UNFINISHED;
+    return (command->launch.count == 0) ? SIM_FINISHED : SIM_UNFINISHED;
 }
 
 /* Ends the turn, so that other streams get theirs in between. */
@@ -251,6 +244,11 @@ sim_outcome_t sim_host_execute(sim_device_t *device, sim_engine_t *engine,
     }
     pthread_rwlock_unlock(&sim_memory_lock);
     return outcome;
+}
+
+int64_t sim_backend_bandwidth(void)
+{
+    return 0;
 }
 
 bool sim_backend_has_kernel(void)

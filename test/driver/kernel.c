@@ -21,6 +21,7 @@ typedef struct _ze_kernel_handle_t {
     sim_module_t *module;
     uint32_t group_size;
     uintptr_t table;
+    uint32_t count;
     ze_kernel_indirect_access_flags_t indirect;
 } sim_kernel_t;
 
@@ -109,14 +110,17 @@ ze_result_t sim_zeKernelSetArgumentValue(ze_kernel_handle_t kernel,
                                          uint32_t index, size_t size,
                                          const void *value)
 {
-    if (index != 0) {
+    if (index > 1) {
         return ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX;
     }
-    if ((size != sizeof(kernel->table)) || (value == NULL)) {
+    if ((size !=
+         ((index == 0) ? sizeof(kernel->table) : sizeof(kernel->count))) ||
+        (value == NULL)) {
         return ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE;
     }
 
-    memcpy(&kernel->table, value, size);
+    memcpy((index == 0) ? (void *)&kernel->table : (void *)&kernel->count,
+           value, size);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -138,13 +142,13 @@ ze_result_t sim_zeCommandListAppendLaunchKernel(ze_command_list_handle_t list,
     sim_command_t launch = {.opcode = SIM_GATHER,
                             .src    = kernel->table,
                             .launch = {kernel->group_size, groups->groupCountX,
-                                       groups->groupCountY}};
+                                       groups->groupCountY, kernel->count}};
 
     if (list->group != SIM_GROUP_COMPUTE) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE,
                           "a copy engine runs no kernel");
     }
-    if ((kernel->table == 0) ||
+    if ((kernel->table == 0) || (kernel->count == 0) ||
         !(kernel->indirect & ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE)) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
                           "the kernel has no table, or no indirect access");
@@ -156,7 +160,7 @@ ze_result_t sim_zeCommandListAppendLaunchKernel(ze_command_list_handle_t list,
     }
 
     /* Like a kernel that misses a segment */
-    launch.launch.rows -= (sim_config.fault == SIM_FAULT_KERNEL_WRONG) &&
-                          (launch.launch.rows > 1);
+    launch.launch.count -= (sim_config.fault == SIM_FAULT_KERNEL_WRONG) &&
+                           (launch.launch.count > 1);
     return sim_list_append(list, &launch, signal, num_waits, waits);
 }

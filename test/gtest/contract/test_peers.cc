@@ -146,6 +146,8 @@ void gather(Gpu &gpu, uint64_t dst, uint64_t src, size_t length)
     *reinterpret_cast<uct_ze_segment_t *>(table.data) = {dst, src, length};
     MUST(zeModuleCreate(gpu.context, gpu.device, &code, &module, nullptr));
     MUST(zeKernelCreate(module, &name, &kernel));
+    const uint32_t count = 1;
+    MUST(zeKernelSetArgumentValue(kernel, 1, sizeof(count), &count));
     MUST(zeKernelSetArgumentValue(kernel, 0, sizeof(void *),
                                   static_cast<const void *>(&table.data)));
     MUST(zeKernelSetIndirectAccess(kernel,

@@ -157,6 +157,32 @@ TEST(ucp, rendezvous_by_put_is_direct_too)
                  UCP_ERR_HANDLING_MODE_PEER);
 }
 
+TEST(ucp, short_sends_go_eagerly_where_the_driver_copies_them_with_the_cpu)
+{
+    auto body = [](const Rank &rank) {
+        bool is_intels =
+                (driver_name() == "intel") || (driver_name() == "system");
+        Gpu gpu(rank.index);
+        Ucp ucp(rank);
+
+        for (size_t size : {size_t{8}, size_t{512}, 4 * KiB}) {
+            Buffer local(gpu, size + guard, seeds[rank.index]);
+
+            ucp.transfer(local, odd_piece(SEND, size));
+            EXPECT_EQ(ucp.direct_bytes(),
+                      (is_intels && (size < KiB)) ? 0 : size);
+
+            /* These must not come to need the target's progress. */
+            for (Operation operation : {GET, PUT}) {
+                local.fill(seeds[rank.index]);
+                move(ucp, operation, local, odd_piece(operation, size));
+            }
+        }
+    };
+
+    run_pair(body, {{"UCX_ZE_COPY_CPU_COPIES", "auto"}});
+}
+
 TEST(ucp, memory_older_than_ucx_goes_direct)
 {
     run_pair([](const Rank &rank) {

@@ -6,9 +6,24 @@
 /* Between a GPU and pageable memory, which the driver has to pin or stage */
 #define UCT_ZE_COPY_MAX_BANDWIDTH 10e9
 
+/*
+ * Intel's driver goes through the PCI window for up to 1 KiB or more. Reads
+ * there are slow, and beyond that size it takes the round trip after all.
+ */
+#define UCT_ZE_COPY_INTEL_VENDOR       0x8086
+#define UCT_ZE_COPY_CPU_OVERHEAD       100e-9
+#define UCT_ZE_COPY_CPU_READ_BANDWIDTH 1.5e9
+
 /* A short copy blocks for a round trip to the GPU, hence the overhead. */
 static ucs_config_field_t uct_ze_copy_iface_config_table[] = {
         UCT_ZE_CONFIG_FIELDS("1us", "10us"),
+
+        {"CPU_COPIES", "auto",
+         "Whether the driver makes a short copy with the CPU, far below "
+         "OVERHEAD, so\n"
+         "that UCP should send short messages eagerly. 'auto' says so of "
+         "Intel's.",
+         offsetof(uct_ze_config_t, cpu_copies), UCS_CONFIG_TYPE_TERNARY_AUTO},
 
         {.name = NULL}};
 
@@ -36,11 +51,30 @@ static ucs_status_t uct_ze_copy_iface_query(uct_iface_h iface,
     return status;
 }
 
+static void uct_ze_copy_estimate_cpu_copy(uct_perf_attr_t *attr)
+{
+    int reads = attr->operation == UCT_EP_OP_GET_SHORT;
+
+    if (!reads && (attr->operation != UCT_EP_OP_PUT_SHORT)) {
+        return;
+    }
+    if (attr->field_mask & UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD) {
+        attr->send_pre_overhead = UCT_ZE_COPY_CPU_OVERHEAD;
+    }
+    if (attr->field_mask & UCT_PERF_ATTR_FIELD_LATENCY) {
+        attr->latency.c = 0;
+    }
+    if (reads && (attr->field_mask & UCT_PERF_ATTR_FIELD_BANDWIDTH)) {
+        attr->bandwidth.dedicated = UCT_ZE_COPY_CPU_READ_BANDWIDTH;
+    }
+}
+
 static ucs_status_t uct_ze_copy_estimate_perf(uct_iface_h iface,
                                               uct_perf_attr_t *attr)
 {
     uint64_t both = UCT_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE |
                     UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE;
+    ucs_status_t status;
 
     /* Traffic that involves no GPU stays with UCX's own transports. */
     if (ucs_test_all_flags(attr->field_mask, both) &&
@@ -48,7 +82,24 @@ static ucs_status_t uct_ze_copy_estimate_perf(uct_iface_h iface,
         (attr->remote_memory_type == UCS_MEMORY_TYPE_HOST)) {
         return UCS_ERR_UNSUPPORTED;
     }
-    return uct_ze_iface_estimate_perf(iface, attr);
+
+    status = uct_ze_iface_estimate_perf(iface, attr);
+    if ((attr->field_mask & UCT_PERF_ATTR_FIELD_OPERATION) &&
+        (ucs_derived_of(iface, uct_ze_iface_t)->engine.config.cpu_copies ==
+         UCS_YES)) {
+        uct_ze_copy_estimate_cpu_copy(attr);
+    }
+    return status;
+}
+
+static int uct_ze_copy_is_on_intel(void)
+{
+    ze_device_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
+
+    return (UCT_ZE_TRY(zeDeviceGetProperties, uct_ze_device_at(0)->handle,
+                       &props) == UCS_OK) &&
+           (props.vendorId == UCT_ZE_COPY_INTEL_VENDOR);
 }
 
 static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
@@ -77,9 +128,15 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
                 ucs_min(uct_ze_pair_bandwidth(), UCT_ZE_COPY_MAX_BANDWIDTH);
     }
 
+    if ((own.cpu_copies != UCS_NO) && (own.cpu_copies != UCS_YES)) {
+        own.cpu_copies = uct_ze_copy_is_on_intel() ? UCS_YES : UCS_NO;
+    }
+
     /* UCP's staging has no pending path: it would skip a refused fragment. */
-    own.max_batches = ULONG_MAX;
-    own.gather      = UCS_NO;
+    own.max_batches     = ULONG_MAX;
+    own.gather          = UCS_NO;
+    own.gather_share    = 1;
+    own.gather_max_size = 0;
     return uct_ze_iface_open(ops, internal_ops, &uct_ze_copy_tl, md, worker,
                              params, &own.super, iface_p);
 }

@@ -3,7 +3,8 @@
 #include <float.h>
 #include <math.h>
 
-/* A launch has one row of groups for each segment; GPUs allow 65,535 rows. */
+/* A launch may have a row of groups for each segment; GPUs allow 65,535 rows.
+ */
 #define UCT_ZE_MAX_BATCH_SIZE 32768
 #define UCT_ZE_MAX_CMD_LISTS  1024
 
@@ -25,6 +26,9 @@ ucs_status_t uct_ze_config_check(const uct_ze_config_t *config,
              "1 to " UCS_PP_MAKE_STRING(UCT_ZE_MAX_BATCH_SIZE)},
             {"MAX_BATCHES", (double)config->max_batches, 1, DBL_MAX,
              "1 or more"},
+            {"FIRST_BATCH_SIZE", (double)config->first_batch_size, 1, DBL_MAX,
+             "1 or more"},
+            {"GATHER_SHARE", (double)config->gather_share, 1, 100, "1 to 100"},
             {"SPLIT_SIZE", (double)config->split_size, 4096, DBL_MAX,
              "4k or more"},
             {"TIMEOUT", config->copy_timeout, 0.1, INFINITY, "100ms or more"},

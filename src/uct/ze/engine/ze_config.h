@@ -10,6 +10,7 @@ typedef struct {
     unsigned long max_poll;
     unsigned long max_cmd_lists;
     unsigned long batch_size;
+    unsigned long first_batch_size;
     size_t bulk_thresh;
     size_t split_size;
     double copy_timeout;
@@ -17,10 +18,15 @@ typedef struct {
     double latency;
     double overhead;
 
+    /* Only ze_copy has a setting for this. */
+    ucs_ternary_auto_value_t cpu_copies;
+
     /* Only ze_ipc has settings for these. */
     unsigned long max_batches;
     ucs_ternary_auto_value_t gather;
     unsigned long gather_min_count;
+    size_t gather_max_size;
+    unsigned long gather_share;
 } uct_ze_config_t;
 
 /* The rows for uct_ze_config_t, given the transport's costs */
@@ -36,10 +42,15 @@ typedef struct {
      "Most batches that a worker has on the GPU at once (1 to 1024).", \
      offsetof(uct_ze_config_t, max_cmd_lists), UCS_CONFIG_TYPE_ULUNITS}, \
     \
-    {"BATCH_SIZE", "512", \
+    {"BATCH_SIZE", "2048", \
      "Operations after which a batch starts without waiting for progress or\n" \
      "a flush (1 to 32768).", \
      offsetof(uct_ze_config_t, batch_size), UCS_CONFIG_TYPE_ULUNITS}, \
+    \
+    {"FIRST_BATCH_SIZE", "64", \
+     "Operations after which a batch starts on an idle GPU. Each further batch\n" \
+     "is twice as large, up to BATCH_SIZE.", \
+     offsetof(uct_ze_config_t, first_batch_size), UCS_CONFIG_TYPE_ULUNITS}, \
     \
     {"BULK_THRESH", "1m", \
      "A copy of this size or more starts at once, on a copy engine.", \

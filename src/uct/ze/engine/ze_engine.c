@@ -136,9 +136,20 @@ static void uct_ze_engine_submit(uct_ze_engine_t *engine)
     }
 }
 
+static void uct_ze_batch_spare_kernel(uct_ze_batch_t *batch,
+                                      const uct_ze_config_t *config)
+{
+    if ((batch->way.kind == UCT_ZE_KIND_SMALL) && batch->way.is_far &&
+        (config->gather != UCS_YES) &&
+        (batch->bytes / batch->num_segments > config->gather_max_size)) {
+        batch->way.kind = UCT_ZE_KIND_PINNED;
+    }
+}
+
 static void uct_ze_engine_close(uct_ze_engine_t *engine)
 {
     if (engine->open != NULL) {
+        uct_ze_batch_spare_kernel(engine->open, &engine->config);
         ucs_list_add_tail(&engine->waiting, &engine->open->link);
         engine->open = NULL;
         ++engine->num_closed;
@@ -156,6 +167,11 @@ static uct_ze_batch_t *uct_ze_engine_open(uct_ze_engine_t *engine)
     if (batch == NULL) {
         return NULL;
     }
+
+    /* An idle GPU gets work early, and the next batch while it does that. */
+    engine->open_limit = ucs_min(size, (engine->num_running == 0) ?
+                                               engine->config.first_batch_size :
+                                               2 * engine->open_limit);
 
     memset(batch, 0, sizeof(*batch));
     batch->number    = ++engine->last_opened;
@@ -340,14 +356,13 @@ void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
                           uct_completion_t *comp)
 {
     uct_ze_batch_t *batch = engine->open;
-    size_t size           = engine->config.batch_size;
 
     /* An open batch has room: it is closed as its last place is taken. */
     if (comp != NULL) {
         batch->waiters[batch->num_waiters++] = (uct_ze_waiter_t){comp, channel};
     }
-    if (batch->is_bulk || (batch->num_waiters == size) ||
-        (batch->num_segments == size)) {
+    if (batch->is_bulk || (batch->num_waiters >= engine->open_limit) ||
+        (batch->num_segments >= engine->open_limit)) {
         uct_ze_engine_close(engine);
     }
 }

@@ -82,7 +82,8 @@ typedef struct {
     ucs_list_link_t bounces;  /* that no batch uses */
     unsigned long num_closed; /* waiting, running or done */
     unsigned long num_running;
-    uint64_t last_opened; /* batches are numbered from 1 */
+    unsigned long open_limit; /* operations after which the open batch starts */
+    uint64_t last_opened;     /* batches are numbered from 1 */
     uint64_t last_retired;
     int fence_next;
     ucs_status_t unreported; /* a failure that no flush of all has shown */

@@ -55,6 +55,8 @@ ucs_status_t uct_ze_ep_flush(uct_ep_h tl_ep, unsigned flags,
     uct_ze_ep_t *ep       = ucs_derived_of(tl_ep, uct_ze_ep_t);
     uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
 
+    uct_ze_wakeup_on_flush(&iface->wakeup);
+
     /*
      * A flush takes its turn behind pending requests. One that cancels does
      * not, but it still waits for the GPU, which cannot be stopped.
@@ -71,24 +73,6 @@ ucs_status_t uct_ze_ep_fence(uct_ep_h tl_ep, unsigned flags)
     return uct_ze_iface_fence(tl_ep->iface, flags);
 }
 
-ucs_status_t uct_ze_ep_add(uct_ze_ep_t *ep, uct_ze_add_func_t add,
-                           uct_ze_transfer_t transfer, ucs_status_t status)
-{
-    while ((transfer.length > 0) && !UCS_STATUS_IS_ERR(status)) {
-        ssize_t added = add(ep, &transfer);
-
-        if (added < 0) {
-            return (ucs_status_t)added;
-        }
-        transfer.local += added;
-        transfer.remote += added;
-        transfer.length -= added;
-        transfer.is_rest = 1;
-        status           = UCS_INPROGRESS;
-    }
-    return status;
-}
-
 ucs_status_t uct_ze_ep_refuse(uct_ze_ep_t *ep, ucs_status_t status)
 {
     uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
@@ -98,9 +82,7 @@ ucs_status_t uct_ze_ep_refuse(uct_ze_ep_t *ep, ucs_status_t status)
         uct_ze_engine_note_refusal(&iface->engine, &ep->channel, status);
     }
 
-    if (iface->is_armed) {
-        uct_ze_iface_wake(iface);
-    }
+    uct_ze_wakeup_on_post(&iface->wakeup);
     return status;
 }
 
@@ -117,9 +99,7 @@ ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
     if (ucs_likely(status == UCS_INPROGRESS)) {
         uct_ze_engine_commit(&iface->engine, &ep->channel, comp);
     }
-    if (ucs_unlikely(iface->is_armed)) {
-        uct_ze_iface_wake(iface);
-    }
+    uct_ze_wakeup_on_post(&iface->wakeup);
     return status;
 }
 

@@ -52,8 +52,24 @@ static inline ucs_status_t uct_ze_ep_can_post(const uct_ze_ep_t *ep)
  * operation so far, and the result is its new one: UCS_OK while it is empty,
  * UCS_INPROGRESS once it has a copy, or an error.
  */
-ucs_status_t uct_ze_ep_add(uct_ze_ep_t *ep, uct_ze_add_func_t add,
-                           uct_ze_transfer_t transfer, ucs_status_t status);
+static UCS_F_ALWAYS_INLINE ucs_status_t
+uct_ze_ep_add(uct_ze_ep_t *ep, uct_ze_add_func_t add,
+              uct_ze_transfer_t transfer, ucs_status_t status)
+{
+    while ((transfer.length > 0) && !UCS_STATUS_IS_ERR(status)) {
+        ssize_t added = add(ep, &transfer);
+
+        if (added < 0) {
+            return (ucs_status_t)added;
+        }
+        transfer.local += added;
+        transfer.remote += added;
+        transfer.length -= added;
+        transfer.is_rest = 1;
+        status           = UCS_INPROGRESS;
+    }
+    return status;
+}
 
 /* Ends the operation being posted, and returns its status. */
 ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,

@@ -9,13 +9,11 @@
 /* What one work-item copies of a segment of average length */
 #define UCT_ZE_GATHER_BYTES_PER_ITEM 64
 
-/*
- * Enough to fill the largest GPUs. More groups only cost time, as each reads
- * its row of the table from host memory.
- */
-#define UCT_ZE_GATHER_MAX_ITEMS (256UL << 10)
+/* For a GPU that does not say how many work-items it runs at once */
+#define UCT_ZE_GATHER_USUAL_ITEMS (32UL << 10)
 
 #define UCT_ZE_CHECK_SEGMENTS   64
+#define UCT_ZE_CHECK_GROUPS     5
 #define UCT_ZE_CHECK_STRIDE     8192UL
 #define UCT_ZE_CHECK_SIZE       (UCT_ZE_CHECK_SEGMENTS * UCT_ZE_CHECK_STRIDE)
 #define UCT_ZE_CHECK_TIMEOUT_NS 2000000000UL
@@ -43,33 +41,61 @@ static const uint8_t uct_ze_gather_spirv[] UCS_V_ALIGNED(4) = {
 /* Why the kernel failed on each GPU, so that other workers do not try again */
 static const char *_Atomic uct_ze_gather_failures[UCT_ZE_MAX_DEVICES];
 
+/* Groups take several segments each, or several groups share one. */
+static ze_group_count_t uct_ze_gather_grid(const uct_ze_gather_t *gather,
+                                           size_t bytes, size_t count)
+{
+    size_t turns  = ucs_div_round_up(count, gather->max_groups);
+    size_t rows   = ucs_div_round_up(count, turns);
+    size_t useful = ucs_div_round_up(
+            bytes, count * gather->group_size * UCT_ZE_GATHER_BYTES_PER_ITEM);
+
+    return (ze_group_count_t){ucs_min(useful, gather->max_groups / rows), rows,
+                              1};
+}
+
 ucs_status_t uct_ze_gather_launch(uct_ze_gather_t *gather,
                                   const uct_ze_segment_t *table, unsigned count,
                                   ze_event_handle_t event)
 {
-    size_t column = (size_t)gather->group_size * count; /* work-items */
-    ze_group_count_t groups = {.groupCountY = count, .groupCountZ = 1};
-    size_t total            = 0;
+    ze_group_count_t groups;
     ucs_status_t status;
+    size_t bytes = 0;
 
-    if (column == 0) {
+    if (count == 0) {
         return UCS_ERR_INVALID_PARAM;
     }
 
     for (unsigned i = 0; i < count; ++i) {
-        total += table[i].length;
+        bytes += table[i].length;
     }
-    groups.groupCountX = ucs_min(
-            ucs_div_round_up(total, column * UCT_ZE_GATHER_BYTES_PER_ITEM),
-            ucs_div_round_up(UCT_ZE_GATHER_MAX_ITEMS, column));
+    groups = uct_ze_gather_grid(gather, bytes, count);
 
     status = UCT_ZE_CALL(zeKernelSetArgumentValue, gather->kernel, 0,
                          sizeof(void *), (const void *)&table);
+    if (status == UCS_OK) {
+        status = UCT_ZE_CALL(zeKernelSetArgumentValue, gather->kernel, 1,
+                             sizeof(count), &count);
+    }
     if (status != UCS_OK) {
         return status;
     }
     return UCT_ZE_CALL(zeCommandListAppendLaunchKernel, gather->list,
                        gather->kernel, &groups, event, 0, NULL);
+}
+
+static size_t uct_ze_gather_items_at_once(const uct_ze_device_t *device)
+{
+    ze_device_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
+    size_t items = 0;
+
+    if (UCT_ZE_TRY(zeDeviceGetProperties, device->handle, &props) == UCS_OK) {
+        items = (size_t)props.numSlices * props.numSubslicesPerSlice *
+                props.numEUsPerSubslice * props.numThreadsPerEU *
+                props.physicalEUSimdWidth;
+    }
+    return (items > 0) ? items : UCT_ZE_GATHER_USUAL_ITEMS;
 }
 
 static ucs_status_t uct_ze_gather_build(uct_ze_gather_t *gather,
@@ -183,6 +209,9 @@ static const char *uct_ze_gather_check(uct_ze_gather_t *gather,
     uct_ze_check_t check = {0};
     const char *reason   = NULL;
 
+    /* Few enough that each takes several segments */
+    gather->max_groups = UCT_ZE_CHECK_GROUPS;
+
     /* The second round shows a cache that still holds the first. */
     if (uct_ze_check_create(&check, device) != UCS_OK) {
         reason = "there was no memory for its check";
@@ -206,7 +235,8 @@ static const char *uct_ze_gather_check(uct_ze_gather_t *gather,
 }
 
 const char *uct_ze_gather_init(uct_ze_gather_t *gather,
-                               const uct_ze_device_t *device)
+                               const uct_ze_device_t *device,
+                               unsigned long share)
 {
     const char *reason = uct_ze_gather_failures[device->index];
 
@@ -229,8 +259,13 @@ const char *uct_ze_gather_init(uct_ze_gather_t *gather,
     if (reason != NULL) {
         uct_ze_gather_cleanup(gather);
         uct_ze_gather_failures[device->index] = reason;
+        return reason;
     }
-    return reason;
+
+    gather->max_groups =
+            ucs_max(1, uct_ze_gather_items_at_once(device) * share /
+                               (100UL * gather->group_size));
+    return NULL;
 }
 
 void uct_ze_gather_cleanup(uct_ze_gather_t *gather)

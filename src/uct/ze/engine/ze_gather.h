@@ -15,14 +15,17 @@ typedef struct {
     ze_kernel_handle_t kernel;
     ze_command_list_handle_t list;
     uint32_t group_size;
+    size_t max_groups; /* in one launch */
 } uct_ze_gather_t;
 
 /*
  * Returns NULL once the kernel has copied correctly on this GPU, or else the
- * reason, with nothing left to clean up.
+ * reason, with nothing left to clean up. A launch takes at most `share` percent
+ * of the work-items that the GPU can run at once.
  */
 const char *uct_ze_gather_init(uct_ze_gather_t *gather,
-                               const uct_ze_device_t *device);
+                               const uct_ze_device_t *device,
+                               unsigned long share);
 
 void uct_ze_gather_cleanup(uct_ze_gather_t *gather);
 

@@ -9,8 +9,6 @@
 #include <ucs/vfs/base/vfs_obj.h>
 
 #include <string.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #define UCT_ZE_PUBLISH_COUNTER(_engine, _name) \
     ucs_vfs_obj_add_ro_file(_engine, ucs_vfs_show_primitive, \
@@ -48,6 +46,7 @@ static ucs_status_t uct_ze_iface_flush(uct_iface_h tl_iface, unsigned flags,
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
 
+    uct_ze_wakeup_on_flush(&iface->wakeup);
     if (!ucs_list_is_empty(&iface->pending)) {
         return (comp != NULL) ? UCS_ERR_NO_RESOURCE : UCS_INPROGRESS;
     }
@@ -56,51 +55,16 @@ static ucs_status_t uct_ze_iface_flush(uct_iface_h tl_iface, unsigned flags,
 
 static ucs_status_t uct_ze_iface_event_fd_get(uct_iface_h tl_iface, int *fd_p)
 {
-    uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
-
-    if (iface->event_fd < 0) {
-        iface->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    }
-    if (iface->event_fd < 0) {
-        ucs_error("ze: cannot create an event descriptor: %m");
-        return UCS_ERR_IO_ERROR;
-    }
-
-    *fd_p = iface->event_fd;
-    return UCS_OK;
+    return uct_ze_wakeup_get_fd(
+            &ucs_derived_of(tl_iface, uct_ze_iface_t)->wakeup, fd_p);
 }
 
-/*
- * Level Zero has no descriptor for completions, so a worker may sleep only when
- * it has nothing in flight. Then only a new operation can give it work.
- */
 static ucs_status_t uct_ze_iface_event_arm(uct_iface_h tl_iface,
                                            unsigned events)
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
-    ucs_status_t status;
-    eventfd_t wakeups;
-    int fd;
 
-    if (!uct_ze_iface_is_idle(iface)) {
-        return UCS_ERR_BUSY;
-    }
-    if (iface->is_armed) {
-        return UCS_OK;
-    }
-
-    status = uct_ze_iface_event_fd_get(tl_iface, &fd);
-    if (status == UCS_OK) {
-        eventfd_read(fd, &wakeups);
-        iface->is_armed = 1;
-    }
-    return status;
-}
-
-void uct_ze_iface_wake(uct_ze_iface_t *iface)
-{
-    iface->is_armed = 0;
-    eventfd_write(iface->event_fd, 1);
+    return uct_ze_wakeup_arm(&iface->wakeup, uct_ze_iface_is_idle(iface));
 }
 
 static ucs_status_t uct_ze_iface_get_device_address(uct_iface_h tl_iface,
@@ -204,9 +168,7 @@ static void uct_ze_iface_close(uct_iface_h tl_iface)
                                     UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
     ucs_vfs_obj_remove(&iface->engine);
     uct_ze_engine_cleanup(&iface->engine);
-    if (iface->event_fd >= 0) {
-        close(iface->event_fd);
-    }
+    uct_ze_wakeup_cleanup(&iface->wakeup);
     uct_ze_abi_iface_cleanup(&iface->super);
     ucs_free(iface);
 }
@@ -282,7 +244,7 @@ uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
         goto err_cleanup_base;
     }
 
-    iface->event_fd = -1;
+    uct_ze_wakeup_init(&iface->wakeup);
     ucs_list_head_init(&iface->pending);
     uct_ze_iface_publish_counters(&iface->engine, tl->name);
     *iface_p = &iface->super.super;

@@ -8,6 +8,7 @@
 #define UCT_ZE_IFACE_H
 
 #include "ze_engine.h"
+#include "ze_wakeup.h"
 
 #define UCT_ZE_MAX_IOV 16
 
@@ -19,8 +20,7 @@ typedef struct {
     uct_ze_engine_t engine;
     ucs_list_link_t pending;
     const uct_ze_ep_t *dispatching; /* whose pending request is being posted */
-    int event_fd;
-    int is_armed;
+    uct_ze_wakeup_t wakeup;
 } uct_ze_iface_t;
 
 struct uct_ze_ep {
@@ -55,9 +55,6 @@ ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
 const uct_ze_iface_addr_t *
 uct_ze_iface_local_peer(uct_iface_h tl_iface,
                         const uct_iface_is_reachable_params_t *params);
-
-/* Makes the event descriptor of an armed interface readable. */
-void uct_ze_iface_wake(uct_ze_iface_t *iface);
 
 /* What its address holds */
 static inline uint64_t uct_ze_iface_id(uct_iface_h iface)

@@ -54,7 +54,8 @@ void uct_ze_queue_destroy(uct_ze_queue_t *queue)
 static int uct_ze_queue_has_kernel(uct_ze_queue_t *queue)
 {
     if (!queue->gather_tried) {
-        const char *reason = uct_ze_gather_init(&queue->gather, queue->device);
+        const char *reason = uct_ze_gather_init(&queue->gather, queue->device,
+                                                queue->config->gather_share);
         ucs_log_level_t level = (queue->config->gather == UCS_YES) ?
                                         UCS_LOG_LEVEL_WARN :
                                         UCS_LOG_LEVEL_DIAG;

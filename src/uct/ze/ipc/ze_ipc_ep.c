@@ -174,8 +174,8 @@ uct_ze_ipc_ep_add_piece(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     return added;
 }
 
-static ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
-                                 const uct_ze_transfer_t *transfer)
+static inline ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
+                                        const uct_ze_transfer_t *transfer)
 {
     uct_ze_ipc_rkey_t *rkey = (uct_ze_ipc_rkey_t *)transfer->rkey;
 
@@ -187,17 +187,12 @@ static ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
                    uct_ze_ipc_ep_add_piece(ep, transfer, rkey);
 }
 
-static ucs_status_t
-uct_ze_ipc_ep_post(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
-                   uct_ze_transfer_t transfer, uct_completion_t *comp)
+static UCS_F_NOINLINE ucs_status_t
+uct_ze_ipc_ep_post_iov(uct_ze_ep_t *ep, const uct_iov_t *iov, size_t iovcnt,
+                       uct_ze_transfer_t transfer, uct_completion_t *comp)
 {
-    uct_ze_ep_t *ep     = ucs_derived_of(tl_ep, uct_ze_ep_t);
-    ucs_status_t status = uct_ze_ep_can_post(ep);
-    size_t total        = 0, length;
-
-    if (ucs_unlikely(status != UCS_OK)) {
-        return status;
-    }
+    size_t total = 0, length;
+    ucs_status_t status;
 
     for (size_t i = 0; i < iovcnt; ++i) {
         if (__builtin_mul_overflow(iov[i].length, iov[i].count, &length) ||
@@ -208,31 +203,53 @@ uct_ze_ipc_ep_post(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
 
     status = uct_ze_ipc_ep_check_remote(ep, transfer.rkey, transfer.remote,
                                         total);
+    if (status != UCS_OK) {
+        return uct_ze_ep_refuse(ep, status);
+    }
+    return uct_ze_ep_post_iov(&ep->super.super, uct_ze_ipc_ep_add, iov, iovcnt,
+                              transfer, comp);
+}
+
+/* One block, as UCP posts them, takes a short path. */
+static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_post(
+        uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt, uint64_t remote,
+        uct_rkey_t rkey, int is_get, uct_completion_t *comp)
+{
+    uct_ze_transfer_t transfer = {
+            .remote = remote, .rkey = rkey, .is_get = is_get};
+    uct_ze_ep_t *ep     = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    ucs_status_t status = uct_ze_ep_can_post(ep);
+
+    if (ucs_unlikely(status != UCS_OK)) {
+        return status;
+    }
+    if (ucs_unlikely((iovcnt != 1) || (iov->count != 1))) {
+        return uct_ze_ipc_ep_post_iov(ep, iov, iovcnt, transfer, comp);
+    }
+
+    status = uct_ze_ipc_ep_check_remote(ep, rkey, remote, iov->length);
     if (ucs_unlikely(status != UCS_OK)) {
         return uct_ze_ep_refuse(ep, status);
     }
-    return uct_ze_ep_post_iov(tl_ep, uct_ze_ipc_ep_add, iov, iovcnt, transfer,
-                              comp);
+
+    transfer.local  = (uintptr_t)iov->buffer;
+    transfer.length = iov->length;
+    return uct_ze_ep_end(
+            ep, uct_ze_ep_add(ep, uct_ze_ipc_ep_add, transfer, UCS_OK), comp);
 }
 
 ucs_status_t uct_ze_ipc_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,
                                      size_t iovcnt, uint64_t remote_addr,
                                      uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return uct_ze_ipc_ep_post(
-            ep, iov, iovcnt,
-            (uct_ze_transfer_t){.remote = remote_addr, .rkey = rkey}, comp);
+    return uct_ze_ipc_ep_post(ep, iov, iovcnt, remote_addr, rkey, 0, comp);
 }
 
 ucs_status_t uct_ze_ipc_ep_get_zcopy(uct_ep_h ep, const uct_iov_t *iov,
                                      size_t iovcnt, uint64_t remote_addr,
                                      uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return uct_ze_ipc_ep_post(ep, iov, iovcnt,
-                              (uct_ze_transfer_t){.remote = remote_addr,
-                                                  .rkey   = rkey,
-                                                  .is_get = 1},
-                              comp);
+    return uct_ze_ipc_ep_post(ep, iov, iovcnt, remote_addr, rkey, 1, comp);
 }
 
 /* From the first byte of a repeated element to its last */

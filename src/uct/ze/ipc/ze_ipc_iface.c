@@ -3,13 +3,23 @@
 
 #include <uct/ze/base/ze_pair.h>
 
+#include <ucs/sys/string.h>
+
 /* UCP posts a longer list in pieces, between which the engine may refuse. */
 #define UCT_ZE_IPC_MAX_SGL_COUNT 1024
 
+/*
+ * A block that keeps the link busy for this long hides what a copy engine and
+ * its driver spend on it, so the kernel would take compute units for nothing.
+ */
+#define UCT_ZE_IPC_BLOCK_SECONDS 5e-6
+
+/* A lone copy takes longer than LAT, but UCP weighs it against a NIC's
+ * loopback. */
 static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
         UCT_ZE_CONFIG_FIELDS("2us", "200ns"),
 
-        {"MAX_BATCHES", "256",
+        {"MAX_BATCHES", "512",
          "Most unfinished batches. Further operations wait as pending "
          "requests.",
          offsetof(uct_ze_config_t, max_batches), UCS_CONFIG_TYPE_ULUNITS},
@@ -25,6 +35,15 @@ static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
         {"GATHER_MIN_COUNT", "8",
          "Fewest blocks for which GATHER=auto launches the kernel.",
          offsetof(uct_ze_config_t, gather_min_count), UCS_CONFIG_TYPE_ULUNITS},
+
+        {"GATHER_MAX_SIZE", "auto",
+         "Mean size of blocks to or from another card above which GATHER=auto\n"
+         "leaves them to copy engines. 'auto' is what the link moves in 5 us.",
+         offsetof(uct_ze_config_t, gather_max_size), UCS_CONFIG_TYPE_MEMUNITS},
+
+        {"GATHER_SHARE", "25",
+         "Most that one launch takes of the GPU's compute units, in percent.",
+         offsetof(uct_ze_config_t, gather_share), UCS_CONFIG_TYPE_ULUNITS},
 
         {.name = NULL}};
 
@@ -79,6 +98,10 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
 
     if (UCS_CONFIG_DBL_IS_AUTO(own.bandwidth)) {
         own.bandwidth = uct_ze_pair_bandwidth();
+    }
+    if (own.gather_max_size == UCS_MEMUNITS_AUTO) {
+        own.gather_max_size =
+                (size_t)(uct_ze_pair_bandwidth() * UCT_ZE_IPC_BLOCK_SECONDS);
     }
     return uct_ze_iface_open(ops, internal_ops, &uct_ze_ipc_tl, md, worker,
                              params, &own.super, iface_p);

@@ -5,6 +5,7 @@
 
 #include <deque>
 #include <poll.h>
+#include <thread>
 
 namespace
 {
@@ -19,15 +20,37 @@ TEST(engine, thousands_of_blocks_take_a_few_submissions)
 
         self.uct.get(self.local, self.remote, pieces, &comp);
 
-        /* The GPU did not have to wait for the flush. */
-        EXPECT_EQ(self.uct.counter("batches"), 8U);
+        /* It did not have to wait for the flush: 64, 128 and so on to 2,048. */
+        EXPECT_EQ(self.uct.counter("batches"), 6U);
         MUST(self.uct.wait(comp));
         EXPECT_TRUE(self.local.holds(pieces));
-        EXPECT_EQ(self.uct.counter("batches"), 8U);
+        EXPECT_EQ(self.uct.counter("batches"), 7U);
         EXPECT_EQ(self.uct.counter("kernel_launches"), 0U);
     };
 
     run_initiator(8 * MiB, body, copy_engines);
+}
+
+TEST(engine,
+     an_idle_gpu_starts_early_and_a_lone_operation_at_the_first_progress)
+{
+    auto body = [](Initiator &self) {
+        std::vector<Piece> pieces = scatter(64, KiB, peer_seed);
+
+        for (unsigned long round = 0; round < 2; ++round) {
+            self.uct.get(self.local, self.remote, pieces);
+            EXPECT_EQ(self.uct.counter("batches"), (2 * round) + 1);
+            MUST(self.uct.flush());
+
+            self.uct.get(self.local, self.remote, {pieces[0]});
+            uct_worker_progress(self.uct.worker);
+            EXPECT_EQ(self.uct.counter("batches"), (2 * round) + 2);
+            MUST(self.uct.flush());
+        }
+        EXPECT_TRUE(self.local.holds(pieces));
+    };
+
+    run_initiator(MiB, body, copy_engines);
 }
 
 TEST(engine, neighbours_are_joined)
@@ -285,12 +308,40 @@ TEST(engine, a_worker_sleeps_only_when_idle_and_a_new_operation_wakes_it)
             EXPECT_EQ(poll(&event, 1, 0), 0);
 
             self.uct.get(self.local, self.remote, {{0, KiB, peer_seed, 0}});
-            EXPECT_EQ(poll(&event, 1, 0), 1);
+            EXPECT_EQ(poll(&event, 1, -1), 1);
             EXPECT_EQ(uct_iface_event_arm(self.uct.iface, UCT_EVENT_SEND_COMP),
                       UCS_ERR_BUSY);
             MUST(self.uct.flush());
         }
         EXPECT_TRUE(self.local.holds({{0, KiB, peer_seed, 0}}));
+    });
+}
+
+TEST(engine, a_sleeper_naps_while_another_thread_posts_a_long_run)
+{
+    run_initiator(MiB, [](Initiator &self) {
+        std::vector<Piece> pieces = scatter(20, KiB, peer_seed);
+        struct pollfd event       = {-1, POLLIN, 0};
+        auto arm                  = [&] {
+            return uct_iface_event_arm(self.uct.iface, UCT_EVENT_SEND_COMP);
+        };
+        auto post = [&] {
+            self.uct.get(self.local, self.remote, pieces);
+        };
+
+        MUST(uct_iface_event_fd_get(self.uct.iface, &event.fd));
+        post();
+        EXPECT_EQ(arm(), UCS_ERR_BUSY);
+        MUST(self.uct.flush());
+
+        /* The nap ends by itself, and with no further post there is no other.
+         */
+        std::thread(post).join();
+        EXPECT_EQ(arm(), UCS_OK);
+        EXPECT_EQ(poll(&event, 1, -1), 1);
+        EXPECT_EQ(arm(), UCS_ERR_BUSY);
+        MUST(self.uct.flush());
+        EXPECT_TRUE(self.local.holds(pieces));
     });
 }
 

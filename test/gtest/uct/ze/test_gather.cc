@@ -46,7 +46,7 @@ TEST(gather, gets_any_alignment_and_length)
     run_initiator(8 * MiB, [](Initiator &self) {
         need_kernels();
         EXPECT_EQ(launches_for(self, self.local, all_alignments(peer_seed)),
-                  4U);
+                  6U);
     });
 }
 
@@ -56,7 +56,7 @@ TEST(gather, puts_any_alignment_and_length)
         need_kernels();
         self.uct.put(self.local, self.remote, all_alignments(own_seed));
         MUST(self.uct.flush());
-        EXPECT_EQ(self.uct.counter("kernel_launches"), 4U);
+        EXPECT_EQ(self.uct.counter("kernel_launches"), 6U);
     };
 
     run_initiator(8 * MiB, body, {}, all_alignments(own_seed));
@@ -78,10 +78,28 @@ TEST(gather, auto_takes_many_small_device_blocks_only)
         need_kernels();
         EXPECT_EQ(launches_for(self, 7, KiB), 0U);
         EXPECT_EQ(launches_for(self, 8, KiB), 1U);
-        EXPECT_EQ(launches_for(self, 8, MiB - 1), 1U);
+        EXPECT_EQ(launches_for(self, 8, 100 * KiB), 1U);
         EXPECT_EQ(launches_for(self, 8, MiB), 0U);
         EXPECT_EQ(launches_for(self, 100, KiB, UCS_MEMORY_TYPE_HOST), 0U);
     });
+}
+
+TEST(gather, auto_leaves_blocks_that_fill_the_link_to_copy_engines)
+{
+    auto expect = [](unsigned long launches, Environment environment) {
+        run_initiator(
+                8 * MiB,
+                [=](Initiator &self) {
+                    EXPECT_EQ(launches_for(self, 16, 128 * KiB), 1U);
+                    EXPECT_EQ(launches_for(self, 16, 256 * KiB), launches);
+                },
+                on_software_driver(std::move(environment)));
+    };
+
+    expect(0, {{"ZE_SIM_MACHINE", "arc"}});
+    expect(1,
+           {{"ZE_SIM_MACHINE", "arc"}, {"UCX_ZE_IPC_GATHER_MAX_SIZE", "256k"}});
+    expect(1, {{"ZE_SIM_MACHINE", "arc"}, {"ZE_AFFINITY_MASK", "0"}});
 }
 
 TEST(gather, yes_takes_even_one_block)
