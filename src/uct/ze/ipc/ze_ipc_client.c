@@ -23,29 +23,41 @@ static int uct_ze_ipc_client_wait(int sock, short events, struct timespec *left)
     return 0;
 }
 
+static int uct_ze_ipc_client_dial(int sock, const char *folder,
+                                  uint64_t exporter)
+{
+    struct sockaddr_un address;
+    socklen_t length = uct_ze_ipc_socket_address(folder, exporter, &address);
+
+    return (connect(sock, (struct sockaddr *)&address, length) == 0) ? 0 :
+                                                                       errno;
+}
+
 static int uct_ze_ipc_client_connect(int sock,
                                      const uct_ze_ipc_exporter_t *exporter)
 {
-    int is_near =
-            exporter->net_namespace == ucs_sys_get_ns(UCS_SYS_NS_TYPE_NET);
-    const char *folder = is_near ? NULL : uct_ze_ipc_config.socket_dir;
-    struct sockaddr_un address;
-    socklen_t length;
+    uint32_t ours   = uct_ze_ipc_namespace("net"),
+             theirs = exporter->net_namespace;
+    int is_known    = (ours != 0) && (theirs != 0);
+    int error       = UCT_ZE_IPC_E_NAMESPACE;
 
-    if ((folder != NULL) && (*folder == '\0')) {
-        return UCT_ZE_IPC_E_NAMESPACE;
+    if (!is_known || (ours == theirs)) {
+        error = uct_ze_ipc_client_dial(sock, NULL, exporter->id);
+    }
+    if ((error == ECONNREFUSED) && is_known && exporter->has_socket) {
+        return UCT_ZE_IPC_E_GONE;
+    }
+    if ((error == 0) || (*uct_ze_ipc_config.socket_dir == '\0')) {
+        return error;
     }
 
-    length = uct_ze_ipc_socket_address(folder, exporter->id, &address);
-    if (connect(sock, (struct sockaddr *)&address, length) == 0) {
-        return 0;
+    /* A file on which nobody listens is what a killed exporter leaves. */
+    error = uct_ze_ipc_client_dial(sock, uct_ze_ipc_config.socket_dir,
+                                   exporter->id);
+    if (error == ECONNREFUSED) {
+        return UCT_ZE_IPC_E_GONE;
     }
-    if (errno == EACCES) {
-        return is_near ? EACCES : UCT_ZE_IPC_E_USER;
-    }
-    return (is_near && exporter->has_socket && (errno == ECONNREFUSED)) ?
-                   UCT_ZE_IPC_E_GONE :
-                   errno;
+    return (error == EACCES) ? UCT_ZE_IPC_E_USER : error;
 }
 
 static int uct_ze_ipc_client_send(const uct_ze_ipc_exporter_t *exporter,
@@ -88,6 +100,11 @@ static int uct_ze_ipc_client_receive(int sock, uct_ze_ipc_message_t *message,
         return (message->length == 0) ? ECONNRESET : EPROTO;
     }
 
+    /* Anyone can take the name of a dead exporter's socket. */
+    if ((message->sender != geteuid()) && !uct_ze_ipc_config.any_user) {
+        return UCT_ZE_IPC_E_USER;
+    }
+
     switch (reply->answer) {
     case UCT_ZE_IPC_GRANTED:
         return message->lost_fds ? EMFILE : 0;
@@ -111,7 +128,7 @@ static int uct_ze_ipc_client_try(const uct_ze_ipc_exporter_t *exporter,
 {
     uct_ze_ipc_message_t message = {
             .data = request, .length = sizeof(*request), .num_fds = 1};
-    int pair[2], error;
+    int on = 1, pair[2], error;
 
     /* With our copy of the far end closed, the exporter's death wakes us. */
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0) {
@@ -119,7 +136,10 @@ static int uct_ze_ipc_client_try(const uct_ze_ipc_exporter_t *exporter,
     }
 
     message.fds[0] = pair[1];
-    error          = uct_ze_ipc_client_send(exporter, &message, left);
+    error = (setsockopt(pair[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) ==
+             0) ?
+                    uct_ze_ipc_client_send(exporter, &message, left) :
+                    errno;
     close(pair[1]);
     if (error == 0) {
         error = uct_ze_ipc_client_receive(pair[0], reply, left);

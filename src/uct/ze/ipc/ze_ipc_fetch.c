@@ -71,7 +71,8 @@ static int uct_ze_ipc_fetch_by_pidfd(const uct_ze_ipc_key_t *key,
     }
 
     /* Here, that PID would name some other process. */
-    if (key->exporter.pid_namespace != ucs_sys_get_ns(UCS_SYS_NS_TYPE_PID)) {
+    if ((key->exporter.pid_namespace == 0) ||
+        (key->exporter.pid_namespace != uct_ze_ipc_namespace("pid"))) {
         return UCT_ZE_IPC_E_NAMESPACE;
     }
     if (key->object.fds.count == 0) {
@@ -98,6 +99,18 @@ static int uct_ze_ipc_fetch_by_pidfd(const uct_ze_ipc_key_t *key,
     return error;
 }
 
+static int uct_ze_ipc_reply_fits(const uct_ze_ipc_key_t *key,
+                                 const uct_ze_ipc_message_t *message)
+{
+    static const uct_ze_ipc_key_t none;
+    const uct_ze_ipc_reply_t *reply = message->data;
+    unsigned kept                   = key->object.fds.count;
+
+    return (memcmp(&reply->piece, &none, sizeof(none)) == 0) &&
+           ((kept > 0) ? (message->num_fds == 1 + kept) :
+                         (message->num_fds >= 2));
+}
+
 static int uct_ze_ipc_fetch_by_socket(const uct_ze_ipc_key_t *key,
                                       int is_patient,
                                       uct_ze_ipc_message_t *message)
@@ -109,9 +122,9 @@ static int uct_ze_ipc_fetch_by_socket(const uct_ze_ipc_key_t *key,
         return (error == UCT_ZE_IPC_E_HOLE) ? EPROTO : error;
     }
 
-    error = (message->num_fds < 2) ?
-                    EPROTO :
-                    uct_ze_ipc_table_check(message->fds[0], key);
+    error = uct_ze_ipc_reply_fits(key, message) ?
+                    uct_ze_ipc_table_check(message->fds[0], key) :
+                    EPROTO;
     if (error != 0) {
         uct_ze_ipc_message_close_fds(message);
     } else {
@@ -149,10 +162,11 @@ static const char *uct_ze_ipc_remedy(int socket_error, int pidfd_error)
         return "Run both as one user, or set UCX_ZE_IPC_ANY_USER=y in both";
     case UCT_ZE_IPC_E_DISABLED:
         return "Unset UCX_ZE_IPC_FD_ROUTE";
+    case EPROTO:
+        return "Give both the same plugin";
     default:
         return "Set UCX_ZE_IPC_SOCKET_DIR in both processes to a directory "
-               "that "
-               "both containers mount";
+               "that both containers mount";
     }
 }
 
@@ -223,6 +237,19 @@ ucs_status_t uct_ze_ipc_fetch_fds(const uct_ze_ipc_key_t *key, int is_patient,
     return UCS_OK;
 }
 
+/* An exporter must not send us on to another process. */
+static int uct_ze_ipc_piece_fits(const uct_ze_ipc_key_t *range,
+                                 uint64_t address,
+                                 const uct_ze_ipc_key_t *piece)
+{
+    return (piece->version == UCT_ZE_IPC_VERSION) && !piece->is_range &&
+           uct_ze_ipc_key_is_sound(piece) &&
+           uct_ze_ipc_key_has(piece, address) &&
+           (piece->registration == range->registration) &&
+           (memcmp(&piece->exporter, &range->exporter,
+                   offsetof(uct_ze_ipc_exporter_t, has_socket)) == 0);
+}
+
 ucs_status_t uct_ze_ipc_fetch_piece(const uct_ze_ipc_key_t *range,
                                     uint64_t address, int is_patient,
                                     uct_ze_ipc_key_t *piece)
@@ -234,10 +261,7 @@ ucs_status_t uct_ze_ipc_fetch_piece(const uct_ze_ipc_key_t *range,
 
     uct_ze_ipc_message_close_fds(&message);
     *piece = reply.piece;
-    if ((error == 0) && ((piece->version != UCT_ZE_IPC_VERSION) ||
-                         piece->is_range || !uct_ze_ipc_key_is_sound(piece) ||
-                         !uct_ze_ipc_key_has(piece, address) ||
-                         (piece->exporter.id != range->exporter.id))) {
+    if ((error == 0) && !uct_ze_ipc_piece_fits(range, address, piece)) {
         error = EPROTO;
     }
     return uct_ze_ipc_conclude(range, error, UCT_ZE_IPC_E_NOT_KEPT);

@@ -9,6 +9,8 @@ pthread_mutex_t uct_ze_ipc_grant_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct {
     _Atomic uint64_t id; /* 0 while stopped */
+    uct_ze_ipc_exporter_t exporter;
+    uint64_t password;
     uct_ze_ipc_table_t table;
     uint64_t last_serial;         /* goes on across tables */
     uct_ze_ipc_grant_t **by_word; /* a grant keeps its word when it is reused */
@@ -22,7 +24,7 @@ static struct {
 uct_ze_ipc_grant_t *uct_ze_ipc_grant_find(const uct_ze_ipc_ticket_t *ticket)
 {
     uct_ze_ipc_grant_t *grant;
-    uint8_t difference = 0;
+    uint64_t difference = ticket->password ^ uct_ze_ipc_grants.password;
 
     if ((ticket->word < UCT_ZE_IPC_WORD_FIRST_GRANT) ||
         (ticket->word >= uct_ze_ipc_grants.next_word)) {
@@ -55,9 +57,17 @@ static int uct_ze_ipc_grant_start(void)
     uint64_t id;
 
     if ((getentropy(&id, sizeof(id)) != 0) ||
+        (getentropy(&uct_ze_ipc_grants.password, sizeof(uint64_t)) != 0) ||
         (uct_ze_ipc_table_create(&uct_ze_ipc_grants.table, id | 1) != 0)) {
         return -1;
     }
+
+    uct_ze_ipc_grants.exporter = (uct_ze_ipc_exporter_t){
+            .id            = id | 1,
+            .pid           = getpid(),
+            .pid_namespace = uct_ze_ipc_namespace("pid"),
+            .net_namespace = uct_ze_ipc_namespace("net"),
+            .table_fd      = uct_ze_ipc_grants.table.fd};
     uct_ze_ipc_grants.id = id | 1;
     return 0;
 }
@@ -110,20 +120,20 @@ uct_ze_ipc_grant_t *uct_ze_ipc_grant_create(void)
         return NULL;
     }
 
-    ticket.word   = grant->key.ticket.word;
-    ticket.serial = ++uct_ze_ipc_grants.last_serial;
-    *grant        = (uct_ze_ipc_grant_t){
-                   .key = {.version  = UCT_ZE_IPC_VERSION,
-                           .exporter = {.id  = uct_ze_ipc_grants.id,
-                                        .pid = getpid(),
-                                        .pid_namespace =
-                                                ucs_sys_get_ns(UCS_SYS_NS_TYPE_PID),
-                                        .net_namespace =
-                                                ucs_sys_get_ns(UCS_SYS_NS_TYPE_NET),
-                                        .table_fd = uct_ze_ipc_grants.table.fd},
-                           .ticket   = ticket}};
+    ticket.word     = grant->key.ticket.word;
+    ticket.serial   = ++uct_ze_ipc_grants.last_serial;
+    ticket.password = uct_ze_ipc_grants.password;
+    *grant =
+            (uct_ze_ipc_grant_t){.key = {.version  = UCT_ZE_IPC_VERSION,
+                                         .exporter = uct_ze_ipc_grants.exporter,
+                                         .ticket   = ticket}};
     uct_ze_ipc_grants.table.words[ticket.word] = ticket.serial;
     return grant;
+}
+
+uint64_t uct_ze_ipc_grant_password(void)
+{
+    return uct_ze_ipc_grants.password;
 }
 
 void uct_ze_ipc_grant_withdraw(uct_ze_ipc_grant_t *grant)

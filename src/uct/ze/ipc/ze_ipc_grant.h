@@ -29,6 +29,9 @@ extern pthread_mutex_t uct_ze_ipc_grant_lock;
  */
 uct_ze_ipc_grant_t *uct_ze_ipc_grant_create(void);
 
+/* What all tickets have, from the first grant until the stop */
+uint64_t uct_ze_ipc_grant_password(void);
+
 /* Importers see this at once, so it must come before closing a descriptor. */
 void uct_ze_ipc_grant_withdraw(uct_ze_ipc_grant_t *grant);
 

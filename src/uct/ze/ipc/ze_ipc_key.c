@@ -5,6 +5,22 @@
 
 #include <ucs/memory/rcache.h>
 
+#include <stdio.h>
+#include <sys/stat.h>
+
+_Static_assert(sizeof(uct_ze_ipc_key_t) <= UINT8_MAX,
+               "UCP gives a key's length one byte");
+
+/* UCX's answer is stale after a fork, and without /proc it is the host's. */
+uint32_t uct_ze_ipc_namespace(const char *kind)
+{
+    struct stat info;
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/self/ns/%s", kind);
+    return (stat(path, &info) == 0) ? info.st_ino : 0;
+}
+
 /* Far above any GPU's memory, and far enough below wrapping around */
 static int uct_ze_ipc_extent_is_sound(uint64_t base, uint64_t size)
 {

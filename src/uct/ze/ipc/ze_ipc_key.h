@@ -28,13 +28,14 @@ BEGIN_C_DECLS
 typedef struct {
     uint32_t word; /* in the exporter's table; see ze_ipc_table.h */
     uint64_t serial;
+    uint64_t password; /* of the exporter's sockets, so one for all its keys */
     uint8_t secret[16];
 } UCS_S_PACKED uct_ze_ipc_ticket_t;
 
 typedef struct {
     uint64_t id; /* random, and the name of its socket */
     uint32_t pid;
-    uint32_t pid_namespace;
+    uint32_t pid_namespace; /* see uct_ze_ipc_namespace() */
     uint32_t net_namespace;
     int32_t table_fd;
     uint8_t has_socket; /* the abstract one */
@@ -114,6 +115,9 @@ static inline uint64_t uct_ze_ipc_key_checksum(const uct_ze_ipc_key_t *key)
 
 /* Whether a key of our version is undamaged, and safe to compute with */
 int uct_ze_ipc_key_is_sound(const uct_ze_ipc_key_t *key);
+
+/* This process's namespace of a kind, "pid" or "net"; 0 if it cannot tell. */
+uint32_t uct_ze_ipc_namespace(const char *kind);
 
 static inline int uct_ze_ipc_key_has(const uct_ze_ipc_key_t *key,
                                      uint64_t address)

@@ -14,7 +14,10 @@
 typedef void (*uct_ze_ipc_answer_func_t)(const uct_ze_ipc_request_t *request,
                                          int client);
 
-/* Opens what is not yet open. Returns whether the abstract socket is. */
+/*
+ * Opens what is not yet open, and returns whether the abstract socket is. The
+ * caller holds uct_ze_ipc_grant_lock, and has made a grant.
+ */
 int uct_ze_ipc_server_start(uint64_t exporter, uct_ze_ipc_answer_func_t answer);
 
 /* Waits for a request in progress: hold no lock that `answer` takes. */

@@ -2,8 +2,9 @@
 
 #include <ucs/sys/uid.h>
 
+#include <dirent.h>
 #include <errno.h>
-#include <glob.h>
+#include <limits.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,15 +12,18 @@
 #include <time.h>
 
 /* It names the machine, as a folder may be on a network. */
-#define UCT_ZE_IPC_SOCKET_STEM "%s/ucx-ze-%08x-"
+#define UCT_ZE_IPC_SOCKET_STEM "ucx-ze-%08x-"
 
 /* A socket refuses connections for a moment while it is being bound. */
 #define UCT_ZE_IPC_STALE_SECONDS 10
 
+/* Room for all that Linux lets through, as it would close the rest itself */
+#define UCT_ZE_IPC_KERNEL_MAX_FDS 253
+
 typedef union {
     struct cmsghdr align;
     char bytes[CMSG_SPACE(sizeof(struct ucred)) +
-               CMSG_SPACE(UCT_ZE_IPC_MAX_FDS * sizeof(int))];
+               CMSG_SPACE(UCT_ZE_IPC_KERNEL_MAX_FDS * sizeof(int))];
 } uct_ze_ipc_control_t;
 
 socklen_t uct_ze_ipc_socket_address(const char *folder, uint64_t exporter,
@@ -31,7 +35,7 @@ socklen_t uct_ze_ipc_socket_address(const char *folder, uint64_t exporter,
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     if (folder != NULL) {
         length = snprintf(path, sizeof(address->sun_path),
-                          UCT_ZE_IPC_SOCKET_STEM "%016lx", folder,
+                          "%s/" UCT_ZE_IPC_SOCKET_STEM "%016lx", folder,
                           (unsigned)ucs_get_system_id(), exporter);
     } else {
         length = snprintf(path + 1, sizeof(address->sun_path) - 1,
@@ -66,20 +70,24 @@ static int uct_ze_ipc_socket_is_stale(const char *path)
 
 void uct_ze_ipc_socket_remove_stale(const char *folder)
 {
-    char pattern[sizeof(struct sockaddr_un)];
-    glob_t found;
+    DIR *listing = opendir(folder);
+    char stem[32], path[PATH_MAX];
+    const struct dirent *entry;
 
-    snprintf(pattern, sizeof(pattern), UCT_ZE_IPC_SOCKET_STEM "*", folder,
-             (unsigned)ucs_get_system_id());
-    if (glob(pattern, GLOB_NOSORT, NULL, &found) != 0) {
+    if (listing == NULL) {
         return;
     }
-    for (size_t i = 0; i < found.gl_pathc; ++i) {
-        if (uct_ze_ipc_socket_is_stale(found.gl_pathv[i])) {
-            unlink(found.gl_pathv[i]);
+
+    snprintf(stem, sizeof(stem), UCT_ZE_IPC_SOCKET_STEM,
+             (unsigned)ucs_get_system_id());
+    while ((entry = readdir(listing)) != NULL) {
+        snprintf(path, sizeof(path), "%s/%s", folder, entry->d_name);
+        if ((strncmp(entry->d_name, stem, strlen(stem)) == 0) &&
+            uct_ze_ipc_socket_is_stale(path)) {
+            unlink(path);
         }
     }
-    globfree(&found);
+    closedir(listing);
 }
 
 /* Closing a stranger's socket that lingers would block for as long as it likes.
