@@ -1,0 +1,122 @@
+/* Imports from a stand-in exporter, which answers as the input says. */
+
+#include "fuzz.h"
+
+#include <uct/ze/ipc/ze_ipc_config.h>
+#include <uct/ze/ipc/ze_ipc_fetch.h>
+#include <uct/ze/ipc/ze_ipc_table.h>
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+static fuzz_keys_t keys;
+static int server, fds[6]; /* the table's and the buffer's, and wrong ones */
+
+/* The importer waits while the stand-in uses these. */
+static fuzz_input_t *_Atomic script;
+static _Atomic int was_honest, has_forged;
+
+static void fuzz_answer(const uct_ze_ipc_request_t *request, int client)
+{
+    uct_ze_ipc_reply_t reply[2]  = {{.answer = UCT_ZE_IPC_GRANTED}};
+    uct_ze_ipc_message_t message = {.data = reply};
+    unsigned due = (request->question == UCT_ZE_IPC_ASK_FDS) ? 2 : 0;
+
+    if (request->question == UCT_ZE_IPC_ASK_PIECE) {
+        reply->piece = keys.buffer;
+    }
+    if (fuzz_alter(script, reply, sizeof(*reply))) {
+        was_honest = 0;
+        if (fuzz_byte(script) % 4 != 1) {
+            reply->piece.seal = uct_ze_ipc_key_checksum(&reply->piece);
+        }
+        has_forged |=
+                reply->piece.seal == uct_ze_ipc_key_checksum(&reply->piece);
+    }
+
+    message.length =
+            (sizeof(*reply) + fuzz_byte(script)) % (sizeof(*reply) + 8);
+    message.num_fds = (due + fuzz_byte(script)) % (UCT_ZE_IPC_MAX_FDS + 1);
+    was_honest &=
+            (message.length == sizeof(*reply)) && (message.num_fds == due);
+    for (unsigned i = 0; i < message.num_fds; ++i) {
+        message.fds[i] =
+                fds[(i + fuzz_byte(script)) % ucs_static_array_size(fds)];
+        was_honest &= message.fds[i] == fds[i];
+    }
+    FUZZ_CHECK(uct_ze_ipc_socket_send(client, &message, 0) == 0);
+}
+
+static void *fuzz_serve(void *unused)
+{
+    for (;;) {
+        uct_ze_ipc_request_t request;
+        uct_ze_ipc_message_t message = {.data   = &request,
+                                        .length = sizeof(request)};
+
+        if ((recv(server, &request, 1, MSG_PEEK) > 0) &&
+            (uct_ze_ipc_socket_receive(server, &message) == 0)) {
+            fuzz_answer(&request, message.fds[0]);
+            uct_ze_ipc_message_close_fds(&message);
+        }
+    }
+}
+
+static void fuzz_adopt(uct_ze_ipc_key_t *key, uint64_t id,
+                       uct_ze_ipc_table_t *table)
+{
+    key->exporter.id               = id;
+    key->registration              = keys.range.registration;
+    key->seal                      = uct_ze_ipc_key_checksum(key);
+    table->words[key->ticket.word] = key->ticket.serial;
+}
+
+void fuzz_start(void)
+{
+    static uct_ze_ipc_table_t table;
+    struct sockaddr_un address;
+    uct_ze_fds_t buffer;
+    pthread_t thread;
+    socklen_t length;
+    uint64_t id;
+
+    /* The memory is a real exporter's, whose table is then a wrong one. */
+    keys = fuzz_export_in_child();
+    fuzz_open();
+    uct_ze_ipc_config.route = UCT_ZE_IPC_ROUTE_SOCKET;
+    FUZZ_CHECK(uct_ze_ipc_fetch_fds(&keys.buffer, 1, &fds[2], &buffer) ==
+               UCS_OK);
+    FUZZ_CHECK((getentropy(&id, sizeof(id)) == 0) &&
+               (uct_ze_ipc_table_create(&table, id) == 0));
+    fuzz_adopt(&keys.buffer, id, &table);
+    fuzz_adopt(&keys.range, id, &table);
+    fds[0] = table.fd;
+    fds[1] = buffer.at[0];
+    fds[3] = open("/dev/null", O_RDWR);
+    fds[4] = memfd_create("empty", 0);
+    fds[5] = socket(AF_UNIX, SOCK_STREAM, 0);
+
+    length = uct_ze_ipc_socket_address(NULL, id, &address);
+    server = socket(AF_UNIX, SOCK_DGRAM, 0);
+    FUZZ_CHECK(bind(server, (struct sockaddr *)&address, length) == 0);
+    FUZZ_CHECK(pthread_create(&thread, NULL, fuzz_serve, NULL) == 0);
+}
+
+void fuzz_one(fuzz_input_t *input)
+{
+    const uct_ze_ipc_key_t *key =
+            (fuzz_byte(input) % 2) ? &keys.range : &keys.buffer;
+    size_t offset = (fuzz_byte(input) * 1024UL) % FUZZ_BUFFER_SIZE;
+    fuzz_outcome_t outcome;
+
+    script     = input;
+    was_honest = 1;
+    has_forged = 0;
+    outcome    = fuzz_get(key, keys.buffer.base, offset);
+
+    /* An exporter may describe its own memory as it likes. */
+    FUZZ_CHECK(!was_honest || (outcome == FUZZ_RIGHT_BYTES));
+    FUZZ_CHECK(has_forged || (outcome != FUZZ_WRONG_BYTES));
+    fuzz_check_fds();
+}

@@ -1,0 +1,81 @@
+/* Sends altered requests, with all sorts of descriptors, to our own server. */
+
+#include "fuzz.h"
+
+#include <fcntl.h>
+
+static fuzz_keys_t keys;
+static int server, odd_fds[3];
+
+void fuzz_start(void)
+{
+    struct sockaddr_un address;
+    socklen_t length;
+
+    keys   = fuzz_export();
+    length = uct_ze_ipc_socket_address(NULL, keys.buffer.exporter.id, &address);
+    server = socket(AF_UNIX, SOCK_DGRAM, 0);
+    FUZZ_CHECK(connect(server, (struct sockaddr *)&address, length) == 0);
+
+    odd_fds[0] = open("/dev/null", O_RDWR);
+    odd_fds[1] = socket(AF_UNIX, SOCK_STREAM, 0);
+    odd_fds[2] = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+}
+
+/* Returns the answer, or 0 if the server hung up without one. */
+static uint8_t fuzz_ask(uct_ze_ipc_message_t *request, unsigned reply_at,
+                        uct_ze_ipc_reply_t *reply)
+{
+    uct_ze_ipc_message_t message = {.data = reply, .length = sizeof(*reply)};
+    int pair[2];
+
+    FUZZ_CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair) == 0);
+    request->fds[reply_at] = pair[1];
+    FUZZ_CHECK(uct_ze_ipc_socket_send(server, request, 0) == 0);
+    close(pair[1]);
+
+    *reply = (uct_ze_ipc_reply_t){0};
+    if (TEMP_FAILURE_RETRY(recv(pair[0], reply, 1, MSG_PEEK)) > 0) {
+        FUZZ_CHECK(uct_ze_ipc_socket_receive(pair[0], &message) == 0);
+        FUZZ_CHECK(message.length == sizeof(*reply));
+        FUZZ_CHECK((message.num_fds == 0) ||
+                   (reply->answer == UCT_ZE_IPC_GRANTED));
+        uct_ze_ipc_message_close_fds(&message);
+    }
+    close(pair[0]);
+    return reply->answer;
+}
+
+void fuzz_one(fuzz_input_t *input)
+{
+    int wants_piece             = fuzz_byte(input) % 2;
+    const uct_ze_ipc_key_t *key = wants_piece ? &keys.range : &keys.buffer;
+    const uct_ze_ipc_request_t genuine = {
+            UCT_ZE_IPC_VERSION,
+            wants_piece ? UCT_ZE_IPC_ASK_PIECE : UCT_ZE_IPC_ASK_FDS,
+            key->ticket, wants_piece ? key->base : key->seal};
+    uct_ze_ipc_request_t request[2] = {genuine};
+    uct_ze_ipc_message_t message    = {.data = request};
+    uct_ze_ipc_reply_t reply;
+    int is_due;
+
+    message.length  = (sizeof(genuine) + fuzz_byte(input)) % sizeof(request);
+    message.num_fds = (1 + fuzz_byte(input)) % (UCT_ZE_IPC_MAX_FDS + 1);
+    for (unsigned i = 0; i < message.num_fds; ++i) {
+        message.fds[i] = odd_fds[fuzz_byte(input) % 3];
+    }
+    is_due = !fuzz_alter(input, request, sizeof(genuine));
+    if (wants_piece) {
+        is_due = (memcmp(request, &genuine,
+                         offsetof(uct_ze_ipc_request_t, argument)) == 0) &&
+                 uct_ze_ipc_key_has(&keys.buffer, request->argument);
+    }
+
+    unsigned reply_at = fuzz_byte(input) % UCT_ZE_IPC_MAX_FDS;
+    is_due &= (message.length == sizeof(genuine)) && (message.num_fds == 1) &&
+              (reply_at == 0);
+    FUZZ_CHECK((fuzz_ask(&message, reply_at, &reply) == UCT_ZE_IPC_GRANTED) ==
+               is_due);
+    FUZZ_CHECK(reply.piece.base == ((is_due && wants_piece) ? key->base : 0));
+    fuzz_check_fds();
+}
