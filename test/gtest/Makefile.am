@@ -6,6 +6,7 @@ ze_gtest_LDADD    = libtoolucp.la libzeinit.la $(GTEST_LDFLAGS) -lgtest_main -lg
 ze_gtest_SOURCES  = \
 	test/gtest/common/buffer.cc \
 	test/gtest/common/buffer.h \
+	test/gtest/common/containers.h \
 	test/gtest/common/keys.h \
 	test/gtest/common/ranks.cc \
 	test/gtest/common/ranks.h \
@@ -14,6 +15,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/common/ucp.h \
 	test/gtest/common/uct.cc \
 	test/gtest/common/uct.h \
+	test/gtest/common/wire.h \
 	test/gtest/contract/objects.h \
 	test/gtest/contract/simulated.h \
 	test/gtest/contract/test_contract.cc \
@@ -23,6 +25,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/contract/test_software_driver.cc \
 	test/gtest/contract/test_topology.cc \
 	test/gtest/ucm/test_events.cc \
+	test/gtest/ucp/test_containers.cc \
 	test/gtest/ucp/test_fallbacks.cc \
 	test/gtest/ucp/test_large.cc \
 	test/gtest/ucp/test_one_process.cc \
@@ -35,8 +38,10 @@ ze_gtest_SOURCES  = \
 	test/gtest/uct/ze/test_copy_md.cc \
 	test/gtest/uct/ze/test_engine.cc \
 	test/gtest/uct/ze/test_gather.cc \
+	test/gtest/uct/ze/test_ipc_access.cc \
 	test/gtest/uct/ze/test_ipc_cache.cc \
 	test/gtest/uct/ze/test_ipc_ep.cc \
+	test/gtest/uct/ze/test_ipc_formats.cc \
 	test/gtest/uct/ze/test_ipc_md.cc \
 	test/gtest/uct/ze/test_residency.cc
 endif

@@ -1,0 +1,235 @@
+/* What an importer makes of damaged keys, and of an exporter's wrong answers.
+ */
+
+#include <common/wire.h>
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <thread>
+
+namespace
+{
+
+using Key = uct_ze_ipc_key_t;
+
+TEST(once_formats, a_key_that_differs_in_one_bit_is_refused)
+{
+    run_with_key([](Uct &, uint64_t address, const std::string &packed) {
+        ExpectLog version("a peer's key has version"),
+                damage("key is damaged", ExpectLog::some);
+
+        for (size_t bit = 0; bit < 8 * packed.size(); ++bit) {
+            EXPECT_EQ(Remote(address, flipped(packed, bit)).status,
+                      (bit < 8) ? UCS_ERR_UNREACHABLE : UCS_ERR_INVALID_PARAM)
+                    << bit;
+        }
+        EXPECT_EQ(cache_counter("imports"), 0U);
+        EXPECT_EQ(Remote(address, packed).status, UCS_OK);
+    });
+}
+
+/* UCT passes no length, so other bytes take the place of the missing ones. */
+TEST(once_formats, a_truncated_key_is_refused_whatever_follows_it)
+{
+    run_with_key([](Uct &, uint64_t address, const std::string &packed) {
+        ExpectLog damage("key is damaged", ExpectLog::some);
+
+        for (size_t length = 1; length < packed.size(); ++length) {
+            for (const std::string &rest :
+                 {std::string(KiB, '\0'), std::string(KiB, '\xff'), packed}) {
+                std::string bytes = (packed.substr(0, length) + rest)
+                                            .substr(0, packed.size());
+
+                EXPECT_TRUE((bytes == packed) ||
+                            (Remote(address, bytes).status ==
+                             UCS_ERR_INVALID_PARAM))
+                        << length;
+            }
+        }
+    });
+}
+
+TEST(once_formats, of_another_versions_key_only_the_first_byte_is_read)
+{
+    run_alone([](const Rank &) {
+        ExpectLog log("a peer's key has version");
+        Uct uct("ze_ipc");
+        size_t page = getpagesize();
+        auto *end   = static_cast<uint8_t *>(
+                            mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) +
+                    page;
+        uct_rkey_bundle_t bundle;
+
+        MUST(mprotect(end, page, PROT_NONE));
+        for (unsigned step = 1; step <= UINT8_MAX; ++step) {
+            end[-1] = UCT_ZE_IPC_VERSION + step;
+            EXPECT_EQ(
+                    uct_rkey_unpack(find_component("ze_ipc"), end - 1, &bundle),
+                    UCS_ERR_UNREACHABLE);
+        }
+    });
+}
+
+/* Serves a real exporter's buffer under a name and a table of its own. */
+class StandIn
+{
+public:
+    explicit StandIn(const std::string &packed)
+        : real(ask(parse<Key>(packed), fds_request(parse<Key>(packed)))),
+          key(parse<Key>(
+                  altered(packed, [](Key &key) { key.exporter.id ^= 1; }))),
+          range(altered(bytes_of(key), [](Key &key) { key.is_range = 1; })),
+          fds{bytes_of(uct_ze_ipc_reply_t{UCT_ZE_IPC_GRANTED, {}}),
+              {copy_table(F_SEAL_SHRINK), real.fds.at(1)}},
+          piece{bytes_of(uct_ze_ipc_reply_t{UCT_ZE_IPC_GRANTED, key}), {}},
+          sock(open_socket(key.exporter.id, bind))
+    {
+    }
+
+    int copy_table(int seals, off_t missing = 0) const
+    {
+        int fd = memfd_create("table", MFD_ALLOW_SEALING);
+        uint64_t words[64];
+
+        EXPECT_GT(pread(real.fds.at(0), words, sizeof(words), 0), 0);
+        words[0] = key.exporter.id;
+        EXPECT_GT(write(fd, words, sizeof(words)), 0);
+        MUST(ftruncate(fd, lseek(real.fds[0], 0, SEEK_END) - missing));
+        MUST(fcntl(fd, F_ADD_SEALS, seals));
+        return fd;
+    }
+
+    /* Whether unpacking the key imports anything, given these answers */
+    bool convinces(const std::string &packed, Message to_fds,
+                   Message to_piece = {}) const
+    {
+        unsigned long imports = cache_counter("imports");
+        std::thread server([&] {
+            for (Message request;
+                 !(request = Message::receive(sock)).bytes.empty();
+                 request.close_fds()) {
+                bool wants_fds =
+                        parse<uct_ze_ipc_request_t>(request.bytes).question ==
+                        UCT_ZE_IPC_ASK_FDS;
+
+                (wants_fds ? to_fds : to_piece).send(request.fds.at(0));
+            }
+        });
+        int waker = open_socket(key.exporter.id);
+
+        Remote(key.base, packed).release();
+        MUST(Message().send(waker));
+        close(waker);
+        server.join();
+        return cache_counter("imports") > imports;
+    }
+
+    const Message real;
+    const Key key;
+    const std::string range;
+    const Message fds, piece; /* the right answers */
+
+private:
+    const int sock;
+};
+
+void run_stand_in(const std::function<void(const StandIn &)> &body)
+{
+    auto import = [&](Uct &, uint64_t, const std::string &packed) {
+        ExpectLog log("(socket: Protocol error;");
+        StandIn exporter(packed);
+
+        EXPECT_TRUE(exporter.convinces(exporter.range, exporter.fds,
+                                       exporter.piece));
+        size_t fds = count_fds();
+        body(exporter);
+        EXPECT_TRUE(exporter.convinces(exporter.range, exporter.fds,
+                                       exporter.piece));
+        EXPECT_EQ(count_fds(), fds);
+    };
+
+    run_with_key(import, {{"UCX_ZE_IPC_FD_ROUTE", "socket"},
+                          {"UCX_ZE_IPC_ENABLE_CACHE", "n"},
+                          {"UCX_ZE_IPC_PEER_TIMEOUT", "30s"}});
+}
+
+TEST(once_formats, an_answer_that_differs_in_one_bit_or_in_length_is_refused)
+{
+    run_stand_in([](const StandIn &exporter) {
+        auto expect_refused =
+                [&](const std::function<std::string(std::string)> &change) {
+                    EXPECT_FALSE(exporter.convinces(
+                            bytes_of(exporter.key),
+                            {change(exporter.fds.bytes), exporter.fds.fds}));
+                    EXPECT_FALSE(exporter.convinces(
+                            exporter.range, exporter.fds,
+                            {change(exporter.piece.bytes), {}}));
+                };
+
+        expect_refused([](auto bytes) { return bytes + '\0'; });
+        for (size_t length = 0; length < sizeof(uct_ze_ipc_reply_t); ++length) {
+            expect_refused([=](auto bytes) { return bytes.substr(0, length); });
+        }
+        for (size_t bit = 0; bit < 8 * sizeof(uct_ze_ipc_reply_t); ++bit) {
+            expect_refused([=](auto bytes) { return flipped(bytes, bit); });
+        }
+    });
+}
+
+TEST(once_formats, an_answer_with_the_wrong_descriptors_is_refused)
+{
+    run_stand_in([](const StandIn &exporter) {
+        ExpectLog log("the driver refused the import");
+        int table = exporter.fds.fds[0], buffer = exporter.fds.fds[1];
+        const Message odd              = {"",
+                                          {exporter.copy_table(0),
+                                           exporter.copy_table(F_SEAL_SHRINK, 4096),
+                                           open("/dev/null", O_RDWR)}};
+        const std::vector<int> wrong[] = {
+                {},
+                {table},
+                {buffer, table},
+                {table, buffer, buffer},
+                {table, buffer, buffer, buffer, buffer, buffer},
+                {exporter.real.fds[0], buffer},
+                {odd.fds[0], buffer},
+                {odd.fds[1], buffer},
+                {odd.fds[2], buffer},
+                {table, odd.fds[2]}};
+
+        for (const auto &fds : wrong) {
+            EXPECT_FALSE(exporter.convinces(bytes_of(exporter.key),
+                                            {exporter.fds.bytes, fds}))
+                    << &fds - wrong;
+        }
+        odd.close_fds();
+    });
+}
+
+TEST(once_formats, a_piece_of_another_place_or_process_is_refused)
+{
+    run_stand_in([](const StandIn &exporter) {
+        const std::function<void(Key &)> forgeries[] = {
+                [](Key &key) { ++key.version; },
+                [](Key &key) { key.is_range = 1; },
+                [](Key &key) { key.exporter.id ^= 1; },
+                [](Key &key) { ++key.exporter.pid; },
+                [](Key &key) { ++key.registration; },
+                [](Key &key) { key.base += key.size /= 2; },
+                [](Key &key) {
+                    key.size += key.object.size;
+                }};
+
+        for (const auto &forge : forgeries) {
+            EXPECT_FALSE(exporter.convinces(
+                    exporter.range, exporter.fds,
+                    {exporter.piece.bytes[0] +
+                             altered(bytes_of(exporter.key), forge),
+                     {}}))
+                    << &forge - forgeries;
+        }
+    });
+}
+
+} // namespace
