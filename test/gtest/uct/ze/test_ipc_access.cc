@@ -1,6 +1,7 @@
 /* Whom an exporter serves, and that no client can keep it from the others. */
 
 #include <common/containers.h>
+#include <common/ucp.h>
 #include <common/wire.h>
 
 #include <atomic>
@@ -88,6 +89,35 @@ TEST(once_access, deregistration_revokes_a_key_for_good)
                sizeof(key.ticket.secret));
         EXPECT_EQ(answer(key, fds_request(next)), UCT_ZE_IPC_WITHDRAWN);
     });
+}
+
+TEST(once_access, ucp_mem_unmap_revokes_unless_ucp_caches_the_registration)
+{
+    for (bool is_cached : {false, true}) {
+        auto body = [=](const Rank &rank) {
+            ExpectLog log("has deregistered or freed", ExpectLog::perhaps);
+            Gpu gpu(rank.index);
+            Buffer local(gpu, MiB, seeds[rank.index]);
+            Ucp ucp(rank);
+
+            ucp.share(local);
+            rank.meet();
+            if (rank.index == 1) {
+                ucp.unshare();
+            }
+            rank.meet();
+            if (rank.index == 0) {
+                const Piece pulled = {0, MiB, seeds[1], 0};
+
+                EXPECT_EQ(ucp.wait(ucp.get(local, pulled)),
+                          is_cached ? UCS_OK : UCS_ERR_CONNECTION_RESET);
+                EXPECT_TRUE(is_cached ? local.holds({pulled}) : local.holds());
+            }
+            EXPECT_EQ(ucp.direct_bytes(), is_cached ? MiB : 0);
+        };
+
+        run_pair(body, {{"UCX_RCACHE_ENABLE", is_cached ? "y" : "n"}});
+    }
 }
 
 TEST(once_access, a_range_gives_no_piece_outside_its_registration)
@@ -178,6 +208,9 @@ void import_as_another_user(const std::string &settings, int namespaces)
 
 TEST(once_access, two_users_share_memory_only_if_both_allow_it)
 {
+    if (geteuid() != 0) {
+        GTEST_SKIP() << "needs the right to become another user";
+    }
     for (const char *settings : {"yn", "ny", "yy"}) {
         import_as_another_user(settings, 0);
         import_as_another_user(settings, CLONE_NEWNET);
