@@ -99,6 +99,7 @@ void fuzz_start(void)
 
     length = uct_ze_ipc_socket_address(NULL, id, &address);
     server = socket(AF_UNIX, SOCK_DGRAM, 0);
+    FUZZ_CHECK(server >= 0);
     FUZZ_CHECK(bind(server, (struct sockaddr *)&address, length) == 0);
     FUZZ_CHECK(pthread_create(&thread, NULL, fuzz_serve, NULL) == 0);
 }

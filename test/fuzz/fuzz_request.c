@@ -15,6 +15,7 @@ void fuzz_start(void)
     keys   = fuzz_export();
     length = uct_ze_ipc_socket_address(NULL, keys.buffer.exporter.id, &address);
     server = socket(AF_UNIX, SOCK_DGRAM, 0);
+    FUZZ_CHECK(server >= 0);
     FUZZ_CHECK(connect(server, (struct sockaddr *)&address, length) == 0);
 
     odd_fds[0] = open("/dev/null", O_RDWR);

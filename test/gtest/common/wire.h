@@ -7,6 +7,7 @@
 
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <system_error>
 #include <unistd.h>
 
 template <typename T> std::string bytes_of(const T &value)
@@ -26,6 +27,16 @@ inline std::string flipped(std::string bytes, size_t bit)
 {
     bytes[bit / 8] = static_cast<char>(bytes[bit / 8] ^ (1 << (bit % 8)));
     return bytes;
+}
+
+inline int new_socket(int domain, int type)
+{
+    int sock = socket(domain, type, 0);
+
+    if (sock < 0) {
+        throw std::system_error(errno, std::generic_category(), "socket");
+    }
+    return sock;
 }
 
 struct Message {
@@ -83,7 +94,7 @@ struct Message {
 inline int open_socket(uint64_t exporter, decltype(connect) join = connect)
 {
     sockaddr_un address = {AF_UNIX, {}};
-    int sock            = socket(AF_UNIX, SOCK_DGRAM, 0);
+    int sock            = new_socket(AF_UNIX, SOCK_DGRAM);
     int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1,
                           "ucx-ze-%016lx", exporter);
 

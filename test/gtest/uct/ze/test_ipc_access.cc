@@ -399,7 +399,7 @@ int lingering_socket(int listener)
 {
     static const char data[64 * KiB] = {};
     const linger hour                = {1, 3600};
-    int sock                         = socket(AF_INET, SOCK_STREAM, 0);
+    int sock                         = new_socket(AF_INET, SOCK_STREAM);
     sockaddr address;
     socklen_t length = sizeof(address);
 
@@ -418,7 +418,7 @@ void run_lingerer(
 {
     run_rogue([&](const Key &key, int server, const Import &) {
         sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-        int listener        = socket(AF_INET, SOCK_STREAM, 0), status;
+        int listener        = new_socket(AF_INET, SOCK_STREAM), status;
 
         MUST(bind(listener, reinterpret_cast<sockaddr *>(&address),
                   sizeof(address)));

@@ -157,22 +157,24 @@ void run_stand_in(const std::function<void(const StandIn &)> &body)
 TEST(once_formats, an_answer_that_differs_in_one_bit_or_in_length_is_refused)
 {
     run_stand_in([](const StandIn &exporter) {
-        auto expect_refused =
-                [&](const std::function<std::string(std::string)> &change) {
-                    EXPECT_FALSE(exporter.convinces(
-                            bytes_of(exporter.key),
-                            {change(exporter.fds.bytes), exporter.fds.fds}));
-                    EXPECT_FALSE(exporter.convinces(
-                            exporter.range, exporter.fds,
-                            {change(exporter.piece.bytes), {}}));
-                };
+        auto expect_refused = [&](const std::function<std::string(
+                                          const std::string &)> &change) {
+            EXPECT_FALSE(exporter.convinces(
+                    bytes_of(exporter.key),
+                    {change(exporter.fds.bytes), exporter.fds.fds}));
+            EXPECT_FALSE(
+                    exporter.convinces(exporter.range, exporter.fds,
+                                       {change(exporter.piece.bytes), {}}));
+        };
 
-        expect_refused([](auto bytes) { return bytes + '\0'; });
+        expect_refused([](const auto &bytes) { return bytes + '\0'; });
         for (size_t length = 0; length < sizeof(uct_ze_ipc_reply_t); ++length) {
-            expect_refused([=](auto bytes) { return bytes.substr(0, length); });
+            expect_refused(
+                    [=](const auto &bytes) { return bytes.substr(0, length); });
         }
         for (size_t bit = 0; bit < 8 * sizeof(uct_ze_ipc_reply_t); ++bit) {
-            expect_refused([=](auto bytes) { return flipped(bytes, bit); });
+            expect_refused(
+                    [=](const auto &bytes) { return flipped(bytes, bit); });
         }
     });
 }
