@@ -3,7 +3,7 @@
 #ifndef TEST_CONTAINERS_H
 #define TEST_CONTAINERS_H
 
-#include "ranks.h"
+#include "uct.h"
 
 #include <csignal>
 #include <fcntl.h>
@@ -78,6 +78,21 @@ inline void filter_call(uint32_t number, uint32_t outcome)
         (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0)) {
         skip_test("this machine forbids seccomp filters");
     }
+}
+
+/* Offers rank 0 one buffer, until they have met and `then` has returned. */
+inline void serve_buffer(
+        const Rank &rank, size_t size, uint64_t seed,
+        const std::function<void()> &then = [] {})
+{
+    Gpu gpu(1);
+    Buffer buffer(gpu, size, seed);
+    Uct uct("ze_ipc");
+
+    uct.connect(rank);
+    uct.offer(rank, buffer);
+    rank.meet();
+    then();
 }
 
 /* A directory that all ranks mount. Its name would upset a pattern. */

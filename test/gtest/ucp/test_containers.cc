@@ -258,13 +258,7 @@ TEST(once_containers, exporters_with_equal_pids_and_addresses_are_told_apart)
     };
     auto offer = [](const Rank &rank) {
         enter_namespaces(CLONE_NEWPID);
-        Gpu gpu(1);
-        Buffer buffer(gpu, MiB, 10 + rank.index);
-        Uct uct("ze_ipc");
-
-        uct.connect(rank);
-        uct.offer(rank, buffer);
-        rank.meet();
+        serve_buffer(rank, MiB, 10 + rank.index);
     };
 
     run_ranks({import, offer, offer}, on_software_driver({}));
@@ -273,14 +267,7 @@ TEST(once_containers, exporters_with_equal_pids_and_addresses_are_told_apart)
 void offer_from_pod_and_die(const Rank &rank)
 {
     enter_namespaces(pod);
-    Gpu gpu(1);
-    Buffer buffer(gpu, MiB, peer_seed);
-    Uct uct("ze_ipc");
-
-    uct.connect(rank);
-    uct.offer(rank, buffer);
-    rank.meet();
-    Rank::vanish();
+    serve_buffer(rank, MiB, peer_seed, Rank::vanish);
 }
 
 TEST(once_containers, an_idle_importer_lets_go_of_a_dead_pods_memory)

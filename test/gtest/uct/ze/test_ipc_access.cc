@@ -193,13 +193,7 @@ void import_as_another_user(const std::string &settings, int namespaces)
     auto offer = [&](const Rank &rank) {
         enter_namespaces(namespaces);
         setenv("UCX_ZE_IPC_ANY_USER", settings.substr(1).c_str(), 1);
-        Gpu gpu(1);
-        Buffer buffer(gpu, KiB, peer_seed);
-        Uct uct("ze_ipc");
-
-        uct.connect(rank);
-        uct.offer(rank, buffer);
-        rank.meet();
+        serve_buffer(rank, KiB, peer_seed);
     };
 
     SCOPED_TRACE(settings);
@@ -294,18 +288,13 @@ void run_rogue(const std::function<void(const Key &, int server,
         rank.meet();
     };
     auto serve = [](const Rank &rank) {
-        Gpu gpu(1);
-        Buffer buffer(gpu, KiB, peer_seed);
-        Uct uct("ze_ipc");
-
-        uct.connect(rank);
-        uct.offer(rank, buffer);
-        rank.meet();
-        size_t fds = count_fds(), heap = mallinfo2().uordblks;
-        rank.meet();
-        rank.meet();
-        await([&] { return count_fds() <= fds; });
-        EXPECT_LE(mallinfo2().uordblks, heap + (8 * KiB));
+        serve_buffer(rank, KiB, peer_seed, [&] {
+            size_t fds = count_fds(), heap = mallinfo2().uordblks;
+            rank.meet();
+            rank.meet();
+            await([&] { return count_fds() <= fds; });
+            EXPECT_LE(mallinfo2().uordblks, heap + (8 * KiB));
+        });
     };
 
     run_ranks({misbehave, serve}, {{"UCX_ZE_IPC_ENABLE_CACHE", "n"},
