@@ -57,6 +57,9 @@ void fuzz_one(fuzz_input_t *input)
     size_t iface_cut  = fuzz_byte(input) % (sizeof(address.iface) + 1);
 
     fuzz_alter(input, &address, sizeof(address));
+    if (fuzz_byte(input) % 2 == 0) {
+        address.iface.seal = uct_ze_address_seal(address.iface.id);
+    }
     params.device_addr_length = sizeof(address.machine) - device_cut;
     params.iface_addr_length  = sizeof(address.iface) - iface_cut;
     params.device_addr = fuzz_truncate(&address, params.device_addr_length);
@@ -64,10 +67,12 @@ void fuzz_one(fuzz_input_t *input)
 
     if (((uct_ze_iface_t *)iface)
                 ->internal_ops.iface_is_reachable_v2(iface, &params)) {
-        FUZZ_CHECK((device_cut == 0) && (iface_cut == 0) &&
-                   (address.machine == genuine[0].machine) &&
-                   (address.iface.version == UCT_ZE_ADDRESS_VERSION) &&
-                   (address.iface.id != genuine[1].iface.id));
+        FUZZ_CHECK(
+                (device_cut == 0) && (iface_cut == 0) &&
+                (address.machine == genuine[0].machine) &&
+                (address.iface.version == UCT_ZE_ADDRESS_VERSION) &&
+                (address.iface.seal == uct_ze_address_seal(address.iface.id)) &&
+                (address.iface.id != genuine[1].iface.id));
         fuzz_connect(&params);
     } else {
         FUZZ_CHECK((device_cut != 0) || (iface_cut != 0) ||

@@ -7,8 +7,9 @@ ucs_status_t uct_ze_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
     ucs_status_t status;
     uct_ze_ep_t *ep;
 
-    if (!(params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR)) {
-        ucs_error("ze: an endpoint needs the peer's interface address");
+    if (!(params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) ||
+        !uct_ze_address_is_sound((const void *)params->iface_addr)) {
+        ucs_error("ze: an endpoint needs a sound interface address");
         return UCS_ERR_INVALID_PARAM;
     }
 
@@ -45,7 +46,7 @@ int uct_ze_ep_is_connected(uct_ep_h tl_ep,
     const uct_ze_iface_addr_t *addr = (const void *)params->iface_addr;
 
     return (params->field_mask & UCT_EP_IS_CONNECTED_FIELD_IFACE_ADDR) &&
-           (addr != NULL) && (addr->version == UCT_ZE_ADDRESS_VERSION) &&
+           uct_ze_address_is_sound(addr) &&
            (addr->id == ucs_derived_of(tl_ep, uct_ze_ep_t)->peer);
 }
 

@@ -79,8 +79,10 @@ static ucs_status_t uct_ze_iface_get_device_address(uct_iface_h tl_iface,
 static ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
                                              uct_iface_addr_t *addr)
 {
+    uint64_t id = uct_ze_iface_id(tl_iface);
+
     *(uct_ze_iface_addr_t *)addr = (uct_ze_iface_addr_t){
-            UCT_ZE_ADDRESS_VERSION, uct_ze_iface_id(tl_iface)};
+            UCT_ZE_ADDRESS_VERSION, id, uct_ze_address_seal(id)};
     return UCS_OK;
 }
 
@@ -111,6 +113,8 @@ uct_ze_iface_local_peer(uct_iface_h tl_iface,
     } else if (addr->version != UCT_ZE_ADDRESS_VERSION) {
         uct_iface_fill_info_str_buf(params, "unknown address version %u",
                                     addr->version);
+    } else if (!uct_ze_address_is_sound(addr)) {
+        uct_iface_fill_info_str_buf(params, "damaged address");
     } else if (memcmp(params->device_addr, &machine, sizeof(machine)) != 0) {
         uct_iface_fill_info_str_buf(params, "another machine");
     } else if (uct_iface_scope_is_reachable(tl_iface, params)) {

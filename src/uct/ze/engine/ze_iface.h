@@ -34,9 +34,22 @@ struct uct_ze_ep {
 typedef struct {
     uint8_t version;
     uint64_t id;
+    uint32_t seal;
 } UCS_S_PACKED uct_ze_iface_addr_t;
 
-#define UCT_ZE_ADDRESS_VERSION 1
+#define UCT_ZE_ADDRESS_VERSION 2
+
+/* Changes with any one bit of the id. */
+static inline uint32_t uct_ze_address_seal(uint64_t id)
+{
+    return (~id * 0x9e3779b97f4a7c15UL) >> 32;
+}
+
+static inline int uct_ze_address_is_sound(const uct_ze_iface_addr_t *addr)
+{
+    return (addr != NULL) && (addr->version == UCT_ZE_ADDRESS_VERSION) &&
+           (addr->seal == uct_ze_address_seal(addr->id));
+}
 
 /* A transport gives the operations that are its own, and we add the others. */
 ucs_status_t

@@ -71,6 +71,32 @@ TEST(once_formats, of_another_versions_key_only_the_first_byte_is_read)
     });
 }
 
+TEST(once_formats, an_address_that_differs_in_one_bit_is_refused)
+{
+    run_alone([](const Rank &) {
+        ExpectLog log("needs a sound interface address", ExpectLog::some);
+        Uct uct("ze_ipc"), sibling("ze_ipc");
+        const std::string address = sibling.address();
+        uct_ep_params_t params    = {};
+
+        params.field_mask =
+                UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_IFACE_ADDR;
+        params.iface = uct.iface;
+        EXPECT_TRUE(uct.can_reach(address));
+        for (size_t bit = 0; bit < 8 * address.size(); ++bit) {
+            std::string damaged = flipped(address, bit);
+
+            EXPECT_FALSE(uct.can_reach(damaged)) << bit;
+            if (bit >= 8 * Uct::device_address_length) {
+                params.iface_addr = reinterpret_cast<const uct_iface_addr_t *>(
+                        &damaged[Uct::device_address_length]);
+                EXPECT_EQ(uct_ep_create(&params, &uct.ep),
+                          UCS_ERR_INVALID_PARAM);
+            }
+        }
+    });
+}
+
 /* Serves a real exporter's buffer under a name and a table of its own. */
 class StandIn
 {
