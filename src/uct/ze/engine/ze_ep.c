@@ -56,7 +56,7 @@ ucs_status_t uct_ze_ep_flush(uct_ep_h tl_ep, unsigned flags,
     uct_ze_ep_t *ep       = ucs_derived_of(tl_ep, uct_ze_ep_t);
     uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
 
-    uct_ze_wakeup_on_flush(&iface->wakeup);
+    uct_ze_wakeup_end_run(&iface->wakeup);
 
     /*
      * A flush takes its turn behind pending requests. One that cancels does

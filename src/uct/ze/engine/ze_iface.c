@@ -27,7 +27,7 @@ static unsigned uct_ze_iface_progress(uct_iface_h tl_iface)
     uct_ze_channel_t *channel;
     unsigned count;
 
-    if (uct_ze_iface_is_idle(iface)) {
+    if (uct_ze_iface_is_idle(iface) || uct_ze_wakeup_naps_on(&iface->wakeup)) {
         return 0;
     }
 
@@ -38,7 +38,12 @@ static unsigned uct_ze_iface_progress(uct_iface_h tl_iface)
         uct_iface_handle_ep_err(tl_iface, &ep->super.super, channel->status);
         ++count;
     }
-    return count + uct_ze_pending_dispatch(iface);
+
+    count += uct_ze_pending_dispatch(iface);
+    if (uct_ze_iface_is_idle(iface)) {
+        uct_ze_wakeup_end_run(&iface->wakeup);
+    }
+    return count;
 }
 
 static ucs_status_t uct_ze_iface_flush(uct_iface_h tl_iface, unsigned flags,
@@ -46,7 +51,7 @@ static ucs_status_t uct_ze_iface_flush(uct_iface_h tl_iface, unsigned flags,
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
 
-    uct_ze_wakeup_on_flush(&iface->wakeup);
+    uct_ze_wakeup_end_run(&iface->wakeup);
     if (!ucs_list_is_empty(&iface->pending)) {
         return (comp != NULL) ? UCS_ERR_NO_RESOURCE : UCS_INPROGRESS;
     }

@@ -1,7 +1,10 @@
 #include "ze_wakeup.h"
 
 #include <sys/timerfd.h>
+#include <time.h>
 #include <unistd.h>
+
+#define UCT_ZE_NS_PER_SECOND 1000000000UL
 
 /* Long enough for a thousand operations, and short beside any run that long */
 #define UCT_ZE_WAKEUP_NAP_NS 200000
@@ -41,19 +44,52 @@ ucs_status_t uct_ze_wakeup_get_fd(uct_ze_wakeup_t *wakeup, int *fd_p)
 
 /* Also takes back an earlier signal. With 0, the timer is off. */
 static void uct_ze_wakeup_set(uct_ze_wakeup_t *wakeup, uct_ze_sleep_t state,
-                              long nanoseconds)
+                              uint64_t end)
 {
-    struct itimerspec timer = {.it_value.tv_nsec = nanoseconds};
+    struct itimerspec timer = {
+            .it_value = {(time_t)(end / UCT_ZE_NS_PER_SECOND),
+                         (long)(end % UCT_ZE_NS_PER_SECOND)}};
 
-    timerfd_settime(wakeup->fd, 0, &timer, NULL);
-    wakeup->state = state;
+    if ((state != wakeup->state) || (end != wakeup->timer_end)) {
+        timerfd_settime(wakeup->fd, TFD_TIMER_ABSTIME, &timer, NULL);
+    }
+    wakeup->state     = state;
+    wakeup->timer_end = end;
 }
 
-static int uct_ze_wakeup_other_is_posting(const uct_ze_wakeup_t *wakeup)
+typedef enum {
+    UCT_ZE_NAP_NONE,
+    UCT_ZE_NAP_STARTS,
+    UCT_ZE_NAP_GOES_ON
+} uct_ze_nap_t;
+
+static uct_ze_nap_t uct_ze_wakeup_nap(uct_ze_wakeup_t *wakeup)
 {
-    return (wakeup->run >= UCT_ZE_WAKEUP_LONG_RUN) &&
-           (wakeup->run != wakeup->run_at_arming) &&
-           !pthread_equal(wakeup->poster, pthread_self());
+    struct timespec time;
+    uint64_t now;
+
+    if ((wakeup->run < UCT_ZE_WAKEUP_LONG_RUN) ||
+        pthread_equal(wakeup->poster, pthread_self())) {
+        return UCT_ZE_NAP_NONE;
+    }
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    now = (time.tv_sec * UCT_ZE_NS_PER_SECOND) + time.tv_nsec;
+    if (now < wakeup->nap_end) {
+        return UCT_ZE_NAP_GOES_ON;
+    }
+    if (wakeup->run == wakeup->run_at_nap) {
+        return UCT_ZE_NAP_NONE;
+    }
+
+    wakeup->run_at_nap = wakeup->run;
+    wakeup->nap_end    = now + UCT_ZE_WAKEUP_NAP_NS;
+    return UCT_ZE_NAP_STARTS;
+}
+
+int uct_ze_wakeup_naps_on(uct_ze_wakeup_t *wakeup)
+{
+    return uct_ze_wakeup_nap(wakeup) == UCT_ZE_NAP_GOES_ON;
 }
 
 ucs_status_t uct_ze_wakeup_arm(uct_ze_wakeup_t *wakeup, int is_idle)
@@ -61,22 +97,16 @@ ucs_status_t uct_ze_wakeup_arm(uct_ze_wakeup_t *wakeup, int is_idle)
     ucs_status_t status;
     int fd;
 
-    if (!is_idle && !uct_ze_wakeup_other_is_posting(wakeup)) {
+    if (!is_idle && (uct_ze_wakeup_nap(wakeup) == UCT_ZE_NAP_NONE)) {
         return UCS_ERR_BUSY;
     }
 
     status = uct_ze_wakeup_get_fd(wakeup, &fd);
-    if (status != UCS_OK) {
-        return status;
+    if (status == UCS_OK) {
+        uct_ze_wakeup_set(wakeup, is_idle ? UCT_ZE_ASLEEP : UCT_ZE_NAPPING,
+                          is_idle ? 0 : wakeup->nap_end);
     }
-
-    wakeup->run = wakeup->run_at_arming = is_idle ? 0 : wakeup->run;
-    if (!is_idle) {
-        uct_ze_wakeup_set(wakeup, UCT_ZE_NAPPING, UCT_ZE_WAKEUP_NAP_NS);
-    } else if (wakeup->state != UCT_ZE_ASLEEP) {
-        uct_ze_wakeup_set(wakeup, UCT_ZE_ASLEEP, 0);
-    }
-    return UCS_OK;
+    return status;
 }
 
 void uct_ze_wakeup_signal(uct_ze_wakeup_t *wakeup)
