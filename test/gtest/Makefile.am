@@ -24,6 +24,14 @@ ze_gtest_SOURCES  = \
 	test/gtest/contract/test_peers.cc \
 	test/gtest/contract/test_software_driver.cc \
 	test/gtest/contract/test_topology.cc \
+	test/gtest/model/player.cc \
+	test/gtest/model/player.h \
+	test/gtest/model/test_model.cc \
+	test/gtest/model/world.cc \
+	test/gtest/model/world.h \
+	test/gtest/stress/test_scale.cc \
+	test/gtest/stress/test_threads.cc \
+	test/gtest/stress/usage.h \
 	test/gtest/ucm/test_events.cc \
 	test/gtest/ucp/test_containers.cc \
 	test/gtest/ucp/test_fallbacks.cc \

@@ -1,0 +1,261 @@
+/* Chooses random steps for the world, and sees that nothing piles up. */
+
+#include "world.h"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <unistd.h>
+
+namespace
+{
+
+/* Players below this live throughout, so that a leak adds up in them. */
+constexpr unsigned num_survivors = 2;
+
+constexpr size_t max_allocations = 20, max_registrations = 24, max_keys = 40;
+constexpr unsigned default_steps = 1500, step_timeout_seconds = 120;
+
+class Director
+{
+public:
+    Director(World &world, uint64_t seed) : world(world), random(seed)
+    {
+    }
+
+    void step();
+
+private:
+    /* The standard's distributions differ between libraries. */
+    size_t below(size_t limit)
+    {
+        return random() % limit;
+    }
+
+    /* From 1 to the limit, with small sizes as likely as large ones */
+    size_t size_up_to(size_t limit)
+    {
+        size_t bits = 64 - __builtin_clzl(limit);
+
+        return 1 + below(std::min(limit, size_t(2) << below(bits + 2)));
+    }
+
+    template <typename T> T &any(std::vector<T> &items)
+    {
+        return items[below(items.size())];
+    }
+
+    Span part_of(const AllocationPtr &allocation);
+    void allocate();
+    void reg();
+    void remap();
+    void transfer();
+    std::vector<Piece> blocks(const Span &from, const Span &to);
+
+    World &world;
+    std::mt19937_64 random;
+};
+
+Span Director::part_of(const AllocationPtr &allocation)
+{
+    size_t size = allocation->bytes.size(), length = size_up_to(size);
+
+    return {allocation, below(size - length + 1), length};
+}
+
+void Director::allocate()
+{
+    const unsigned owner = below(num_players);
+    const size_t choice  = below(16);
+
+    if (choice < 5) {
+        world.allocate(owner, Kind::device, size_up_to(64 * KiB));
+    } else if (choice < 9) {
+        /* Equal sizes make drivers give out the same address again. */
+        world.allocate(owner, Kind::device, 64 * KiB);
+    } else if (choice < 11) {
+        world.allocate(owner, Kind::device, (2 * MiB) + below(2));
+    } else if (choice < 14) {
+        world.allocate(owner, Kind::pieces, (2 + below(4)) * piece_size);
+    } else {
+        world.allocate(owner, (choice == 14) ? Kind::host : Kind::ze_host,
+                       size_up_to(256 * KiB));
+    }
+}
+
+void Director::reg()
+{
+    const AllocationPtr &memory = any(world.allocations);
+
+    if ((memory->kind == Kind::device) && (below(3) == 0)) {
+        world.reg(part_of(memory));
+    } else if ((memory->kind == Kind::device) ||
+               (memory->kind == Kind::pieces)) {
+        world.reg({memory, 0, memory->bytes.size()});
+    }
+}
+
+void Director::remap()
+{
+    const AllocationPtr &memory = any(world.allocations);
+    const bool bypass_hooks     = below(2) == 0;
+
+    if (memory->kind == Kind::pieces) {
+        world.remap(memory, below(memory->bytes.size() / piece_size),
+                    bypass_hooks);
+    }
+}
+
+/* Some are neighbours at both ends, for the engine to join. */
+std::vector<Piece> Director::blocks(const Span &from, const Span &to)
+{
+    const size_t room  = std::min(from.length, to.length);
+    const size_t count = size_up_to(std::min(room, size_t(40)));
+    const size_t slot  = (below(4) == 0) ? room / count :
+                                           size_up_to(room / count);
+    size_t position    = from.offset + below(from.length - (count * slot) + 1);
+    size_t offset      = to.offset + below(to.length - (count * slot) + 1);
+    std::vector<Piece> result(count);
+
+    for (Piece &block : result) {
+        block = {offset, (below(2) == 0) ? slot : 1 + below(slot), 0, position};
+        offset += slot;
+        position += slot;
+    }
+    return result;
+}
+
+void Director::transfer()
+{
+    const AllocationPtr &memory = any(world.allocations);
+    const Span local            = {memory, 0, memory->bytes.size()};
+    auto is_stale               = [](const Key *key) {
+        return key->is_withdrawn || key->span.allocation->is_gone;
+    };
+    Key *key = &any(world.keys);
+
+    for (int tries = 0; (tries < 3) && is_stale(key); ++tries) {
+        key = &any(world.keys);
+    }
+    if (key->span.allocation->owner == memory->owner) {
+        return;
+    }
+
+    if ((below(2) == 0) ||
+        (key->span.allocation->is_recycled && !key->is_withdrawn)) {
+        world.transfer(*key, {Verb::get, memory, blocks(key->span, local)});
+    } else {
+        world.transfer(*key, {Verb::put, memory, blocks(local, key->span)});
+    }
+}
+
+void Director::step()
+{
+    const size_t choice   = below(1000);
+    const unsigned player = below(num_players);
+
+    if ((world.allocations.size() < num_players) || (choice < 80)) {
+        allocate();
+    } else if (world.registrations.empty() || world.keys.empty() ||
+               (choice < 180)) {
+        reg();
+    } else if (choice < 200) {
+        world.dereg(below(world.registrations.size()));
+    } else if (choice < 260) {
+        remap();
+    } else if (choice < 290) {
+        world.release(any(world.keys), player);
+    } else if (choice < 310) {
+        world.write(part_of(any(world.allocations)));
+    } else if (choice < 320) {
+        world.check(any(world.allocations));
+    } else if (choice < 335) {
+        world.fence(player);
+    } else if (choice < 385) {
+        world.progress(player);
+    } else if (choice < 410) {
+        world.flush(player);
+    } else if (choice < 413) {
+        world.restart(num_survivors + below(num_players - num_survivors));
+    } else {
+        transfer();
+    }
+
+    if (world.allocations.size() > max_allocations) {
+        const bool bypass_hooks = below(2) == 0;
+
+        world.free(any(world.allocations), bypass_hooks);
+    }
+    while (world.registrations.size() > max_registrations) {
+        world.dereg(below(world.registrations.size()));
+    }
+    while (world.keys.size() > max_keys) {
+        world.forget(below(world.keys.size()));
+    }
+}
+
+/* Takes steps for that long, or else a fixed number. Leaves the world empty. */
+void run(World &world, Director &director, unsigned steps, double seconds)
+{
+    using Clock    = std::chrono::steady_clock;
+    const auto end = Clock::now() + std::chrono::duration<double>(seconds);
+
+    for (unsigned i = 0; (seconds > 0) ? (Clock::now() < end) : (i < steps);
+         ++i) {
+        ++world.done["steps"];
+        alarm(step_timeout_seconds);
+        director.step();
+    }
+    world.clear();
+}
+
+/* The slack is for pools and queues that grow to a bound as they are needed. */
+void expect_level(unsigned player, const Usage &warm, const Usage &end)
+{
+    printf("player %u after warm-up: %s\n", player, warm.text().c_str());
+    printf("player %u at the end:    %s\n", player, end.text().c_str());
+    EXPECT_LE(end.fds, warm.fds + 8);
+    EXPECT_LE(end.heap, warm.heap + MiB);
+    EXPECT_LE(end.resident, warm.resident + (16 * MiB));
+    EXPECT_LE(end.device, warm.device + (4 * MiB));
+}
+
+void direct(uint64_t seed, double seconds)
+{
+    World world;
+    Director director(world, seed);
+    std::vector<Usage> warm;
+
+    printf("seed %lu, on the %s driver\n", seed, driver_name().c_str());
+    try {
+        run(world, director, default_steps / 2, seconds / 5);
+        for (unsigned player = 0; player < num_survivors; ++player) {
+            warm.push_back(world.measure(player));
+        }
+        run(world, director, default_steps / 2, seconds * 4 / 5);
+    } catch (const std::exception &error) {
+        FAIL() << error.what() << ", in step " << world.done["steps"];
+    }
+
+    for (const auto &[name, count] : world.done) {
+        printf("%14lu %s\n", count, name.c_str());
+    }
+    for (unsigned player = 0; player < num_survivors; ++player) {
+        expect_level(player, warm[player], world.measure(player));
+    }
+    EXPECT_GT(world.done["bytes by ze_ipc"], 0U);
+    world.quit();
+}
+
+TEST(model, random_steps_in_four_processes_agree_with_a_reference)
+{
+    const char *seed    = getenv("ZE_TEST_SEED");
+    const char *seconds = getenv("ZE_TEST_SECONDS");
+
+    run_alone([&](const Rank &) {
+        direct((seed != nullptr) ? std::stoul(seed) : 1,
+               (seconds != nullptr) ? std::stod(seconds) : 0);
+    });
+}
+
+} // namespace
