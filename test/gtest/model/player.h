@@ -12,27 +12,32 @@
 constexpr unsigned num_players = 4;
 constexpr size_t piece_size    = 64 * KiB; /* of virtual memory */
 
-enum class Kind : uint8_t { device, pieces, host, ze_host };
+enum class Kind : uint8_t {
+    device,
+    pieces,
+    host,
+    ze_host
+};
 
 enum class Verb : uint8_t {
-    hello,     /* gives the address, and how many GPUs it sees */
-    connect,   /* anew, to player `id` at the address in the text */
-    allocate,  /* gives the address */
-    remap,     /* the piece at `offset` */
+    hello,    /* gives the address, and how many GPUs it sees */
+    connect,  /* anew, to player `id` at the address in the text */
+    allocate, /* gives the address */
+    remap,    /* the piece at `offset` */
     free,
-    write,     /* the pattern of seed `other` */
+    write, /* the pattern of seed `other` */
     read,
-    reg,       /* as registration `other` */
+    reg, /* as registration `other` */
     pack,
     dereg,
-    unpack,    /* the text, as key `id` for the buffer at `offset` */
+    unpack, /* the text, as key `id` for the buffer at `offset` */
     release,
-    put,       /* the Pieces in the text, with key `other` on endpoint `peer` */
+    put, /* the Pieces in the text, with key `other` on endpoint `peer` */
     get,
     fence,
     progress,
-    flush,     /* all endpoints; gives the bytes that ze_ipc has copied */
-    measure,   /* gives a Usage, once it maps nothing of any peer */
+    flush,   /* all endpoints; gives the bytes that ze_ipc has copied */
+    measure, /* gives a Usage, once it maps nothing of any peer */
     quit
 };
 
@@ -53,7 +58,8 @@ struct Answer {
     std::string text    = {};
 };
 
-/* The director's handle on the process. The director must not start a driver. */
+/* The director's handle on the process. The director must not start a driver.
+ */
 class Player
 {
 public:

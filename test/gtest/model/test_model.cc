@@ -111,10 +111,10 @@ std::vector<Piece> Director::blocks(const Span &from, const Span &to)
 {
     const size_t room  = std::min(from.length, to.length);
     const size_t count = size_up_to(std::min(room, size_t(40)));
-    const size_t slot  = (below(4) == 0) ? room / count :
-                                           size_up_to(room / count);
-    size_t position    = from.offset + below(from.length - (count * slot) + 1);
-    size_t offset      = to.offset + below(to.length - (count * slot) + 1);
+    const size_t slot =
+            (below(4) == 0) ? room / count : size_up_to(room / count);
+    size_t position = from.offset + below(from.length - (count * slot) + 1);
+    size_t offset   = to.offset + below(to.length - (count * slot) + 1);
     std::vector<Piece> result(count);
 
     for (Piece &block : result) {

@@ -88,8 +88,8 @@ void World::compare(const Span &span)
 {
     const Allocation &memory = *span.allocation;
     const char *wanted       = &memory.bytes[span.offset];
-    std::string found = ask(memory.owner, {Verb::read, memory.id, 0,
-                                           span.offset, span.length})
+    std::string found        = ask(memory.owner, {Verb::read, memory.id, 0,
+                                                  span.offset, span.length})
                                 .text;
 
     if (found.compare(0, found.size(), wanted, span.length) != 0) {
@@ -179,7 +179,7 @@ void World::withdraw_keys(const std::function<bool(const Key &)> &test)
 
 void World::allocate(unsigned owner, Kind kind, size_t size)
 {
-    uint64_t id      = ++last_id;
+    uint64_t id = ++last_id;
     uint64_t address =
             ask(owner, {Verb::allocate, id, id, 0, size, 0, kind}).value;
     auto memory = std::make_shared<Allocation>(
@@ -281,8 +281,8 @@ void World::check(const AllocationPtr &allocation)
 void World::reg(const Span &span)
 {
     registrations.push_back({++last_id, span});
-    ask(span.allocation->owner, {Verb::reg, span.allocation->id, last_id,
-                                 span.offset, span.length});
+    ask(span.allocation->owner,
+        {Verb::reg, span.allocation->id, last_id, span.offset, span.length});
     pack(registrations.back());
     ++done["register"];
 }
@@ -373,8 +373,8 @@ ucs_status_t World::post(Key &key, const Burst &burst)
 }
 
 /*
- * A withdrawn key must be refused. One whose memory was freed past the hooks, or
- * whose exporter died, may still reach the old memory, but no other.
+ * A withdrawn key must be refused. One whose memory was freed past the hooks,
+ * or whose exporter died, may still reach the old memory, but no other.
  */
 void World::transfer_stale(Key &key, const Burst &burst, const Flight &flight)
 {
@@ -408,14 +408,13 @@ void World::transfer_stale(Key &key, const Burst &burst, const Flight &flight)
 void World::transfer(Key &key, const Burst &burst)
 {
     const Piece &first = burst.blocks.front(), &last = burst.blocks.back();
-    const bool is_get = burst.verb == Verb::get;
-    const Flight flight = {{is_get ? key.span.allocation : burst.local,
-                            first.position,
-                            last.position + last.length - first.position},
-                           {is_get ? burst.local : key.span.allocation,
-                            first.offset,
-                            last.offset + last.length - first.offset},
-                           key.registration};
+    const bool is_get   = burst.verb == Verb::get;
+    const Flight flight = {
+            {is_get ? key.span.allocation : burst.local, first.position,
+             last.position + last.length - first.position},
+            {is_get ? burst.local : key.span.allocation, first.offset,
+             last.offset + last.length - first.offset},
+            key.registration};
 
     make_way(burst.local->owner, flight);
     if (key.is_withdrawn || key.span.allocation->is_gone) {

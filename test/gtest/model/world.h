@@ -62,7 +62,8 @@ public:
     World();
 
     void allocate(unsigned owner, Kind kind, size_t size);
-    void remap(const AllocationPtr &allocation, size_t piece, bool bypass_hooks);
+    void remap(const AllocationPtr &allocation, size_t piece,
+               bool bypass_hooks);
     void free(AllocationPtr allocation, bool bypass_hooks);
     void write(const Span &span);
     void check(const AllocationPtr &allocation);

@@ -84,7 +84,8 @@ struct Context : ze_tool_link_t {
     }
 };
 
-/* Any thread may use it. It has a thread that sleeps on its event descriptor. */
+/* Any thread may use it. It has a thread that sleeps on its event descriptor.
+ */
 class Worker
 {
 public:
@@ -105,7 +106,7 @@ public:
 
         if (ep != nullptr) {
             params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-            params.flags = UCP_EP_CLOSE_FLAG_FORCE;
+            params.flags  = UCP_EP_CLOSE_FLAG_FORCE;
             void *request = ucp_ep_close_nbx(ep, &params);
 
             ucp_worker_signal(worker);
@@ -192,7 +193,7 @@ private:
     {
         for (bool stops = false; !stops;) {
             struct pollfd ready = events;
-            bool sleeps = (ucp_worker_progress(worker) == 0) &&
+            bool sleeps         = (ucp_worker_progress(worker) == 0) &&
                           (ucp_worker_arm(worker) == UCS_OK);
 
             update([&] {
@@ -343,67 +344,91 @@ TEST(threads, ten_workers_get_at_once)
     constexpr size_t count = 10, size = 2000000, shifts = 1000;
     const size_t gets = is_full_load() ? shifts : 10;
 
-    run_importer(2, size + shifts, [&](Context &context, auto &peer,
-                                       auto &offers) {
-        std::deque<Worker> workers;
-        std::vector<std::function<void()>> bodies;
+    run_importer(
+            2, size + shifts, [&](Context &context, auto &peer, auto &offers) {
+                std::deque<Worker> workers;
+                std::vector<std::function<void()>> bodies;
 
-        for (size_t i = 0; i < count; ++i) {
-            bodies.emplace_back([&, i, &worker = workers.emplace_back(context)] {
-                Gpu gpu(i);
-                Buffer local(gpu, size, own_seed);
+                for (size_t i = 0; i < count; ++i) {
+                    bodies.emplace_back(
+                            [&, i, &worker = workers.emplace_back(context)] {
+                                Gpu gpu(i);
+                                Buffer local(gpu, size, own_seed);
 
-                /* A key for each get keeps all threads in the cache. */
-                worker.connect(peer);
-                for (size_t shift = 0; shift < gets; ++shift) {
-                    const Offer &offer = offers[(i + shift) % offers.size()];
-                    ucp_rkey_h rkey    = worker.unpack(offer.packed);
+                                /* A key for each get keeps all threads in the
+                                 * cache. */
+                                worker.connect(peer);
+                                for (size_t shift = 0; shift < gets; ++shift) {
+                                    const Offer &offer =
+                                            offers[(i + shift) % offers.size()];
+                                    ucp_rkey_h rkey =
+                                            worker.unpack(offer.packed);
 
-                    worker.get(local, offer.address + shift, rkey);
-                    ucp_rkey_destroy(rkey);
-                    EXPECT_TRUE(local.holds({{0, size, offer.seed, shift}}));
+                                    worker.get(local, offer.address + shift,
+                                               rkey);
+                                    ucp_rkey_destroy(rkey);
+                                    EXPECT_TRUE(local.holds(
+                                            {{0, size, offer.seed, shift}}));
+                                }
+                            });
                 }
+                run_together(bodies);
+                EXPECT_EQ(ze_tool_counter("ze_ipc", "bytes"),
+                          count * gets * size);
             });
-        }
-        run_together(bodies);
-        EXPECT_EQ(ze_tool_counter("ze_ipc", "bytes"), count * gets * size);
-    });
 }
 
 TEST(threads, a_worker_sleeps_while_idle_and_wakes_for_each_post)
 {
     constexpr size_t gets = 500, size = 4 * KiB;
 
-    run_importer(1, size + gets, [&](Context &context, auto &peer, auto &offers) {
-        Gpu gpu(0);
-        Buffer local(gpu, size, own_seed);
-        Worker worker(context);
+    run_importer(
+            1, size + gets, [&](Context &context, auto &peer, auto &offers) {
+                Gpu gpu(0);
+                Buffer local(gpu, size, own_seed);
+                Worker worker(context);
 
-        worker.connect(peer);
-        ucp_rkey_h rkey = worker.unpack(offers[0].packed);
+                worker.connect(peer);
+                ucp_rkey_h rkey = worker.unpack(offers[0].packed);
 
-        /* A post finds the sleeper asleep, or at any point on its way there. */
-        for (size_t shift = 0; shift < gets; ++shift) {
-            if (shift % 50 == 0) {
-                worker.turns_once_asleep();
-            }
-            worker.get(local, offers[0].address + shift, rkey);
-        }
-        EXPECT_TRUE(local.holds({{0, size, offers[0].seed, gets - 1}}));
-        EXPECT_EQ(ze_tool_counter("ze_ipc", "bytes"), gets * size);
+                /* A post finds the sleeper asleep, or at any point on its way
+                 * there. */
+                for (size_t shift = 0; shift < gets; ++shift) {
+                    if (shift % 50 == 0) {
+                        worker.turns_once_asleep();
+                    }
+                    worker.get(local, offers[0].address + shift, rkey);
+                }
+                EXPECT_TRUE(local.holds({{0, size, offers[0].seed, gets - 1}}));
+                EXPECT_EQ(ze_tool_counter("ze_ipc", "bytes"), gets * size);
 
-        /* The plugin's timer ticks twice meanwhile. */
-        size_t turns = worker.turns_once_asleep();
-        usleep(600000);
-        EXPECT_EQ(worker.turns_once_asleep(), turns);
-        ucp_rkey_destroy(rkey);
+                /* The plugin's timer ticks twice meanwhile. */
+                size_t turns = worker.turns_once_asleep();
+                usleep(600000);
+                EXPECT_EQ(worker.turns_once_asleep(), turns);
+                ucp_rkey_destroy(rkey);
+            });
+}
+
+/* UCP arms a transport only from its first use on. */
+TEST(threads, the_first_post_wakes_a_thread_that_could_not_arm_yet)
+{
+    run_initiator(4 * KiB, [](Initiator &self) {
+        struct pollfd events = {-1, POLLIN, 0};
+
+        MUST(uct_iface_event_fd_get(self.uct.iface, &events.fd));
+        EXPECT_EQ(poll(&events, 1, 0), 0);
+        EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
+        EXPECT_EQ(poll(&events, 1, 0), 1);
+        MUST(uct_iface_event_arm(self.uct.iface, UCT_EVENT_SEND_COMP));
+        EXPECT_EQ(poll(&events, 1, 0), 0);
     });
 }
 
 TEST(threads, share_one_key_of_a_range_whose_pieces_are_replaced)
 {
-    constexpr size_t num_threads = 4, rounds = 6, pieces = 12,
-                     piece = 64 * KiB, size = pieces * piece;
+    constexpr size_t num_threads = 4, rounds = 6, pieces = 12, piece = 64 * KiB,
+                     size = pieces * piece;
 
     auto import = [&](const Rank &rank) {
         Gpu gpu(0);

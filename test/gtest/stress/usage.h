@@ -17,11 +17,12 @@ struct Usage {
     size_t fds;
     size_t heap;     /* bytes that malloc has given out */
     size_t resident; /* bytes of private host memory */
-    size_t device;   /* bytes in use on the GPU, or 0 if the driver won't tell */
+    size_t device; /* bytes in use on the GPU, or 0 if the driver won't tell */
 
     static Usage of_process(const Gpu &gpu)
     {
-        const uct_ze_usage_t memory = uct_ze_usage_query(gpu.driver, gpu.device);
+        const uct_ze_usage_t memory =
+                uct_ze_usage_query(gpu.driver, gpu.device);
         const struct mallinfo2 heap = mallinfo2();
         size_t all = 0, resident = 0, shared = 0;
 
@@ -35,8 +36,8 @@ struct Usage {
 
     std::string text() const
     {
-        return std::to_string(fds) + " descriptors; KiB: " +
-               std::to_string(heap / KiB) + " heap, " +
+        return std::to_string(fds) +
+               " descriptors; KiB: " + std::to_string(heap / KiB) + " heap, " +
                std::to_string(resident / KiB) + " resident, " +
                std::to_string(device / KiB) + " device";
     }
