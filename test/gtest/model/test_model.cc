@@ -209,15 +209,24 @@ void run(World &world, Director &director, unsigned steps, double seconds)
     world.clear();
 }
 
-/* The slack is for pools and queues that grow to a bound as they are needed. */
+/*
+ * The slack is for queues and driver caches that grow to a bound as they are
+ * needed. The driver of player 0 keeps freed buffers too.
+ */
 void expect_level(unsigned player, const Usage &warm, const Usage &end)
 {
+    const size_t slack = (player == 0) ? 32 : 8;
+
     printf("player %u after warm-up: %s\n", player, warm.text().c_str());
     printf("player %u at the end:    %s\n", player, end.text().c_str());
-    EXPECT_LE(end.fds, warm.fds + 8);
+    EXPECT_LE(end.fds, warm.fds + slack);
     EXPECT_LE(end.heap, warm.heap + MiB);
-    EXPECT_LE(end.resident, warm.resident + (16 * MiB));
-    EXPECT_LE(end.device, warm.device + (4 * MiB));
+    EXPECT_LE(end.device, warm.device + (slack * MiB));
+
+    /* A sanitizer replaces the heap, and its own records grow. */
+    if (end.heap > 0) {
+        EXPECT_LE(end.resident, warm.resident + (16 * MiB));
+    }
 }
 
 void direct(uint64_t seed, double seconds)
@@ -252,10 +261,13 @@ TEST(model, random_steps_in_four_processes_agree_with_a_reference)
     const char *seed    = getenv("ZE_TEST_SEED");
     const char *seconds = getenv("ZE_TEST_SECONDS");
 
-    run_alone([&](const Rank &) {
+    auto body = [&](const Rank &) {
         direct((seed != nullptr) ? std::stoul(seed) : 1,
                (seconds != nullptr) ? std::stod(seconds) : 0);
-    });
+    };
+
+    /* With few lists, batches also wait, and the warm-up makes all of them. */
+    run_alone(body, {{"UCX_ZE_IPC_MAX_CMD_LISTS", "4"}});
 }
 
 } // namespace
