@@ -183,8 +183,8 @@ TEST(once_scale, many_peers_are_read_and_written_at_once)
         }
 
         auto [fds, heap] = meter.end_phase("connect, get and put", peers);
-        EXPECT_LE(fds, (4 * peers) + 32);
-        EXPECT_LE(heap, ssize_t((peers * 128 * KiB) + (4 * MiB)));
+        EXPECT_LE(fds, (4L * peers) + 32);
+        EXPECT_LE(heap, ssize_t((128 * KiB * peers) + (4 * MiB)));
         EXPECT_TRUE(local.holds(pieces));
         EXPECT_EQ(uct.counter("bytes"), peers * size * 3 / 2);
         for (unsigned peer = 1; peer <= peers; ++peer) {

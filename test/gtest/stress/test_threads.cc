@@ -262,6 +262,7 @@ void run_importer(size_t count, size_t size, const Importer &body)
         const std::string peer = rank.receive_bytes();
         std::vector<Offer> offers;
 
+        offers.reserve(count);
         for (size_t i = 0; i < count; ++i) {
             offers.push_back(
                     {rank.receive<uint64_t>(), rank.receive_bytes(), 10 + i});
@@ -349,6 +350,7 @@ TEST(threads, ten_workers_get_at_once)
                 std::deque<Worker> workers;
                 std::vector<std::function<void()>> bodies;
 
+                bodies.reserve(count);
                 for (size_t i = 0; i < count; ++i) {
                     bodies.emplace_back(
                             [&, i, &worker = workers.emplace_back(context)] {
@@ -445,6 +447,7 @@ TEST(threads, share_one_key_of_a_range_whose_pieces_are_replaced)
         for (size_t round = 0; round < rounds; ++round) {
             std::vector<std::function<void()>> bodies;
 
+            bodies.reserve(num_threads);
             for (size_t i = 0; i < num_threads; ++i) {
                 bodies.emplace_back([&, i] {
                     EXPECT_TRUE(ucts[i].reads(locals[i], remote, 10 + round));
