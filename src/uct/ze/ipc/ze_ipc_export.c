@@ -14,6 +14,11 @@ typedef struct uct_ze_ipc_export {
 /* NOLINTNEXTLINE: UCX's macro */
 KHASH_MAP_INIT_INT64(uct_ze_ipc_exports, uct_ze_ipc_export_t *)
 
+/* NOLINTNEXTLINE: UCX's macro */
+KHASH_MAP_INIT_INT64(uct_ze_ipc_bases, ucs_hlist_head_t)
+
+/* A pool has thousands of grants, and each free looks for its own. */
+static khash_t(uct_ze_ipc_bases) uct_ze_ipc_grants_by_base;
 static khash_t(uct_ze_ipc_exports) uct_ze_ipc_exports_by_id;
 static UCS_LIST_HEAD(uct_ze_ipc_exports); /* in the order of the next search */
 
@@ -34,11 +39,52 @@ uct_ze_ipc_export_find(const uct_ze_memory_t *memory)
                    kh_value(&uct_ze_ipc_exports_by_id, at);
 }
 
+/* Allocations are aligned, and the table goes by the lowest bits. */
+static uint64_t uct_ze_ipc_base_hash_key(uint64_t base)
+{
+    return __builtin_bswap64(base * 0x9e3779b97f4a7c15);
+}
+
+static khiter_t uct_ze_ipc_base_find(uint64_t base)
+{
+    return kh_get(uct_ze_ipc_bases, &uct_ze_ipc_grants_by_base,
+                  uct_ze_ipc_base_hash_key(base));
+}
+
+static ucs_status_t uct_ze_ipc_base_add(uct_ze_ipc_grant_t *grant)
+{
+    int result;
+    khiter_t at = kh_put(uct_ze_ipc_bases, &uct_ze_ipc_grants_by_base,
+                         uct_ze_ipc_base_hash_key(grant->key.base), &result);
+
+    if (result == UCS_KH_PUT_FAILED) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    if (result != UCS_KH_PUT_KEY_PRESENT) {
+        ucs_hlist_head_init(&kh_value(&uct_ze_ipc_grants_by_base, at));
+    }
+    ucs_hlist_add_head(&kh_value(&uct_ze_ipc_grants_by_base, at),
+                       &grant->same_base);
+    return UCS_OK;
+}
+
+static void uct_ze_ipc_base_remove(uct_ze_ipc_grant_t *grant)
+{
+    khiter_t at              = uct_ze_ipc_base_find(grant->key.base);
+    ucs_hlist_head_t *grants = &kh_value(&uct_ze_ipc_grants_by_base, at);
+
+    ucs_hlist_del(grants, &grant->same_base);
+    if (ucs_hlist_is_empty(grants)) {
+        kh_del(uct_ze_ipc_bases, &uct_ze_ipc_grants_by_base, at);
+    }
+}
+
 void uct_ze_ipc_export_withdraw(uct_ze_ipc_grant_t *grant)
 {
     uct_ze_ipc_export_t *export = grant->export;
     khiter_t at;
 
+    uct_ze_ipc_base_remove(grant);
     ucs_list_del(&grant->link);
     uct_ze_ipc_grant_withdraw(grant);
     if (!ucs_list_is_empty(&export->grants)) {
@@ -66,13 +112,16 @@ int uct_ze_ipc_key_describes(const uct_ze_ipc_key_t *key,
 uct_ze_ipc_grant_t *uct_ze_ipc_export_find_grant(const uct_ze_memory_t *memory)
 {
     uct_ze_ipc_export_t *export = uct_ze_ipc_export_find(memory);
+    khiter_t at                 = uct_ze_ipc_base_find(memory->base);
     uct_ze_ipc_grant_t *grant;
 
-    if (export == NULL) {
+    if (at == kh_end(&uct_ze_ipc_grants_by_base)) {
         return NULL;
     }
-    ucs_list_for_each (grant, &export->grants, link) {
-        if (grant->key.base == memory->base) {
+    ucs_hlist_for_each(grant, &kh_value(&uct_ze_ipc_grants_by_base, at),
+                       same_base)
+    {
+        if (grant->export == export) {
             return grant;
         }
     }
@@ -191,11 +240,18 @@ ucs_status_t uct_ze_ipc_export_attach(uct_ze_ipc_grant_t *grant,
                                       const uct_ze_memory_t *memory)
 {
     uct_ze_ipc_export_t *export = uct_ze_ipc_export_find(memory);
-    ucs_status_t status         = (export == NULL) ?
-                                          uct_ze_ipc_export_create(memory, &export) :
-                                          UCS_OK;
+    ucs_status_t status;
 
+    grant->key.base = memory->base;
+    status          = uct_ze_ipc_base_add(grant);
     if (status != UCS_OK) {
+        return status;
+    }
+
+    status = (export == NULL) ? uct_ze_ipc_export_create(memory, &export) :
+                                UCS_OK;
+    if (status != UCS_OK) {
+        uct_ze_ipc_base_remove(grant);
         return status;
     }
 
@@ -206,7 +262,6 @@ ucs_status_t uct_ze_ipc_export_attach(uct_ze_ipc_grant_t *grant,
 
     grant->export     = export;
     grant->key.object = export->object;
-    grant->key.base   = memory->base;
     grant->key.size   = memory->size;
     ucs_list_add_tail(&export->grants, &grant->link);
     return UCS_OK;
@@ -216,4 +271,6 @@ void uct_ze_ipc_export_cleanup(void)
 {
     kh_destroy_inplace(uct_ze_ipc_exports, &uct_ze_ipc_exports_by_id);
     kh_init_inplace(uct_ze_ipc_exports, &uct_ze_ipc_exports_by_id);
+    kh_destroy_inplace(uct_ze_ipc_bases, &uct_ze_ipc_grants_by_base);
+    kh_init_inplace(uct_ze_ipc_bases, &uct_ze_ipc_grants_by_base);
 }

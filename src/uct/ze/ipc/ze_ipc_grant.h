@@ -9,6 +9,7 @@
 
 #include "ze_ipc_table.h"
 
+#include <ucs/datastruct/hlist.h>
 #include <ucs/datastruct/list.h>
 
 #include <pthread.h>
@@ -19,6 +20,7 @@ typedef struct {
     struct uct_ze_ipc_memh *memh;
     struct uct_ze_ipc_export *export; /* NULL for a range */
     ucs_list_link_t link;             /* in the export, or among the spares */
+    ucs_hlist_link_t same_base;       /* while it is in an export */
 } uct_ze_ipc_grant_t;
 
 extern pthread_mutex_t uct_ze_ipc_grant_lock;
