@@ -7,6 +7,9 @@
 /* Few enough that packing hardly waits for the lock */
 #define UCT_ZE_IPC_SEARCH_PER_TURN 64UL
 
+/* Each costs a call to the driver, also in a process that is idle. */
+#define UCT_ZE_IPC_SEARCH_PER_WATCH 4096UL
+
 static void uct_ze_ipc_memh_drop(uct_ze_ipc_grant_t *grant)
 {
     if (grant->key.is_range) {
@@ -342,7 +345,7 @@ void uct_ze_ipc_memh_watch(void)
         uct_ze_ipc_memh_drop_freed(ucs_min(count, UCT_ZE_IPC_SEARCH_PER_TURN));
         pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
         seen += UCT_ZE_IPC_SEARCH_PER_TURN;
-    } while (seen < count);
+    } while (seen < ucs_min(count, UCT_ZE_IPC_SEARCH_PER_WATCH));
 }
 
 void uct_ze_ipc_memh_withdraw_all(void)

@@ -33,7 +33,7 @@ void uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
 /* For an allocation that is about to be freed */
 void uct_ze_ipc_memh_on_free(uintptr_t address);
 
-/* Looks at every exported object, to find those freed past the hooks. */
+/* Looks at the next few thousand exports for those freed past the hooks. */
 void uct_ze_ipc_memh_watch(void);
 
 /* Replies to a request of our own user and version. */
