@@ -271,16 +271,22 @@ TEST(fallback, a_bad_get_from_the_own_worker_is_only_an_error)
     });
 }
 
-/* Exactly the gets that succeeded have left their bytes. */
+/* The gets that succeeded have left their bytes, and others only if they may.
+ */
 void expect_all_end(const Ucp &ucp, const Region &local,
                     const std::vector<Piece> &pieces,
-                    const std::vector<ucs_status_ptr_t> &requests)
+                    const std::vector<ucs_status_ptr_t> &requests,
+                    bool failed_may_land = false)
 {
     std::vector<Piece> arrived;
 
     for (size_t i = 0; i < pieces.size(); ++i) {
         if (ucp.wait(requests[i]) == UCS_OK) {
             arrived.push_back(pieces[i]);
+        } else if (failed_may_land) {
+            Region(local.gpu, local.data + pieces[i].offset, pieces[i].length)
+                    .fill(0);
+            arrived.push_back({pieces[i].offset, pieces[i].length, 0, 0});
         }
     }
     EXPECT_TRUE(local.holds(arrived));
@@ -304,12 +310,14 @@ TEST(fallback, a_dead_peer_is_reported_and_every_request_ends)
                     Rank::vanish();
                 }
 
+                /* The timer may notice the death with gets in flight. */
+                ExpectLog log("the peer exited", ExpectLog::perhaps);
                 rank.await_death();
                 requests.reserve(pieces.size());
                 for (const Piece &piece : pieces) {
                     requests.push_back(ucp.get(local, piece));
                 }
-                expect_all_end(ucp, local, pieces, requests);
+                expect_all_end(ucp, local, pieces, requests, true);
                 while (ucp.failure == UCS_OK) {
                     ucp_worker_progress(ucp.worker);
                 }
