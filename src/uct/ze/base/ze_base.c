@@ -20,10 +20,13 @@ static struct {
     unsigned num_drivers;
     unsigned num_devices;
     unsigned num_roots;
+    int has_missed_devices;
     uint64_t process_id;
     pthread_mutex_t lock; /* guards users and the contexts */
     unsigned users;
 } uct_ze_base = {.once = PTHREAD_ONCE_INIT, .lock = PTHREAD_MUTEX_INITIALIZER};
+
+int uct_ze_is_inherited;
 
 ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
                           ze_result_t result)
@@ -56,6 +59,13 @@ ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
     return status;
 }
 
+/* For what discovery cannot do without */
+static int uct_ze_is_found(ucs_status_t status)
+{
+    uct_ze_base.has_missed_devices |= (status != UCS_OK);
+    return status == UCS_OK;
+}
+
 /* They are the last group that only copies. */
 static void uct_ze_find_link_engines(uct_ze_device_t *device, uint32_t group,
                                      uint32_t num_queues)
@@ -74,8 +84,8 @@ static void uct_ze_find_groups(uct_ze_device_t *device)
     for (uint32_t i = 0; i < count; ++i) {
         groups[i].stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES;
     }
-    if (UCT_ZE_TRY(zeDeviceGetCommandQueueGroupProperties, device->handle,
-                   &count, groups) != UCS_OK) {
+    if (!uct_ze_is_found(UCT_ZE_INSIST(zeDeviceGetCommandQueueGroupProperties,
+                                       device->handle, &count, groups))) {
         count = 0;
     }
 
@@ -108,7 +118,7 @@ static void uct_ze_add_to_topology(uct_ze_device_t *device)
     ucs_sys_bus_id_t bus_id;
 
     device->sys_dev = UCS_SYS_DEVICE_ID_UNKNOWN;
-    if (UCT_ZE_TRY(zeDevicePciGetPropertiesExt, device->handle, &pci) !=
+    if (UCT_ZE_INSIST(zeDevicePciGetPropertiesExt, device->handle, &pci) !=
         UCS_OK) {
         return;
     }
@@ -149,7 +159,8 @@ static int uct_ze_add_device(const uct_ze_driver_t *driver,
             .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
     uct_ze_device_t *device;
 
-    if ((UCT_ZE_TRY(zeDeviceGetProperties, handle, &props) != UCS_OK) ||
+    if (!uct_ze_is_found(
+                UCT_ZE_INSIST(zeDeviceGetProperties, handle, &props)) ||
         (props.type != ZE_DEVICE_TYPE_GPU)) {
         return 0;
     }
@@ -199,7 +210,7 @@ static void uct_ze_add_root(const uct_ze_driver_t *driver,
 
     /* If in doubt, its allocations may span tiles. */
     root->num_tiles = UCT_ZE_MAX_TILES;
-    if (UCT_ZE_TRY(zeDeviceGetSubDevices, handle, &count, tiles) == UCS_OK) {
+    if (UCT_ZE_INSIST(zeDeviceGetSubDevices, handle, &count, tiles) == UCS_OK) {
         root->num_tiles = count;
         for (uint32_t i = 0; i < count; ++i) {
             uct_ze_add_device(driver, tiles[i], (int)i);
@@ -217,8 +228,9 @@ static void uct_ze_add_driver(ze_driver_handle_t handle)
     ze_device_handle_t roots[UCT_ZE_MAX_DEVICES];
     uint32_t count = UCT_ZE_MAX_DEVICES;
 
-    if ((UCT_ZE_TRY(zeDriverGetProperties, handle, &props) != UCS_OK) ||
-        (UCT_ZE_TRY(zeDeviceGet, handle, &count, roots) != UCS_OK)) {
+    if (!uct_ze_is_found(
+                UCT_ZE_INSIST(zeDriverGetProperties, handle, &props)) ||
+        !uct_ze_is_found(UCT_ZE_INSIST(zeDeviceGet, handle, &count, roots))) {
         return;
     }
 
@@ -233,6 +245,22 @@ static void uct_ze_add_driver(ze_driver_handle_t handle)
     }
 }
 
+static void uct_ze_base_before_fork(void)
+{
+    pthread_mutex_lock(&uct_ze_base.lock);
+}
+
+static void uct_ze_base_after_fork(void)
+{
+    pthread_mutex_unlock(&uct_ze_base.lock);
+}
+
+static void uct_ze_base_in_child(void)
+{
+    uct_ze_is_inherited |= (uct_ze_base.users > 0);
+    uct_ze_base_after_fork();
+}
+
 static void uct_ze_discover(void)
 {
     ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS];
@@ -245,8 +273,21 @@ static void uct_ze_discover(void)
 
     count = uct_ze_init_drivers(handles);
     ucs_debug("ze: Level Zero has %u drivers", count);
+    uct_ze_base.has_missed_devices =
+            (count == 0) && uct_ze_init_hides_drivers();
     for (uint32_t i = 0; i < count; ++i) {
         uct_ze_add_driver(handles[i]);
+    }
+
+    if (uct_ze_base.has_missed_devices) {
+        ucs_error("ze: the driver failed to describe a GPU, whose memory "
+                  "therefore cannot be sent or received. UCX_LOG_LEVEL=diag "
+                  "shows how; UCX_MODULES=^ze leaves the plugin out.");
+    }
+    if ((uct_ze_base.num_devices > 0) &&
+        (pthread_atfork(uct_ze_base_before_fork, uct_ze_base_after_fork,
+                        uct_ze_base_in_child) != 0)) {
+        ucs_warn("ze: cannot register for fork");
     }
 }
 
@@ -254,6 +295,18 @@ unsigned uct_ze_num_devices(void)
 {
     pthread_once(&uct_ze_base.once, uct_ze_discover);
     return uct_ze_base.num_devices;
+}
+
+int uct_ze_has_missed_devices(void)
+{
+    return uct_ze_base.has_missed_devices;
+}
+
+int uct_ze_device_is_lost(const uct_ze_device_t *device)
+{
+    ucs_status_t status = UCT_ZE_INSIST(zeDeviceGetStatus, device->handle);
+
+    return (status != UCS_OK) && (status != UCS_ERR_UNSUPPORTED);
 }
 
 uint64_t uct_ze_process_id(void)
@@ -273,6 +326,7 @@ static void uct_ze_destroy_contexts(unsigned count)
 {
     while (count-- > 0) {
         UCT_ZE_TRY(zeContextDestroy, uct_ze_base.drivers[count].context);
+        uct_ze_base.drivers[count].context = NULL;
     }
 }
 
@@ -282,10 +336,13 @@ static ucs_status_t uct_ze_create_contexts(void)
 
     for (unsigned i = 0; i < uct_ze_base.num_drivers; ++i) {
         uct_ze_driver_t *driver = &uct_ze_base.drivers[i];
-        ucs_status_t status     = UCT_ZE_CALL(zeContextCreate, driver->handle,
-                                              &desc, &driver->context);
+        ucs_status_t status     = UCT_ZE_INSIST(zeContextCreate, driver->handle,
+                                                &desc, &driver->context);
 
         if (status != UCS_OK) {
+            ucs_error("ze: the driver cannot create a context (%s). "
+                      "UCX_MODULES=^ze leaves the plugin out.",
+                      ucs_status_string(status));
             uct_ze_destroy_contexts(i);
             return status;
         }
@@ -313,7 +370,7 @@ ucs_status_t uct_ze_base_open(void)
 void uct_ze_base_close(void)
 {
     pthread_mutex_lock(&uct_ze_base.lock);
-    if (--uct_ze_base.users == 0) {
+    if (!uct_ze_is_inherited && (--uct_ze_base.users == 0)) {
         uct_ze_destroy_contexts(uct_ze_base.num_drivers);
     }
     pthread_mutex_unlock(&uct_ze_base.lock);

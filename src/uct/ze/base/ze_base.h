@@ -44,9 +44,17 @@ typedef struct {
     unsigned num_link_engines; /* 0 where the copy group serves those too */
 } uct_ze_device_t;
 
+/*
+ * Set in a child that was forked while the base was open. It shares the GPU's
+ * address space with its parent, so closing an import would close the parent's.
+ */
+extern int uct_ze_is_inherited;
+
 /* Calls the driver, logs a failure at the level given, and returns a status. */
 #define UCT_ZE_CALL_LOG(_level, _function, ...) \
-    uct_ze_check(_level, #_function, _function(__VA_ARGS__))
+    uct_ze_check(_level, #_function, \
+                 uct_ze_is_inherited ? ZE_RESULT_ERROR_UNINITIALIZED : \
+                                       _function(__VA_ARGS__))
 
 #define UCT_ZE_CALL(_function, ...) \
     UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_ERROR, _function, __VA_ARGS__)
@@ -54,6 +62,12 @@ typedef struct {
 /* For calls whose failure has a fallback */
 #define UCT_ZE_TRY(_function, ...) \
     UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_DIAG, _function, __VA_ARGS__)
+
+/* For calls without a fallback, whose failure may be a passing one */
+#define UCT_ZE_INSIST(_function, ...) \
+    ((UCT_ZE_TRY(_function, __VA_ARGS__) == UCS_OK) ? \
+             UCS_OK : \
+             UCT_ZE_TRY(_function, __VA_ARGS__))
 
 /* Warns the first time that this line is reached, and is a diagnostic later. */
 #define UCT_ZE_WARN_ONCE(...) \
@@ -71,6 +85,12 @@ ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
 
 /* Starts Level Zero on the first call. */
 unsigned uct_ze_num_devices(void);
+
+/* Whether the driver's errors kept any GPU out of that count */
+int uct_ze_has_missed_devices(void);
+
+/* Such a GPU cannot stage either, so its failures have no fallback. */
+int uct_ze_device_is_lost(const uct_ze_device_t *device);
 
 /* A random name for this process, as PIDs repeat across containers */
 uint64_t uct_ze_process_id(void);

@@ -119,19 +119,20 @@ static ucs_status_t uct_ze_handle_get(const uct_ze_memory_t *memory,
     /* This call would silently give the first tile's part alone. */
     if (memory->device->num_tiles <= 1) {
         *count = 1;
-        return UCT_ZE_TRY(zeMemGetIpcHandle, context, base, &handles->handle);
+        return UCT_ZE_INSIST(zeMemGetIpcHandle, context, base,
+                             &handles->handle);
     }
 
     *count = 0;
-    if ((UCT_ZE_TRY(zeDriverGetExtensionFunctionAddress, memory->driver->handle,
-                    "zexMemGetIpcHandles",
-                    (void **)&zexMemGetIpcHandles) != UCS_OK) ||
-        (UCT_ZE_TRY(zexMemGetIpcHandles, context, base, count, NULL) !=
+    if ((UCT_ZE_INSIST(zeDriverGetExtensionFunctionAddress,
+                       memory->driver->handle, "zexMemGetIpcHandles",
+                       (void **)&zexMemGetIpcHandles) != UCS_OK) ||
+        (UCT_ZE_INSIST(zexMemGetIpcHandles, context, base, count, NULL) !=
          UCS_OK) ||
         (*count == 0) || (*count > UCT_ZE_MAX_TILES)) {
         return UCS_ERR_IO_ERROR;
     }
-    return UCT_ZE_TRY(zexMemGetIpcHandles, context, base, count, handles);
+    return UCT_ZE_INSIST(zexMemGetIpcHandles, context, base, count, handles);
 }
 
 ucs_status_t uct_ze_handle_export(const uct_ze_memory_t *memory,
@@ -179,18 +180,18 @@ static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,
     }
 
     if (fds->count == 1) {
-        return UCT_ZE_TRY(zeMemOpenIpcHandle, context, device->handle,
-                          local[0].handle, 0, address_p);
+        return UCT_ZE_INSIST(zeMemOpenIpcHandle, context, device->handle,
+                             local[0].handle, 0, address_p);
     }
 
-    status = UCT_ZE_TRY(zeDriverGetExtensionFunctionAddress,
-                        device->driver->handle, "zexMemOpenIpcHandles",
-                        (void **)&zexMemOpenIpcHandles);
+    status = UCT_ZE_INSIST(zeDriverGetExtensionFunctionAddress,
+                           device->driver->handle, "zexMemOpenIpcHandles",
+                           (void **)&zexMemOpenIpcHandles);
     if (status != UCS_OK) {
         return status;
     }
-    return UCT_ZE_TRY(zexMemOpenIpcHandles, context, device->handle, fds->count,
-                      local, 0, address_p);
+    return UCT_ZE_INSIST(zexMemOpenIpcHandles, context, device->handle,
+                         fds->count, local, 0, address_p);
 }
 
 static ucs_status_t uct_ze_handle_check_size(const uct_ze_device_t *device,
@@ -200,8 +201,8 @@ static ucs_status_t uct_ze_handle_check_size(const uct_ze_device_t *device,
     size_t mapped;
     void *base;
 
-    status = UCT_ZE_TRY(zeMemGetAddressRange, device->driver->context, address,
-                        &base, &mapped);
+    status = UCT_ZE_INSIST(zeMemGetAddressRange, device->driver->context,
+                           address, &base, &mapped);
     if ((status == UCS_OK) &&
         !uct_ze_range_contains((uintptr_t)base, mapped, (uintptr_t)address,
                                size)) {
@@ -252,8 +253,8 @@ void uct_ze_handle_close(const uct_ze_device_t *device, uintptr_t address)
 ucs_status_t uct_ze_handle_make_resident(const uct_ze_device_t *device,
                                          uintptr_t address, size_t size)
 {
-    return UCT_ZE_TRY(zeContextMakeMemoryResident, device->driver->context,
-                      device->handle, (void *)address, size);
+    return UCT_ZE_INSIST(zeContextMakeMemoryResident, device->driver->context,
+                         device->handle, (void *)address, size);
 }
 
 void uct_ze_handle_evict(const uct_ze_device_t *device, uintptr_t address,

@@ -16,9 +16,10 @@ uint32_t uct_ze_init_drivers(ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS])
     if ((zeInitDrivers(&count, NULL, &desc) == ZE_RESULT_SUCCESS) &&
         (count > 0)) {
         count = uct_ze_init_limit(count);
-        return (zeInitDrivers(&count, handles, &desc) == ZE_RESULT_SUCCESS) ?
-                       count :
-                       0;
+        if ((zeInitDrivers(&count, handles, &desc) == ZE_RESULT_SUCCESS) &&
+            (count > 0)) {
+            return count;
+        }
     }
 
     count = 0;
@@ -28,6 +29,14 @@ uint32_t uct_ze_init_drivers(ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS])
     }
     count = uct_ze_init_limit(count);
     return (zeDriverGet(&count, handles) == ZE_RESULT_SUCCESS) ? count : 0;
+}
+
+int uct_ze_init_hides_drivers(void)
+{
+    uint32_t count = 0;
+
+    return (zeInit(0) == ZE_RESULT_SUCCESS) &&
+           (zeDriverGet(&count, NULL) != ZE_RESULT_SUCCESS);
 }
 
 static int uct_ze_init_is_gpu_driver(ze_driver_handle_t driver)

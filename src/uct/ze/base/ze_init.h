@@ -13,6 +13,9 @@
 /* Returns how many drivers there are that may have a GPU. */
 uint32_t uct_ze_init_drivers(ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS]);
 
+/* Where that found none: whether one has started, and now only gives errors */
+int uct_ze_init_hides_drivers(void);
+
 int uct_ze_init_finds_gpu(void);
 
 #endif

@@ -17,10 +17,14 @@ ucs_status_t uct_ze_query_md_resources(uct_component_h component,
                                        uct_md_resource_desc_t **list_p,
                                        unsigned *count_p)
 {
-    if (uct_ze_num_devices() == 0) {
-        return uct_md_query_empty_md_resource(list_p, count_p);
+    if (uct_ze_num_devices() > 0) {
+        return uct_md_query_single_md_resource(component, list_p, count_p);
     }
-    return uct_md_query_single_md_resource(component, list_p, count_p);
+
+    /* With no domain, UCX would take that GPU's memory for host memory. */
+    return uct_ze_has_missed_devices() ?
+                   UCS_ERR_IO_ERROR :
+                   uct_md_query_empty_md_resource(list_p, count_p);
 }
 
 ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
@@ -28,18 +32,22 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
 {
     unsigned long device_ordinal = config->device_ordinal;
     uct_ze_md_t *md              = ucs_calloc(1, sizeof(*md), "ze_md");
-    ucs_status_t status = (md != NULL) ? uct_ze_base_open() : UCS_ERR_NO_MEMORY;
+    ucs_status_t status;
 
-    if (status != UCS_OK) {
-        ucs_free(md);
-        return status;
+    if (md == NULL) {
+        return UCS_ERR_NO_MEMORY;
     }
+
+    status = uct_ze_base_open();
 
     uct_ze_abi_allow_top_addresses();
     md->super.ops       = ops;
     md->super.component = component;
     md->device          = uct_ze_device_by_ordinal(device_ordinal);
-    md->config_status   = uct_ze_pair_stage(config->shared.stage_pairs);
+    md->has_base        = (status == UCS_OK);
+    md->config_status   = md->has_base ?
+                                  uct_ze_pair_stage(config->shared.stage_pairs) :
+                                  status;
 
     /* Failing would leave UCX to take GPU memory for host memory. */
     if ((md->device == NULL) && (device_ordinal != UCS_ULUNITS_AUTO)) {
@@ -55,6 +63,8 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
 
 void uct_ze_md_close(uct_md_h md)
 {
-    uct_ze_base_close();
+    if (ucs_derived_of(md, uct_ze_md_t)->has_base) {
+        uct_ze_base_close();
+    }
     ucs_free(md);
 }

@@ -28,10 +28,12 @@ extern ucs_config_field_t uct_ze_md_shared_config_table[];
 typedef struct {
     uct_md_t super;
     const uct_ze_device_t *device; /* from DEVICE_ORDINAL; NULL for "auto" */
+    int has_base;
 
     /*
-     * A bad setting stops interfaces from opening. If it stopped the domain,
-     * UCP would go on without it, and take GPU memory for host memory.
+     * A bad setting, or the lack of a context, stops interfaces from opening.
+     * If it stopped the domain, UCP would go on without it, and take GPU memory
+     * for host memory.
      */
     ucs_status_t config_status;
 } uct_ze_md_t;

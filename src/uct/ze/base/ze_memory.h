@@ -13,6 +13,9 @@
     (UCS_BIT(UCS_MEMORY_TYPE_ZE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE) | \
      UCS_BIT(UCS_MEMORY_TYPE_ZE_MANAGED))
 
+/* Intel GPUs use addresses that no host buffer can have. */
+#define UCT_ZE_GPU_ADDRESS_BIT UCS_BIT(63)
+
 /* One allocation. For ordinary host memory all but the type is zero. */
 typedef struct {
     ucs_memory_type_t type;

@@ -124,8 +124,8 @@ static int uct_ze_pair_has_access(const uct_ze_device_t *device,
     ze_bool_t can       = 0;
 
     if ((*known == UCT_ZE_ACCESS_NOT_ASKED) &&
-        (UCT_ZE_TRY(zeDeviceCanAccessPeer, device->handle, owner->handle,
-                    &can) == UCS_OK)) {
+        (UCT_ZE_INSIST(zeDeviceCanAccessPeer, device->handle, owner->handle,
+                       &can) == UCS_OK)) {
         *known = can ? UCT_ZE_ACCESS_YES : UCT_ZE_ACCESS_NO;
     }
     return *known == UCT_ZE_ACCESS_YES;

@@ -121,6 +121,9 @@ uct_ze_copy_mem_alloc(uct_md_h md, size_t *length_p, void **address_p,
             uct_ze_copy_alloc_device(ucs_derived_of(md, uct_ze_md_t), sys_dev);
     ucs_status_t status;
 
+    if (!ucs_derived_of(md, uct_ze_md_t)->has_base) {
+        return UCS_ERR_NO_DEVICE;
+    }
     if (device == NULL) {
         ucs_diag("ze_copy: system device %u is not a Level Zero GPU", sys_dev);
         return UCS_ERR_NO_DEVICE;
@@ -168,6 +171,7 @@ static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
     attr->dmabuf_fd     = UCT_DMABUF_FD_INVALID;
     attr->dmabuf_offset = 0;
     if ((memory->type != UCS_MEMORY_TYPE_ZE_DEVICE) ||
+        (memory->device == NULL) ||
         (uct_ze_handle_export(memory, &object) != UCS_OK)) {
         return;
     }
@@ -202,8 +206,14 @@ static ucs_status_t uct_ze_copy_mem_query(uct_md_h md, const void *address,
 {
     uct_ze_memory_t memory;
 
-    if ((uct_ze_memory_query((uintptr_t)address, &memory) != UCS_OK) ||
-        (memory.type == UCS_MEMORY_TYPE_HOST)) {
+    /* As host memory it would crash the CPU; this way its transfer fails. */
+    if ((uct_ze_memory_query((uintptr_t)address, &memory) != UCS_OK) &&
+        ((uintptr_t)address & UCT_ZE_GPU_ADDRESS_BIT)) {
+        memory = (uct_ze_memory_t){.type = UCS_MEMORY_TYPE_ZE_DEVICE,
+                                   .base = (uintptr_t)address,
+                                   .size = length};
+    }
+    if (memory.type == UCS_MEMORY_TYPE_HOST) {
         return UCS_ERR_INVALID_ADDR;
     }
 

@@ -3,6 +3,9 @@
 
 #include <string.h>
 
+/* How a batch ends in a forked child. The parent carries it out. */
+#define UCT_ZE_ERR_INHERITED UCS_ERR_CANCELED
+
 /* Host memory through which a batch is relayed, with one leg's segments */
 typedef struct uct_ze_bounce {
     ucs_list_link_t link;
@@ -158,6 +161,10 @@ static ucs_status_t uct_ze_batch_start_leg(uct_ze_engine_t *engine,
 
 ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
 {
+    if (uct_ze_is_inherited) {
+        return UCT_ZE_ERR_INHERITED;
+    }
+
     uct_ze_batch_drop_failed(engine, batch);
     if (batch->num_segments == 0) {
         return UCS_OK;
@@ -172,13 +179,18 @@ ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
     }
 
     batch->bounce = uct_ze_bounce_get(engine, batch->way.device);
+    if (batch->bounce == NULL) {
+        batch->bounce = uct_ze_bounce_get(engine, batch->way.device);
+    }
     return (batch->bounce != NULL) ? uct_ze_batch_start_leg(engine, batch) :
                                      UCS_ERR_NO_MEMORY;
 }
 
 ucs_status_t uct_ze_batch_test(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
 {
-    ucs_status_t status = uct_ze_queue_test(batch->queue, batch->slot);
+    ucs_status_t status = uct_ze_is_inherited ?
+                                  UCT_ZE_ERR_INHERITED :
+                                  uct_ze_queue_test(batch->queue, batch->slot);
 
     if ((status != UCS_OK) || (batch->bounce == NULL) ||
         batch->is_on_second_leg) {

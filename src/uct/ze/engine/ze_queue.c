@@ -110,22 +110,16 @@ static uct_ze_lane_t *uct_ze_queue_lane(uct_ze_queue_t *queue, int is_far)
     return *lane;
 }
 
-ucs_status_t uct_ze_queue_submit(uct_ze_queue_t *queue,
-                                 const uct_ze_segment_t *segments,
-                                 unsigned count, uct_ze_kind_t kind, int is_far,
-                                 uct_ze_slot_t **slot_p)
+static ucs_status_t uct_ze_queue_try(uct_ze_queue_t *queue,
+                                     const uct_ze_segment_t *segments,
+                                     unsigned count, uct_ze_kind_t kind,
+                                     int is_far, uct_ze_slot_t **slot_p)
 {
-    uct_ze_route_t route;
-    uct_ze_lane_t *lane;
+    uct_ze_route_t route = uct_ze_queue_route(queue, count, kind);
+    uct_ze_lane_t *lane =
+            uct_ze_queue_lane(queue, is_far && (route != UCT_ZE_ROUTE_KERNEL));
     ucs_status_t status;
 
-    /* Not "hung": the GPU gets nothing of this. */
-    if (queue->status != UCS_OK) {
-        return UCS_ERR_IO_ERROR;
-    }
-
-    route = uct_ze_queue_route(queue, count, kind);
-    lane  = uct_ze_queue_lane(queue, is_far && (route != UCT_ZE_ROUTE_KERNEL));
     if (lane == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
@@ -133,9 +127,41 @@ ucs_status_t uct_ze_queue_submit(uct_ze_queue_t *queue,
     status = uct_ze_lane_submit(lane, route, &queue->gather, segments, count,
                                 slot_p);
     if (status == UCT_ZE_ERR_HUNG) {
+        ucs_error("ze: %s has not finished the start of a batch that failed. "
+                  "Restart the process to use it again.",
+                  queue->device->name);
         queue->status = status;
     }
     return status;
+}
+
+ucs_status_t uct_ze_queue_submit(uct_ze_queue_t *queue,
+                                 const uct_ze_segment_t *segments,
+                                 unsigned count, uct_ze_kind_t kind, int is_far,
+                                 uct_ze_slot_t **slot_p)
+{
+    ucs_status_t status;
+
+    /* Not "hung": the GPU gets nothing of this. */
+    if (queue->status != UCS_OK) {
+        return UCS_ERR_IO_ERROR;
+    }
+
+    status = uct_ze_queue_try(queue, segments, count, kind, is_far, slot_p);
+    if ((status == UCS_OK) || (status == UCT_ZE_ERR_HUNG) ||
+        uct_ze_device_is_lost(queue->device)) {
+        return status;
+    }
+
+    /*
+     * Nothing of it is running, and a copy may be made twice. An error would
+     * end the endpoint, or in UCP's staging the process.
+     */
+    ucs_warn("ze: submitting a batch to %s once more", queue->device->name);
+    return uct_ze_queue_try(queue, segments, count,
+                            (kind == UCT_ZE_KIND_SMALL) ? UCT_ZE_KIND_PINNED :
+                                                          kind,
+                            is_far, slot_p);
 }
 
 /*

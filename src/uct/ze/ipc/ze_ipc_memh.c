@@ -146,12 +146,28 @@ static ucs_status_t uct_ze_ipc_memh_range_key(uct_ze_ipc_memh_t *memh,
     return UCS_OK;
 }
 
+/* Staging from such a GPU would end our process, so its memory counts as a
+ * hole. */
+static int uct_ze_ipc_memh_is_lost(const uct_ze_memory_t *memory,
+                                   ucs_status_t status)
+{
+    if ((status == UCS_OK) || !uct_ze_device_is_lost(memory->device)) {
+        return 0;
+    }
+
+    UCT_ZE_WARN_ONCE("ze_ipc: %s is lost, and peers cannot map its memory. "
+                     "Restart the process to use it again.",
+                     memory->device->name);
+    return 1;
+}
+
 static ucs_status_t uct_ze_ipc_memh_try_pack(uct_ze_ipc_memh_t *memh,
                                              uintptr_t address, size_t length,
                                              uct_ze_ipc_key_t *key)
 {
     uct_ze_memory_t memory;
     ucs_status_t status = uct_ze_memory_query(address, &memory);
+    int is_single;
 
     /* It only passes for device memory; see uct_ze_abi_safe_type(). */
     if ((status == UCS_OK) && (memory.driver != NULL) &&
@@ -162,11 +178,14 @@ static ucs_status_t uct_ze_ipc_memh_try_pack(uct_ze_ipc_memh_t *memh,
     /* A hole must fail the peer's operation; staged, it would fail our process.
      */
     uct_ze_memory_note_use(&memory);
+    is_single =
+            (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
+            uct_ze_range_contains(memory.base, memory.size, address, length);
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    if ((memory.type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
-        uct_ze_range_contains(memory.base, memory.size, address, length)) {
+    if (is_single) {
         status = uct_ze_ipc_memh_key(memh, &memory, 0, key);
-    } else {
+    }
+    if (!is_single || uct_ze_ipc_memh_is_lost(&memory, status)) {
         status = uct_ze_ipc_memh_range_key(memh, address, length, key);
     }
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
@@ -214,6 +233,9 @@ static uint8_t uct_ze_ipc_memh_piece(uct_ze_ipc_memh_t *memh, uint64_t address,
     }
 
     status = uct_ze_ipc_memh_key(memh, &memory, 1, piece);
+    if (uct_ze_ipc_memh_is_lost(&memory, status)) {
+        return UCT_ZE_IPC_HOLE;
+    }
     if (status != UCS_OK) {
         uct_ze_ipc_memh_explain(address, status);
         return UCT_ZE_IPC_CANNOT;
@@ -235,6 +257,9 @@ static uint8_t uct_ze_ipc_memh_export_again(uct_ze_ipc_grant_t *grant,
     }
 
     status = uct_ze_handle_export(&memory, &object);
+    if (uct_ze_ipc_memh_is_lost(&memory, status)) {
+        return UCT_ZE_IPC_WITHDRAWN;
+    }
     if (status != UCS_OK) {
         uct_ze_ipc_memh_explain(memory.base, status);
         return UCT_ZE_IPC_CANNOT;

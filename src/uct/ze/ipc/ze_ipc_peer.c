@@ -72,7 +72,8 @@ uct_ze_ipc_peer_t *uct_ze_ipc_peer_get(uint64_t id, const ucs_rcache_ops_t *ops,
 
 void uct_ze_ipc_peer_put(uct_ze_ipc_peer_t *peer)
 {
-    if (--peer->refcount > 0) {
+    /* A child would take the cache out of the event set of its parent. */
+    if (uct_ze_is_inherited || (--peer->refcount > 0)) {
         return;
     }
 

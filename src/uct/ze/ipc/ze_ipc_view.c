@@ -58,6 +58,12 @@ static ucs_status_t uct_ze_ipc_views_refuse(uct_ze_ipc_views_t *views,
                                             unsigned flags, uct_ze_pair_t cause)
 {
     if (!(flags & UCT_ZE_IPC_VIEW_QUIET)) {
+        if (uct_ze_device_is_lost(device)) {
+            UCT_ZE_WARN_ONCE("ze_ipc: %s is lost, and cannot map a peer's "
+                             "memory. Restart the process to use it again.",
+                             device->name);
+            return UCT_ZE_IPC_ERR_LOST;
+        }
         uct_ze_pair_report(device, key->object.card, cause);
         views->refused |= UCS_BIT(device->index);
     }

@@ -15,6 +15,9 @@
 /* This GPU cannot have a view, though another might. */
 #define UCT_ZE_IPC_ERR_REFUSED UCS_ERR_REJECTED
 
+/* This GPU can do nothing any more, not even stage. */
+#define UCT_ZE_IPC_ERR_LOST UCS_ERR_IO_ERROR
+
 enum {
     /* Only find out that it works: the object is not left resident. */
     UCT_ZE_IPC_VIEW_TRIAL = UCS_BIT(0),
@@ -48,7 +51,7 @@ void uct_ze_ipc_views_cleanup(uct_ze_ipc_views_t *views);
 /* For a caller that no other thread can meet here */
 int uct_ze_ipc_views_are_empty(const uct_ze_ipc_views_t *views);
 
-/* Fails with UCT_ZE_IPC_ERR_REFUSED, or as uct_ze_ipc_fetch_fds() does. */
+/* Fails with one of the errors above, or as uct_ze_ipc_fetch_fds() does. */
 ucs_status_t
 uct_ze_ipc_views_open(uct_ze_ipc_views_t *views, const uct_ze_ipc_key_t *key,
                       const uct_ze_device_t *device, unsigned flags);
