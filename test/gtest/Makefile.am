@@ -32,6 +32,11 @@ ze_gtest_SOURCES  = \
 	test/gtest/stress/test_scale.cc \
 	test/gtest/stress/test_threads.cc \
 	test/gtest/stress/usage.h \
+	test/gtest/faults/test_field_reports.cc \
+	test/gtest/faults/test_life_cycle.cc \
+	test/gtest/faults/test_lost_peers.cc \
+	test/gtest/faults/test_memory_return.cc \
+	test/gtest/faults/test_sweep.cc \
 	test/gtest/ucm/test_events.cc \
 	test/gtest/ucp/test_containers.cc \
 	test/gtest/ucp/test_fallbacks.cc \

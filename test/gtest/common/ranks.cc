@@ -5,9 +5,12 @@
 #include <ucs/debug/log_def.h>
 
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <climits>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <list>
 #include <mutex>
 #include <poll.h>
@@ -29,6 +32,14 @@ constexpr size_t max_reason        = 256;
 struct Skip : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
+
+/* In memory that the ranks share with the process that waits for them */
+struct Notes {
+    char skip_reason[max_reason];
+    std::atomic<pid_t> killed; /* on purpose, and not yet waited for */
+};
+
+Notes *own_notes;
 
 std::mutex expectations_lock;
 std::list<ExpectLog *> expectations;
@@ -77,8 +88,9 @@ void apply(const Environment &environment, unsigned rank)
 }
 
 [[noreturn]] void be_rank(const Body &body, const Rank &rank,
-                          const Environment &environment, char *skip_reason)
+                          const Environment &environment, Notes *notes)
 {
+    own_notes = notes;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(timeout_seconds);
     apply(environment, rank.index);
@@ -86,7 +98,7 @@ void apply(const Environment &environment, unsigned rank)
     try {
         body(rank);
     } catch (const Skip &skip) {
-        snprintf(skip_reason, max_reason, "%s", skip.what());
+        snprintf(notes->skip_reason, max_reason, "%s", skip.what());
         _exit(exit_skipped);
     } catch (const std::exception &error) {
         ADD_FAILURE() << "rank " << rank.index << ": " << error.what();
@@ -95,13 +107,17 @@ void apply(const Environment &environment, unsigned rank)
 }
 
 /* One rank's failure ends the others, which might wait for it for ever. */
-void join(std::list<pid_t> running, const char *skip_reason)
+void join(std::list<pid_t> running, Notes *notes)
 {
     int first_failure = 0, status;
 
     while (!running.empty()) {
-        running.remove(wait(&status));
-        if ((status != 0) && (first_failure == 0)) {
+        pid_t ended = wait(&status);
+
+        running.remove(ended);
+        if (ended == notes->killed) {
+            notes->killed = 0;
+        } else if ((status != 0) && (first_failure == 0)) {
             first_failure = status;
             for (pid_t pid : running) {
                 kill(pid, SIGKILL);
@@ -109,8 +125,8 @@ void join(std::list<pid_t> running, const char *skip_reason)
         }
     }
 
-    if (skip_reason[0] != '\0') {
-        GTEST_SKIP() << skip_reason;
+    if (notes->skip_reason[0] != '\0') {
+        GTEST_SKIP() << notes->skip_reason;
     }
     ASSERT_FALSE(WIFSIGNALED(first_failure))
             << "a rank died: " << strsignal(WTERMSIG(first_failure));
@@ -199,9 +215,9 @@ void Rank::await_death(unsigned peer) const
 
 void run_ranks(const std::vector<Body> &bodies, const Environment &environment)
 {
-    auto *skip_reason = static_cast<char *>(
-            mmap(nullptr, max_reason, PROT_READ | PROT_WRITE,
-                 MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    auto *notes = static_cast<Notes *>(mmap(nullptr, sizeof(Notes),
+                                            PROT_READ | PROT_WRITE,
+                                            MAP_SHARED | MAP_ANONYMOUS, -1, 0));
     std::vector<std::array<int, 2>> pairs(bodies.size() - 1);
     std::list<pid_t> running;
 
@@ -215,13 +231,34 @@ void run_ranks(const std::vector<Body> &bodies, const Environment &environment)
         ASSERT_GE(running.back(), 0);
         if (running.back() == 0) {
             be_rank(bodies[rank], Rank(rank, keep_own_sockets(pairs, rank)),
-                    environment, skip_reason);
+                    environment, notes);
         }
     }
 
     keep_own_sockets(pairs, UINT_MAX);
-    join(running, skip_reason);
-    munmap(skip_reason, max_reason);
+    join(running, notes);
+    munmap(notes, sizeof(Notes));
+}
+
+void kill_rank(pid_t pid)
+{
+    own_notes->killed = pid;
+    MUST(kill(pid, SIGKILL));
+    await([] { return own_notes->killed == 0; });
+}
+
+void stop_rank(pid_t pid)
+{
+    MUST(kill(pid, SIGSTOP));
+    for (const auto &thread : std::filesystem::directory_iterator(
+                 "/proc/" + std::to_string(pid) + "/task")) {
+        await([&] {
+            std::string line;
+
+            return !std::getline(std::ifstream(thread.path() / "stat"), line) ||
+                   (line.find(") T ") != std::string::npos);
+        });
+    }
 }
 
 void skip_test(const std::string &reason)
@@ -302,4 +339,15 @@ void await(const std::function<bool()> &condition)
     while (!condition()) {
         usleep(5000);
     }
+}
+
+void show_time(const std::string &what, const std::function<void()> &action)
+{
+    auto start = std::chrono::steady_clock::now();
+
+    action();
+    std::chrono::duration<double> time =
+            std::chrono::steady_clock::now() - start;
+    printf("%.3f s: %s\n", time.count(), what.c_str());
+    fflush(stdout);
 }

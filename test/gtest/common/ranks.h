@@ -93,6 +93,13 @@ inline void run_pair(const Body &body, const Environment &environment = {})
     run_ranks({body, body}, environment);
 }
 
+/* Sends another rank SIGKILL, which fails no test, and waits until it is gone.
+ */
+void kill_rank(pid_t pid);
+
+/* Sends it SIGSTOP, and waits until all its threads stand still. */
+void stop_rank(pid_t pid);
+
 /* Ends all ranks, and the test counts as skipped. */
 [[noreturn]] void skip_test(const std::string &reason);
 
@@ -135,5 +142,8 @@ void need_fds(size_t count);
 
 /* Sleeps until the condition holds. Only a rank's own timeout ends the wait. */
 void await(const std::function<bool()> &condition);
+
+/* Prints how long the action took, for a reader. No test asserts a time. */
+void show_time(const std::string &what, const std::function<void()> &action);
 
 #endif

@@ -1,0 +1,201 @@
+/* What an exporter gives up comes back, though its importer does nothing more.
+ */
+
+#include <common/ucp.h>
+#include <common/uct.h>
+#include <contract/objects.h>
+#include <contract/simulated.h>
+
+#include <optional>
+
+namespace
+{
+
+/* A small card has room for one such buffer only. */
+constexpr size_t size = 10 * MiB;
+
+enum Ending {
+    HOOKED_FREE,
+    UNHOOKED_FREE,
+    CLOSE,
+    KILL
+};
+
+Environment small_cards(const SharedState &state)
+{
+    return on_software_driver(
+            {{"ZE_SIM_MEMORY_MIB", "16"}, {"ZE_SIM_STATE", state.file()}});
+}
+
+bool has_room(const Gpu &gpu)
+{
+    void *data = allocate(gpu, size);
+
+    return (data != nullptr) &&
+           (ze_tool_gpu_free(&gpu, data) == ZE_RESULT_SUCCESS);
+}
+
+/* Offers a buffer, and gives it up when told to. It stays registered. */
+Body exporter(Ending ending)
+{
+    return [=](const Rank &rank) {
+        Gpu gpu(1);
+        std::optional<Buffer> buffer(std::in_place, gpu, size, peer_seed);
+        std::optional<Uct> uct("ze_ipc");
+
+        uct->connect(rank);
+        uct->offer(rank, *buffer);
+        rank.send(getpid());
+        rank.meet();
+        if (ending == CLOSE) {
+            uct.reset();
+        }
+        buffer->bypass_hooks = (ending != HOOKED_FREE);
+        buffer.reset();
+        rank.meet();
+    };
+}
+
+/* Leaves an idle mapping, has the exporter end, and calls no progress after. */
+Body importer(Ending ending, const Body &await_return)
+{
+    return [=](const Rank &rank) {
+        Initiator self(rank, 4 * KiB);
+        auto pid = rank.receive<pid_t>();
+
+        EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
+        self.remote.release();
+        EXPECT_EQ(cache_counter("mappings"), 1U);
+
+        size_t fds = count_fds();
+        show_time("until the memory is back", [&] {
+            if (ending == KILL) {
+                kill_rank(pid);
+            } else {
+                rank.meet();
+            }
+            await_return(rank);
+        });
+        await([&] {
+            return (cache_counter("mappings") == 0) && (count_fds() < fds);
+        });
+        if (ending != KILL) {
+            rank.meet();
+        }
+    };
+}
+
+void expect_mapping_goes(Ending ending)
+{
+    auto await_unmapping = [](const Rank &) {
+        await([] { return cache_counter("mappings") == 0; });
+    };
+
+    run_ranks({importer(ending, await_unmapping), exporter(ending)});
+}
+
+TEST(memory_return, a_free_ends_the_idle_mapping)
+{
+    expect_mapping_goes(HOOKED_FREE);
+}
+
+TEST(memory_return, a_free_past_the_hooks_ends_the_idle_mapping)
+{
+    expect_mapping_goes(UNHOOKED_FREE);
+}
+
+TEST(memory_return, a_close_ends_the_idle_mapping)
+{
+    expect_mapping_goes(CLOSE);
+}
+
+TEST(memory_return, a_kill_ends_the_idle_mapping)
+{
+    expect_mapping_goes(KILL);
+}
+
+/* Rank 2 allocates when told to, on the exporter's card. */
+void succeed_the_exporter(const Rank &rank)
+{
+    Gpu gpu(1);
+
+    rank.meet();
+    await([&] { return has_room(gpu); });
+    rank.meet();
+}
+
+void await_successor(const Rank &rank)
+{
+    rank.meet(2);
+    rank.meet(2);
+}
+
+TEST(once_memory_return, it_can_be_allocated_again_however_the_exporter_ends)
+{
+    for (Ending ending : {HOOKED_FREE, UNHOOKED_FREE, CLOSE, KILL}) {
+        SharedState state;
+
+        run_ranks({importer(ending, await_successor), exporter(ending),
+                   succeed_the_exporter},
+                  small_cards(state));
+    }
+}
+
+TEST(once_memory_return, a_departed_peers_memory_stays_only_while_it_is_used)
+{
+    auto import = [](const Rank &rank) {
+        Initiator self(rank, size);
+        uct_ep_h kept = self.uct.ep;
+        auto pid      = rank.receive<pid_t>();
+        Gpu peers(1);
+
+        self.uct.get(self.local, self.remote, {{0, size, peer_seed, 0}});
+        self.uct.connect(self.peer_address);
+        self.uct.disconnect();
+        self.uct.ep = kept;
+        MUST(self.uct.flush());
+        EXPECT_TRUE(self.local.holds({{0, size, peer_seed, 0}}));
+
+        self.uct.disconnect();
+        kill_rank(pid);
+        EXPECT_FALSE(has_room(peers));
+        self.remote.release();
+        await_successor(rank);
+    };
+    SharedState state;
+
+    run_ranks({import, exporter(KILL), succeed_the_exporter},
+              small_cards(state));
+}
+
+/* No allocation may fail, and none waits: the next send frees the last. */
+TEST(once_memory_return, sends_from_ever_new_addresses_pin_one_dead_buffer)
+{
+    constexpr unsigned rounds = 100;
+
+    for (bool bypass_hooks : {false, true}) {
+        auto body = [=](const Rank &rank) {
+            Gpu gpu(rank.index);
+            VirtualRange range(gpu, 0, rounds);
+            Ucp ucp(rank);
+
+            range.bypass_hooks = bypass_hooks;
+            for (unsigned round = 0; round < rounds; ++round) {
+                Region local(gpu, range.data + (round * VirtualRange::piece),
+                             16 * KiB);
+
+                range.map(round);
+                local.fill((2 * round) + rank.index);
+                ucp.transfer(local, {0, local.size, 2UL * round, 0});
+                range.unmap(round);
+                ASSERT_LE(cache_counter("mappings"), 1U);
+            }
+            EXPECT_EQ(ucp.direct_bytes(), 16 * KiB * rounds);
+        };
+        SharedState state;
+
+        run_pair(body, small_cards(state));
+    }
+}
+
+} // namespace

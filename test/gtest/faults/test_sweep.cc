@@ -1,0 +1,498 @@
+/*
+ * Fails each driver call of start-up and of a transfer in turn, alone and with
+ * all after it. The end is an error or the right bytes, and nothing stays
+ * behind.
+ */
+
+#include <common/ucp.h>
+#include <common/uct.h>
+#include <contract/simulated.h>
+
+#include <fstream>
+#include <optional>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <utility>
+
+namespace
+{
+
+/* What a process holds that the plugin could leak */
+std::map<std::string, uint64_t> holdings()
+{
+    std::map<std::string, uint64_t> held = {{"descriptors", count_fds()}};
+    sim_stats_t stats                    = driver_stats();
+    std::ifstream maps("/proc/self/maps");
+
+#define NOTE_KIND(_kind) held[#_kind] = stats.live._kind;
+    SIM_OBJECT_KINDS(NOTE_KIND)
+    for (std::string line; std::getline(maps, line);) {
+        held["shared mappings"] += line.find("/memfd:") != std::string::npos;
+    }
+    return held;
+}
+
+/* The loader and the driver outlive a trial, so each has processes of its own.
+ */
+class Sweep
+{
+public:
+    using Trial = std::function<void(const Sweep &)>;
+
+    static void run(const Trial &trial, bool may_last = true)
+    {
+        run_alone([&](const Rank &) {
+            Sweep sweep;
+
+            /* Loads the modules once for all trials, and starts no driver. */
+            find_component("ze_ipc");
+            sweep.run_all(trial, false);
+            if (may_last && !testing::Test::HasFailure()) {
+                sweep.run_all(trial, true);
+            }
+            printf("%u trials\n", sweep.trials);
+        });
+    }
+
+    /* A release that fails leaks whatever the caller does. */
+    void arm() const
+    {
+        MUST(control().fail(&plan) ? UCS_OK : UCS_ERR_INVALID_PARAM);
+    }
+
+    void disarm() const
+    {
+        const sim_failure_t none = {};
+
+        control().fail(&none);
+        if (control().failed_function() != nullptr) {
+            *was_reached = true;
+        }
+    }
+
+    /* Once the victim has disarmed */
+    bool has_failed_a_call() const
+    {
+        return *was_reached;
+    }
+
+    sim_failure_t plan = {0, false, ZE_RESULT_SUCCESS, nullptr, true};
+
+private:
+    void run_all(const Trial &trial, bool is_lasting)
+    {
+        plan.is_lasting = is_lasting;
+        plan.nth        = 0;
+        do {
+            SCOPED_TRACE("call " + std::to_string(++plan.nth) +
+                         (is_lasting ? " and all after it" : " alone"));
+            *was_reached = false;
+            trial(*this);
+            ++trials;
+        } while (*was_reached && !testing::Test::HasFailure());
+        EXPECT_GT(plan.nth, 2U);
+    }
+
+    unsigned trials   = 0;
+    bool *was_reached = static_cast<bool *>(
+            mmap(nullptr, sizeof(bool), PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+};
+
+Environment quick(Environment environment)
+{
+    environment.insert({{"UCX_TLS", "tcp,ze"},
+                        {"UCX_ZE_IPC_TIMEOUT", "100ms"},
+                        {"UCX_ZE_COPY_TIMEOUT", "100ms"},
+                        {"UCX_KEEPALIVE_INTERVAL", "20ms"}});
+    return on_software_driver(environment);
+}
+
+enum Operation {
+    GET,
+    PUT,
+    SEND
+};
+
+enum Side {
+    IMPORTER,
+    EXPORTER
+};
+
+struct Route {
+    size_t blocks;
+    Environment environment;
+    const char *counter; /* that shows the route; NULL if UCP stages */
+    bool is_range     = false;
+    bool skips_import = false; /* whose calls another sweep has failed */
+};
+
+const Route immediate = {2, {}, "bytes"}, list = {4, {}, "bytes", false, true},
+            kernel  = {8,
+                       {{"UCX_ZE_IPC_GATHER", "y"}},
+                       "kernel_launches",
+                       false,
+                       true},
+            relayed = {1,
+                       {{"UCX_ZE_STAGE_PAIRS", "all"}},
+                       "relayed_bytes",
+                       false,
+                       true},
+            range   = {1, {}, "bytes", true},
+            staged  = {1, {{"UCX_TLS", "tcp,ze_copy"}}, nullptr};
+
+/* Either one allocation, or two pieces with their border in the middle */
+struct Memory {
+    static constexpr size_t piece = 64 * KiB;
+
+    Memory(Gpu &gpu, bool is_range, uint64_t seed)
+    {
+        if (is_range) {
+            region.emplace(gpu, pieces.emplace(gpu, 2, 0, piece).data,
+                           2 * piece);
+        } else {
+            region.emplace(buffer.emplace(gpu, 2 * piece, seed));
+        }
+        region->fill(seed);
+    }
+
+    std::optional<Buffer> buffer;
+    std::optional<VirtualRange> pieces;
+    std::optional<Region> region;
+};
+
+/* Sleeps while UCP has nothing to do, as a thousand trials share the cores. */
+ucs_status_t finish(const Ucp &ucp, ucs_status_ptr_t request)
+{
+    while (UCS_PTR_IS_PTR(request) &&
+           (ucp_request_check_status(request) == UCS_INPROGRESS)) {
+        if (ucp_worker_progress(ucp.worker) == 0) {
+            usleep(500);
+        }
+    }
+    return ucp.wait(request);
+}
+
+ucs_status_t finish_all(const Ucp &ucp, std::vector<ucs_status_ptr_t> requests)
+{
+    const ucp_request_param_t none = {};
+    ucs_status_t worst             = UCS_OK;
+
+    requests.push_back(ucp_ep_flush_nbx(ucp.ep, &none));
+    for (ucs_status_ptr_t request : requests) {
+        worst = std::min(worst, finish(ucp, request));
+    }
+    return worst;
+}
+
+void close_by_force(Ucp &ucp)
+{
+    ucp_request_param_t force = {};
+
+    force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    force.flags        = UCP_EP_CLOSE_FLAG_FORCE;
+    finish(ucp, ucp_ep_close_nbx(std::exchange(ucp.ep, nullptr), &force));
+}
+
+/* Rank 0 is the importer. Both return the status with which it ended. */
+ucs_status_t move(Ucp &ucp, Operation operation, const Region &local,
+                  const std::vector<Piece> &pieces)
+{
+    std::vector<ucs_status_ptr_t> requests;
+    ucs_status_t status = UCS_OK;
+
+    for (const Piece &piece : pieces) {
+        if (operation == SEND) {
+            requests.push_back((ucp.rank.index == 0) ?
+                                       ucp.receive(local, piece) :
+                                       ucp.send(local, piece));
+        } else if (ucp.rank.index == 0) {
+            requests.push_back((operation == GET) ? ucp.get(local, piece) :
+                                                    ucp.put(local, piece));
+        }
+    }
+
+    if (ucp.rank.index == 0) {
+        status = finish_all(ucp, std::exchange(requests, {}));
+    }
+    ucp.barrier();
+    ucp.rank.send(status);
+    status = std::min(status, ucp.rank.receive<ucs_status_t>());
+
+    /* UCP tells a sender nothing of a receive that failed. */
+    ucp.unshare();
+    if (status != UCS_OK) {
+        close_by_force(ucp);
+    }
+    for (ucs_status_ptr_t request : requests) {
+        EXPECT_TRUE((finish(ucp, request) == UCS_OK) || (status != UCS_OK));
+    }
+    ucp.barrier();
+    return status;
+}
+
+/* After an error each block is old or new, and the bytes around it are old. */
+bool holds_some(const Region &local, const std::vector<Piece> &pieces,
+                std::vector<Piece> chosen = {}, size_t next = 0)
+{
+    if (next == pieces.size()) {
+        return local.holds(chosen);
+    }
+    if (holds_some(local, pieces, chosen, next + 1)) {
+        return true;
+    }
+    chosen.push_back(pieces[next]);
+    return holds_some(local, pieces, chosen, next + 1);
+}
+
+void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
+                  const Route &route, Side victim)
+{
+    const uint64_t seed = seeds[operation != PUT];
+    const auto pieces   = route.is_range ?
+                                  std::vector<Piece>{{Memory::piece - 4000, 4000,
+                                                      seed, Memory::piece - 4000},
+                                                     {Memory::piece, 4000, seed,
+                                                      Memory::piece}} :
+                                  scatter(route.blocks, 8000, seed);
+    const auto posted   = route.is_range ?
+                                  std::vector<Piece>{{pieces[0].offset, 8000,
+                                                      seed, pieces[0].position}} :
+                                  pieces;
+    Gpu gpu(rank.index);
+    Memory memory(gpu, route.is_range, seeds[rank.index]);
+    ExpectLog gave_up("Restart the process", ExpectLog::perhaps),
+            stuck("its check did not finish", ExpectLog::perhaps),
+            any("", ExpectLog::perhaps);
+    auto before = holdings();
+    ucs_status_t status;
+
+    {
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+
+        if (route.skips_import && (operation != SEND)) {
+            ucp.share(*memory.region);
+        }
+        if (rank.index == victim) {
+            sweep.arm();
+        }
+        if (!route.skips_import && (operation != SEND)) {
+            ucp.share(*memory.region);
+        }
+        status = move(ucp, operation, *memory.region, posted);
+        sweep.disarm();
+        rank.meet();
+        if (!sweep.has_failed_a_call() && (rank.index == 0)) {
+            EXPECT_GT((route.counter != nullptr) ?
+                              ze_tool_counter("ze_ipc", route.counter) :
+                              ze_tool_counter("ze_copy", "bytes"),
+                      0U);
+        }
+    }
+
+    /* A single failure is always made good. */
+    EXPECT_TRUE((status == UCS_OK) ||
+                (sweep.has_failed_a_call() && sweep.plan.is_lasting));
+    if (rank.index != (operation == PUT)) {
+        EXPECT_TRUE(memory.region->holds());
+    } else if (status == UCS_OK) {
+        EXPECT_TRUE(memory.region->holds(pieces));
+    } else if (gave_up.count == 0) {
+        EXPECT_TRUE(holds_some(*memory.region, pieces));
+    }
+
+    /* What a GPU may still be using is kept on purpose. */
+    if (gave_up.count + stuck.count == 0) {
+        EXPECT_EQ(holdings(), before);
+    } else {
+        EXPECT_TRUE(sweep.plan.is_lasting);
+        Rank::vanish();
+    }
+}
+
+/* A failure of UCP's staging that lasts ends the process; see
+ * test_fallbacks.cc. */
+void sweep_transfer(Operation usual, const Route &route, Side victim)
+{
+    for (Operation operation : {GET, PUT, SEND}) {
+        auto trial = [&](const Sweep &sweep) {
+            run_pair(
+                    [&](const Rank &rank) {
+                        try_transfer(rank, sweep, operation, route, victim);
+                    },
+                    quick(route.environment));
+        };
+
+        if ((operation == usual) || (getenv("ZE_TEST_FULL_SWEEP") != nullptr)) {
+            SCOPED_TRACE("operation " + std::to_string(operation));
+            Sweep::run(trial, route.counter != nullptr);
+        }
+    }
+}
+
+TEST(once_sweep, get_by_an_immediate_list)
+{
+    sweep_transfer(GET, immediate, IMPORTER);
+}
+
+TEST(once_sweep, put_by_a_regular_list)
+{
+    sweep_transfer(PUT, list, IMPORTER);
+}
+
+TEST(once_sweep, get_by_the_kernel)
+{
+    sweep_transfer(GET, kernel, IMPORTER);
+}
+
+TEST(once_sweep, put_relayed)
+{
+    sweep_transfer(PUT, relayed, IMPORTER);
+}
+
+TEST(once_sweep, get_from_a_range_of_pieces)
+{
+    sweep_transfer(GET, range, IMPORTER);
+}
+
+TEST(once_sweep, receive)
+{
+    sweep_transfer(SEND, immediate, IMPORTER);
+}
+
+TEST(once_sweep, exporter)
+{
+    sweep_transfer(SEND, immediate, EXPORTER);
+}
+
+TEST(once_sweep, exporter_of_a_range)
+{
+    sweep_transfer(PUT, range, EXPORTER);
+}
+
+TEST(once_sweep, staging_outlives_any_single_failure)
+{
+    sweep_transfer(GET, staged, IMPORTER);
+    sweep_transfer(SEND, staged, EXPORTER);
+}
+
+/* Two workers of one context, so that no peer waits for a failed start-up */
+struct Loop {
+    Loop()                        = default;
+    Loop(const Loop &)            = delete;
+    Loop &operator=(const Loop &) = delete;
+
+    ~Loop()
+    {
+        for (ucp_worker_h worker : workers) {
+            ucp_worker_destroy(worker);
+        }
+        if (context != nullptr) {
+            ucp_cleanup(context);
+        }
+    }
+
+    ucs_status_t start()
+    {
+        ucp_params_t params               = {};
+        const ucp_worker_params_t nothing = {};
+        ucp_worker_h worker;
+
+        params.field_mask   = UCP_PARAM_FIELD_FEATURES;
+        params.features     = UCP_FEATURE_TAG;
+        ucs_status_t status = ucp_init(&params, nullptr, &context);
+        while ((status == UCS_OK) && (workers.size() < 2) &&
+               ((status = ucp_worker_create(context, &nothing, &worker)) ==
+                UCS_OK)) {
+            workers.push_back(worker);
+        }
+        return status;
+    }
+
+    /* Returns the status of the receive. */
+    ucs_status_t send(const Region &from, const Region &to) const
+    {
+        const ucp_request_param_t none = {};
+        ucp_ep_params_t params         = {};
+        ucp_address_t *address;
+        size_t length;
+        ucp_ep_h ep;
+
+        MUST(ucp_worker_get_address(workers[1], &address, &length));
+        params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+        params.address    = address;
+        MUST(ucp_ep_create(workers[0], &params, &ep));
+        ucp_worker_release_address(workers[1], address);
+
+        void *received =
+                ucp_tag_recv_nbx(workers[1], to.data, to.size, 0, 0, &none);
+        void *sent = ucp_tag_send_nbx(ep, from.data, from.size, 0, &none);
+        ucs_status_t status = wait(received);
+        return (status == UCS_OK) ? wait(sent) : status;
+    }
+
+    ucs_status_t wait(ucs_status_ptr_t request) const
+    {
+        ucs_status_t status;
+
+        if (!UCS_PTR_IS_PTR(request)) {
+            return UCS_PTR_STATUS(request);
+        }
+        while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS) {
+            ucp_worker_progress(workers[0]);
+            ucp_worker_progress(workers[1]);
+        }
+        ucp_request_free(request);
+        return status;
+    }
+
+    ucp_context_h context = nullptr;
+    std::vector<ucp_worker_h> workers;
+};
+
+void try_start_up(const Sweep &sweep, bool is_driver_started)
+{
+    ExpectLog any("", ExpectLog::perhaps);
+    bool has_gpus = !is_driver_started || (ze_tool_gpu_count() == 2);
+    auto before   = holdings();
+
+    {
+        Loop loop;
+
+        sweep.arm();
+        ucs_status_t status = loop.start();
+        sweep.disarm();
+
+        /* The loader forgets a driver that failed to start. */
+        has_gpus = has_gpus && (ze_tool_gpu_count() == 2);
+        if ((status == UCS_OK) && has_gpus) {
+            Gpu first(0), second(1);
+            Buffer from(first, 64 * KiB, 1), to(second, 64 * KiB, 2);
+
+            status = loop.send(from, to);
+            EXPECT_TRUE((status != UCS_OK) || to.holds({{0, to.size, 1, 0}}));
+            EXPECT_TRUE((status != UCS_OK) || sweep.plan.is_lasting ||
+                        (ze_tool_counter("ze_ipc", "bytes") == to.size));
+        }
+        EXPECT_TRUE((status == UCS_OK) ||
+                    (sweep.has_failed_a_call() && sweep.plan.is_lasting));
+        EXPECT_TRUE((status == UCS_OK) || (any.count > 0));
+    }
+    EXPECT_TRUE(has_gpus || !is_driver_started);
+    EXPECT_EQ(holdings(), before);
+}
+
+TEST(once_sweep, start_up)
+{
+    for (bool is_driver_started : {true, false}) {
+        Sweep::run([=](const Sweep &sweep) {
+            run_alone(
+                    [&](const Rank &) {
+                        try_start_up(sweep, is_driver_started);
+                    },
+                    quick({}));
+        });
+    }
+}
+
+} // namespace
