@@ -115,7 +115,7 @@ TEST(once_field, no_gpu_is_touched_but_the_one_that_the_program_chooses)
     }
 }
 
-TEST(field, puts_inside_a_block_and_up_to_its_end_land_in_place)
+TEST(once_field, puts_inside_a_block_and_up_to_its_end_land_in_place)
 {
     constexpr size_t size = 4 * MiB;
 
@@ -160,7 +160,7 @@ TEST(field, sizes_from_one_base_are_right_in_either_order)
     });
 }
 
-TEST(field, memory_of_each_type_older_than_ucx_is_right_with_either_cache)
+TEST(once_field, memory_of_each_type_older_than_ucx_is_right_with_either_cache)
 {
     auto body = [](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -307,7 +307,7 @@ TEST(once_field, twenty_contexts_import_nothing_and_keep_no_device_memory)
     run_alone(body, on_software_driver({}));
 }
 
-TEST(field, a_message_after_a_flush_never_overtakes_the_data)
+TEST(once_field, a_message_after_a_flush_never_overtakes_the_data)
 {
     run_pair([](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -332,7 +332,7 @@ TEST(field, a_message_after_a_flush_never_overtakes_the_data)
     });
 }
 
-TEST(field, ze_copy_takes_every_entry_of_a_vector)
+TEST(once_field, ze_copy_takes_every_entry_of_a_vector)
 {
     run_alone([](const Rank &) {
         Gpu gpu(0);

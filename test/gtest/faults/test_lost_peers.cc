@@ -258,7 +258,8 @@ Environment by(const char *route)
     return {{"UCX_ZE_IPC_FD_ROUTE", route}, {"UCX_KEEPALIVE_INTERVAL", "inf"}};
 }
 
-TEST(lost_peer, one_killed_before_its_key_is_unpacked_fails_every_operation)
+TEST(once_lost_peer,
+     one_killed_before_its_key_is_unpacked_fails_every_operation)
 {
     auto harm = [](Survivor &self, Link &victim) {
         kill_rank(victim.pid);
@@ -289,7 +290,8 @@ void expect_gets_end(Survivor &self, Link &victim, const Region &local)
             if (victim.pid != 0) {
                 kill_rank(std::exchange(victim.pid, 0));
             }
-            if ((failed = gets.finish()) > 0) {
+            failed = gets.finish();
+            if (failed > 0) {
                 self.expect_failure(victim, gets);
             }
         }
@@ -516,7 +518,8 @@ TEST(once_no_descriptors, transfers_are_staged_and_then_go_direct_again)
     }
 }
 
-/* UCP's flush ends with the status of its completion, if any lane takes time. */
+/* UCP's flush ends with the status of its completion, if any lane takes time.
+ */
 TEST(once_lost_gpu, a_flush_that_fails_at_once_says_so_in_its_completion_too)
 {
     auto body = [](Initiator &self) {

@@ -85,13 +85,15 @@ Body importer(Ending ending, const Body &await_return)
     };
 }
 
-void expect_mapping_goes(Ending ending)
+void await_unmapping(const Rank &)
 {
-    auto await_unmapping = [](const Rank &) {
-        await([] { return cache_counter("mappings") == 0; });
-    };
+    await([] { return cache_counter("mappings") == 0; });
+}
 
-    run_ranks({importer(ending, await_unmapping), exporter(ending)});
+void expect_mapping_goes(Ending ending, const Environment &environment = {})
+{
+    run_ranks({importer(ending, await_unmapping), exporter(ending)},
+              environment);
 }
 
 TEST(memory_return, a_free_ends_the_idle_mapping)
@@ -101,7 +103,34 @@ TEST(memory_return, a_free_ends_the_idle_mapping)
 
 TEST(memory_return, a_free_past_the_hooks_ends_the_idle_mapping)
 {
-    expect_mapping_goes(UNHOOKED_FREE);
+    expect_mapping_goes(UNHOOKED_FREE, all_gpus);
+}
+
+/* With one GPU the driver keeps the buffer for reuse, and hides the free. */
+TEST(once_memory_return, a_buffer_that_the_driver_kept_follows_once_it_lets_go)
+{
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(0);
+        Uct uct("ze_ipc");
+
+        uct.connect(rank);
+        {
+            Buffer buffer(gpu, 7 * MiB, peer_seed);
+
+            buffer.bypass_hooks = true;
+            uct.offer(rank, buffer);
+            rank.send(getpid());
+            rank.meet();
+        }
+
+        await([&] { return has_room(gpu); });
+        rank.meet();
+    };
+    SharedState state;
+    Environment environment = small_cards(state);
+
+    environment["ZE_AFFINITY_MASK"] = "0";
+    run_ranks({importer(UNHOOKED_FREE, await_unmapping), offer}, environment);
 }
 
 TEST(memory_return, a_close_ends_the_idle_mapping)

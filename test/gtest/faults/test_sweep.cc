@@ -146,19 +146,17 @@ struct Memory {
     static constexpr size_t piece = 64 * KiB;
 
     Memory(Gpu &gpu, bool is_range, uint64_t seed)
+        : region(gpu,
+                 is_range ? pieces.emplace(gpu, 2, 0, piece).data :
+                            buffer.emplace(gpu, 2 * piece, seed).data,
+                 2 * piece)
     {
-        if (is_range) {
-            region.emplace(gpu, pieces.emplace(gpu, 2, 0, piece).data,
-                           2 * piece);
-        } else {
-            region.emplace(buffer.emplace(gpu, 2 * piece, seed));
-        }
-        region->fill(seed);
+        region.fill(seed);
     }
 
     std::optional<Buffer> buffer;
     std::optional<VirtualRange> pieces;
-    std::optional<Region> region;
+    Region region;
 };
 
 /* Sleeps while UCP has nothing to do, as a thousand trials share the cores. */
@@ -232,17 +230,17 @@ ucs_status_t move(Ucp &ucp, Operation operation, const Region &local,
 }
 
 /* After an error each block is old or new, and the bytes around it are old. */
-bool holds_some(const Region &local, const std::vector<Piece> &pieces,
-                std::vector<Piece> chosen = {}, size_t next = 0)
+bool holds_some(const Region &local, const std::vector<Piece> &pieces)
 {
-    if (next == pieces.size()) {
-        return local.holds(chosen);
+    std::vector<Piece> arrived;
+
+    for (const Piece &piece : pieces) {
+        if (Region(local.gpu, local.data + piece.offset, piece.length)
+                    .holds({{0, piece.length, piece.seed, piece.position}})) {
+            arrived.push_back(piece);
+        }
     }
-    if (holds_some(local, pieces, chosen, next + 1)) {
-        return true;
-    }
-    chosen.push_back(pieces[next]);
-    return holds_some(local, pieces, chosen, next + 1);
+    return local.holds(arrived);
 }
 
 void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
@@ -271,15 +269,15 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
         Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
 
         if (route.skips_import && (operation != SEND)) {
-            ucp.share(*memory.region);
+            ucp.share(memory.region);
         }
         if (rank.index == victim) {
             sweep.arm();
         }
         if (!route.skips_import && (operation != SEND)) {
-            ucp.share(*memory.region);
+            ucp.share(memory.region);
         }
-        status = move(ucp, operation, *memory.region, posted);
+        status = move(ucp, operation, memory.region, posted);
         sweep.disarm();
         rank.meet();
         if (!sweep.has_failed_a_call() && (rank.index == 0)) {
@@ -294,11 +292,11 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
     EXPECT_TRUE((status == UCS_OK) ||
                 (sweep.has_failed_a_call() && sweep.plan.is_lasting));
     if (rank.index != (operation == PUT)) {
-        EXPECT_TRUE(memory.region->holds());
+        EXPECT_TRUE(memory.region.holds());
     } else if (status == UCS_OK) {
-        EXPECT_TRUE(memory.region->holds(pieces));
+        EXPECT_TRUE(memory.region.holds(pieces));
     } else if (gave_up.count == 0) {
-        EXPECT_TRUE(holds_some(*memory.region, pieces));
+        EXPECT_TRUE(holds_some(memory.region, pieces));
     }
 
     /* What a GPU may still be using is kept on purpose. */
@@ -345,9 +343,9 @@ TEST(once_sweep, get_by_the_kernel)
     sweep_transfer(GET, kernel, IMPORTER);
 }
 
-TEST(once_sweep, put_relayed)
+TEST(once_sweep, relayed_receive)
 {
-    sweep_transfer(PUT, relayed, IMPORTER);
+    sweep_transfer(SEND, relayed, IMPORTER);
 }
 
 TEST(once_sweep, get_from_a_range_of_pieces)

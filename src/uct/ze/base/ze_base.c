@@ -201,8 +201,8 @@ static void uct_ze_add_root(const uct_ze_driver_t *driver,
                             ze_device_handle_t handle)
 {
     uct_ze_device_t *root = &uct_ze_base.devices[uct_ze_base.num_devices];
-    ze_device_handle_t tiles[UCT_ZE_MAX_DEVICES];
-    uint32_t count = UCT_ZE_MAX_DEVICES;
+    ze_device_handle_t tiles[UCT_ZE_MAX_DEVICES] = {0};
+    uint32_t count                               = UCT_ZE_MAX_DEVICES;
 
     if (!uct_ze_add_device(driver, handle, -1)) {
         return;
@@ -225,8 +225,8 @@ static void uct_ze_add_driver(ze_driver_handle_t handle)
             .stype = ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES};
     uct_ze_driver_t *driver = &uct_ze_base.drivers[uct_ze_base.num_drivers];
     unsigned roots_before   = uct_ze_base.num_roots;
-    ze_device_handle_t roots[UCT_ZE_MAX_DEVICES];
-    uint32_t count = UCT_ZE_MAX_DEVICES;
+    ze_device_handle_t roots[UCT_ZE_MAX_DEVICES] = {0};
+    uint32_t count                               = UCT_ZE_MAX_DEVICES;
 
     if (!uct_ze_is_found(
                 UCT_ZE_INSIST(zeDriverGetProperties, handle, &props)) ||

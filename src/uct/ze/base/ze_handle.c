@@ -112,9 +112,9 @@ static ucs_status_t uct_ze_handle_parse(uct_ze_handle_t parsed,
 static ucs_status_t uct_ze_handle_get(const uct_ze_memory_t *memory,
                                       uct_ze_handle_t *handles, uint32_t *count)
 {
-    ze_context_handle_t context = memory->driver->context;
-    uct_ze_get_handles_func_t zexMemGetIpcHandles;
-    void *base = (void *)memory->base;
+    ze_context_handle_t context                   = memory->driver->context;
+    uct_ze_get_handles_func_t zexMemGetIpcHandles = NULL;
+    void *base                                    = (void *)memory->base;
 
     /* This call would silently give the first tile's part alone. */
     if (memory->device->num_tiles <= 1) {
@@ -127,6 +127,7 @@ static ucs_status_t uct_ze_handle_get(const uct_ze_memory_t *memory,
     if ((UCT_ZE_INSIST(zeDriverGetExtensionFunctionAddress,
                        memory->driver->handle, "zexMemGetIpcHandles",
                        (void **)&zexMemGetIpcHandles) != UCS_OK) ||
+        (zexMemGetIpcHandles == NULL) ||
         (UCT_ZE_INSIST(zexMemGetIpcHandles, context, base, count, NULL) !=
          UCS_OK) ||
         (*count == 0) || (*count > UCT_ZE_MAX_TILES)) {
@@ -167,9 +168,9 @@ static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,
                                          const uct_ze_fds_t *fds,
                                          void **address_p)
 {
-    ze_context_handle_t context = device->driver->context;
-    uct_ze_open_handles_func_t zexMemOpenIpcHandles;
-    uct_ze_handle_t local[UCT_ZE_MAX_TILES] = {0};
+    ze_context_handle_t context                     = device->driver->context;
+    uct_ze_open_handles_func_t zexMemOpenIpcHandles = NULL;
+    uct_ze_handle_t local[UCT_ZE_MAX_TILES]         = {0};
     ucs_status_t status;
 
     /* The handle came from a peer: trust it with nothing that names things. */
@@ -187,8 +188,8 @@ static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,
     status = UCT_ZE_INSIST(zeDriverGetExtensionFunctionAddress,
                            device->driver->handle, "zexMemOpenIpcHandles",
                            (void **)&zexMemOpenIpcHandles);
-    if (status != UCS_OK) {
-        return status;
+    if ((status != UCS_OK) || (zexMemOpenIpcHandles == NULL)) {
+        return UCS_ERR_UNSUPPORTED;
     }
     return UCT_ZE_INSIST(zexMemOpenIpcHandles, context, device->handle,
                          fds->count, local, 0, address_p);
@@ -197,9 +198,9 @@ static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,
 static ucs_status_t uct_ze_handle_check_size(const uct_ze_device_t *device,
                                              void *address, size_t size)
 {
+    size_t mapped = 0;
+    void *base    = NULL;
     ucs_status_t status;
-    size_t mapped;
-    void *base;
 
     status = UCT_ZE_INSIST(zeMemGetAddressRange, device->driver->context,
                            address, &base, &mapped);
@@ -219,7 +220,7 @@ ucs_status_t uct_ze_handle_open(const uct_ze_device_t *device,
 {
     ucs_status_t status = UCS_OK;
     uct_ze_fds_t own    = {0};
-    void *address;
+    void *address       = NULL;
 
     for (unsigned i = 0; (i < fds->count) && (status == UCS_OK); ++i) {
         status = uct_ze_fds_add_duplicate(&own, fds->at[i]);

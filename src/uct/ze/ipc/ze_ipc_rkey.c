@@ -147,7 +147,11 @@ static ucs_status_t uct_ze_ipc_rkey_find_device(uct_ze_ipc_rkey_t *rkey,
             status = uct_ze_ipc_rkey_try(rkey, other, flags);
         }
     }
-    return (status == UCT_ZE_IPC_ERR_REFUSED) ? UCS_ERR_UNREACHABLE : status;
+    if (status != UCT_ZE_IPC_ERR_REFUSED) {
+        return status;
+    }
+    return uct_ze_device_is_lost(likely) ? UCT_ZE_IPC_ERR_LOST :
+                                           UCS_ERR_UNREACHABLE;
 }
 
 /* Makes it a mapped key, or leaves it as it was. */

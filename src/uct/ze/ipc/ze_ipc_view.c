@@ -142,8 +142,8 @@ static ucs_status_t
 uct_ze_ipc_views_add(uct_ze_ipc_views_t *views, const uct_ze_ipc_key_t *key,
                      const uct_ze_device_t *device, unsigned flags)
 {
+    uintptr_t view = 0;
     ucs_status_t status;
-    uintptr_t view;
 
     if ((views->at[device->index] != 0) ||
         ((views->tried_on == device) && (flags & UCT_ZE_IPC_VIEW_TRIAL))) {
