@@ -1,0 +1,31 @@
+"""docs/reliability.md names only tests that exist."""
+
+import re
+
+from helpers import ROOT
+from test_suites import list_cases
+
+PAGE = (ROOT / "docs/reliability.md").read_text()
+TABLE = PAGE.partition("## Failures seen elsewhere")[2].partition("\n## ")[0]
+ROWS = re.findall(r"^\| (\d*) ?\| .+ \| (`.+)\|$", TABLE, re.MULTILINE)
+
+
+def all_tests():
+    yield from list_cases()
+    for path in (ROOT / "test").glob("test_*.py"):
+        for name in re.findall(r"^def (test_\w+)", path.read_text(), re.MULTILINE):
+            yield f"{path.name}::{name}"
+
+
+def test_the_rows_are_numbered_in_order():
+    numbers = [int(number) for number, _ in ROWS if number]
+
+    assert numbers == sorted(set(numbers))
+    assert set(range(1, 31)) - set(numbers) <= {9, 10, 11, 26}
+
+
+def test_each_named_test_exists():
+    named = {name for _, tests in ROWS for name in re.findall(r"`(.+?)`", tests)}
+
+    assert len(named) >= len(ROWS) > 0
+    assert named - set(all_tests()) == set()
