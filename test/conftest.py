@@ -2,8 +2,15 @@
 
 from helpers import DRIVER
 
-# It needs Intel's driver and compiler, which only that run fetches.
-collect_ignore = [] if DRIVER == "intel" else ["test_intel.py"]
+if DRIVER == "intel":
+    # They are the same on every driver.
+    collect_ignore = [
+        f"test_{name}.py"
+        for name in ["abi", "fuzz", "install", "kernel", "reliability", "ucx_source"]
+    ]
+else:
+    # It needs Intel's driver and compiler, which only that run fetches.
+    collect_ignore = ["test_intel.py"]
 
 
 def pytest_unconfigure(config):

@@ -24,13 +24,56 @@ def test_json_has_every_row_verified_on_its_transport():
     for result in report["results"]:
         assert result["verified"]
         assert result["transport"] == transports[result["path"]]
-        assert result["min_us"] <= result["median_us"] <= result["max_us"]
+        times = [result[f"{name}_us"] for name in ["min", "q1", "median", "q3", "max"]]
+        assert times == sorted(times)
         assert (
             result["blocks"] * result["block_size"]
             == ([64 * 4096, 64 * 1001, 2 << 20, 8][result["row"]])
         )
         is_small = result["path"] == "ze_ipc" and result["work"] == "scattered"
         assert result["gather"] == (is_small and DRIVER != "intel")
+
+
+def rows(*options, fields):
+    report = json.loads(bench("--json", "--ops", "get", *options).stdout)
+    assert all(result["verified"] for result in report["results"])
+    return [
+        tuple(result[field] for field in fields.split()) for result in report["results"]
+    ]
+
+
+def test_lists_of_blocks_peers_and_large_sizes_each_give_rows():
+    options = ["--sizes", "4k", "--blocks", "8,30", "--peers", "1,3"]
+    options += ["--large", "2m,3m", "--paths", "ze_ipc"]
+
+    found = rows(*options, fields="transport block_size blocks peers")
+
+    assert sorted(found) == [
+        ("ze_ipc", 8, 1, 1),
+        ("ze_ipc", 4096, 8, 1),
+        ("ze_ipc", 4096, 8, 3),
+        ("ze_ipc", 4096, 30, 1),
+        ("ze_ipc", 4096, 30, 3),
+        ("ze_ipc", 2 << 20, 1, 1),
+        ("ze_ipc", 3 << 20, 1, 1),
+    ]
+
+
+def test_kv_caches_lie_in_many_regions():
+    options = ["--kv", "--max-bytes", "8m", "--paths", "ze_ipc"]
+
+    found = rows(*options, fields="work transport block_size regions")
+
+    assert [row[1:] for row in found if row[0] == "kv"] == [
+        ("ze_ipc", 32768, 64),
+        ("ze_ipc", 4096, 160),
+    ]
+
+
+def test_the_immediate_path_copies_block_by_block():
+    found = rows("--paths", "immediate", fields="transport block_size blocks")
+
+    assert found[:2] == [("driver", 4096, 64), ("driver", 1001, 64)]
 
 
 def test_the_table_names_transport_and_hardware():
@@ -75,6 +118,7 @@ def test_wrong_bytes_fail_the_run_and_get_no_figure():
         ["--sizes", "4k,"],
         ["--blocks", "-1"],
         ["--large", "99999g"],
+        ["--peers", "0"],
         ["--paths", "fast"],
         ["--gpus", "0,1,2"],
         ["--seconds", "nan"],
@@ -94,6 +138,7 @@ def test_a_bad_option_is_refused(options):
     [
         (["--gpus", "0,7"], {}, "there is no GPU 7"),
         ([], {"ZE_SIM_GPUS": "0"}, "finds no GPU"),
+        (["--busy"], {}, "NVIDIA"),
         (["--paths", "ze_ipc"], {"ZE_SIM_MEMORY_MIB": "1"}, "lower --max-bytes"),
     ],
 )

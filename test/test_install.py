@@ -8,11 +8,7 @@ import shutil
 import tarfile
 
 import pytest
-from helpers import DRIVER, OBJ, ROOT, RUNTIME, run
-
-pytestmark = pytest.mark.skipif(
-    DRIVER == "intel", reason="installing is the same on every driver"
-)
+from helpers import OBJ, ROOT, RUNTIME, run
 
 MODULE_FILES = {
     f"lib{framework}_ze{ending}"

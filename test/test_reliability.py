@@ -20,8 +20,7 @@ def all_tests():
 def test_the_rows_are_numbered_in_order():
     numbers = [int(number) for number, _ in ROWS if number]
 
-    assert numbers == sorted(set(numbers))
-    assert set(range(1, 31)) - set(numbers) <= {9, 10, 11, 26}
+    assert numbers == list(range(1, 31))
 
 
 def test_each_named_test_exists():

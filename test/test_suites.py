@@ -1,9 +1,9 @@
-"""Runs each googletest case in each set-up."""
+"""Runs each googletest case in the set-ups that tell something new."""
 
 import re
 
 import pytest
-from helpers import OBJ, run
+from helpers import DRIVER, OBJ, run
 
 GTEST = OBJ / "ze_gtest"
 
@@ -23,6 +23,21 @@ END_ABRUPTLY = {
     "fallback.a_failed_staging_copy_never_passes_for_data",
 }
 
+# These choose the software driver themselves, so another driver adds nothing.
+ONE_DRIVER = re.compile(r"once_|software_driver\.")
+
+# These choose their own GPUs or way out, or their size is their point.
+ONE_SETUP = re.compile(
+    r"(containers|exit|fork|large|model|peers|residency|threads|topology)\."
+    r"|.*(gib|thousand_(gets|pieces)|4096_pieces)"
+)
+
+
+def setups_of(case):
+    if ONE_DRIVER.match(case):
+        return [] if DRIVER == "intel" else ["all_gpus"]
+    return ["all_gpus"] if ONE_SETUP.match(case) else SETUPS
+
 
 def list_cases():
     suite = ""
@@ -33,8 +48,10 @@ def list_cases():
             yield suite + line.strip()
 
 
-@pytest.mark.parametrize("case", list(list_cases()))
-@pytest.mark.parametrize("setup", SETUPS)
+@pytest.mark.parametrize(
+    ("setup", "case"),
+    [(setup, case) for case in list_cases() for setup in setups_of(case)],
+)
 def test_case(setup, case):
     # UCX's CUDA modules would claim the cuda driver's memory as their own.
     env = {"UCX_MODULES": "^cuda", **SETUPS[setup]}

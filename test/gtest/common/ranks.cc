@@ -74,6 +74,9 @@ void apply(const Environment &environment, unsigned rank)
         setenv("ZE_AFFINITY_MASK", (rank % 2 == 0) ? "0" : "1", 1);
     }
     setenv("UCX_NET_DEVICES", "lo", 1);
+    /* Cases prove ze_ipc from one byte on, also where eager sends are faster.
+     */
+    setenv("UCX_ZE_COPY_CPU_COPIES", "n", 1);
 
     /* libucs read its own settings as the program started. */
     for (const auto &[name, value] : environment) {

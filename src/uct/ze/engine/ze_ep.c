@@ -55,6 +55,7 @@ ucs_status_t uct_ze_ep_flush(uct_ep_h tl_ep, unsigned flags,
 {
     uct_ze_ep_t *ep       = ucs_derived_of(tl_ep, uct_ze_ep_t);
     uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
+    ucs_status_t status;
 
     uct_ze_wakeup_end_run(&iface->wakeup);
 
@@ -66,7 +67,16 @@ ucs_status_t uct_ze_ep_flush(uct_ep_h tl_ep, unsigned flags,
         (iface->dispatching != ep)) {
         return UCS_ERR_NO_RESOURCE;
     }
-    return uct_ze_engine_flush(&iface->engine, &ep->channel, comp);
+
+    /*
+     * UCP shares one completion among its lanes. If another ends later, that
+     * status replaces the error that we return.
+     */
+    status = uct_ze_engine_flush(&iface->engine, &ep->channel, comp);
+    if (UCS_STATUS_IS_ERR(status) && (comp != NULL)) {
+        uct_completion_update_status(comp, status);
+    }
+    return status;
 }
 
 ucs_status_t uct_ze_ep_fence(uct_ep_h tl_ep, unsigned flags)

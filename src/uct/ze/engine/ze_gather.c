@@ -165,8 +165,8 @@ static ucs_status_t uct_ze_check_launch(uct_ze_check_t *check,
         return status;
     }
 
-    status       = UCT_ZE_TRY(zeEventHostSynchronize, check->event,
-                              UCT_ZE_CHECK_TIMEOUT_NS);
+    status       = UCT_ZE_INSIST(zeEventHostSynchronize, check->event,
+                                 UCT_ZE_CHECK_TIMEOUT_NS);
     check->stuck = (status != UCS_OK);
     return check->stuck ? status : UCT_ZE_TRY(zeEventHostReset, check->event);
 }
