@@ -157,13 +157,15 @@ static ucs_status_t uct_ze_ipc_rkey_find_device(uct_ze_ipc_rkey_t *rkey,
 /* Makes it a mapped key, or leaves it as it was. */
 static ucs_status_t uct_ze_ipc_rkey_map(uct_ze_ipc_rkey_t *rkey, int is_patient)
 {
-    ucs_status_t status = uct_ze_ipc_cache_get(&rkey->key, &rkey->mapping);
+    uct_ze_ipc_mapping_t *mapping;
+    ucs_status_t status = uct_ze_ipc_cache_get(&rkey->key, &mapping);
 
     if (status != UCS_OK) {
         return status;
     }
 
-    status = uct_ze_ipc_rkey_find_device(
+    rkey->mapping = mapping;
+    status        = uct_ze_ipc_rkey_find_device(
             rkey, is_patient ? UCT_ZE_IPC_VIEW_PATIENT : 0);
     if (status != UCS_OK) {
         uct_ze_ipc_cache_put(rkey->mapping);
