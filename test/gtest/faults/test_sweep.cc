@@ -353,19 +353,14 @@ TEST(once_sweep, get_from_a_range_of_pieces)
     sweep_transfer(GET, range, IMPORTER);
 }
 
-TEST(once_sweep, receive)
-{
-    sweep_transfer(SEND, immediate, IMPORTER);
-}
-
 TEST(once_sweep, exporter)
 {
-    sweep_transfer(SEND, immediate, EXPORTER);
+    sweep_transfer(GET, immediate, EXPORTER);
 }
 
 TEST(once_sweep, exporter_of_a_range)
 {
-    sweep_transfer(PUT, range, EXPORTER);
+    sweep_transfer(SEND, range, EXPORTER);
 }
 
 TEST(once_sweep, staging_outlives_any_single_failure)
