@@ -52,7 +52,7 @@ TEST(virtual_memory, a_range_of_several_pieces_goes_direct)
     run_pair([](const Rank &rank) {
         Gpu gpu(rank.index);
         VirtualRange range(gpu, 3);
-        Region local(gpu, range.data + MiB + (rank.index * 4097), 4 * MiB);
+        Region local(gpu, range.data + MiB + (rank.index * 4097UL), 4 * MiB);
         Ucp ucp(rank);
 
         move_each_way(ucp, local, local.size - 20);

@@ -91,8 +91,11 @@ static int uct_ze_pair_parse(const char *text)
     uint64_t first, second;
 
     do {
-        if (!uct_ze_parse_card(&text, &first) || (*text++ != '/') ||
-            !uct_ze_parse_card(&text, &second) || (first == second) ||
+        if (!uct_ze_parse_card(&text, &first) || (*text != '/')) {
+            return 0;
+        }
+        ++text;
+        if (!uct_ze_parse_card(&text, &second) || (first == second) ||
             (uct_ze_pair_set_add(&uct_ze_staged_pairs, first, second) ==
              UCS_ERR_EXCEEDS_LIMIT)) {
             return 0;
