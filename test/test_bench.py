@@ -1,9 +1,10 @@
 """ucx_ze_bench: what it reports, and that it fails when it should."""
 
 import json
+import sys
 
 import pytest
-from helpers import DRIVER, SOFTWARE_DRIVER, run
+from helpers import DRIVER, ROOT, SOFTWARE_DRIVER, run
 
 QUICK = ["--sizes", "4k,1001", "--blocks", "64", "--large", "2m", "--seconds", "0"]
 
@@ -43,15 +44,15 @@ def rows(*options, fields):
 
 
 def test_lists_of_blocks_peers_and_large_sizes_each_give_rows():
-    options = ["--sizes", "4k", "--blocks", "8,30", "--peers", "1,3"]
+    options = ["--sizes", "4k", "--blocks", "9,30", "--peers", "1,3"]
     options += ["--large", "2m,3m", "--paths", "ze_ipc"]
 
     found = rows(*options, fields="transport block_size blocks peers")
 
     assert sorted(found) == [
         ("ze_ipc", 8, 1, 1),
-        ("ze_ipc", 4096, 8, 1),
-        ("ze_ipc", 4096, 8, 3),
+        ("ze_ipc", 4096, 9, 1),
+        ("ze_ipc", 4096, 9, 3),
         ("ze_ipc", 4096, 30, 1),
         ("ze_ipc", 4096, 30, 3),
         ("ze_ipc", 2 << 20, 1, 1),
@@ -144,3 +145,14 @@ def test_a_bad_option_is_refused(options):
 )
 def test_a_machine_that_falls_short_is_explained(options, env, message):
     assert message in bench(*options, env={**SOFTWARE_DRIVER, **env}, status=1).stderr
+
+
+def test_the_manuals_plot_is_drawn_from_the_manuals_run():
+    folder = ROOT / "docs/performance"
+    script = f"{sys.executable} plot.py <h200.json"
+
+    plot = run("sh", "-c", script, cwd=folder).stdout
+
+    assert plot == (folder / "bandwidth.svg").read_text()
+    assert plot.count("<polyline") == 5
+    assert "not the figures of an Intel GPU" in plot

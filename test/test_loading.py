@@ -71,8 +71,9 @@ def test_another_ucx_version_gets_one_message_and_no_transport(tmp_path):
         void ucp_get_version(unsigned *major, unsigned *minor, unsigned *release)
         { *major = 1; *minor = 99; *release = 0; }"""
     ucp = compile_c(source, tmp_path / "libucp-next.so", "-shared", "-fPIC", *LIBRARIES)
+    env = {**SOFTWARE_DRIVER, "LD_PRELOAD": ucp}
 
-    result = run("ucx_info", "-d", "-p", "-w", "-u", "t", env={"LD_PRELOAD": ucp})
+    result = run("ucx_info", "-d", "-p", "-w", "-u", "t", env=env)
 
     assert "tcp" in transports(result)
     assert not {"ze_copy", "ze_ipc"} & set(transports(result))

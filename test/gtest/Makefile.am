@@ -31,6 +31,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/model/world.h \
 	test/gtest/stress/test_scale.cc \
 	test/gtest/stress/test_threads.cc \
+	test/gtest/stress/test_warm.cc \
 	test/gtest/stress/usage.h \
 	test/gtest/faults/test_field_reports.cc \
 	test/gtest/faults/test_life_cycle.cc \

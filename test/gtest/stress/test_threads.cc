@@ -429,8 +429,9 @@ TEST(threads, the_first_post_wakes_a_thread_that_could_not_arm_yet)
 
 TEST(threads, share_one_key_of_a_range_whose_pieces_are_replaced)
 {
-    constexpr size_t num_threads = 4, rounds = 6, pieces = 12, piece = 64 * KiB,
-                     size = pieces * piece;
+    constexpr size_t num_threads = 4, rounds = 6, pieces = 12;
+    const size_t piece = (driver_name() == "cuda") ? 2 * MiB : 64 * KiB;
+    const size_t size  = pieces * piece;
 
     auto import = [&](const Rank &rank) {
         Gpu gpu(0);

@@ -137,7 +137,9 @@ TEST(fallback, every_pair_of_memory_types_takes_puts_and_gets)
     run_pair([](const Rank &rank) {
         Gpu gpu(rank.index);
         Ucp ucp(rank);
+        unsigned major, minor, release;
 
+        ucp_get_version(&major, &minor, &release);
         for (auto own : all_memory_types) {
             for (auto peers : all_memory_types) {
                 for (size_t size : {size_t{128}, MiB + 1}) {
@@ -145,9 +147,14 @@ TEST(fallback, every_pair_of_memory_types_takes_puts_and_gets)
 
                     SCOPED_TRACE(std::string(ucs_memory_type_names[own]) +
                                  " and " + ucs_memory_type_names[peers]);
-                    size_t moved = get_and_put(ucp, local);
-                    EXPECT_EQ(ucp.direct_bytes(),
-                              (peers == UCS_MEMORY_TYPE_ZE_DEVICE) ? moved : 0);
+                    size_t moved  = get_and_put(ucp, local);
+                    size_t direct = ucp.direct_bytes();
+
+                    /* UCX 1.23 can have the target copy instead. */
+                    bool is_direct = (peers == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+                                     ((own == UCS_MEMORY_TYPE_ZE_DEVICE) &&
+                                      (minor >= 23) && (direct > 0));
+                    EXPECT_EQ(direct, is_direct ? moved : 0);
                 }
             }
         }
