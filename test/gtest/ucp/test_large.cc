@@ -55,7 +55,7 @@ TEST(large, offsets_above_four_gibibytes_do_not_wrap)
             EXPECT_TRUE(high.holds(pieces));
             MUST(ucp.wait(ucp.put(low, {(4 * GiB) + 1, 4 * KiB, 7, 0})));
         }
-        EXPECT_EQ(ucp.direct_bytes(), (16 * 201) + (4 * KiB));
+        EXPECT_EQ(ucp.direct_bytes(), (16UL * 201) + (4 * KiB));
         EXPECT_TRUE(low.holds());
         if (rank.index == 1) {
             EXPECT_TRUE(high.holds({{1, 4 * KiB, 7, 0}}));
