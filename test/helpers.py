@@ -1,6 +1,10 @@
 import os
+import re
+import shutil
 import subprocess
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 OBJ = ROOT / ".build/obj"
@@ -38,6 +42,19 @@ def run(*command, env=None, status=0, cwd=None):
     )
     assert status in (None, result.returncode), result.stdout + result.stderr
     return result
+
+
+def has_debian_mirror():
+    if shutil.which("apt-get") is None:
+        return False
+    options = ["--no-release-info", "--format", "$(REPO_URI)"]
+    mirrors = run("apt-get", "indextargets", *options, status=None).stdout
+    return re.search(r"/debian/?$", mirrors, re.MULTILINE) is not None
+
+
+needs_ucx_1_23 = pytest.mark.skipif(
+    not has_debian_mirror(), reason="UCX 1.23 comes from a Debian mirror"
+)
 
 
 def compile_c(source, output, *flags):

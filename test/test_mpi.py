@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 import pytest
-from helpers import DRIVER, ROOT, RUNTIME, SOFTWARE_DRIVER, run
+from helpers import DRIVER, ROOT, RUNTIME, SOFTWARE_DRIVER, needs_ucx_1_23, run
 
 RUN = ROOT / "buildlib/run"
 TITLES = {"openmpi": "Open MPI", "mpich": "MPICH"}
@@ -165,7 +165,7 @@ def test_ranks_that_see_one_gpu_each(check):
 
 
 @each_mpi
-@pytest.mark.parametrize("ucx", ["1.22", "1.23"])
+@pytest.mark.parametrize("ucx", ["1.22", pytest.param("1.23", marks=needs_ucx_1_23)])
 def test_a_bare_mpirun_under_run_uses_the_plugin_on_that_ucx(check, ucx, tmp_path):
     cases = grid(["send", "put"], [4 * KIB], MIXES[:1], ["fresh"])
     wrapper = ["env", "LD_DEBUG=files", f"LD_DEBUG_OUTPUT={tmp_path}/loader"]

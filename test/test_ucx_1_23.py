@@ -5,7 +5,9 @@ import re
 import sys
 
 import pytest
-from helpers import MODULES, OBJ, ROOT, run
+from helpers import MODULES, OBJ, ROOT, needs_ucx_1_23, run
+
+pytestmark = needs_ucx_1_23
 
 ON_1_23 = [ROOT / "buildlib/run", "--ucx", "1.23"]
 BENCH = ["ucx_ze_bench", "--json", "--paths", "ze_ipc", "--sizes", "4k"]
