@@ -12,6 +12,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 /* clang-format off */
 #define UCM_ZE_HOOKS(_) \
@@ -130,16 +131,42 @@ static ze_result_t ucm_zeMemFreeExt(ze_context_handle_t context,
     return ucm_orig_zeMemFreeExt(context, desc, address);
 }
 
-/* Each mapping in the range counts as an allocation. */
+/*
+ * Each mapping in the range counts as an allocation. A peer may ask for it
+ * again between the event and the unmap, so the event is repeated afterwards,
+ * while the address is still the caller's.
+ */
 static ze_result_t ucm_zeVirtualMemUnmap(ze_context_handle_t context,
                                          const void *address, size_t size)
 {
-    size_t step = 1;
+    size_t *steps = NULL, count = 0;
+    ze_result_t result;
 
-    for (size_t done = 0; (done < size) && (step > 0); done += step) {
+    for (size_t done = 0, step; done < size; done += step) {
+        size_t *more;
+
         step = ucm_ze_freeing(context, UCS_PTR_BYTE_OFFSET(address, done));
+        if (step == 0) {
+            break;
+        }
+
+        more = realloc(steps, (count + 1) * sizeof(*steps));
+        if (more == NULL) {
+            free(steps);
+            return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+        }
+        steps          = more;
+        steps[count++] = step;
     }
-    return ucm_orig_zeVirtualMemUnmap(context, address, size);
+
+    result = ucm_orig_zeVirtualMemUnmap(context, address, size);
+    for (size_t i = 0, done = 0; i < count; done += steps[i++]) {
+        ucm_ze_dispatch(UCM_EVENT_MEM_TYPE_FREE,
+                        UCS_PTR_BYTE_OFFSET(address, done), steps[i],
+                        UCS_MEMORY_TYPE_ZE_DEVICE);
+    }
+    free(steps);
+    return result;
 }
 
 #define UCM_ZE_PATCH(_name) \

@@ -20,8 +20,7 @@ static void uct_ze_run_check_access(uct_ze_engine_t *engine,
     if ((run->hold != NULL) && !uct_ze_hold_is_valid(run->hold) &&
         (run->channel->status == UCS_OK)) {
         ucs_error("ze_ipc: the peer exited, or deregistered or freed a buffer "
-                  "during a "
-                  "transfer");
+                  "during a transfer");
         uct_ze_engine_fail(engine, run->channel, UCS_ERR_CONNECTION_RESET);
     }
 }
@@ -42,25 +41,24 @@ static size_t uct_ze_segments_length(const uct_ze_segment_t *segments,
  * take a flag that lands for a sign that the data before it did.
  */
 static void uct_ze_batch_drop_failed(uct_ze_engine_t *engine,
-                                     uct_ze_batch_t *batch)
+                                     uct_ze_batch_t *batch,
+                                     uct_ze_segment_t *segments)
 {
     unsigned from = 0, to = 0;
 
     for (unsigned i = 0; i < batch->num_runs; ++i) {
-        const uct_ze_run_t *run = &batch->runs[i];
+        uct_ze_run_t *run = &batch->runs[i];
+        unsigned count    = run->count;
 
         uct_ze_run_check_access(engine, run);
-        if (run->channel->status == UCS_OK) {
-            if (to != from) {
-                memmove(&batch->segments[to], &batch->segments[from],
-                        run->count * sizeof(uct_ze_segment_t));
-            }
-            to += run->count;
-        } else {
-            batch->bytes -=
-                    uct_ze_segments_length(&batch->segments[from], run->count);
+        if (run->channel->status != UCS_OK) {
+            batch->bytes -= uct_ze_segments_length(&segments[from], count);
+            run->count = 0;
+        } else if (to != from) {
+            memmove(&segments[to], &segments[from], count * sizeof(*segments));
         }
-        from += run->count;
+        to += run->count;
+        from += count;
     }
     batch->num_segments = to;
 }
@@ -156,7 +154,14 @@ static ucs_status_t uct_ze_batch_start_leg(uct_ze_engine_t *engine,
         *(batch->is_on_second_leg ? &segment->src : &segment->dst) = host;
         host += segment->length;
     }
-    return uct_ze_batch_submit(engine, batch, bounce->segments, &leg);
+
+    /* The second leg waits for progress, which may come much later. */
+    if (batch->is_on_second_leg) {
+        uct_ze_batch_drop_failed(engine, batch, bounce->segments);
+    }
+    return (batch->num_segments == 0) ?
+                   UCS_OK :
+                   uct_ze_batch_submit(engine, batch, bounce->segments, &leg);
 }
 
 ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
@@ -165,7 +170,7 @@ ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
         return UCT_ZE_ERR_INHERITED;
     }
 
-    uct_ze_batch_drop_failed(engine, batch);
+    uct_ze_batch_drop_failed(engine, batch, batch->segments);
     if (batch->num_segments == 0) {
         return UCS_OK;
     }

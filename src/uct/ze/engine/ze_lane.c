@@ -204,10 +204,11 @@ ucs_status_t uct_ze_lane_submit(uct_ze_lane_t *lane, uct_ze_route_t route,
     }
 
     if (status == UCS_OK) {
-        lane->free   = slot->next_free;
-        slot->route  = route;
-        slot->waited = 0;
-        *slot_p      = slot;
+        lane->free       = slot->next_free;
+        slot->route      = route;
+        slot->waited     = 0;
+        slot->unanswered = 0;
+        *slot_p          = slot;
     }
     return status;
 }

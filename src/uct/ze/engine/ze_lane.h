@@ -17,10 +17,11 @@ typedef enum {
 
 typedef struct uct_ze_lane uct_ze_lane_t;
 
-/* One submission. Only the first two members are for use outside the lane. */
+/* One submission. Only the first three members are for use outside the lane. */
 typedef struct uct_ze_slot {
     uct_ze_route_t route;
-    double waited; /* seconds, from 0 at the submission */
+    double waited;     /* seconds, from 0 at the submission */
+    double unanswered; /* the last of those, in which queries gave errors */
     uct_ze_lane_t *lane;
     struct uct_ze_slot *next_free;
     ze_event_handle_t event;

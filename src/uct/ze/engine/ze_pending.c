@@ -31,10 +31,9 @@ ucs_status_t uct_ze_iface_fence(uct_iface_h tl_iface, unsigned flags)
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
 
-    /* A fence from a pending request belongs where that request stands. */
-    uct_ze_pending_fence_after(iface, (iface->dispatching != NULL) ?
-                                              &iface->pending :
-                                              iface->pending.prev);
+    /* The operations around it may go to the engine, or wait for room. */
+    uct_ze_engine_fence(&iface->engine);
+    uct_ze_pending_fence_after(iface, iface->pending.prev);
     return UCS_OK;
 }
 

@@ -190,8 +190,10 @@ static ucs_status_t uct_ze_queue_check_health(uct_ze_queue_t *queue,
     }
 
     /* Another error says nothing about the copies, which may still run. */
-    if ((result != ZE_RESULT_NOT_READY) &&
-        (slot->waited > UCT_ZE_QUEUE_ERROR_TIMEOUT)) {
+    slot->unanswered = (result == ZE_RESULT_NOT_READY) ?
+                               0 :
+                               slot->unanswered + UCT_ZE_QUEUE_HEALTH_INTERVAL;
+    if (slot->unanswered > UCT_ZE_QUEUE_ERROR_TIMEOUT) {
         ucs_error("ze: the driver cannot say whether %s has finished its "
                   "copies (error 0x%x). Restart the process to use it again.",
                   queue->device->name, result);

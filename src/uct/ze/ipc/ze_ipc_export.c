@@ -109,23 +109,15 @@ int uct_ze_ipc_key_describes(const uct_ze_ipc_key_t *key,
            (key->base == memory->base) && (key->size == memory->size);
 }
 
-uct_ze_ipc_grant_t *uct_ze_ipc_export_find_grant(const uct_ze_memory_t *memory)
+uct_ze_ipc_grant_t *uct_ze_ipc_export_find_grant(uint64_t base)
 {
-    uct_ze_ipc_export_t *export = uct_ze_ipc_export_find(memory);
-    khiter_t at                 = uct_ze_ipc_base_find(memory->base);
-    uct_ze_ipc_grant_t *grant;
+    khiter_t at = uct_ze_ipc_base_find(base);
 
-    if (at == kh_end(&uct_ze_ipc_grants_by_base)) {
-        return NULL;
-    }
-    ucs_hlist_for_each(grant, &kh_value(&uct_ze_ipc_grants_by_base, at),
-                       same_base)
-    {
-        if (grant->export == export) {
-            return grant;
-        }
-    }
-    return NULL;
+    return (at == kh_end(&uct_ze_ipc_grants_by_base)) ?
+                   NULL :
+                   ucs_hlist_head_elem(
+                           &kh_value(&uct_ze_ipc_grants_by_base, at),
+                           uct_ze_ipc_grant_t, same_base);
 }
 
 uct_ze_ipc_grant_t *uct_ze_ipc_export_find_freed(size_t *budget)

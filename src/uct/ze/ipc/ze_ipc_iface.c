@@ -67,7 +67,7 @@ static ucs_status_t uct_ze_ipc_iface_query(uct_iface_h iface,
 {
     ucs_status_t status = uct_ze_iface_query(iface, attr);
 
-    /* No operation waits for the peer for longer than PEER_TIMEOUT. */
+    /* No wait for the peer is longer than PEER_TIMEOUT. */
     attr->cap.flags |= UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
     return status;
 }

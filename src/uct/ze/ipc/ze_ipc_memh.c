@@ -35,7 +35,8 @@ static void uct_ze_ipc_memh_drop_freed(size_t budget)
     }
 }
 
-static uct_ze_ipc_grant_t *uct_ze_ipc_memh_grant(uct_ze_ipc_memh_t *memh)
+static uct_ze_ipc_grant_t *uct_ze_ipc_memh_grant(uct_ze_ipc_memh_t *memh,
+                                                 int is_piece)
 {
     uct_ze_ipc_grant_t *grant = uct_ze_ipc_grant_create();
 
@@ -44,9 +45,14 @@ static uct_ze_ipc_grant_t *uct_ze_ipc_memh_grant(uct_ze_ipc_memh_t *memh)
         return NULL;
     }
 
-    /* Without the socket, peers may still get through by pidfd_getfd. */
-    grant->key.exporter.has_socket = uct_ze_ipc_server_start(
-            grant->key.exporter.id, uct_ze_ipc_memh_answer);
+    /*
+     * Without the socket, peers may still get through by pidfd_getfd. A piece
+     * is granted by the server, which must not start again as it is stopped.
+     */
+    grant->key.exporter.has_socket =
+            is_piece ? memh->range->key.exporter.has_socket :
+                       uct_ze_ipc_server_start(grant->key.exporter.id,
+                                               uct_ze_ipc_memh_answer);
     grant->key.registration = memh->id;
     grant->memh             = memh;
     return grant;
@@ -60,7 +66,7 @@ static ucs_status_t uct_ze_ipc_memh_add(uct_ze_ipc_memh_t *memh,
     ucs_status_t status;
 
     uct_ze_ipc_memh_drop_freed(UCT_ZE_IPC_SEARCH_PER_EXPORT);
-    grant = uct_ze_ipc_memh_grant(memh);
+    grant = uct_ze_ipc_memh_grant(memh, is_piece);
     if (grant == NULL) {
         return UCS_ERR_IO_ERROR;
     }
@@ -77,8 +83,7 @@ static ucs_status_t uct_ze_ipc_memh_add(uct_ze_ipc_memh_t *memh,
         return status;
     }
 
-    /* A mapping may show only the start of its object, with the next behind it.
-     */
+    /* A mapping may show only its object's start, with the next behind it. */
     if (is_piece) {
         grant->key.object.size =
                 memory->base + memory->size - grant->key.object.base;
@@ -131,7 +136,7 @@ static ucs_status_t uct_ze_ipc_memh_range_key(uct_ze_ipc_memh_t *memh,
                                               uct_ze_ipc_key_t *key)
 {
     if (memh->range == NULL) {
-        memh->range = uct_ze_ipc_memh_grant(memh);
+        memh->range = uct_ze_ipc_memh_grant(memh, 0);
     }
     if (memh->range == NULL) {
         return UCS_ERR_IO_ERROR;
@@ -146,8 +151,7 @@ static ucs_status_t uct_ze_ipc_memh_range_key(uct_ze_ipc_memh_t *memh,
     return UCS_OK;
 }
 
-/* Staging from such a GPU would end our process, so its memory counts as a
- * hole. */
+/* Staging from such a GPU would end our process, so its memory is a hole. */
 static int uct_ze_ipc_memh_is_lost(const uct_ze_memory_t *memory,
                                    ucs_status_t status)
 {
@@ -175,8 +179,7 @@ static ucs_status_t uct_ze_ipc_memh_try_pack(uct_ze_ipc_memh_t *memh,
         return UCS_ERR_NO_DEVICE;
     }
 
-    /* A hole must fail the peer's operation; staged, it would fail our process.
-     */
+    /* A hole must fail the peer's operation; staged, it would fail us. */
     uct_ze_memory_note_use(&memory);
     is_single =
             (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
@@ -348,13 +351,13 @@ void uct_ze_ipc_memh_on_free(uintptr_t address)
     uct_ze_ipc_grant_t *grant;
     uct_ze_memory_t memory;
 
-    if ((uct_ze_memory_query(address, &memory) != UCS_OK) ||
-        (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
-        return;
+    if ((uct_ze_memory_query(address, &memory) == UCS_OK) &&
+        (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE)) {
+        address = memory.base;
     }
 
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    while ((grant = uct_ze_ipc_export_find_grant(&memory)) != NULL) {
+    while ((grant = uct_ze_ipc_export_find_grant(address)) != NULL) {
         uct_ze_ipc_memh_drop(grant);
     }
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);

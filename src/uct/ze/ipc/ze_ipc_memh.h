@@ -30,7 +30,7 @@ void uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh);
 void uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
                           size_t length, uct_ze_ipc_key_t *key);
 
-/* For an allocation that is about to be freed */
+/* For an allocation that is about to be freed, or a piece just unmapped */
 void uct_ze_ipc_memh_on_free(uintptr_t address);
 
 /* Looks at the next few thousand exports for those freed past the hooks. */

@@ -61,7 +61,7 @@ static void uct_ze_ipc_process_watch(int timer, ucs_event_set_types_t events,
     uct_ze_ipc_cache_watch();
 }
 
-/* Comes just before the free. UCP would deregister only at some later call. */
+/* UCP would deregister only at some later call. */
 static void uct_ze_ipc_process_on_free(ucm_event_type_t type,
                                        ucm_event_t *event, void *arg)
 {
@@ -92,10 +92,12 @@ static void uct_ze_ipc_process_before_fork(void)
     pthread_mutex_lock(&uct_ze_ipc_process.lock);
     pthread_mutex_lock(&uct_ze_ipc_cache_lock);
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+    pthread_mutex_lock(&uct_ze_ipc_rkeys_lock);
 }
 
 static void uct_ze_ipc_process_after_fork(void)
 {
+    pthread_mutex_unlock(&uct_ze_ipc_rkeys_lock);
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
     pthread_mutex_unlock(&uct_ze_ipc_process.lock);

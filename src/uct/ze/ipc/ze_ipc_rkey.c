@@ -5,10 +5,11 @@ static const uct_ze_device_t *_Atomic uct_ze_ipc_set_device;
 
 /* A rendezvous unpacks a key for each message. Keys may outlive all else. */
 static struct {
-    pthread_mutex_t lock;
     ucs_status_t status;
     ucs_mpool_t mpool;
-} uct_ze_ipc_rkeys = {PTHREAD_MUTEX_INITIALIZER, UCS_ERR_NO_MEMORY, {0}};
+} uct_ze_ipc_rkeys = {UCS_ERR_NO_MEMORY, {0}};
+
+pthread_mutex_t uct_ze_ipc_rkeys_lock = PTHREAD_MUTEX_INITIALIZER;
 
 void uct_ze_ipc_rkey_set_device(const uct_ze_device_t *device)
 {
@@ -33,9 +34,9 @@ static void uct_ze_ipc_rkey_destroy(uct_ze_hold_t *hold)
     uct_ze_ipc_keyset_cleanup(&rkey->pieces);
     pthread_mutex_destroy(&rkey->lock);
 
-    pthread_mutex_lock(&uct_ze_ipc_rkeys.lock);
+    pthread_mutex_lock(&uct_ze_ipc_rkeys_lock);
     ucs_mpool_put(rkey);
-    pthread_mutex_unlock(&uct_ze_ipc_rkeys.lock);
+    pthread_mutex_unlock(&uct_ze_ipc_rkeys_lock);
 }
 
 static ucs_status_t uct_ze_ipc_rkey_init_pool(void)
@@ -58,14 +59,14 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
     static const _Atomic uint64_t always = 1;
     uct_ze_ipc_rkey_t *rkey              = NULL;
 
-    pthread_mutex_lock(&uct_ze_ipc_rkeys.lock);
+    pthread_mutex_lock(&uct_ze_ipc_rkeys_lock);
     if (uct_ze_ipc_rkeys.status != UCS_OK) {
         uct_ze_ipc_rkeys.status = uct_ze_ipc_rkey_init_pool();
     }
     if (uct_ze_ipc_rkeys.status == UCS_OK) {
         rkey = ucs_mpool_get(&uct_ze_ipc_rkeys.mpool);
     }
-    pthread_mutex_unlock(&uct_ze_ipc_rkeys.lock);
+    pthread_mutex_unlock(&uct_ze_ipc_rkeys_lock);
 
     if (rkey != NULL) {
         *rkey = (uct_ze_ipc_rkey_t){

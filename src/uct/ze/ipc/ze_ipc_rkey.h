@@ -1,7 +1,7 @@
 /*
  * Unpacked keys. One holds its mapping, so that a put or get needs no lock and
- * no lookup, and copies in flight hold the key. Any thread may call these
- * functions.
+ * no lookup unless it is a key of pieces, and copies in flight hold the key.
+ * Any thread may call these functions.
  */
 
 #ifndef UCT_ZE_IPC_RKEY_H
@@ -11,6 +11,9 @@
 #include "ze_ipc_keyset.h"
 
 #include <uct/ze/engine/ze_engine.h>
+
+/* Guards the pool of keys. Take it after any other lock. */
+extern pthread_mutex_t uct_ze_ipc_rkeys_lock;
 
 typedef enum {
     UCT_ZE_IPC_RKEY_MAPPED,

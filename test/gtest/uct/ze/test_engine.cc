@@ -297,6 +297,34 @@ TEST(engine, a_fence_keeps_its_place_among_pending_requests)
             written);
 }
 
+TEST(engine, a_fence_holds_while_another_endpoint_has_pending_requests)
+{
+    auto body = [](Initiator &self) {
+        const std::vector<Piece> pieces = scatter(8, KiB, peer_seed);
+        Request waiting([] { return UCS_OK; });
+        uct_ep_h other = self.uct.connect(self.peer_address);
+
+        /* Closing a third endpoint makes room, and dispatches nothing. */
+        self.uct.connect(self.peer_address);
+        self.uct.get(self.local, self.remote, pieces);
+        MUST(uct_ep_pending_add(self.ep, &waiting, 0));
+        self.uct.disconnect();
+
+        const unsigned long before = self.uct.counter("batches");
+        self.uct.ep                = other;
+        self.uct.get(self.local, self.remote, {pieces[0]});
+        MUST(uct_ep_fence(other, 0));
+        EXPECT_EQ(self.uct.counter("batches"), before + 1);
+        MUST(self.uct.flush());
+
+        self.uct.ep = self.ep;
+        MUST(self.uct.flush());
+        EXPECT_TRUE(self.local.holds(pieces));
+    };
+
+    run_initiator(MiB, body, tiny_engine);
+}
+
 TEST(engine, a_worker_sleeps_only_when_idle_and_a_new_operation_wakes_it)
 {
     run_initiator(KiB, [](Initiator &self) {

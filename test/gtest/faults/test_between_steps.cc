@@ -1,0 +1,130 @@
+/* What may happen between two steps of a transfer. */
+
+#include <common/uct.h>
+#include <contract/simulated.h>
+
+#include <ucm/api/ucm.h>
+
+#include <chrono>
+#include <climits>
+#include <utility>
+
+namespace
+{
+
+TEST(between, the_legs_of_a_relayed_put_deregistration_keeps_it_from_landing)
+{
+    auto put = [](const Rank &rank) {
+        Initiator self(rank, MiB);
+        ExpectLog log("deregistered or freed a buffer");
+
+        /* The fence starts the first leg, and only progress starts the next. */
+        self.uct.put(self.local, self.remote, scatter(8, KiB, own_seed));
+        MUST(uct_iface_fence(self.uct.iface, 0));
+        EXPECT_EQ(self.uct.counter("batches"), 1U);
+        rank.meet();
+        rank.meet();
+        EXPECT_EQ(self.uct.flush(), UCS_ERR_CONNECTION_RESET);
+        EXPECT_EQ(self.uct.counter("relayed_bytes"), 0U);
+        rank.meet();
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(1);
+        Buffer buffer(gpu, MiB, peer_seed);
+        Uct uct("ze_ipc");
+
+        uct.connect(rank);
+        uct_mem_h memh = uct.offer(rank, buffer);
+        rank.meet();
+        uct.withdraw(memh);
+        rank.meet();
+        rank.meet();
+        EXPECT_TRUE(buffer.holds());
+    };
+
+    run_ranks({put, offer}, on_software_driver({{"UCX_ZE_STAGE_PAIRS", "all"},
+                                                {"ZE_AFFINITY_MASK", ""}}));
+}
+
+/* Lets the peer act once, after the plugin's handler and before the unmap. */
+void yield_to_peer(ucm_event_type_t, ucm_event_t *, void *arg)
+{
+    const Rank *rank = std::exchange(*static_cast<const Rank **>(arg), nullptr);
+
+    if (rank != nullptr) {
+        rank->meet();
+        rank->meet();
+    }
+}
+
+TEST(between, the_hook_and_the_unmap_a_get_does_not_pin_the_old_piece)
+{
+    constexpr size_t size   = 4 * MiB;
+    constexpr uint64_t anew = 3;
+
+    auto get = [](const Rank &rank) {
+        Initiator self(rank, size);
+
+        for (uint64_t seed : {peer_seed, anew}) {
+            rank.meet();
+            EXPECT_TRUE(self.uct.reads(self.local, self.remote, seed));
+            rank.meet();
+        }
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(1);
+        Uct uct("ze_ipc");
+        VirtualRange range(gpu, 2);
+        Region region(gpu, range.data, size);
+        const Rank *once = &rank;
+
+        region.fill(peer_seed);
+        uct.connect(rank);
+        uct.offer(rank, region);
+        MUST(ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, INT_MAX,
+                                   yield_to_peer, static_cast<void *>(&once)));
+        range.replace(1);
+        ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE, yield_to_peer,
+                                static_cast<void *>(&once));
+        ASSERT_EQ(once, nullptr);
+        region.fill(anew);
+        rank.meet();
+        rank.meet();
+    };
+
+    run_ranks({get, offer});
+}
+
+TEST(once_lost_gpu, a_slow_one_is_not_hung_for_a_few_failed_queries)
+{
+    auto body = [](Initiator &self) {
+        const sim_failure_t queries = {1, true, ZE_RESULT_ERROR_UNKNOWN,
+                                       "zeEventQueryStatus", false},
+                            none    = {};
+        auto progress_for           = [&](std::chrono::milliseconds time) {
+            auto end = std::chrono::steady_clock::now() + time;
+
+            while (std::chrono::steady_clock::now() < end) {
+                uct_worker_progress(self.uct.worker);
+            }
+        };
+
+        control().hang_device(self.gpu.device, true);
+        self.uct.get(self.local, self.remote, {{0, KiB, peer_seed, 0}});
+        progress_for(std::chrono::milliseconds(1500));
+        control().fail(&queries);
+        await([&] {
+            progress_for(std::chrono::milliseconds(300));
+            return control().failed_function() != nullptr;
+        });
+        control().fail(&none);
+        control().hang_device(self.gpu.device, false);
+
+        MUST(self.uct.flush());
+        EXPECT_TRUE(self.local.holds({{0, KiB, peer_seed, 0}}));
+    };
+
+    run_initiator(KiB, body, on_software_driver({}));
+}
+
+} // namespace
