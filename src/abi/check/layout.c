@@ -324,7 +324,7 @@ void perftest(void)
     FIELD(ucx_perf_context_t, params)
     FACT("offset of ucx_perf_context_t.uct.md",
          offsetof(ucx_perf_context_t, uct.md) +
-         EITHER(CHECK_ASSERT ? UCT_ZE_ABI_ASYNC_ASSERT_SIZE : 0, 0))
+         EITHER((size_t)CHECK_ASSERT * UCT_ZE_ABI_ASYNC_ASSERT_SIZE, 0))
 
     SIZE(ucx_perf_allocator_t)
     FIELD(ucx_perf_allocator_t, mem_type)
