@@ -112,6 +112,7 @@ def run_side(role: int, pipe: Connection, options: argparse.Namespace) -> Record
         results.append(measure(side, "READ", 0, options.repeats))
         results.append(measure(side, "WRITE", 2, options.repeats))
         ucx, gpus = ucx_version(), [side.gpu.name, side.exchange(side.gpu.name)]
+        is_intel = side.gpu.is_intel
         side.close()
         del side  # or its progress thread would compete with the next one's
 
@@ -119,7 +120,7 @@ def run_side(role: int, pipe: Connection, options: argparse.Namespace) -> Record
     return {
         "ucx": ucx,
         "driver": driver,
-        "simulated": driver != "system",
+        "simulated": driver != "system" or not is_intel,
         "gpus": gpus,
         "progress_thread": not options.no_progress_thread,
         "num_threads": options.num_threads,

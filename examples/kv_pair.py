@@ -149,7 +149,10 @@ class Side:
                 notified(message)
             return self.pipe.poll()
 
-        wait_until(is_done, pause)
+        # The initiator limits each transfer, and its death shows in the pipe.
+        while not is_done():
+            if pause:
+                time.sleep(pause)
 
     def close(self) -> None:
         if self.role == INITIATOR:

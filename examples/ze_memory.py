@@ -13,6 +13,7 @@ DEVICE_PROPERTIES, GROUP_PROPERTIES = 0x3, 0x6
 CONTEXT_DESC, QUEUE_DESC, DEVICE_MEM_ALLOC_DESC = 0xD, 0xE, 0x15
 GPU_ONLY, GROUP_COMPUTE, GROUP_COPY, MODE_SYNCHRONOUS = 1, 1, 2, 1
 NAME_OFFSET, GROUP_FIELDS = 112, 10
+VENDOR_FIELD, VENDOR_INTEL = 5, 0x8086
 
 loader = ctypes.CDLL("libze_loader.so.1")
 
@@ -63,6 +64,7 @@ class Gpu:
         properties = structure(DEVICE_PROPERTIES)
         call("zeDeviceGetProperties", self.device, properties)
         self.name = bytes(properties)[NAME_OFFSET:].partition(b"\0")[0].decode()
+        self.is_intel = properties[VENDOR_FIELD] == VENDOR_INTEL
 
         self.context, self.list = c_void_p(), c_void_p()
         call("zeContextCreate", driver, structure(CONTEXT_DESC), byref(self.context))

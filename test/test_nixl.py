@@ -146,6 +146,13 @@ def test_the_benchmark_verifies_each_row():
 
 
 @on_one_driver
+def test_the_benchmark_knows_a_simulated_gpu_that_was_set_by_hand():
+    env = {**SOFTWARE_DRIVER, "ZE_RUN_DRIVER": "system"}
+
+    assert json.loads(bench("--json", env=env).stdout)["simulated"]
+
+
+@on_one_driver
 @pytest.mark.parametrize(
     ("env", "verdict"),
     [

@@ -1,7 +1,8 @@
 /*
  * How a transport plugs into libuct. Members named unused_* only hold a place;
  * a void pointer in an operation stands for parameters that we never read.
- * Members named v23_* came with UCX 1.23, and 1.22 does not look at them.
+ * Members named v23_* came with UCX 1.23. The 1.22 branch later got
+ * mem_elem_release, and does not look at the others.
  */
 
 #ifndef UCT_ZE_ABI_UCT_H

@@ -105,7 +105,7 @@ static int parse_name(char **text, const char *const *names)
 
 static case_t parse_case(const char *argument)
 {
-    char *copy = strdup(argument), *text = copy;
+    char *copy = strdup(argument), *text = copy, *end;
     case_t test = {.window = MPI_WIN_NULL};
     long size;
     int count;
@@ -114,10 +114,12 @@ static case_t parse_case(const char *argument)
     test.source.memory      = parse_name(&text, memory_names);
     test.destination.memory = parse_name(&text, memory_names);
     require(text != NULL, "a case has five fields");
-    size = strtol(strsep(&text, ":"), NULL, 10);
-    require((size > 0) && (size <= (1L << 30)), "a size is 1 byte to 1 GiB");
+    size = strtol(strsep(&text, ":"), &end, 10);
+    require((*end == '\0') && (size > 0) && (size <= (1L << 30)),
+            "a size is 1 to 2^30, in bytes");
     test.size    = (int)size;
     test.buffers = parse_name(&text, buffers_names);
+    require(text == NULL, "a case has five fields");
     free(copy);
 
     count = (test.operation == ISEND) ? WINDOW : 1;

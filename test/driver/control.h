@@ -5,7 +5,8 @@
  *     sim_get_control_t get;
  *
  *     zeDriverGetExtensionFunctionAddress(driver, SIM_GET_CONTROL,
- * (void**)&get); get()->lose_device(device);
+ *                                         (void **)&get);
+ *     get()->lose_device(device);
  *
  * Where start-up failed and left no driver handle, dlsym finds the same name in
  * the library that ZE_ENABLE_ALT_DRIVERS names. Neither way counts as a call.

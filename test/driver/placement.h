@@ -6,7 +6,7 @@
  * ours:
  * - zeMemAllocDevice of at least 64 KiB for each tile has one part on each, in
  *   the order of its addresses. Its 64 KiB pages are dealt evenly, and the
- * first parts get the odd ones: 5 pages on two tiles are 3 and 2.
+ *   first parts get the odd ones: 5 pages on two tiles are 3 and 2.
  * - Anything smaller, and all physical memory, lies on the emptiest tile.
  * - Properties and the address range describe the whole, with the root device
  *   and one id. Nothing there tells that it has parts.
@@ -14,8 +14,8 @@
  *   zeMemGetIpcHandle and the dma-buf export give the first and succeed.
  * - zexMemGetIpcHandles gives an ordinary handle for each part, each to be put.
  * - zexMemOpenIpcHandles maps the parts end to end as one allocation, whose
- * size is their sum, and adds the last handle's offset. It takes every
- * descriptor as local, leaves it to the caller, and refuses host memory.
+ *   size is their sum, and adds the last handle's offset. It takes every
+ *   descriptor as local, leaves it to the caller, and refuses host memory.
  */
 
 #ifndef SIM_PLACEMENT_H

@@ -13,7 +13,6 @@
 #include <fstream>
 #include <list>
 #include <mutex>
-#include <poll.h>
 #include <stdexcept>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -36,7 +35,8 @@ struct Skip : std::runtime_error {
 /* In memory that the ranks share with the process that waits for them */
 struct Notes {
     char skip_reason[max_reason];
-    std::atomic<pid_t> killed; /* on purpose, and not yet waited for */
+    std::atomic<pid_t> killed;   /* on purpose, and not yet waited for */
+    std::atomic<unsigned> ended; /* ranks that have been waited for */
 };
 
 Notes *own_notes;
@@ -118,6 +118,7 @@ void join(std::list<pid_t> running, Notes *notes)
         pid_t ended = wait(&status);
 
         running.remove(ended);
+        ++notes->ended;
         if (ended == notes->killed) {
             notes->killed = 0;
         } else if ((status != 0) && (first_failure == 0)) {
@@ -205,15 +206,9 @@ void Rank::vanish()
     _exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-void Rank::await_death(unsigned peer) const
+void Rank::await_death() const
 {
-    struct pollfd hangup = {sock(peer), POLLRDHUP, 0};
-
-    while (poll(&hangup, 1, -1) != 1) {
-    }
-
-    /* Its other descriptors are closed a moment after this one. */
-    usleep(100000);
+    await([] { return own_notes->ended > 0; });
 }
 
 void run_ranks(const std::vector<Body> &bodies, const Environment &environment)

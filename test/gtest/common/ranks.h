@@ -68,8 +68,8 @@ public:
     /* Ends the process as a kill would, without failing the test. */
     [[noreturn]] static void vanish();
 
-    /* Returns once the peer's process is gone. */
-    void await_death(unsigned peer = 1) const;
+    /* Returns once the process of any other rank is gone. */
+    void await_death() const;
 
     const unsigned index;
 

@@ -390,7 +390,7 @@ TEST(once_lost_peer, a_stopped_one_that_cannot_be_mapped_fails_the_endpoint)
     }
 }
 
-/* The victim's endpoint copies on GPU 1, and the other endpoints on GPU 0. */
+/* The victim's endpoint copies on GPU 2, and the other endpoints on GPU 0. */
 void expect_gpu_fails_one_endpoint(const char *message, ucs_status_t status,
                                    const std::function<void(const Gpu &)> &fail)
 {

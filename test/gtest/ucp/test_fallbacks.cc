@@ -206,12 +206,15 @@ TEST(fallback, a_lost_gpu_shows_in_the_flush_and_the_error_handler)
 void expect_sender_stops(size_t sent, const Environment &environment)
 {
     auto send = [=](const Rank &rank) {
-        ExpectLog any_error("");
+        static ExpectLog stop("so the process stops");
+        ExpectLog cause("", ExpectLog::perhaps);
         Gpu gpu(0);
         Ucp ucp(rank);
         Buffer local(gpu, 6 * MiB, seeds[0]);
 
-        signal(SIGABRT, [](int) { _exit(EXIT_SUCCESS); });
+        signal(SIGABRT, [](int) {
+            _exit((stop.count == 1) ? EXIT_SUCCESS : EXIT_FAILURE);
+        });
         ucp.wait(ucp.send(local, {0, sent, seeds[0], 0}));
         ADD_FAILURE() << "the send ended";
         Rank::vanish();

@@ -191,8 +191,7 @@ uct_ze_usage_t uct_ze_usage_query(ze_driver_handle_t driver,
                              .free_bytes  = uct_ze_usage_usable(driver, device)};
     uct_ze_usage_t sysman = {.total_bytes = 0};
 
-    /* Sysman's total is the larger, and its free memory may exceed the core's.
-     */
+    /* One source gives both: sysman's free may exceed the core's total. */
     return ((core.free_bytes == UCT_ZE_USAGE_UNKNOWN) &&
             uct_ze_usage_sysman(device, &sysman)) ?
                    sysman :

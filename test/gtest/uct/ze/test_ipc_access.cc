@@ -369,20 +369,6 @@ TEST(once_access, odd_descriptors_get_no_answer_and_are_closed)
     });
 }
 
-void stop(pid_t pid)
-{
-    MUST(kill(pid, SIGSTOP));
-    for (const auto &task : std::filesystem::directory_iterator(
-                 "/proc/" + std::to_string(pid) + "/task")) {
-        await([&] {
-            std::string line;
-
-            std::getline(std::ifstream(task.path() / "stat"), line);
-            return line.find(") T ") != std::string::npos;
-        });
-    }
-}
-
 /* Its last close waits for an hour, for a reader that never comes. */
 int lingering_socket(int listener)
 {
@@ -412,7 +398,7 @@ void run_lingerer(
         MUST(bind(listener, reinterpret_cast<sockaddr *>(&address),
                   sizeof(address)));
         MUST(listen(listener, 1));
-        stop(static_cast<pid_t>(key.exporter.pid));
+        stop_rank(static_cast<pid_t>(key.exporter.pid));
         if (fork() == 0) {
             send(key, server, lingering_socket(listener));
             Rank::vanish();

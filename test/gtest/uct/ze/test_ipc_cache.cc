@@ -9,7 +9,7 @@
 namespace
 {
 
-/* Rank 1 offers buffers with the seeds 100, 101 and so on, and sleeps. */
+/* Offers buffers whose seeds count up from 100 times its rank, and sleeps. */
 Body offer_buffers(size_t count, size_t size)
 {
     return [=](const Rank &rank) {
@@ -90,11 +90,10 @@ TEST(ipc_cache, pooled_allocations_share_one_import)
             EXPECT_TRUE(uct.reads(local, remote, seed++));
         }
 
-        /* Hardware that has no pools needs one for each. */
-        EXPECT_LE(cache_counter("imports"),
-                  ((driver_name() == "host") || (driver_name() == "intel")) ?
-                          1U :
-                          64U);
+        if ((driver_name() != "host") && (driver_name() != "intel")) {
+            skip_test("needs a driver that is known to pool allocations");
+        }
+        EXPECT_EQ(cache_counter("imports"), 1U);
         rank.meet();
     };
 

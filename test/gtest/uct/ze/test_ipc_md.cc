@@ -435,7 +435,14 @@ void expect_frees_release_descriptors(bool bypass_hooks, size_t stragglers)
             uct.pack(uct.reg(buffer));
         };
 
-        share_and_free();
+        /* Starts the exporter, and leaves no export in the baseline. */
+        {
+            Buffer buffer(gpu, 4 * MiB, 0);
+            uct_mem_h memh = uct.reg(buffer);
+
+            uct.pack(memh);
+            uct.withdraw(memh);
+        }
 
         size_t fds = count_fds();
         for (int round = 0; round < 50; ++round) {
