@@ -99,6 +99,20 @@ void Ucp::transfer(const Region &local, const Piece &piece) const
     barrier();
 }
 
+void Ucp::put_and_send(Region &local, const Piece &piece) const
+{
+    if (rank.index == 0) {
+        local.fill(seeds[0]);
+        MUST(wait(put(local, piece)));
+    }
+    rank.meet();
+    if (rank.index == 1) {
+        EXPECT_TRUE(local.holds({piece}));
+        local.fill(seeds[1]);
+    }
+    transfer(local, piece);
+}
+
 size_t Ucp::direct_bytes()
 {
     barrier();

@@ -12,40 +12,6 @@
 namespace
 {
 
-TEST(between, the_legs_of_a_relayed_put_deregistration_keeps_it_from_landing)
-{
-    auto put = [](const Rank &rank) {
-        Initiator self(rank, MiB);
-        ExpectLog log("deregistered or freed a buffer");
-
-        /* The fence starts the first leg, and only progress starts the next. */
-        self.uct.put(self.local, self.remote, scatter(8, KiB, own_seed));
-        MUST(uct_iface_fence(self.uct.iface, 0));
-        EXPECT_EQ(self.uct.counter("batches"), 1U);
-        rank.meet();
-        rank.meet();
-        EXPECT_EQ(self.uct.flush(), UCS_ERR_CONNECTION_RESET);
-        EXPECT_EQ(self.uct.counter("relayed_bytes"), 0U);
-        rank.meet();
-    };
-    auto offer = [](const Rank &rank) {
-        Gpu gpu(1);
-        Buffer buffer(gpu, MiB, peer_seed);
-        Uct uct("ze_ipc");
-
-        uct.connect(rank);
-        uct_mem_h memh = uct.offer(rank, buffer);
-        rank.meet();
-        uct.withdraw(memh);
-        rank.meet();
-        rank.meet();
-        EXPECT_TRUE(buffer.holds());
-    };
-
-    run_ranks({put, offer}, on_software_driver({{"UCX_ZE_STAGE_PAIRS", "all"},
-                                                {"ZE_AFFINITY_MASK", ""}}));
-}
-
 /* Lets the peer act once, after the plugin's handler and before the unmap. */
 void yield_to_peer(ucm_event_type_t, ucm_event_t *, void *arg)
 {

@@ -32,15 +32,8 @@ void move_each_way(Ucp &ucp, Region &local)
     if (ucp.rank.index == 0) {
         MUST(ucp.wait(ucp.get(local, pulled)));
         EXPECT_TRUE(local.holds({pulled}));
-        local.fill(seeds[0]);
-        MUST(ucp.wait(ucp.put(local, pushed)));
     }
-    ucp.rank.meet();
-    if (ucp.rank.index == 1) {
-        EXPECT_TRUE(local.holds({pushed}));
-        local.fill(seeds[1]);
-    }
-    ucp.transfer(local, pushed);
+    ucp.put_and_send(local, pushed);
     ucp.unshare();
 }
 

@@ -32,17 +32,7 @@ void move_each_way(Ucp &ucp, Region &local, size_t length)
     local.fill(seeds[ucp.rank.index]);
     ucp.share(local);
     get_and_check(ucp, local, {3, length, seeds[1], 17});
-
-    if (ucp.rank.index == 0) {
-        local.fill(seeds[0]);
-        MUST(ucp.wait(ucp.put(local, pushed)));
-    }
-    ucp.rank.meet();
-    if (ucp.rank.index == 1) {
-        EXPECT_TRUE(local.holds({pushed}));
-        local.fill(seeds[1]);
-    }
-    ucp.transfer(local, pushed);
+    ucp.put_and_send(local, pushed);
     EXPECT_EQ(ucp.direct_bytes(), 2 * length);
     ucp.unshare();
 }

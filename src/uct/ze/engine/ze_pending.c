@@ -33,7 +33,9 @@ ucs_status_t uct_ze_iface_fence(uct_iface_h tl_iface, unsigned flags)
 
     /* The operations around it may go to the engine, or wait for room. */
     uct_ze_engine_fence(&iface->engine);
-    uct_ze_pending_fence_after(iface, iface->pending.prev);
+    if (!ucs_list_is_empty(&iface->pending)) {
+        uct_ze_pending_fence_after(iface, iface->pending.prev);
+    }
     return UCS_OK;
 }
 

@@ -295,7 +295,8 @@ TEST(ipc_md, the_keys_of_a_dead_exporter_fail_the_endpoint)
 
 /* Rank 1 withdraws its buffer between the two halves, and keeps its bytes. */
 void run_withdrawal(const std::function<void(Initiator &)> &before,
-                    const std::function<void(Initiator &)> &after)
+                    const std::function<void(Initiator &)> &after,
+                    const Environment &environment = {})
 {
     auto initiate = [&](const Rank &rank) {
         Initiator self(rank, MiB);
@@ -320,7 +321,27 @@ void run_withdrawal(const std::function<void(Initiator &)> &before,
         EXPECT_TRUE(buffer.holds());
     };
 
-    run_ranks({initiate, withdraw});
+    run_ranks({initiate, withdraw}, environment);
+}
+
+TEST(ipc_md, deregistration_between_the_legs_of_a_relayed_put_stops_it)
+{
+    /* The fence starts the first leg, and only progress starts the next. */
+    auto start = [](Initiator &self) {
+        self.uct.put(self.local, self.remote, scatter(8, KiB, own_seed));
+        MUST(uct_iface_fence(self.uct.iface, 0));
+        EXPECT_EQ(self.uct.counter("batches"), 1U);
+    };
+    auto finish = [](Initiator &self) {
+        ExpectLog log("deregistered or freed a buffer");
+
+        EXPECT_EQ(self.uct.flush(), UCS_ERR_CONNECTION_RESET);
+        EXPECT_EQ(self.uct.counter("relayed_bytes"), 0U);
+    };
+
+    run_withdrawal(start, finish,
+                   on_software_driver({{"UCX_ZE_STAGE_PAIRS", "all"},
+                                       {"ZE_AFFINITY_MASK", ""}}));
 }
 
 TEST(ipc_md, deregistration_ends_access_through_old_keys)
