@@ -139,7 +139,7 @@ static ucs_status_t ze_tool_link_connect(ze_tool_link_t *link,
     }
     free(peer);
 
-    /* Finishes the wire-up, the last thing that needs the target's progress. */
+    /* Finishes the wire-up. Puts and gets then need no progress of the peer. */
     if (status == UCS_OK) {
         status = ze_tool_link_flush(link);
     }

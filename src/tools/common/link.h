@@ -39,6 +39,8 @@ ucs_status_t ze_tool_link_open_sibling(ze_tool_link_t *link,
 /* Takes what a UCP call returned, and gives its final status. */
 ucs_status_t ze_tool_link_wait(const ze_tool_link_t *link,
                                ucs_status_ptr_t request);
+
+/* Over TCP it may need the peer's progress, after a keepalive for instance. */
 ucs_status_t ze_tool_link_flush(const ze_tool_link_t *link);
 
 /* Calls progress until the peer is here too. */

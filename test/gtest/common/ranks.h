@@ -62,7 +62,10 @@ public:
         return value;
     }
 
-    /* Sleeps until the peer is here too, calling no progress. */
+    /*
+     * Sleeps until the peer is here too, calling no progress. A peer that may
+     * flush over TCP meanwhile needs Ucp::barrier() instead.
+     */
     void meet(unsigned peer = 1) const;
 
     /* Ends the process as a kill would, without failing the test. */

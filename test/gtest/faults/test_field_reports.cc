@@ -234,7 +234,7 @@ TEST(once_field, shuffled_blocks_of_many_regions_take_few_submissions)
                 MUST(ze_tool_link_register(&ucp, data, size, &memhs[i]));
                 MUST(ze_tool_link_offer(&ucp, data, memhs[i]));
             }
-            rank.meet();
+            ucp.barrier();
             for (ucp_mem_h memh : memhs) {
                 MUST(ucp_mem_unmap(ucp.context, memh));
             }
@@ -265,7 +265,7 @@ TEST(once_field, shuffled_blocks_of_many_regions_take_few_submissions)
             ucp_rkey_destroy(remote.rkey);
         }
         MUST(ucp_mem_unmap(ucp.context, memhs[0]));
-        rank.meet();
+        ucp.barrier();
     };
 
     run_pair(body, on_software_driver({{"UCX_ZE_IPC_MAX_BATCHES", "8"}}));

@@ -315,6 +315,45 @@ TEST(ucp, a_hundred_thousand_gets_all_arrive_under_back_pressure)
                            {"UCX_ZE_IPC_GATHER", "n"}});
 }
 
+/* With keepalives, `flushes` would wait for the target on UCX's TCP lane. */
+void run_with_sleeping_target(const char *keepalive_interval, bool flushes)
+{
+    auto body = [=](const Rank &rank) {
+        const Piece pulled = {0, MiB, seeds[1], MiB},
+                    pushed = {0, MiB, seeds[0], MiB};
+        Gpu gpu(rank.index);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+        Buffer local(gpu, 2 * MiB, seeds[rank.index]);
+
+        ucp.share(local);
+        if (rank.index == 0) {
+            /* UCP considers a keepalive in one of 32 calls. */
+            for (int i = 0; i < 1000; ++i) {
+                ucp_worker_progress(ucp.worker);
+            }
+            MUST(ucp.wait(ucp.get(local, pulled)));
+            MUST(ucp.wait(ucp.put(local, pushed)));
+            MUST(flushes ? ucp.flush() : UCS_OK);
+        }
+        rank.meet();
+        EXPECT_TRUE(local.holds({(rank.index == 0) ? pulled : pushed}));
+        MUST(ucp.flush());
+        EXPECT_EQ(ucp.direct_bytes(), 2 * MiB);
+    };
+
+    run_pair(body, {{"UCX_KEEPALIVE_INTERVAL", keepalive_interval}});
+}
+
+TEST(ucp, puts_and_gets_need_no_progress_of_the_target_after_a_keepalive)
+{
+    run_with_sleeping_target("1us", false);
+}
+
+TEST(ucp, without_keepalives_a_flush_needs_no_progress_of_the_target)
+{
+    run_with_sleeping_target("inf", true);
+}
+
 TEST(ucp, a_scatter_list_put_goes_direct)
 {
     run_pair([](const Rank &rank) {
