@@ -80,6 +80,7 @@ void offer_buffers(const Rank &rank, size_t count, size_t max_fds)
     EXPECT_LE(fds, ssize_t(max_fds));
     EXPECT_LE(heap, ssize_t(count * 2 * KiB));
 
+    /* Shows what the watch over that many exports costs. */
     sleep(1);
     meter.end_phase("idle for a second", count);
 
@@ -153,6 +154,47 @@ TEST(once_scale, separate_buffers_are_all_registered_and_read)
                 }
             },
             all_gpus);
+}
+
+TEST(once_scale, a_key_beyond_the_limit_is_refused_until_another_goes)
+{
+    constexpr size_t limit = 1048573;
+
+    auto read = [](const Rank &rank) {
+        Initiator self(rank, buffer_size);
+        Remote last(rank), beyond(rank), later(rank);
+
+        EXPECT_EQ(beyond.status, UCS_ERR_UNREACHABLE);
+        for (const Remote *remote : {&self.remote, &last, &later}) {
+            self.local.fill(own_seed);
+            EXPECT_TRUE(self.uct.reads(self.local, *remote, peer_seed));
+        }
+        rank.meet();
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(1);
+        Buffer buffer(gpu, buffer_size, peer_seed);
+        Uct uct("ze_ipc");
+        uct_mem_h spare = nullptr;
+
+        uct.connect(rank);
+        uct.offer(rank, buffer);
+        for (size_t keys = 1; keys < limit - 1; ++keys) {
+            spare = uct.reg(buffer);
+            uct.pack(spare);
+        }
+        uct.offer(rank, buffer);
+        {
+            ExpectLog log("can have 1048573 keys out at once");
+
+            uct.offer(rank, buffer);
+        }
+        uct.withdraw(spare);
+        uct.offer(rank, buffer);
+        rank.meet();
+    };
+
+    run_ranks({read, offer});
 }
 
 TEST(once_scale, many_peers_are_read_and_written_at_once)

@@ -72,6 +72,12 @@ static int uct_ze_ipc_grant_start(void)
     return 0;
 }
 
+int uct_ze_ipc_grant_is_at_limit(void)
+{
+    return (uct_ze_ipc_grants.next_word == UCT_ZE_IPC_TABLE_WORDS) &&
+           ucs_list_is_empty(&uct_ze_ipc_grants.spares);
+}
+
 static uct_ze_ipc_grant_t *uct_ze_ipc_grant_allocate(void)
 {
     uint32_t word = uct_ze_ipc_grants.next_word;
@@ -82,7 +88,7 @@ static uct_ze_ipc_grant_t *uct_ze_ipc_grant_allocate(void)
                                      uct_ze_ipc_grant_t, link);
     }
 
-    if (word == UCT_ZE_IPC_TABLE_WORDS) {
+    if (uct_ze_ipc_grant_is_at_limit()) {
         errno = ENOSPC;
         return NULL;
     }

@@ -31,6 +31,9 @@ extern pthread_mutex_t uct_ze_ipc_grant_lock;
  */
 uct_ze_ipc_grant_t *uct_ze_ipc_grant_create(void);
 
+/* Whether every word of the table is taken */
+int uct_ze_ipc_grant_is_at_limit(void);
+
 /* What all tickets have, from the first grant until the stop */
 uint64_t uct_ze_ipc_grant_password(void);
 

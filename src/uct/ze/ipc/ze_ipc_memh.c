@@ -10,6 +10,9 @@
 /* Each costs a call to the driver, also in a process that is idle. */
 #define UCT_ZE_IPC_SEARCH_PER_WATCH 4096UL
 
+/* The table of grants is full. UCS_ERR_EXCEEDS_LIMIT stands for descriptors. */
+#define UCT_ZE_IPC_ERR_NO_WORD UCS_ERR_NO_RESOURCE
+
 static void uct_ze_ipc_memh_drop(uct_ze_ipc_grant_t *grant)
 {
     if (grant->key.is_range) {
@@ -58,6 +61,12 @@ static uct_ze_ipc_grant_t *uct_ze_ipc_memh_grant(uct_ze_ipc_memh_t *memh,
     return grant;
 }
 
+static ucs_status_t uct_ze_ipc_memh_why_no_grant(void)
+{
+    return uct_ze_ipc_grant_is_at_limit() ? UCT_ZE_IPC_ERR_NO_WORD :
+                                            UCS_ERR_IO_ERROR;
+}
+
 static ucs_status_t uct_ze_ipc_memh_add(uct_ze_ipc_memh_t *memh,
                                         const uct_ze_memory_t *memory,
                                         int is_piece, uct_ze_ipc_key_t *key)
@@ -68,7 +77,7 @@ static ucs_status_t uct_ze_ipc_memh_add(uct_ze_ipc_memh_t *memh,
     uct_ze_ipc_memh_drop_freed(UCT_ZE_IPC_SEARCH_PER_EXPORT);
     grant = uct_ze_ipc_memh_grant(memh, is_piece);
     if (grant == NULL) {
-        return UCS_ERR_IO_ERROR;
+        return uct_ze_ipc_memh_why_no_grant();
     }
 
     status = uct_ze_ipc_export_attach(grant, memory);
@@ -139,7 +148,7 @@ static ucs_status_t uct_ze_ipc_memh_range_key(uct_ze_ipc_memh_t *memh,
         memh->range = uct_ze_ipc_memh_grant(memh, 0);
     }
     if (memh->range == NULL) {
-        return UCS_ERR_IO_ERROR;
+        return uct_ze_ipc_memh_why_no_grant();
     }
 
     memh->range->key.is_range = 1;
@@ -201,6 +210,11 @@ static void uct_ze_ipc_memh_explain(uintptr_t address, ucs_status_t status)
         UCT_ZE_WARN_ONCE(
                 "ze_ipc: the GPU's driver gives IPC handles of an unknown "
                 "layout; peers stage through the host. Update the plugin.");
+    } else if (status == UCT_ZE_IPC_ERR_NO_WORD) {
+        UCT_ZE_WARN_ONCE("ze_ipc: a process can have %u keys out at once; "
+                         "peers stage further buffers through the host. "
+                         "Register fewer and larger buffers.",
+                         UCT_ZE_IPC_TABLE_WORDS - UCT_ZE_IPC_WORD_FIRST_GRANT);
     } else if (status != UCS_ERR_NO_DEVICE) {
         UCT_ZE_WARN_ONCE(
                 "ze_ipc: cannot export the buffer at 0x%lx; peers stage it "
