@@ -4,12 +4,14 @@
 #include <common/uct.h>
 #include <contract/simulated.h>
 
+#include <atomic>
 #include <deque>
 #include <fcntl.h>
 #include <optional>
 #include <set>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <thread>
 #include <unistd.h>
 #include <utility>
 
@@ -256,6 +258,40 @@ TEST(once_fork, the_plugin_makes_no_request_of_the_driver_in_a_child)
     };
 
     expect_parent_unharmed(in_child, on_software_driver(no_cache));
+}
+
+TEST(once_fork, a_child_can_release_keys_while_a_thread_was_unpacking_others)
+{
+    run_initiator(KiB, [](Initiator &self) {
+        /* With a peer's key, the thread would wait at an earlier lock. */
+        const std::string own     = self.uct.pack(self.memh);
+        std::atomic<bool> is_done = false;
+        std::thread unpacker([&] {
+            uct_component_h component = self.remote.component;
+            uct_rkey_bundle_t key;
+
+            while (!is_done) {
+                ASSERT_EQ(uct_rkey_unpack(component, own.data(), &key), UCS_OK);
+                uct_rkey_release(component, &key);
+            }
+        });
+        int status = 0;
+
+        for (int i = 0; (i < 300) && (status == 0); ++i) {
+            pid_t child = fork();
+
+            if (child == 0) {
+                alarm(30);
+                self.remote.release();
+                _exit(EXIT_SUCCESS);
+            }
+            EXPECT_EQ(waitpid(child, &status, 0), child);
+        }
+        is_done = true;
+        unpacker.join();
+        EXPECT_EQ(status, 0);
+        EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
+    });
 }
 
 std::set<int> inheritable_fds()
