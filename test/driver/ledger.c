@@ -24,13 +24,13 @@ typedef struct {
     uint64_t used[SIM_MAX_GPUS][SIM_MAX_TILES];
     uint64_t serial;
     uint64_t next_sweep; /* the serial at which it is due */
-} sim_totals_t;
+} sim_ledger_state_t;
 
 typedef struct {
     int fd;
     DIR *folder;
     int folder_fd;
-    sim_totals_t totals;
+    sim_ledger_state_t state;
 } sim_ledger_t;
 
 static bool sim_part_read(int fd, sim_part_t *part)
@@ -84,7 +84,7 @@ static bool sim_ledger_open(sim_ledger_t *ledger)
     snprintf(path, sizeof(path), "%s.memory", sim_config.ledger);
     mkdir(path, 0700);
     if ((TEMP_FAILURE_RETRY(flock(ledger->fd, LOCK_EX)) == 0) &&
-        (pread(ledger->fd, &ledger->totals, sizeof(ledger->totals), 0) >= 0)) {
+        (pread(ledger->fd, &ledger->state, sizeof(ledger->state), 0) >= 0)) {
         ledger->folder_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         ledger->folder =
                 (ledger->folder_fd >= 0) ? fdopendir(ledger->folder_fd) : NULL;
@@ -98,8 +98,8 @@ static bool sim_ledger_open(sim_ledger_t *ledger)
 
 static bool sim_ledger_save(const sim_ledger_t *ledger)
 {
-    return pwrite(ledger->fd, &ledger->totals, sizeof(ledger->totals), 0) ==
-           sizeof(ledger->totals);
+    return pwrite(ledger->fd, &ledger->state, sizeof(ledger->state), 0) ==
+           sizeof(ledger->state);
 }
 
 static void sim_ledger_close(sim_ledger_t *ledger)
@@ -114,10 +114,10 @@ static void sim_ledger_close(sim_ledger_t *ledger)
 /* Removes the files that nobody holds, and adds up the others. */
 static bool sim_ledger_sweep(sim_ledger_t *ledger)
 {
-    sim_totals_t totals = {.serial = ledger->totals.serial,
-                           .next_sweep =
-                                   ledger->totals.serial + SIM_SPARE_FILES};
-    int folder          = ledger->folder_fd;
+    sim_ledger_state_t state = {.serial = ledger->state.serial,
+                                .next_sweep =
+                                        ledger->state.serial + SIM_SPARE_FILES};
+    int folder               = ledger->folder_fd;
     const struct dirent *entry;
 
     while ((entry = readdir(ledger->folder)) != NULL) {
@@ -135,25 +135,25 @@ static bool sim_ledger_sweep(sim_ledger_t *ledger)
         if (flock(fd, LOCK_EX | LOCK_NB) == 0) {
             unlinkat(folder, entry->d_name, 0);
         } else if (sim_part_read(fd, &part)) {
-            totals.used[part.card][part.tile] += part.size;
-            ++totals.next_sweep; /* keeps the sweeps' cost in proportion */
+            state.used[part.card][part.tile] += part.size;
+            ++state.next_sweep; /* keeps the sweeps' cost in proportion */
         }
         close(fd);
     }
 
-    ledger->totals = totals;
+    ledger->state = state;
     return sim_ledger_save(ledger);
 }
 
 static int sim_ledger_add(sim_ledger_t *ledger, const sim_part_t *part)
 {
-    sim_totals_t *totals = &ledger->totals;
-    uint64_t *used       = &totals->used[part->card][part->tile];
+    sim_ledger_state_t *state = &ledger->state;
+    uint64_t *used            = &state->used[part->card][part->tile];
     char name[32];
     int fd;
 
     if ((*used + part->size > sim_config.tile_memory) ||
-        (totals->serial >= totals->next_sweep)) {
+        (state->serial >= state->next_sweep)) {
         sim_ledger_sweep(ledger);
     }
     if (*used + part->size > sim_config.tile_memory) {
@@ -162,7 +162,7 @@ static int sim_ledger_add(sim_ledger_t *ledger, const sim_part_t *part)
 
     /* It counts before it exists, so that a kill cannot leave too low a sum. */
     *used += part->size;
-    snprintf(name, sizeof(name), "%lu", totals->serial++);
+    snprintf(name, sizeof(name), "%lu", state->serial++);
     if (!sim_ledger_save(ledger)) {
         return -1;
     }
@@ -203,7 +203,7 @@ bool sim_ledger_read(unsigned card, uint64_t *used)
     }
 
     is_done = sim_ledger_sweep(&ledger);
-    memcpy(used, ledger.totals.used[card], sizeof(ledger.totals.used[card]));
+    memcpy(used, ledger.state.used[card], sizeof(ledger.state.used[card]));
     sim_ledger_close(&ledger);
     return is_done;
 }

@@ -54,7 +54,6 @@ public:
         });
     }
 
-    /* A release that fails leaks whatever the caller does. */
     void arm() const
     {
         MUST(control().fail(&plan) ? UCS_OK : UCS_ERR_INVALID_PARAM);
@@ -76,6 +75,7 @@ public:
         return *was_reached;
     }
 
+    /* It spares releases: one that fails leaks, whatever the caller does. */
     sim_failure_t plan = {0, false, ZE_RESULT_SUCCESS, nullptr, true};
 
 private:

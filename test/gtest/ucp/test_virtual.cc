@@ -65,7 +65,7 @@ TEST(virtual_memory, four_thousand_pieces_go_direct_with_one_import_each)
         VirtualRange range(gpu, count, 0, small);
         Region local(gpu, range.data, count * small);
         Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
-        std::vector<Piece> pieces = scatter(count, 100, seeds[1]);
+        std::vector<Piece> pieces(count - 1);
 
         local.fill(seeds[rank.index]);
         ucp.share(local);
@@ -89,7 +89,6 @@ TEST(virtual_memory, four_thousand_pieces_go_direct_with_one_import_each)
                 pieces[i] = {((i + 1) * small) - 30, 100, seeds[1],
                              ((count - 1 - i) * small) - 60 + 14};
             }
-            pieces.pop_back();
             EXPECT_TRUE(local.holds(pieces));
         }
     });
