@@ -10,7 +10,9 @@
 #include <stress/usage.h>
 
 constexpr unsigned num_players = 4;
-constexpr size_t piece_size    = 64 * KiB; /* of virtual memory */
+
+/* Of virtual memory: the driver's smallest page */
+inline const size_t piece_size = (driver_name() == "cuda") ? 2 * MiB : 64 * KiB;
 
 enum class Kind : uint8_t {
     device,
