@@ -13,8 +13,9 @@ def bench(*options, **arguments):
     return run("ucx_ze_bench", *QUICK, *options, **arguments)
 
 
-def test_json_has_every_row_verified_on_its_transport():
-    report = json.loads(bench("--json").stdout)
+@pytest.mark.parametrize("order", [[], ["--interleave"]], ids=["in_a_row", "in_turns"])
+def test_json_has_every_row_verified_on_its_transport(order):
+    report = json.loads(bench("--json", *order).stdout)
 
     transports = {"ze_ipc": "ze_ipc", "no_gather": "ze_ipc", "bare": "driver"}
     transports["staging"] = "host"
@@ -27,6 +28,7 @@ def test_json_has_every_row_verified_on_its_transport():
         assert result["transport"] == transports[result["path"]]
         times = [result[f"{name}_us"] for name in ["min", "q1", "median", "q3", "max"]]
         assert times == sorted(times)
+        assert result["repeats"] == (10 if order else 5)
         assert (
             result["blocks"] * result["block_size"]
             == ([64 * 4096, 64 * 1001, 2 << 20, 8][result["row"]])
@@ -103,6 +105,20 @@ def test_a_fallback_is_shown_and_fails_the_run():
     assert "ze_ipc fell back to another transport" in result.stderr
 
 
+def test_a_path_that_dies_in_its_turn_holds_up_no_other():
+    env = {**SOFTWARE_DRIVER, "UCX_ZE_IPC_BATCH_SIZE": "0"}
+    options = ["--paths", "ze_ipc,bare,staging", "--peers", "2", "--interleave"]
+
+    result = bench(*options, "--json", env=env, status=1)
+
+    rows = json.loads(result.stdout)["results"]
+    assert {(row["path"], row["verified"]) for row in rows} == {
+        ("bare", True),
+        ("staging", True),
+    }
+    assert "ze_ipc did not finish" in result.stderr
+
+
 def test_wrong_bytes_fail_the_run_and_get_no_figure():
     env = {**SOFTWARE_DRIVER, "ZE_SIM_IGNORED_COPY_SIZE": "1001"}
 
@@ -123,6 +139,7 @@ def test_wrong_bytes_fail_the_run_and_get_no_figure():
         ["--paths", "fast"],
         ["--gpus", "0,1,2"],
         ["--seconds", "nan"],
+        ["--interleave", "--busy"],
         ["--unknown"],
         ["word"],
     ],

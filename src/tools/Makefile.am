@@ -46,7 +46,9 @@ ucx_ze_bench_SOURCES = \
 	src/tools/bench/report.c \
 	src/tools/bench/run.c \
 	src/tools/bench/transfer.c \
-	src/tools/bench/transfer.h
+	src/tools/bench/transfer.h \
+	src/tools/bench/turns.c \
+	src/tools/bench/turns.h
 
 bin_PROGRAMS       += ucx_ze_info
 ucx_ze_info_LDADD   = libtoolucp.la libzeinit.la -ldl

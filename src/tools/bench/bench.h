@@ -9,6 +9,8 @@
 #ifndef BENCH_H
 #define BENCH_H
 
+#include "turns.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -71,6 +73,7 @@ typedef struct {
     bench_list_t large;
     bool kv;
     bool busy;
+    bool interleave;
     size_t max_bytes; /* 0 to derive it from the GPU */
     double seconds;
     long gpus[2]; /* the initiator's and the target's; negative to choose */
@@ -105,6 +108,7 @@ typedef struct {
     bench_row_t rows[BENCH_MAX_ROWS];
     unsigned num_rows;
     unsigned num_peers; /* the most in any row */
+    bench_turns_t turns;
     bench_result_t results[BENCH_NUM_PATHS][BENCH_NUM_OPS][BENCH_MAX_ROWS];
 } bench_t;
 

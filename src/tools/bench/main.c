@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* Where the CPU plays the GPU, more would only take longer. */
@@ -142,11 +143,21 @@ static void bench_choose_work(bench_t *bench)
     bench_options_t *options          = &bench->options;
     size_t max_bytes                  = options->max_bytes;
 
+    if (options->paths == 0) {
+        options->paths = (1U << BENCH_IMMEDIATE) - 1;
+        if (bench->machine.vendor != BENCH_VENDOR_NVIDIA) {
+            options->paths &= ~(1U << BENCH_CUDA_IPC);
+        }
+    }
     if (max_bytes == 0) {
         max_bytes = (bench->machine.vendor == BENCH_VENDOR_NONE) ?
                             BENCH_MAX_BYTES_ON_CPU :
                             bench->machine.memory_size / 8;
+        if (options->interleave) {
+            max_bytes /= __builtin_popcount(options->paths);
+        }
     }
+
     for (unsigned i = 0; i < options->sizes.count; ++i) {
         bench_add_scattered(bench, options->sizes.values[i], max_bytes);
     }
@@ -163,12 +174,6 @@ static void bench_choose_work(bench_t *bench)
         bench_add_row(bench, caches[i], max_bytes);
     }
 
-    if (options->paths == 0) {
-        options->paths = (1U << BENCH_IMMEDIATE) - 1;
-        if (bench->machine.vendor != BENCH_VENDOR_NVIDIA) {
-            options->paths &= ~(1U << BENCH_CUDA_IPC);
-        }
-    }
     if (options->busy && (bench->machine.vendor != BENCH_VENDOR_NVIDIA)) {
         bench_fail("--busy needs the test driver on an NVIDIA GPU");
     }
@@ -188,7 +193,7 @@ static pid_t bench_start_rank(bench_t *bench, bench_path_t path, unsigned rank,
 
 /* If one process fails, the others might wait for it for ever, and are killed.
  */
-static bool bench_start_path(bench_t *bench, bench_path_t path)
+static bool bench_run_path(bench_t *bench, bench_path_t path)
 {
     unsigned targets = bench_path_is_bare(path) ? 0 : bench->num_peers;
     pid_t pids[1 + BENCH_MAX_PEERS];
@@ -235,11 +240,73 @@ static const char *bench_judge(const bench_t *bench, bench_path_t path)
     return fault;
 }
 
+static pid_t bench_start_path(bench_t *bench, bench_path_t path)
+{
+    pid_t pid;
+
+    fprintf(stderr, "ucx_ze_bench: measuring %s\n", bench_path_names[path]);
+    pid = bench_fork();
+    if (pid == 0) {
+        exit(bench_run_path(bench, path) ? EXIT_SUCCESS : EXIT_FAILURE);
+    }
+    return pid;
+}
+
+/* Waits for whichever path ends next, and returns whether it was sound. */
+static bool bench_end_path(bench_t *bench, const pid_t *pids)
+{
+    bench_path_t path = BENCH_NUM_PATHS;
+    const char *fault;
+    int status;
+
+    /* A shell that ran us by exec may have left us children of its own. */
+    while (path == BENCH_NUM_PATHS) {
+        pid_t ended = wait(&status);
+
+        if (ended < 0) {
+            bench_fail("cannot wait for a process: %m");
+        }
+        for (path = 0; (path < BENCH_NUM_PATHS) && (pids[path] != ended);) {
+            ++path;
+        }
+    }
+
+    bench_turns_leave(&bench->turns, path);
+    fault = (status == 0) ? bench_judge(bench, path) : "did not finish";
+    if (fault != NULL) {
+        fprintf(stderr, "ucx_ze_bench: FAILED: %s %s\n", bench_path_names[path],
+                fault);
+    }
+    return fault == NULL;
+}
+
+static bool bench_run_paths(bench_t *bench)
+{
+    pid_t pids[BENCH_NUM_PATHS] = {0};
+    bool is_sound               = true;
+
+    bench->turns.present = bench->options.paths;
+    for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
+        if (!(bench->options.paths & (1U << path))) {
+            continue;
+        }
+
+        pids[path] = bench_start_path(bench, path);
+        if (!bench->options.interleave) {
+            is_sound &= bench_end_path(bench, pids);
+        }
+    }
+    while (bench->turns.present != 0) {
+        is_sound &= bench_end_path(bench, pids);
+    }
+    return is_sound;
+}
+
 int main(int argc, char **argv)
 {
     bench_t *bench = mmap(NULL, sizeof(*bench), PROT_READ | PROT_WRITE,
                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    int status     = EXIT_SUCCESS;
+    bool is_sound;
 
     if (bench == MAP_FAILED) {
         bench_fail("no memory for the results");
@@ -248,24 +315,8 @@ int main(int argc, char **argv)
     bench_parse_options(argc, argv, &bench->options);
     bench_probe(bench);
     bench_choose_work(bench);
-
-    for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
-        const char *fault;
-
-        if (!(bench->options.paths & (1U << path))) {
-            continue;
-        }
-
-        fprintf(stderr, "ucx_ze_bench: measuring %s\n", bench_path_names[path]);
-        fault = bench_start_path(bench, path) ? bench_judge(bench, path) :
-                                                "did not finish";
-        if (fault != NULL) {
-            fprintf(stderr, "ucx_ze_bench: FAILED: %s %s\n",
-                    bench_path_names[path], fault);
-            status = EXIT_FAILURE;
-        }
-    }
+    is_sound = bench_run_paths(bench);
 
     (bench->options.json ? bench_print_json : bench_print_table)(bench);
-    return (fflush(stdout) == 0) ? status : EXIT_FAILURE;
+    return ((fflush(stdout) == 0) && is_sound) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -37,6 +37,7 @@ static const char bench_usage[] =
         "  --gpus A,B        the initiator's GPU and the target's (0,1, or "
         "0,0)\n"
         "  --seconds S       repeat each measurement for this long (0.1)\n"
+        "  --interleave      keep all paths open, and time them in turns\n"
         "  --json            print JSON in place of the table\n"
         "  --help\n"
         "\n"
@@ -156,6 +157,9 @@ static void bench_apply_option(bench_options_t *options,
     case 'y':
         options->busy = true;
         break;
+    case 'i':
+        options->interleave = true;
+        break;
     case 'm':
         options->max_bytes = bench_parse_number(name, optarg, 1);
         break;
@@ -190,6 +194,10 @@ static void bench_check_options(const bench_options_t *options)
         }
     }
 
+    if (options->interleave && options->busy) {
+        bench_reject("interleave", "combined with --busy");
+    }
+
     /* The other rows are the large ones, two KV caches and the latency. */
     if ((options->sizes.count * options->blocks.count * options->peers.count) +
                 options->large.count + 3 >
@@ -212,6 +220,7 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
             {"paths", required_argument, NULL, 'p'},
             {"gpus", required_argument, NULL, 'g'},
             {"seconds", required_argument, NULL, 't'},
+            {"interleave", no_argument, NULL, 'i'},
             {"json", no_argument, NULL, 'j'},
             {"help", no_argument, NULL, 'h'},
             {NULL, 0, NULL, 0},

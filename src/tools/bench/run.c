@@ -17,6 +17,17 @@
 /* Staging is so slow that this much shows its rate. */
 #define BENCH_STAGING_BYTES (4UL << 20)
 
+/* Into which --interleave cuts each measurement */
+#define BENCH_TURNS 10
+
+typedef struct {
+    double times[BENCH_MAX_REPEATS];
+    double postings[BENCH_MAX_REPEATS];
+    unsigned count;
+    unsigned long bytes; /* as ze_ipc counted them */
+    unsigned long launches;
+} bench_samples_t;
+
 static int bench_compare_times(const void *first, const void *second)
 {
     double a = *(const double *)first, b = *(const double *)second;
@@ -39,50 +50,55 @@ static bench_row_t bench_adapt_row(bench_row_t row, bench_path_t path)
     return row;
 }
 
-static void bench_summarize(double *times, double *postings, unsigned count,
+static void bench_summarize(bench_samples_t *samples, const bench_plan_t *plan,
                             bench_result_t *result)
 {
+    double *times  = samples->times;
+    unsigned count = samples->count;
+
     qsort(times, count, sizeof(times[0]), bench_compare_times);
-    qsort(postings, count, sizeof(times[0]), bench_compare_times);
+    qsort(samples->postings, count, sizeof(times[0]), bench_compare_times);
+    result->row          = plan->row;
     result->repeats      = count;
     result->min          = times[0];
     result->quartiles[0] = times[count / 4];
     result->median       = times[count / 2];
     result->quartiles[1] = times[3 * count / 4];
     result->max          = times[count - 1];
-    result->posting      = postings[count / 2];
+    result->posting      = samples->postings[count / 2];
+    result->gathered     = samples->launches > 0;
+
+    /* UCP named it for one block; the counter speaks for all of them. */
+    if ((strcmp(result->transport, "ze_ipc") == 0) &&
+        (samples->bytes != count * plan->row.blocks * plan->row.block_size)) {
+        snprintf(result->transport, sizeof(result->transport), "mixed");
+    }
 }
 
+/* Adds one turn's share of the repeats. */
 static void bench_time(bench_ends_t *ends, bench_op_t op,
-                       const bench_plan_t *plan, double seconds,
-                       bench_result_t *result)
+                       const bench_plan_t *plan, double seconds, unsigned turns,
+                       bench_samples_t *samples)
 {
-    static double times[BENCH_MAX_REPEATS], postings[BENCH_MAX_REPEATS];
     unsigned long bytes    = ze_tool_counter("ze_ipc", "bytes");
     unsigned long launches = ze_tool_counter("ze_ipc", "kernel_launches");
-    double end             = ze_tool_now() + seconds;
-    unsigned count         = 0;
+    double end             = ze_tool_now() + (seconds / turns);
+    unsigned least         = samples->count + howmany(BENCH_MIN_REPEATS, turns);
+    unsigned most          = samples->count + (BENCH_MAX_REPEATS / turns);
 
-    while ((count < BENCH_MIN_REPEATS) ||
-           ((count < BENCH_MAX_REPEATS) && (ze_tool_now() < end))) {
+    while ((samples->count < least) ||
+           ((samples->count < most) && (ze_tool_now() < end))) {
         double start = ze_tool_now();
 
         bench_post_all(ends, op, plan);
-        postings[count] = ze_tool_now() - start;
+        samples->postings[samples->count] = ze_tool_now() - start;
         bench_finish(ends, plan);
-        times[count++] = ze_tool_now() - start;
+        samples->times[samples->count++] = ze_tool_now() - start;
     }
 
-    bench_summarize(times, postings, count, result);
-    result->row      = plan->row;
-    result->gathered = ze_tool_counter("ze_ipc", "kernel_launches") > launches;
-
-    /* UCP named it for one block; the counter speaks for all of them. */
-    bytes = ze_tool_counter("ze_ipc", "bytes") - bytes;
-    if ((strcmp(result->transport, "ze_ipc") == 0) &&
-        (bytes != count * plan->row.blocks * plan->row.block_size)) {
-        snprintf(result->transport, sizeof(result->transport), "mixed");
-    }
+    samples->bytes += ze_tool_counter("ze_ipc", "bytes") - bytes;
+    samples->launches +=
+            ze_tool_counter("ze_ipc", "kernel_launches") - launches;
 }
 
 /* The second barrier tells each target that all the others have come. */
@@ -92,9 +108,51 @@ static void bench_meet(const bench_ends_t *ends)
     bench_ends_barrier(ends);
 }
 
-static void bench_run_op(bench_ends_t *ends, bench_op_t op,
-                         const bench_plan_t *plan,
-                         const bench_options_t *options, bench_result_t *result)
+/* Targets sleep too, and all are awake again before the clock starts. */
+static void bench_give_way(const bench_ends_t *ends, bench_turns_t *turns)
+{
+    if (ends->rank == 0) {
+        bench_turns_pass(turns, ends->path);
+    }
+    bench_meet(ends);
+    bench_turns_await(turns, ends->path);
+    bench_meet(ends);
+}
+
+static void bench_measure(bench_t *bench, bench_ends_t *ends, bench_op_t op,
+                          const bench_plan_t *plan, bench_result_t *result)
+{
+    static bench_samples_t samples;
+    const bench_options_t *options = &bench->options;
+    unsigned turns                 = options->interleave ? BENCH_TURNS : 1;
+
+    memset(&samples, 0, sizeof(samples));
+    if (ends->plays[0] && options->busy) {
+        bench_busy_start();
+    }
+    for (unsigned turn = 0; turn < turns; ++turn) {
+        /* Another path has had the GPU and the caches. */
+        if (ends->plays[0] && (turn > 0)) {
+            bench_post_all(ends, op, plan);
+            bench_finish(ends, plan);
+        }
+        if (ends->plays[0]) {
+            bench_time(ends, op, plan, options->seconds, turns, &samples);
+        }
+        if (options->interleave) {
+            bench_give_way(ends, &bench->turns);
+        }
+    }
+    if (ends->plays[0] && options->busy) {
+        result->busy_rate = bench_busy_stop();
+    }
+    if (ends->plays[0]) {
+        bench_summarize(&samples, plan, result);
+    }
+}
+
+static void bench_run_op(bench_t *bench, bench_ends_t *ends, bench_op_t op,
+                         const bench_plan_t *plan, bench_result_t *result)
 {
     unsigned sink = (op == BENCH_PUT);
 
@@ -117,13 +175,7 @@ static void bench_run_op(bench_ends_t *ends, bench_op_t op,
     }
 
     bench_meet(ends);
-    if (ends->plays[0] && options->busy) {
-        bench_busy_start();
-        bench_time(ends, op, plan, options->seconds, result);
-        result->busy_rate = bench_busy_stop();
-    } else if (ends->plays[0]) {
-        bench_time(ends, op, plan, options->seconds, result);
-    }
+    bench_measure(bench, ends, op, plan, result);
 
     bench_meet(ends);
     if (ends->plays[sink] && !bench_pool_check(&ends->pools[sink])) {
@@ -142,13 +194,16 @@ void bench_run(bench_t *bench, bench_path_t path, unsigned rank,
     static bench_ends_t ends;
     bench_plan_t plan;
 
+    if (bench->options.interleave) {
+        bench_turns_await(&bench->turns, path);
+    }
     bench_ends_open(&ends, bench, path, rank, socks);
     for (unsigned i = 0; i < bench->num_rows; ++i) {
         bench_plan_create(&plan, bench_adapt_row(bench->rows[i], path));
         bench_ends_begin_row(&ends, &plan);
         for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
             if (bench->options.ops & (1U << op)) {
-                bench_run_op(&ends, op, &plan, &bench->options,
+                bench_run_op(bench, &ends, op, &plan,
                              &bench->results[path][op][i]);
             }
         }
