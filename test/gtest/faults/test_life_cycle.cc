@@ -4,7 +4,10 @@
 #include <common/uct.h>
 #include <contract/simulated.h>
 
+#include <ucm/api/ucm.h>
+
 #include <atomic>
+#include <climits>
 #include <deque>
 #include <fcntl.h>
 #include <optional>
@@ -180,6 +183,42 @@ TEST(exit, with_keys_that_outlive_their_domain_is_silent)
     });
 }
 
+/* While it lives, a thread is inside a memory hook and holds UCM's lock. */
+class ThreadInHook
+{
+public:
+    explicit ThreadInHook(Gpu &gpu)
+    {
+        MUST(ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, INT_MAX, stay,
+                                   this));
+        thread = std::thread([&gpu] { Buffer freed(gpu, KiB, 0); });
+        await([this] { return is_inside.load(); });
+    }
+
+    ThreadInHook(const ThreadInHook &)            = delete;
+    ThreadInHook &operator=(const ThreadInHook &) = delete;
+
+    ~ThreadInHook()
+    {
+        may_leave = true;
+        thread.join();
+        ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE, stay, this);
+    }
+
+private:
+    static void stay(ucm_event_type_t, ucm_event_t *, void *arg)
+    {
+        auto *self = static_cast<ThreadInHook *>(arg);
+
+        if (!self->is_inside.exchange(true)) {
+            await([self] { return self->may_leave.load(); });
+        }
+    }
+
+    std::atomic<bool> is_inside = false, may_leave = false;
+    std::thread thread;
+};
+
 /* Forks with gets in flight, in a rank that is an exporter too. */
 void expect_parent_unharmed(const std::function<void(Initiator &)> &in_child,
                             const Environment &environment = {})
@@ -191,13 +230,16 @@ void expect_parent_unharmed(const std::function<void(Initiator &)> &in_child,
         int status;
 
         self.uct.offer(rank, shared);
+        std::optional<ThreadInHook> thread(self.gpu);
         self.uct.get(self.local, self.remote, pieces);
         fflush(stdout);
         pid_t child = fork();
         if (child == 0) {
+            alarm(30);
             in_child(self);
             Rank::vanish();
         }
+        thread.reset();
         EXPECT_EQ(waitpid(child, &status, 0), child);
         EXPECT_EQ(status, 0);
 

@@ -153,8 +153,15 @@ static void uct_ze_ipc_process_start(void)
 static void uct_ze_ipc_process_stop(void)
 {
     uct_ze_ipc_process_stop_serving();
-    ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE, uct_ze_ipc_process_on_free,
-                            NULL);
+
+    /*
+     * A child has UCM's lock for good if another thread was in mmap or a hook
+     * at the fork. Its handler may stay, as it finds no grant.
+     */
+    if (!uct_ze_is_inherited) {
+        ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE,
+                                uct_ze_ipc_process_on_free, NULL);
+    }
 
     /* What the application left registered */
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
