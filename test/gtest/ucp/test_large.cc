@@ -2,6 +2,8 @@
 
 #include <common/ucp.h>
 
+#include <unistd.h>
+
 namespace
 {
 
@@ -67,6 +69,8 @@ TEST(large, offsets_above_four_gibibytes_do_not_wrap)
 void expect_one_huge_get(const Environment &environment)
 {
     auto body = [](const Rank &rank) {
+        /* A simulated GPU takes a page fault for each 4 KiB. */
+        alarm(400);
         Gpu gpu(rank.index);
         Ucp ucp(rank);
         Huge buffer(gpu);
