@@ -78,12 +78,6 @@ void apply(const Environment &environment, unsigned rank)
      */
     setenv("UCX_ZE_COPY_CPU_COPIES", "n", 1);
 
-    /* A CPU that plays a GPU on a busy machine is slow, and not hung. */
-    if (getenv("ZE_TEST_DEFAULT_TIMEOUTS") == nullptr) {
-        setenv("UCX_ZE_IPC_TIMEOUT", "inf", 1);
-        setenv("UCX_ZE_COPY_TIMEOUT", "inf", 1);
-    }
-
     /* libucs read its own settings as the program started. */
     for (const auto &[name, value] : environment) {
         if (value.empty()) {

@@ -66,10 +66,12 @@ TEST(large, offsets_above_four_gibibytes_do_not_wrap)
 }
 
 /* Windows at each 256 MiB and at the end have bytes of their own. */
-void expect_one_huge_get(const Environment &environment)
+void expect_one_huge_get(Environment environment)
 {
+    /* A simulated GPU takes a page fault for each 4 KiB: slow, but not hung. */
+    environment["UCX_ZE_IPC_TIMEOUT"] = "inf";
+
     auto body = [](const Rank &rank) {
-        /* A simulated GPU takes a page fault for each 4 KiB. */
         alarm(400);
         Gpu gpu(rank.index);
         Ucp ucp(rank);
