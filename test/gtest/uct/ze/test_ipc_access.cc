@@ -154,6 +154,32 @@ TEST(once_access, a_range_gives_no_piece_outside_its_registration)
     });
 }
 
+/* Else a request could open a socket again as the server is being stopped. */
+TEST(once_access, a_missing_socket_is_made_for_a_new_key_and_not_for_a_request)
+{
+    SocketDir dir;
+    auto body = [&](const Rank &) {
+        Gpu gpu(0);
+        Uct uct("ze_ipc");
+        VirtualRange range(gpu, 2);
+        Region pieces(gpu, range.data, 2 * VirtualRange::piece);
+        Buffer other(gpu, MiB, 0);
+        ExpectLog log("cannot make a socket in UCX_ZE_IPC_SOCKET_DIR");
+
+        MUST(rmdir(dir.path.c_str()));
+        auto key = parse<Key>(uct.pack(uct.reg(pieces)));
+        MUST(mkdir(dir.path.c_str(), 0700));
+
+        EXPECT_EQ(answer(key, piece_request(key, key.base)),
+                  UCT_ZE_IPC_GRANTED);
+        EXPECT_EQ(dir.files().size(), 0U);
+        uct.pack(uct.reg(other));
+        EXPECT_EQ(dir.files().size(), 1U);
+    };
+
+    run_alone(body, dir.setting());
+}
+
 TEST(once_access, an_importer_cannot_write_the_table_of_grants)
 {
     run_with_exporter([](Gpu &gpu, Uct &uct) {
