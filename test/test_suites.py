@@ -24,7 +24,7 @@ END_ABRUPTLY = {
 }
 
 # These choose the software driver themselves, so another driver adds nothing.
-ONE_DRIVER = re.compile(r"once_|software_driver\.")
+ONE_DRIVER = re.compile(r"once_|software_driver\.|large\..*_several_engines")
 
 # These choose their own GPUs or way out, or their size is their point.
 ONE_SETUP = re.compile(
