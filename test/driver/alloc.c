@@ -340,7 +340,7 @@ ze_result_t sim_zeMemGetAddressRange(ze_context_handle_t context,
     pthread_rwlock_rdlock(&sim_memory_lock);
     object = sim_object_find((uintptr_t)pointer);
     found  = (object != NULL) &&
-            sim_object_range(object, (uintptr_t)pointer, &range);
+             sim_object_range(object, (uintptr_t)pointer, &range);
     pthread_rwlock_unlock(&sim_memory_lock);
     if (!found) {
         return ZE_RESULT_ERROR_UNKNOWN;

@@ -86,14 +86,15 @@ static bool sim_read_pairs(const char *name, sim_pairs_t pairs)
         unsigned accessor = text[0] - '0';
         unsigned owner    = is_pair ? text[2] - '0' : UINT8_MAX;
 
-        if ((accessor >= sim_config.num_cards) ||
-            (owner >= sim_config.num_cards) || (accessor == owner)) {
+        if (!sim_is_card(accessor) || !sim_is_card(owner) ||
+            (accessor == owner)) {
             sim_refuse(0,
                        "%s must list pairs of different cards below %u, "
                        "such as 0>1,1>0",
                        name, sim_config.num_cards);
             return false;
         }
+        /* Both are cards. NOLINTNEXTLINE(*ArrayBound) */
         pairs[accessor][owner] = true;
         text += (text[3] == ',') ? 4 : 3;
     }

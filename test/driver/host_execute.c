@@ -144,10 +144,10 @@ static bool sim_gather_row(sim_access_t *access, uct_ze_segment_t row,
                            size_t num_items)
 {
     while (row.length > 0) {
-        size_t length          = sim_clip(access, row.dst,
-                                          sim_clip(access, row.src, row.length));
-        char *dst              = sim_translate(access, row.dst, length);
-        char *src              = sim_translate(access, row.src, length);
+        size_t length = sim_clip(access, row.dst,
+                                 sim_clip(access, row.src, row.length));
+        char *dst     = sim_translate(access, row.dst, length);
+        char *src     = sim_translate(access, row.src, length);
         uct_ze_segment_t piece = {(uintptr_t)dst, (uintptr_t)src, length};
 
         if ((dst == NULL) || (src == NULL)) {

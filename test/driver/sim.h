@@ -171,6 +171,12 @@ void sim_device_uuid(const sim_device_t *device, uint8_t *uuid);
 /* 0 for a group that the machine lacks */
 uint32_t sim_count_queues(uint32_t group);
 
+/* Whether a number from the environment may index an array of cards */
+static inline bool sim_is_card(unsigned long number)
+{
+    return (number < SIM_MAX_GPUS) && (number < sim_config.num_cards);
+}
+
 static inline unsigned sim_all_tiles(void)
 {
     return (1U << sim_config.num_tiles) - 1;

@@ -24,12 +24,12 @@ static void sim_read_entry(const char *text, unsigned *visible)
     }
 
     if (sim_config.hierarchy != SIM_COMPOSITE) {
-        if ((*end != '.') && (number / tiles < sim_config.num_cards)) {
+        if ((*end != '.') && sim_is_card(number / tiles)) {
             visible[number / tiles] |= 1U << (number % tiles);
         }
-    } else if ((number < sim_config.num_cards) && (*end != '.')) {
+    } else if (sim_is_card(number) && (*end != '.')) {
         visible[number] = sim_all_tiles();
-    } else if (number < sim_config.num_cards) {
+    } else if (sim_is_card(number)) {
         unsigned long tile = strtoul(end + 1, NULL, 10);
 
         visible[number] |= (tile < tiles) ? 1U << tile : 0;

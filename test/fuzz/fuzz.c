@@ -85,9 +85,9 @@ static ucs_status_t fuzz_on_error(void *arg, uct_ep_h ep, ucs_status_t status)
 uct_iface_h fuzz_open(void)
 {
     const uct_iface_params_t params = {
-            .field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE |
-                          UCT_IFACE_PARAM_FIELD_DEVICE |
-                          UCT_IFACE_PARAM_FIELD_ERR_HANDLER,
+            .field_mask  = UCT_IFACE_PARAM_FIELD_OPEN_MODE |
+                           UCT_IFACE_PARAM_FIELD_DEVICE |
+                           UCT_IFACE_PARAM_FIELD_ERR_HANDLER,
             .open_mode   = UCT_IFACE_OPEN_MODE_DEVICE,
             .mode.device = {"ze_ipc", "ze_ipc"},
             .err_handler = fuzz_on_error};

@@ -89,7 +89,7 @@ static double bench_busy_rate(void)
     unsigned long waits = bench_busy.waits;
     double now          = ze_tool_now();
     double rate         = (double)(waits - bench_busy.waits_at_start) /
-                  (now - bench_busy.started);
+                          (now - bench_busy.started);
 
     bench_busy.waits_at_start = waits;
     bench_busy.started        = now;

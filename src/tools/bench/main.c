@@ -75,9 +75,9 @@ static void bench_describe_gpu(bench_machine_t *machine, unsigned end,
 
     machine->vendor         = device.vendorId;
     machine->driver_version = driver.driverVersion;
-    machine->memory_size    = (end == 0) ?
-                                      memory.totalSize :
-                                      MIN(machine->memory_size, memory.totalSize);
+    machine->memory_size = (end == 0) ?
+                                   memory.totalSize :
+                                   MIN(machine->memory_size, memory.totalSize);
     snprintf(machine->names[end], sizeof(machine->names[end]), "%s",
              device.name);
     ze_tool_gpu_close(&gpu);

@@ -121,7 +121,7 @@ static void bench_parse_gpus(const char *option, char *list, long *gpus)
     unsigned count   = bench_parse_numbers(option, list, 0, values, 2);
 
     gpus[0] = (long)values[0];
-    gpus[1] = (long)values[count - 1];
+    gpus[1] = (long)values[(count > 1) ? 1 : 0];
 }
 
 static double bench_parse_seconds(const char *option, const char *text)

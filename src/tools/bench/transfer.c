@@ -86,11 +86,11 @@ void bench_name_transport(bench_ends_t *ends, bench_op_t op,
 {
     static const char *const transports[] = {"ze_ipc", "cuda_ipc"};
     char protocol[512]                    = "";
-    ucp_request_attr_t attr               = {.field_mask =
-                                                     UCP_REQUEST_ATTR_FIELD_INFO_STRING |
-                                                     UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE,
-                                             .debug_string      = protocol,
-                                             .debug_string_size = sizeof(protocol)};
+    ucp_request_attr_t attr = {.field_mask =
+                                       UCP_REQUEST_ATTR_FIELD_INFO_STRING |
+                                       UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE,
+                               .debug_string      = protocol,
+                               .debug_string_size = sizeof(protocol)};
     ucs_status_ptr_t request;
 
     if (bench_path_is_bare(ends->path)) {

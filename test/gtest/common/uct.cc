@@ -77,10 +77,10 @@ Uct::Uct(const std::string &transport, ucs_status_t *open_status)
     MUST(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, &async));
     MUST(uct_worker_create(async, UCS_THREAD_MODE_SINGLE, &worker));
 
-    params.field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE |
-                        UCT_IFACE_PARAM_FIELD_DEVICE |
-                        UCT_IFACE_PARAM_FIELD_ERR_HANDLER |
-                        UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
+    params.field_mask      = UCT_IFACE_PARAM_FIELD_OPEN_MODE |
+                             UCT_IFACE_PARAM_FIELD_DEVICE |
+                             UCT_IFACE_PARAM_FIELD_ERR_HANDLER |
+                             UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
     params.open_mode       = UCT_IFACE_OPEN_MODE_DEVICE;
     params.mode.device     = {transport.c_str(), name};
     params.err_handler_arg = this;
@@ -157,7 +157,7 @@ uct_ep_h Uct::connect(const std::string &peer_address)
     MUST(can_reach(peer_address) ? UCS_OK : UCS_ERR_UNREACHABLE);
     params.field_mask = UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_DEV_ADDR |
                         UCT_EP_PARAM_FIELD_IFACE_ADDR;
-    params.iface = iface;
+    params.iface      = iface;
     params.dev_addr =
             reinterpret_cast<const uct_device_addr_t *>(peer_address.data());
     params.iface_addr = reinterpret_cast<const uct_iface_addr_t *>(
@@ -216,9 +216,9 @@ void Uct::withdraw(uct_mem_h memh)
     params.field_mask = UCT_MD_MEM_DEREG_FIELD_MEMH |
                         UCT_MD_MEM_DEREG_FIELD_FLAGS |
                         UCT_MD_MEM_DEREG_FIELD_COMPLETION;
-    params.memh  = memh;
-    params.flags = UCT_MD_MEM_DEREG_FLAG_INVALIDATE;
-    params.comp  = &comp;
+    params.memh       = memh;
+    params.flags      = UCT_MD_MEM_DEREG_FLAG_INVALIDATE;
+    params.comp       = &comp;
     memhs.erase(std::find(memhs.begin(), memhs.end(), memh));
     MUST(uct_md_mem_dereg_v2(md, &params));
     EXPECT_EQ(comp.calls, 1U);

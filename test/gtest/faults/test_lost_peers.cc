@@ -111,9 +111,9 @@ public:
                 peer);
         ucp_worker_release_address(link.worker, own.address);
 
-        params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
-                            UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                            UCP_EP_PARAM_FIELD_ERR_HANDLER;
+        params.field_mask  = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                             UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                             UCP_EP_PARAM_FIELD_ERR_HANDLER;
         params.address     = reinterpret_cast<ucp_address_t *>(address.data());
         params.err_mode    = UCP_ERR_HANDLING_MODE_PEER;
         params.err_handler = {[](void *self, ucp_ep_h, ucs_status_t status) {

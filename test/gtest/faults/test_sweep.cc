@@ -247,16 +247,16 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
                   const Route &route, Side victim)
 {
     const uint64_t seed = seeds[operation != PUT];
-    const auto pieces   = route.is_range ?
-                                  std::vector<Piece>{{Memory::piece - 4000, 4000,
-                                                      seed, Memory::piece - 4000},
-                                                     {Memory::piece, 4000, seed,
-                                                      Memory::piece}} :
-                                  scatter(route.blocks, 8000, seed);
-    const auto posted   = route.is_range ?
-                                  std::vector<Piece>{{pieces[0].offset, 8000,
-                                                      seed, pieces[0].position}} :
-                                  pieces;
+    const auto pieces = route.is_range ?
+                                std::vector<Piece>{{Memory::piece - 4000, 4000,
+                                                    seed, Memory::piece - 4000},
+                                                   {Memory::piece, 4000, seed,
+                                                    Memory::piece}} :
+                                scatter(route.blocks, 8000, seed);
+    const auto posted = route.is_range ?
+                                std::vector<Piece>{{pieces[0].offset, 8000,
+                                                    seed, pieces[0].position}} :
+                                pieces;
     Gpu gpu(rank.index);
     Memory memory(gpu, route.is_range, seeds[rank.index]);
     ExpectLog gave_up("Restart the process", ExpectLog::perhaps),

@@ -90,7 +90,7 @@ void World::compare(const Span &span)
     const char *wanted       = &memory.bytes[span.offset];
     std::string found        = ask(memory.owner, {Verb::read, memory.id, 0,
                                                   span.offset, span.length})
-                                .text;
+                                       .text;
 
     if (found.compare(0, found.size(), wanted, span.length) != 0) {
         size_t at = std::mismatch(found.begin(), found.end(), wanted).first -

@@ -194,7 +194,7 @@ private:
         for (bool stops = false; !stops;) {
             struct pollfd ready = events;
             bool sleeps         = (ucp_worker_progress(worker) == 0) &&
-                          (ucp_worker_arm(worker) == UCS_OK);
+                                  (ucp_worker_arm(worker) == UCS_OK);
 
             update([&] {
                 ++turns;

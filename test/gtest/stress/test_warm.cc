@@ -74,7 +74,7 @@ TEST(once_warm, sending_a_buffer_again_needs_no_export_import_or_system_call)
         auto repeat     = [&](size_t count) {
             for (size_t i = 0; i < count; ++i) {
                 MUST(ucp.wait((rank.index == 0) ? ucp.send(local, all) :
-                                                      ucp.receive(local, all)));
+                                                  ucp.receive(local, all)));
             }
         };
 

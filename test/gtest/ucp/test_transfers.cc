@@ -374,18 +374,18 @@ TEST(ucp, a_scatter_list_put_goes_direct)
                 addresses.push_back(ucp.remote.address + piece.offset);
             }
 
-            ucp_dt_local_sgl_t from   = {UCP_DT_LOCAL_SGL_FIELD_BUFFERS |
-                                                 UCP_DT_LOCAL_SGL_FIELD_LENGTHS,
-                                         buffers.data(),
-                                         lengths.data(),
-                                         nullptr,
-                                         nullptr,
-                                         nullptr};
-            ucp_dt_remote_sgl_t to    = {UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS |
-                                                 UCP_DT_REMOTE_SGL_FIELD_LENGTHS |
-                                                 UCP_DT_REMOTE_SGL_FIELD_RKEYS,
-                                         addresses.data(), lengths.data(),
-                                         rkeys.data()};
+            ucp_dt_local_sgl_t from = {UCP_DT_LOCAL_SGL_FIELD_BUFFERS |
+                                               UCP_DT_LOCAL_SGL_FIELD_LENGTHS,
+                                       buffers.data(),
+                                       lengths.data(),
+                                       nullptr,
+                                       nullptr,
+                                       nullptr};
+            ucp_dt_remote_sgl_t to  = {UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS |
+                                               UCP_DT_REMOTE_SGL_FIELD_LENGTHS |
+                                               UCP_DT_REMOTE_SGL_FIELD_RKEYS,
+                                       addresses.data(), lengths.data(),
+                                       rkeys.data()};
             ucp_request_param_t param = {};
 
             param.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE |

@@ -151,9 +151,9 @@ static uint64_t uct_ze_card_from_uuid(const ze_device_uuid_t *uuid)
     return card | UCS_BIT(63);
 }
 
-/* `tile` is negative for a root device. Returns whether it is a usable GPU. */
-static int uct_ze_add_device(const uct_ze_driver_t *driver,
-                             ze_device_handle_t handle, int tile)
+/* `tile` is negative for a root device. Returns NULL for no usable GPU. */
+static uct_ze_device_t *uct_ze_add_device(const uct_ze_driver_t *driver,
+                                          ze_device_handle_t handle, int tile)
 {
     ze_device_properties_t props = {
             .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
@@ -162,13 +162,13 @@ static int uct_ze_add_device(const uct_ze_driver_t *driver,
     if (!uct_ze_is_found(
                 UCT_ZE_INSIST(zeDeviceGetProperties, handle, &props)) ||
         (props.type != ZE_DEVICE_TYPE_GPU)) {
-        return 0;
+        return NULL;
     }
     if (uct_ze_base.num_devices == UCT_ZE_MAX_DEVICES) {
         UCT_ZE_WARN_ONCE("ze: using only the first %d GPUs and tiles. Choose "
                          "fewer with ZE_AFFINITY_MASK.",
                          UCT_ZE_MAX_DEVICES);
-        return 0;
+        return NULL;
     }
 
     device  = &uct_ze_base.devices[uct_ze_base.num_devices];
@@ -187,24 +187,24 @@ static int uct_ze_add_device(const uct_ze_driver_t *driver,
 
     uct_ze_find_groups(device);
     if (device->copy_group == UCT_ZE_NO_GROUP) {
-        return 0;
+        return NULL;
     }
 
     uct_ze_add_to_topology(device);
     ucs_debug("ze: %s is %s, system device %u", device->name, props.name,
               device->sys_dev);
     ++uct_ze_base.num_devices;
-    return 1;
+    return device;
 }
 
 static void uct_ze_add_root(const uct_ze_driver_t *driver,
                             ze_device_handle_t handle)
 {
-    uct_ze_device_t *root = &uct_ze_base.devices[uct_ze_base.num_devices];
+    uct_ze_device_t *root = uct_ze_add_device(driver, handle, -1);
     ze_device_handle_t tiles[UCT_ZE_MAX_DEVICES] = {0};
     uint32_t count                               = UCT_ZE_MAX_DEVICES;
 
-    if (!uct_ze_add_device(driver, handle, -1)) {
+    if (root == NULL) {
         return;
     }
 

@@ -45,9 +45,9 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
     md->super.component = component;
     md->device          = uct_ze_device_by_ordinal(device_ordinal);
     md->has_base        = (status == UCS_OK);
-    md->config_status   = md->has_base ?
-                                  uct_ze_pair_stage(config->shared.stage_pairs) :
-                                  status;
+    md->config_status = md->has_base ?
+                                uct_ze_pair_stage(config->shared.stage_pairs) :
+                                status;
 
     /* Failing would leave UCX to take GPU memory for host memory. */
     if ((md->device == NULL) && (device_ordinal != UCS_ULUNITS_AUTO)) {

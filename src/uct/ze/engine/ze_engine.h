@@ -179,8 +179,8 @@ static inline void uct_ze_copy_set_sides(uct_ze_copy_t *copy, uintptr_t local,
 {
     int is_get = copy->is_get;
 
-    copy->segment = (uct_ze_segment_t){is_get ? local : remote,
-                                       is_get ? remote : local, length};
+    copy->segment  = (uct_ze_segment_t){is_get ? local : remote,
+                                        is_get ? remote : local, length};
     copy->dst_base = is_get ? local_base : remote_base;
     copy->src_base = is_get ? remote_base : local_base;
 }

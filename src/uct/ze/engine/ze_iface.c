@@ -136,7 +136,7 @@ ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     uct_base_iface_query(&iface->super, attr);
     attr->device_addr_len = sizeof(uint64_t);
     attr->iface_addr_len  = sizeof(uct_ze_iface_addr_t);
-    attr->cap.flags       = UCT_IFACE_FLAG_CONNECT_TO_IFACE |
+    attr->cap.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE |
                       UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
                       UCT_IFACE_FLAG_PENDING;
 

@@ -75,8 +75,8 @@ static ucs_status_t uct_ze_ipc_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
 {
     /* Without NEED_MEMH, a local buffer may be of any type that we access. */
     uct_md_base_md_query(attr);
-    attr->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
-                  UCT_MD_FLAG_INVALIDATE_RMA;
+    attr->flags           = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
+                            UCT_MD_FLAG_INVALIDATE_RMA;
     attr->reg_mem_types   = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
     attr->cache_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
     attr->access_mem_types =
@@ -89,8 +89,8 @@ static ucs_status_t
 uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
                    const uct_md_mem_reg_params_t *params, uct_mem_h *memh_p)
 {
-    int is_quiet = (params->field_mask & UCT_MD_MEM_REG_FIELD_FLAGS) &&
-                   (params->flags & UCT_MD_MEM_FLAG_HIDE_ERRORS);
+    int is_quiet  = (params->field_mask & UCT_MD_MEM_REG_FIELD_FLAGS) &&
+                    (params->flags & UCT_MD_MEM_FLAG_HIDE_ERRORS);
     int is_stated = (params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) &&
                     (params->mem_type == UCS_MEMORY_TYPE_ZE_DEVICE);
     uct_ze_memory_t memory;

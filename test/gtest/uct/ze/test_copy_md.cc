@@ -209,9 +209,9 @@ TEST(copy_md, does_not_claim_host_memory)
 /* Imports the descriptor as a NIC's driver would, and reads through it. */
 void expect_dmabuf_shows(Uct &uct, const Buffer &buffer, size_t offset)
 {
-    uct_md_mem_attr_t attr                = query(uct, buffer.data + offset,
-                                                  UCT_MD_MEM_ATTR_FIELD_DMABUF_FD |
-                                                          UCT_MD_MEM_ATTR_FIELD_DMABUF_OFFSET);
+    uct_md_mem_attr_t attr = query(uct, buffer.data + offset,
+                                   UCT_MD_MEM_ATTR_FIELD_DMABUF_FD |
+                                           UCT_MD_MEM_ATTR_FIELD_DMABUF_OFFSET);
     ze_external_memory_import_fd_t import = {
             ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD, nullptr,
             ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF, attr.dmabuf_fd};

@@ -263,7 +263,7 @@ TEST(engine, a_fence_keeps_its_place_among_pending_requests)
         std::vector<Piece> tail = scatter(4, KiB, own_seed);
         Request put([&] {
             return self.uct.put(self.local.data, 32 * MiB, self.remote.address,
-                                                       self.remote.bundle.rkey);
+                                self.remote.bundle.rkey);
         });
         Request get([&] {
             return (self.uct.get(result, self.remote, tail), UCS_OK);
@@ -279,7 +279,7 @@ TEST(engine, a_fence_keeps_its_place_among_pending_requests)
         self.uct.disconnect();
         self.uct.connect(self.peer_address);
         self.uct.put(self.local, self.remote,
-                                            {{0, 1, own_seed, 0},
+                     {{0, 1, own_seed, 0},
                       {2, 1, own_seed, 2},
                       {4, 1, own_seed, 4},
                       {6, 1, own_seed, 6}});

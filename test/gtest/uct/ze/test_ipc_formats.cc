@@ -56,9 +56,9 @@ TEST(once_formats, of_another_versions_key_only_the_first_byte_is_read)
         Uct uct("ze_ipc");
         size_t page = getpagesize();
         auto *end   = static_cast<uint8_t *>(
-                            mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE,
+                              mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE,
                                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) +
-                    page;
+                      page;
         uct_rkey_bundle_t bundle;
 
         MUST(mprotect(end, page, PROT_NONE));
@@ -210,10 +210,10 @@ TEST(once_formats, an_answer_with_the_wrong_descriptors_is_refused)
     run_stand_in([](const StandIn &exporter) {
         ExpectLog log("the driver refused the import");
         int table = exporter.fds.fds[0], buffer = exporter.fds.fds[1];
-        const Message odd              = {"",
-                                          {exporter.copy_table(0),
-                                           exporter.copy_table(F_SEAL_SHRINK, 4096),
-                                           open("/dev/null", O_RDWR)}};
+        const Message odd = {"",
+                             {exporter.copy_table(0),
+                              exporter.copy_table(F_SEAL_SHRINK, 4096),
+                              open("/dev/null", O_RDWR)}};
         const std::vector<int> wrong[] = {
                 {},
                 {table},
@@ -245,9 +245,7 @@ TEST(once_formats, a_piece_of_another_place_or_process_is_refused)
                 [](Key &key) { ++key.exporter.pid; },
                 [](Key &key) { ++key.registration; },
                 [](Key &key) { key.base += key.size /= 2; },
-                [](Key &key) {
-                    key.size += key.object.size;
-                }};
+                [](Key &key) { key.size += key.object.size; }};
 
         for (const auto &forge : forgeries) {
             EXPECT_FALSE(exporter.convinces(
