@@ -24,6 +24,7 @@ libxe_emulation_la_SOURCES = \
 	test/xe/queue.h \
 	test/xe/report.c \
 	test/xe/report.h \
+	test/xe/setting.h \
 	test/xe/stream.c \
 	test/xe/stream.h \
 	test/xe/table.c \

@@ -5,12 +5,25 @@
 
 #include "ioctl.h"
 #include "report.h"
+#include "setting.h"
 #include "vm.h"
 
 #include <sys/mman.h>
 
 #define XE_BIND_KNOWN_FLAGS \
-    (XE_BIND_READ_ONLY | XE_BIND_IMMEDIATE | XE_BIND_DUMPABLE)
+    (XE_BIND_READ_ONLY | XE_BIND_IMMEDIATE | XE_BIND_DUMPABLE | \
+     XE_BIND_DECOMPRESS)
+
+/* What Linux makes of Xe2's 32 PAT indexes, with a bit for each index. */
+#define XE_PAT_COUNT      32
+#define XE_PAT_COHERENT   0xccc000b6u /* 1 2 4 5 7 22 23 26 27 30 31 */
+#define XE_PAT_COMPRESSED 0x2220de00u /* 9 10 11 12 14 15 21 25 29 */
+
+static bool xe_bind_pat_is(const xe_bind_t *bind, uint32_t indexes)
+{
+    return (bind->pat_index < XE_PAT_COUNT) &&
+           ((indexes >> bind->pat_index) & 1);
+}
 
 int xe_ioctl_vm_create(xe_node_t *node, void *arg)
 {
@@ -57,14 +70,30 @@ static int xe_bind_map(xe_vm_t *vm, const xe_bind_t *bind, char *bytes,
                             .length    = bind->length,
                             .bytes     = bytes,
                             .object    = object,
-                            .read_only = bind->flags & XE_BIND_READ_ONLY};
+                            .read_only = bind->flags & XE_BIND_READ_ONLY,
+                            .compressed =
+                                    xe_bind_pat_is(bind, XE_PAT_COMPRESSED)};
 
     return xe_vm_map(vm, &mapping);
+}
+
+/* Compressed bytes outlast the binding that wrote them, so unbinding or a
+ * plain bind changes nothing. */
+static int xe_bind_track_compression(xe_object_t *object, const xe_bind_t *bind)
+{
+    bool compressed = xe_bind_pat_is(bind, XE_PAT_COMPRESSED);
+
+    if (object->is_imported ||
+        !(compressed || (bind->flags & XE_BIND_DECOMPRESS))) {
+        return 0;
+    }
+    return xe_object_set_compressed(object, compressed);
 }
 
 static int xe_bind_object(xe_node_t *node, xe_vm_t *vm, const xe_bind_t *bind)
 {
     xe_object_t *object = xe_table_get(&node->objects, bind->handle);
+    int result;
 
     if (object == NULL) {
         return -ENOENT;
@@ -73,7 +102,15 @@ static int xe_bind_object(xe_node_t *node, xe_vm_t *vm, const xe_bind_t *bind)
         (bind->offset > object->size - bind->length)) {
         return -EINVAL;
     }
-    return xe_bind_map(vm, bind, object->bytes + bind->offset, object);
+    /* Linux cannot know how another card's object is cached. An import on the
+     * object's own card is the original, and is exempt. */
+    if ((object->card != node->card) &&
+        !xe_bind_pat_is(bind, XE_PAT_COHERENT)) {
+        return -EINVAL;
+    }
+
+    result = xe_bind_map(vm, bind, object->bytes + bind->offset, object);
+    return (result != 0) ? result : xe_bind_track_compression(object, bind);
 }
 
 static int xe_bind_user_memory(xe_vm_t *vm, const xe_bind_t *bind)
@@ -95,11 +132,19 @@ static bool xe_bind_range_is_valid(const xe_bind_t *bind)
            (bind->gpu_address <= limit - bind->length);
 }
 
+/* The driver probes for decompression, and most kernels say no. Exported memory
+ * then stays compressed, which is the harder case and so the default. */
+static bool xe_bind_can_decompress(const xe_bind_t *bind)
+{
+    return xe_setting_is_on("XE_EMULATION_DECOMPRESS") &&
+           (bind->action == XE_BIND_MAP) &&
+           !xe_bind_pat_is(bind, XE_PAT_COMPRESSED);
+}
+
 static int xe_bind_apply(xe_node_t *node, xe_vm_t *vm, const xe_bind_t *bind)
 {
-    /* The driver probes for decompression, and most kernels say no as well.
-     * Exported memory then stays compressed, which is the harder case. */
-    if ((bind->flags & XE_BIND_DECOMPRESS) || !xe_bind_range_is_valid(bind)) {
+    if (!xe_bind_range_is_valid(bind) ||
+        ((bind->flags & XE_BIND_DECOMPRESS) && !xe_bind_can_decompress(bind))) {
         return -EINVAL;
     }
     if (bind->extensions != NULL) {

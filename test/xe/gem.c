@@ -40,7 +40,7 @@ int xe_ioctl_gem_create(xe_node_t *node, void *arg)
         return -EINVAL;
     }
 
-    result = xe_object_create(args->size, &object);
+    result = xe_object_create(args->size, node->card, &object);
     if (result != 0) {
         return result;
     }

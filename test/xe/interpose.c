@@ -11,6 +11,7 @@
 #undef _FORTIFY_SOURCE
 
 #include "ioctl.h"
+#include "object.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -85,12 +86,24 @@ XE_EXPORT DIR *opendir(const char *path)
     return XE_NEXT(opendir)((folder != NULL) ? folder : path);
 }
 
+/* All processes must agree on a card's number, whichever cards they open, so
+ * it comes from the bus in a name such as pci-0000:e1:00.0-render. */
+static unsigned xe_card_number(const char *name)
+{
+    const char *bus = strchr(name, ':');
+
+    return (bus == NULL) ? 0 : strtoul(bus + 1, NULL, 16) % XE_MAX_CARDS;
+}
+
 static int xe_open_card(const char *folder, const char *name, int flags)
 {
     char path[PATH_MAX];
 
     snprintf(path, sizeof(path), "%s%s", folder, name);
-    return (access(path, F_OK) != 0) ? -1 : xe_set_errno(xe_node_open(flags));
+    if (access(path, F_OK) != 0) {
+        return -1;
+    }
+    return xe_set_errno(xe_node_open(xe_card_number(name), flags));
 }
 
 XE_EXPORT int open(const char *path, int flags, ...)

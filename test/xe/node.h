@@ -17,6 +17,7 @@ typedef struct {
     atomic_bool in_use;
     atomic_int fd_plus_one; /* so that 0 is none */
     _Atomic pid_t owner;
+    unsigned card;
     pthread_mutex_t lock;
     xe_table_t objects;
     xe_table_t vms;
@@ -24,7 +25,7 @@ typedef struct {
 } xe_node_t;
 
 /* Returns an fd or a negative errno. */
-int xe_node_open(int open_flags);
+int xe_node_open(unsigned card, int open_flags);
 
 /* Returns NULL for any other fd, and for a node that was opened before a fork:
  * the child has neither its engines nor sound locks. Safe in signal handlers.

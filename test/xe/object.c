@@ -14,6 +14,21 @@
 #define XE_OBJECT_SEALS    (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 #define XE_OBJECT_FIRST_FD 4096
 
+/* Importers must learn an object's card and state, and the file has no room
+ * for them: its size is that of the dma-buf. So its mode carries them, in the
+ * permissions of group and others, which nothing else uses. */
+#define XE_OBJECT_MODE_CARD       (XE_MAX_CARDS - 1)
+#define XE_OBJECT_MODE_COMPRESSED S_IRGRP
+
+_Static_assert(XE_OBJECT_MODE_CARD == S_IRWXO, "a card has three bits");
+
+static int xe_object_publish(int fd, unsigned card, bool compressed)
+{
+    mode_t state = compressed ? XE_OBJECT_MODE_COMPRESSED : 0;
+
+    return (fchmod(fd, S_IRUSR | S_IWUSR | state | card) == 0) ? 0 : -errno;
+}
+
 /* A real object takes no fd. Ours stay clear of the low numbers, whose reuse
  * decides what the driver's IPC handles look like. */
 static int xe_object_duplicate_high(int fd)
@@ -46,7 +61,7 @@ static void xe_object_free(xe_object_t *object)
     free(object);
 }
 
-int xe_object_import(int fd, xe_object_t **object_p)
+static int xe_object_open(int fd, bool is_imported, xe_object_t **object_p)
 {
     xe_object_t *object;
     struct stat status;
@@ -64,11 +79,13 @@ int xe_object_import(int fd, xe_object_t **object_p)
     }
 
     atomic_init(&object->references, 1);
-    object->device = status.st_dev;
-    object->inode  = status.st_ino;
-    object->size   = status.st_size;
-    object->fd     = xe_object_duplicate_high(fd);
-    object->bytes  = xe_object_map(fd, object->size);
+    object->is_imported = is_imported;
+    object->card        = status.st_mode & XE_OBJECT_MODE_CARD;
+    object->device      = status.st_dev;
+    object->inode       = status.st_ino;
+    object->size        = status.st_size;
+    object->fd          = xe_object_duplicate_high(fd);
+    object->bytes       = xe_object_map(fd, object->size);
     if ((object->fd < 0) || (object->bytes == MAP_FAILED)) {
         xe_report("no fd or address space is left for a buffer object; each "
                   "takes an fd here, so raise ulimit -n");
@@ -80,7 +97,12 @@ int xe_object_import(int fd, xe_object_t **object_p)
     return 0;
 }
 
-int xe_object_create(uint64_t size, xe_object_t **object_p)
+int xe_object_import(int fd, xe_object_t **object_p)
+{
+    return xe_object_open(fd, true, object_p);
+}
+
+int xe_object_create(uint64_t size, unsigned card, xe_object_t **object_p)
 {
     int result = -ENOMEM;
     int fd     = memfd_create("xe-object", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -90,8 +112,9 @@ int xe_object_create(uint64_t size, xe_object_t **object_p)
     }
 
     if ((ftruncate(fd, (off_t)size) == 0) &&
+        (xe_object_publish(fd, card, false) == 0) &&
         (fcntl(fd, F_ADD_SEALS, XE_OBJECT_SEALS) == 0)) {
-        result = xe_object_import(fd, object_p);
+        result = xe_object_open(fd, false, object_p);
     }
 
     close(fd);
@@ -104,6 +127,25 @@ int xe_object_export(const xe_object_t *object, uint32_t open_flags)
                    (open_flags & O_CLOEXEC) ? F_DUPFD_CLOEXEC : F_DUPFD, 0);
 
     return (fd < 0) ? -errno : fd;
+}
+
+int xe_object_set_compressed(xe_object_t *object, bool compressed)
+{
+    if (atomic_exchange(&object->is_compressed, compressed) == compressed) {
+        return 0;
+    }
+    return xe_object_publish(object->fd, object->card, compressed);
+}
+
+bool xe_object_is_compressed(const xe_object_t *object)
+{
+    struct stat status;
+
+    if (!object->is_imported) {
+        return object->is_compressed;
+    }
+    return (fstat(object->fd, &status) == 0) &&
+           (status.st_mode & XE_OBJECT_MODE_COMPRESSED);
 }
 
 void xe_object_hold(xe_object_t *object)

@@ -13,6 +13,7 @@
 #include <sys/types.h>
 
 #define XE_PAGE_SIZE 4096
+#define XE_MAX_CARDS 8
 
 typedef struct {
     atomic_uint references;
@@ -20,16 +21,25 @@ typedef struct {
     dev_t device;
     ino_t inode;
     uint64_t size;
+    unsigned card; /* on which it was created, in whichever process */
+    bool is_imported;
+    atomic_bool is_compressed; /* unused in an import, which asks the file */
     bool is_own_vram; /* created in the card's memory, and not imported */
     char *bytes;      /* the engines' view; the driver maps its own */
 } xe_object_t;
 
 /* Both return 0 and one reference, or a negative errno. The caller keeps fd. */
-int xe_object_create(uint64_t size, xe_object_t **object_p);
+int xe_object_create(uint64_t size, unsigned card, xe_object_t **object_p);
 int xe_object_import(int fd, xe_object_t **object_p);
 
 /* Returns a new fd or a negative errno. */
 int xe_object_export(const xe_object_t *object, uint32_t open_flags);
+
+/* Whether the bytes make sense only through a compressed binding. The creator
+ * sets this, and its importers see each change. Returns 0 or a negative errno.
+ */
+int xe_object_set_compressed(xe_object_t *object, bool compressed);
+bool xe_object_is_compressed(const xe_object_t *object);
 
 /* Both accept NULL. */
 void xe_object_hold(xe_object_t *object);

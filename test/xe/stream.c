@@ -1,9 +1,7 @@
 #include "stream.h"
 #include "command.h"
 #include "report.h"
-
-#include <stdlib.h>
-#include <string.h>
+#include "setting.h"
 
 /* The longest command that an 8-bit length field can describe. */
 #define XE_COMMAND_MAX_WORDS 257
@@ -17,11 +15,8 @@ enum {
 
 void xe_stream_init(xe_stream_t *stream, xe_vm_t *vm)
 {
-    const char *no_copy = getenv("XE_EMULATION_NO_COPY");
-
-    *stream = (xe_stream_t){.vm          = vm,
-                            .skip_copies = (no_copy != NULL) &&
-                                           (strcmp(no_copy, "1") == 0)};
+    *stream = (xe_stream_t){
+            .vm = vm, .skip_copies = xe_setting_is_on("XE_EMULATION_NO_COPY")};
 }
 
 static const xe_command_t *xe_stream_find(const xe_command_t *command,

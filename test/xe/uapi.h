@@ -200,7 +200,8 @@ enum {
 typedef struct {
     const void *extensions;
     uint32_t handle;
-    uint32_t cache_attributes;
+    uint16_t pat_index; /* selects caching, coherence and compression */
+    uint16_t padding;
     union {
         uint64_t offset;
         void *user_memory;

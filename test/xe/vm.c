@@ -10,6 +10,12 @@
 /* The most that is moved under the lock, so that no bind waits for long. */
 #define XE_VM_PIECE (UINT64_C(1) << 20)
 
+/* The bits that flip in each byte which passes a plain binding of compressed
+ * memory. They differ, so that reading back a write is wrong too. */
+#define XE_VM_READ_NOISE  0x5a
+#define XE_VM_WRITE_NOISE 0xa5
+#define XE_VM_EACH_BYTE   UINT64_C(0x0101010101010101)
+
 struct xe_vm {
     atomic_uint references;
     pthread_rwlock_t lock;
@@ -167,10 +173,21 @@ int xe_vm_unmap(xe_vm_t *vm, uint64_t start, uint64_t length)
     return has_room ? 0 : -ENOMEM;
 }
 
-/* Returns where an address is in this process, and shortens *length to what
- * follows it in the same mapping. Needs the lock. */
+/* Asked at each access, as the owner may bind its object after an importer. */
+static uint8_t xe_mapping_noise(const xe_mapping_t *mapping, bool write)
+{
+    if (mapping->compressed || (mapping->object == NULL) ||
+        !xe_object_is_compressed(mapping->object)) {
+        return 0;
+    }
+    return write ? XE_VM_WRITE_NOISE : XE_VM_READ_NOISE;
+}
+
+/* Returns where an address is in this process, shortens *length to what
+ * follows it in the same mapping, and adds the mapping's to *noise. Needs the
+ * lock. */
 static void *xe_vm_translate(const xe_vm_t *vm, uint64_t address, bool write,
-                             uint64_t *length)
+                             uint64_t *length, uint8_t *noise)
 {
     const xe_mapping_t *mapping;
     size_t index;
@@ -189,6 +206,7 @@ static void *xe_vm_translate(const xe_vm_t *vm, uint64_t address, bool write,
     if (*length > xe_mapping_end(mapping) - address) {
         *length = xe_mapping_end(mapping) - address;
     }
+    *noise ^= xe_mapping_noise(mapping, write);
     return mapping->bytes + (address - mapping->start);
 }
 
@@ -199,14 +217,16 @@ bool xe_vm_load(xe_vm_t *vm, uint64_t address, uint32_t *words, size_t count)
     pthread_rwlock_rdlock(&vm->lock);
     while (done < count) {
         uint64_t length        = (count - done) * sizeof(*words);
+        uint8_t noise          = 0;
         const uint32_t *source = xe_vm_translate(
-                vm, address + (done * sizeof(*words)), false, &length);
+                vm, address + (done * sizeof(*words)), false, &length, &noise);
 
         if (source == NULL) {
             break;
         }
         for (size_t i = 0; i < length / sizeof(*words); i++) {
-            words[done++] = __atomic_load_n(&source[i], __ATOMIC_ACQUIRE);
+            words[done++] = __atomic_load_n(&source[i], __ATOMIC_ACQUIRE) ^
+                            (uint32_t)(noise * XE_VM_EACH_BYTE);
         }
     }
     pthread_rwlock_unlock(&vm->lock);
@@ -216,6 +236,7 @@ bool xe_vm_load(xe_vm_t *vm, uint64_t address, uint32_t *words, size_t count)
 bool xe_vm_store(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size)
 {
     uint64_t length = size;
+    uint8_t noise   = 0;
     void *target;
 
     if (address % size != 0) {
@@ -224,7 +245,8 @@ bool xe_vm_store(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size)
     }
 
     pthread_rwlock_rdlock(&vm->lock);
-    target = xe_vm_translate(vm, address, true, &length);
+    target = xe_vm_translate(vm, address, true, &length, &noise);
+    value ^= noise * XE_VM_EACH_BYTE;
     if ((target != NULL) && (size == sizeof(uint64_t))) {
         __atomic_store_n((uint64_t *)target, value, __ATOMIC_SEQ_CST);
     } else if (target != NULL) {
@@ -234,20 +256,30 @@ bool xe_vm_store(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size)
     return target != NULL;
 }
 
+static void xe_vm_move(uint8_t *target, const void *source, size_t length,
+                       uint8_t noise)
+{
+    memmove(target, source, length);
+    for (size_t i = 0; (noise != 0) && (i < length); i++) {
+        target[i] ^= noise;
+    }
+}
+
 bool xe_vm_copy(xe_vm_t *vm, uint64_t to, uint64_t from, uint64_t length)
 {
     bool mapped = true;
 
     for (uint64_t done = 0, piece; mapped && (done < length); done += piece) {
+        uint8_t noise = 0;
         void *source, *target;
 
         piece = MIN(length - done, XE_VM_PIECE);
         pthread_rwlock_rdlock(&vm->lock);
-        source = xe_vm_translate(vm, from + done, false, &piece);
-        target = xe_vm_translate(vm, to + done, true, &piece);
+        source = xe_vm_translate(vm, from + done, false, &piece, &noise);
+        target = xe_vm_translate(vm, to + done, true, &piece, &noise);
         mapped = (source != NULL) && (target != NULL);
         if (mapped) {
-            memmove(target, source, piece);
+            xe_vm_move(target, source, piece, noise);
         }
         pthread_rwlock_unlock(&vm->lock);
     }
@@ -259,14 +291,15 @@ bool xe_vm_fill(xe_vm_t *vm, uint64_t to, uint8_t byte, uint64_t length)
     bool mapped = true;
 
     for (uint64_t done = 0, piece; mapped && (done < length); done += piece) {
+        uint8_t noise = 0;
         void *target;
 
         piece = MIN(length - done, XE_VM_PIECE);
         pthread_rwlock_rdlock(&vm->lock);
-        target = xe_vm_translate(vm, to + done, true, &piece);
+        target = xe_vm_translate(vm, to + done, true, &piece, &noise);
         mapped = target != NULL;
         if (mapped) {
-            memset(target, byte, piece);
+            memset(target, byte ^ noise, piece);
         }
         pthread_rwlock_unlock(&vm->lock);
     }

@@ -21,6 +21,7 @@ typedef struct {
     char *bytes;
     xe_object_t *object; /* NULL for the program's own memory */
     bool read_only;
+    bool compressed; /* without it, a compressed object gives wrong bytes */
 } xe_mapping_t;
 
 /* Returns one reference, or NULL when out of memory. */
