@@ -12,6 +12,8 @@ libxe_emulation_la_SOURCES = \
 	test/xe/compute.c \
 	test/xe/control.c \
 	test/xe/exec.c \
+	test/xe/gather.c \
+	test/xe/gather.h \
 	test/xe/gem.c \
 	test/xe/interpose.c \
 	test/xe/ioctl.c \

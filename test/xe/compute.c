@@ -1,10 +1,12 @@
 /*
  * The compute engine's commands. Everything around a kernel works; the kernel
- * itself is machine code for the GPU and does not run.
+ * itself is machine code for the GPU and does not run. The plugin's gather
+ * kernel is played instead.
  */
 
 #include "clock.h"
 #include "command.h"
+#include "gather.h"
 #include "report.h"
 
 #define XE_WALKER_POST_SYNC  27 /* the word at which that part begins */
@@ -13,6 +15,17 @@
 static xe_step_t xe_pipe_control(xe_stream_t *stream, const uint32_t *words)
 {
     return xe_post_sync(stream, xe_bits(words[1], 14, 15), &words[2]);
+}
+
+static xe_step_t xe_state_base_address(xe_stream_t *stream,
+                                       const uint32_t *words)
+{
+    bool changes_general_state = xe_bit(words[1], 0);
+
+    if (changes_general_state) {
+        stream->general_state = xe_quad(&words[1]) & ~UINT64_C(0xfff);
+    }
+    return XE_STEP_DONE;
 }
 
 static xe_step_t xe_walker_timestamps(xe_stream_t *stream, uint64_t address)
@@ -28,17 +41,25 @@ static xe_step_t xe_walker_timestamps(xe_stream_t *stream, uint64_t address)
     return XE_STEP_DONE;
 }
 
-/* The launch ends as that of an empty kernel would, so a caller that checks
- * the kernel's output learns at once that it failed. Banning the queue would
- * make zeDeviceGetStatus call the whole card lost, copy engine and all, and
- * holding back the signal would hang whoever frees the kernel's buffers. */
+/* A launch that is not played ends as that of an empty kernel would, so a
+ * caller that checks the kernel's output learns at once that it failed. Banning
+ * the queue would make zeDeviceGetStatus call the whole card lost, copy engine
+ * and all, and holding back the signal would hang whoever frees the kernel's
+ * buffers. */
 static xe_step_t xe_compute_walker(xe_stream_t *stream, const uint32_t *words)
 {
     const uint32_t *post_sync = &words[XE_WALKER_POST_SYNC];
     uint32_t operation        = xe_bits(post_sync[0], 0, 1);
+    xe_step_t step = stream->skip_gather ? XE_STEP_UNSUPPORTED :
+                                           xe_gather_play(stream, words);
 
-    xe_report("COMPUTE_WALKER is not emulated: the kernel did not run, and "
-              "its output is unchanged");
+    if (step == XE_STEP_FAULT) {
+        return step;
+    }
+    if (step == XE_STEP_UNSUPPORTED) {
+        xe_report("COMPUTE_WALKER is not emulated: the kernel did not run, and "
+                  "its output is unchanged");
+    }
 
     if (operation == XE_POST_SYNC_TIMESTAMP) {
         return xe_walker_timestamps(stream, xe_quad(&post_sync[1]));
@@ -49,7 +70,7 @@ static xe_step_t xe_compute_walker(xe_stream_t *stream, const uint32_t *words)
 const xe_command_t xe_compute_commands[] = {
         {0x002b, "RESOURCE_BARRIER", xe_no_effect},
         {0x6003, "STATE_PREFETCH", xe_no_effect},
-        {0x6101, "STATE_BASE_ADDRESS", xe_no_effect},
+        {0x6101, "STATE_BASE_ADDRESS", xe_state_base_address},
         {0x6102, "STATE_SIP", xe_no_effect},
         {0x6105, "STATE_COMPUTE_MODE", xe_no_effect},
         {0x6106, "3DSTATE_BTD", xe_no_effect},

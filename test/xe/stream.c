@@ -16,7 +16,9 @@ enum {
 void xe_stream_init(xe_stream_t *stream, xe_vm_t *vm)
 {
     *stream = (xe_stream_t){
-            .vm = vm, .skip_copies = xe_setting_is_on("XE_EMULATION_NO_COPY")};
+            .vm          = vm,
+            .skip_copies = xe_setting_is_on("XE_EMULATION_NO_COPY"),
+            .skip_gather = xe_setting_is_on("XE_EMULATION_NO_GATHER")};
 }
 
 static const xe_command_t *xe_stream_find(const xe_command_t *command,

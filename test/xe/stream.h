@@ -21,8 +21,10 @@ typedef enum {
 typedef struct {
     xe_vm_t *vm;
     bool skip_copies;
-    uint64_t next;   /* the address of the next command */
-    uint64_t caller; /* where a second-level batch returns to, or 0 */
+    bool skip_gather;
+    uint64_t general_state; /* what offsets of kernel arguments count from */
+    uint64_t next;          /* the address of the next command */
+    uint64_t caller;        /* where a second-level batch returns to, or 0 */
     uint32_t registers[XE_STREAM_REGISTERS];
 } xe_stream_t;
 
