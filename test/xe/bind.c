@@ -110,7 +110,12 @@ static int xe_bind_object(xe_node_t *node, xe_vm_t *vm, const xe_bind_t *bind)
     }
 
     result = xe_bind_map(vm, bind, object->bytes + bind->offset, object);
-    return (result != 0) ? result : xe_bind_track_compression(object, bind);
+    if (result != 0) {
+        return result;
+    }
+
+    object->awaits_vram = false;
+    return xe_bind_track_compression(object, bind);
 }
 
 static int xe_bind_user_memory(xe_vm_t *vm, const xe_bind_t *bind)

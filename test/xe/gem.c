@@ -5,8 +5,10 @@
 #include "ioctl.h"
 #include "object.h"
 #include "report.h"
+#include "setting.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/stat.h>
 
 /* An object's mmap offset is its handle in the upper bits. No object has
@@ -46,6 +48,8 @@ int xe_ioctl_gem_create(xe_node_t *node, void *arg)
     }
 
     object->is_own_vram = (args->regions & (1u << XE_REGION_VRAM)) != 0;
+    object->awaits_vram =
+            object->is_own_vram && (args->flags & XE_CREATE_DEFER_BACKING);
     return xe_gem_add(node, object, &args->handle);
 }
 
@@ -74,10 +78,23 @@ int xe_ioctl_gem_close(xe_node_t *node, void *arg)
     return 0;
 }
 
+/* Nothing goes wrong here, where all memory is the host's, so a line is the
+ * only way to show the cost. */
+static void xe_gem_back_for_export(xe_object_t *object)
+{
+    if (object->awaits_vram &&
+        xe_setting_is_on("XE_EMULATION_REPORT_UNBOUND")) {
+        xe_report("export of %" PRIu64 " bytes of VRAM that were never bound: "
+                                       "Linux 6.18 backs them with host RAM",
+                  object->size);
+    }
+    object->awaits_vram = false;
+}
+
 int xe_ioctl_handle_to_fd(xe_node_t *node, void *arg)
 {
-    xe_prime_args_t *args     = arg;
-    const xe_object_t *object = xe_table_get(&node->objects, args->handle);
+    xe_prime_args_t *args = arg;
+    xe_object_t *object   = xe_table_get(&node->objects, args->handle);
     int fd;
 
     if (object == NULL) {
@@ -89,6 +106,7 @@ int xe_ioctl_handle_to_fd(xe_node_t *node, void *arg)
         return fd;
     }
 
+    xe_gem_back_for_export(object);
     args->fd = fd;
     return 0;
 }

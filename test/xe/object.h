@@ -23,6 +23,8 @@ typedef struct {
     uint64_t size;
     unsigned card; /* on which it was created, in whichever process */
     bool is_imported;
+    bool awaits_vram; /* until its first bind or export; needs the node's lock
+                       */
     atomic_bool is_compressed; /* unused in an import, which asks the file */
     bool is_own_vram; /* created in the card's memory, and not imported */
     char *bytes;      /* the engines' view; the driver maps its own */

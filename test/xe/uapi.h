@@ -137,6 +137,8 @@ typedef struct {
     uint64_t reading_ns;
 } xe_cycles_info_t;
 
+#define XE_CREATE_DEFER_BACKING 0x1u
+
 typedef struct {
     const void *extensions;
     uint64_t size;
