@@ -85,7 +85,7 @@ static void xe_gem_back_for_export(xe_object_t *object)
     if (object->awaits_vram &&
         xe_setting_is_on("XE_EMULATION_REPORT_UNBOUND")) {
         xe_report("export of %" PRIu64 " bytes of VRAM that were never bound: "
-                                       "Linux 6.18 backs them with host RAM",
+                  "Linux 6.18 backs them with host RAM",
                   object->size);
     }
     object->awaits_vram = false;

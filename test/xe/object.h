@@ -23,8 +23,7 @@ typedef struct {
     uint64_t size;
     unsigned card; /* on which it was created, in whichever process */
     bool is_imported;
-    bool awaits_vram; /* until its first bind or export; needs the node's lock
-                       */
+    bool awaits_vram; /* until bound or exported; under the node's lock */
     atomic_bool is_compressed; /* unused in an import, which asks the file */
     bool is_own_vram; /* created in the card's memory, and not imported */
     char *bytes;      /* the engines' view; the driver maps its own */
@@ -38,8 +37,8 @@ int xe_object_import(int fd, xe_object_t **object_p);
 int xe_object_export(const xe_object_t *object, uint32_t open_flags);
 
 /* Whether the bytes make sense only through a compressed binding. The creator
- * sets this, and its importers see each change. Returns 0 or a negative errno.
- */
+ * sets this, and its importers see each change. The first returns 0 or a
+ * negative errno. */
 int xe_object_set_compressed(xe_object_t *object, bool compressed);
 bool xe_object_is_compressed(const xe_object_t *object);
 
