@@ -1,6 +1,7 @@
 """What only the run on Intel's driver can show."""
 
 import json
+from collections import Counter
 
 import pytest
 from helpers import OBJ, ROOT, run
@@ -8,6 +9,7 @@ from helpers import OBJ, ROOT, run
 WITH_COMPILER = ["env", "XE_EMULATION_COMPILER=1", ROOT / "buildlib/run"]
 BENCH = ["ucx_ze_bench", "--json", "--paths", "ze_ipc", "--sizes", "4k"]
 BENCH += ["--blocks", "1000", "--large", "1m", "--seconds", "0"]
+GATHER = {"UCX_ZE_IPC_GATHER": "y"}
 
 
 @pytest.mark.parametrize("device", ["pvc", "bmg"])
@@ -20,13 +22,26 @@ def test_intels_compiler_builds_the_kernel(device, tmp_path):
     assert b".text.uct_ze_gather" in binary.read_bytes()
 
 
+def test_small_blocks_go_through_the_kernel():
+    result = run(*WITH_COMPILER, *BENCH, env=GATHER)
+
+    rows = json.loads(result.stdout)["results"]
+    scattered = [row for row in rows if row["work"] == "scattered"]
+    assert {row["op"] for row in scattered if row["gather"]} == {"get", "put"}
+    assert all(row["verified"] and row["transport"] == "ze_ipc" for row in rows)
+    assert "xe emulation" not in result.stderr
+
+
 @pytest.mark.parametrize(
-    ("wrapper", "reason"),
-    [([], "could not build it"), (WITH_COMPILER, "failed its check")],
-    ids=["without_compiler", "with_compiler"],
+    ("wrapper", "env", "reason"),
+    [
+        ([], {}, "could not build it"),
+        (WITH_COMPILER, {"XE_EMULATION_NO_GATHER": 1}, "failed its check"),
+    ],
+    ids=["without_compiler", "kernel_copies_nothing"],
 )
-def test_a_kernel_that_cannot_run_leaves_copy_engines_in_charge(wrapper, reason):
-    result = run(*wrapper, *BENCH, env={"UCX_ZE_IPC_GATHER": "y"})
+def test_a_kernel_that_cannot_run_leaves_copy_engines_in_charge(wrapper, env, reason):
+    result = run(*wrapper, *BENCH, env={**GATHER, **env})
 
     assert result.stderr.count(reason) == 1
     for row in json.loads(result.stdout)["results"]:
@@ -41,3 +56,23 @@ def test_transfer_tests_fail_when_the_gpu_copies_nothing(operation):
     result = run(OBJ / "ze_gtest", case, env={"XE_EMULATION_NO_COPY": "1"}, status=1)
 
     assert " is wrong" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("env", "per_process"),
+    [
+        ({}, 1),
+        ({"ZE_AFFINITY_MASK": 0}, 0),
+        ({"NEOReadDebugKeys": 1, "EnableDeferBacking": 0}, 0),
+    ],
+    ids=["two_cards", "one_card", "backed_at_once"],
+)
+def test_the_drivers_probe_for_peers_exports_unbound_memory(env, per_process):
+    result = run("ucx_ze_info", env={"XE_EMULATION_REPORT_UNBOUND": 1, **env})
+
+    # Each line names its process, and the tool starts several.
+    lines = Counter(
+        line for line in result.stderr.splitlines() if "never bound" in line
+    )
+    assert all("export of 65536 bytes" in line for line in lines)
+    assert max(lines.values(), default=0) == per_process
