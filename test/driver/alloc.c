@@ -1,5 +1,6 @@
 /* Allocating, freeing and asking about memory, with Intel's pools and reuse. */
 
+#include "event.h"
 #include "memory.h"
 #include "placement.h"
 
@@ -38,19 +39,24 @@ static void sim_release(sim_object_t *object)
     sim_object_destroy(object);
 }
 
-static void sim_trim_held(unsigned keep)
+/* Spares what is still in use. Returns whether it released any. */
+static bool sim_trim_held(unsigned keep)
 {
     sim_object_t **link = &sim_held;
+    bool has_released   = false;
 
-    for (; (*link != NULL) && (keep > 0); --keep) {
-        link = &(*link)->next;
-    }
-    while (*link != NULL) {
+    for (unsigned count = 0; *link != NULL; ++count) {
         sim_object_t *object = *link;
 
-        *link = object->next;
-        sim_release(object);
+        if ((count < keep) || sim_backend_is_using(&object->backing)) {
+            link = &object->next;
+        } else {
+            *link = object->next;
+            sim_release(object);
+            has_released = true;
+        }
     }
+    return has_released;
 }
 
 static sim_object_t *sim_new_object(ze_memory_type_t type, sim_device_t *device,
@@ -61,10 +67,9 @@ static sim_object_t *sim_new_object(ze_memory_type_t type, sim_device_t *device,
 
     while (sim_backing_create(type, device, size, alignment, true, &backing) !=
            ZE_RESULT_SUCCESS) {
-        if (sim_held == NULL) {
+        if (!sim_trim_held(0)) {
             return NULL;
         }
-        sim_trim_held(0);
     }
 
     object = sim_object_create(type, device, &backing);
@@ -122,7 +127,8 @@ static sim_object_t *sim_take_held(sim_device_t *device, size_t size,
 
         if ((object->device == device) && (size <= object->backing.size) &&
             (size > object->backing.size / 2) &&
-            (object->backing.address % alignment == 0)) {
+            (object->backing.address % alignment == 0) &&
+            !sim_backend_is_using(&object->backing)) {
             *link           = object->next;
             object->is_held = false;
             return object;
@@ -237,6 +243,14 @@ ze_result_t sim_zeMemAllocDevice(ze_context_handle_t context,
     return result;
 }
 
+/* Whether the memory outlives a free, in its pool or for reuse */
+static bool sim_is_kept(const sim_object_t *object)
+{
+    return sim_config.pools && (object->type == ZE_MEMORY_TYPE_DEVICE) &&
+           !object->backing.is_imported &&
+           (object->backing.size <= SIM_MAX_HELD_SIZE);
+}
+
 static void sim_free(sim_object_t *object, uintptr_t address)
 {
     if (object->backing.is_imported) {
@@ -249,9 +263,7 @@ static void sim_free(sim_object_t *object, uintptr_t address)
         /* Whether or not it was this piece that was exported */
         sim_backing_unexport(&object->backing, 1);
         sim_ranges_give_back(&object->pieces, address);
-    } else if (sim_config.pools && (object->type == ZE_MEMORY_TYPE_DEVICE) &&
-               !object->backing.is_imported &&
-               (object->backing.size <= SIM_MAX_HELD_SIZE)) {
+    } else if (sim_is_kept(object)) {
         sim_backing_unexport(&object->backing, UINT_MAX);
         object->is_held = true;
         object->next    = sim_held;
@@ -262,27 +274,38 @@ static void sim_free(sim_object_t *object, uintptr_t address)
     }
 }
 
-ze_result_t sim_zeMemFree(ze_context_handle_t context, void *pointer)
+/* Intel's driver waits for work only where it gives the memory back. */
+static ze_result_t sim_try_free(void *pointer)
 {
-    uintptr_t address = (uintptr_t)pointer;
+    ze_result_t result = ZE_RESULT_SUCCESS;
+    uintptr_t address  = (uintptr_t)pointer;
     sim_object_t *object;
     sim_range_t range;
-    bool is_valid;
 
     /* An imported pool is closed through the address of any piece. */
     pthread_rwlock_wrlock(&sim_memory_lock);
-    object   = sim_object_find(address);
-    is_valid = (object != NULL) && !object->is_held &&
-               (object->physical == NULL) &&
-               sim_object_range(object, address, &range) &&
-               (object->backing.is_imported || (range.start == address));
-    if (is_valid) {
+    object = sim_object_find(address);
+    if ((object == NULL) || object->is_held || (object->physical != NULL) ||
+        !sim_object_range(object, address, &range) ||
+        (!object->backing.is_imported && (range.start != address))) {
+        result = sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                            "no allocation starts at %p", pointer);
+    } else if (!sim_is_kept(object) && sim_backend_is_using(&object->backing)) {
+        result = ZE_RESULT_NOT_READY;
+    } else {
         sim_free(object, address);
     }
     pthread_rwlock_unlock(&sim_memory_lock);
-    return is_valid ? ZE_RESULT_SUCCESS :
-                      sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
-                                 "no allocation starts at %p", pointer);
+
+    if (result == ZE_RESULT_NOT_READY) {
+        sim_backend_poll();
+    }
+    return result;
+}
+
+ze_result_t sim_zeMemFree(ze_context_handle_t context, void *pointer)
+{
+    return sim_wait(sim_try_free, pointer, UINT64_MAX);
 }
 
 /* Both policies let the work that uses the memory finish first. */

@@ -58,7 +58,16 @@ typedef struct {
     };
 } sim_command_t;
 
-/* Runs commands in the order they came. */
+/* The others name only the word of an event. */
+static inline bool sim_command_has_buffers(const sim_command_t *command)
+{
+    return (command->opcode != SIM_WRITE) && (command->opcode != SIM_WAIT);
+}
+
+/*
+ * Runs commands in the order they came. On the host back end, that order holds
+ * across all streams of one engine.
+ */
 typedef struct sim_stream sim_stream_t;
 
 bool sim_backend_init(void);
@@ -103,11 +112,20 @@ void sim_stream_destroy(sim_stream_t *stream);
 ze_result_t sim_stream_submit(sim_stream_t *stream,
                               const sim_command_t *command);
 
-/* Success once all is done, "not ready", or "device lost" */
+/*
+ * Ends a submission, which may not start before this. No other stream's command
+ * comes between those of one submission.
+ */
+void sim_stream_flush(sim_stream_t *stream);
+
+/* Success once its own work is done, "not ready", or "device lost" */
 ze_result_t sim_stream_query(sim_stream_t *stream);
 
 /* Called by whoever finds that something is not yet done. */
 void sim_backend_poll(void);
+
+/* Whether a copy, fill or kernel argument of unfinished work names it */
+bool sim_backend_is_using(const sim_backing_t *backing);
 
 /* Waits for all streams. */
 void sim_backend_drain(void);

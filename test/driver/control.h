@@ -103,7 +103,8 @@ typedef struct {
 
     /*
      * While a device hangs it takes work and does none, its status stays good,
-     * and destroying a busy queue blocks. A root device's tiles hang with it.
+     * and destroying a busy queue blocks, as does freeing memory that its work
+     * names. A root device's tiles hang with it.
      */
     void (*hang_device)(ze_device_handle_t device, bool hangs);
 } sim_control_t;

@@ -117,6 +117,11 @@ ze_result_t sim_stream_submit(sim_stream_t *stream,
                                                    ZE_RESULT_ERROR_DEVICE_LOST;
 }
 
+/* Each command has gone to the GPU already. */
+void sim_stream_flush(sim_stream_t *stream)
+{
+}
+
 static ze_result_t sim_cuda_query(CUstream stream)
 {
     switch (sim_cuda()->cuStreamQuery(stream)) {
@@ -137,6 +142,12 @@ ze_result_t sim_stream_query(sim_stream_t *stream)
 /* The GPU needs no help. */
 void sim_backend_poll(void)
 {
+}
+
+/* CUDA does not tell what a stream still has to do. */
+bool sim_backend_is_using(const sim_backing_t *backing)
+{
+    return false;
 }
 
 void sim_backend_drain(void)

@@ -40,7 +40,7 @@ static bool sim_reach(const sim_access_t *access, sim_object_t *object)
     return true;
 }
 
-/* Memory is looked up as the command runs, so an early free is a fault. */
+/* Memory is looked up as the command runs, so an early unmap is a fault. */
 static char *sim_translate(sim_access_t *access, uintptr_t address,
                            size_t length)
 {
@@ -189,7 +189,7 @@ static sim_outcome_t sim_gather(sim_access_t *access, sim_command_t *command,
     return (command->launch.count == 0) ? SIM_FINISHED : SIM_UNFINISHED;
 }
 
-/* Ends the turn, so that other streams get theirs in between. */
+/* Ends the turn, so that other rings get theirs in between. */
 static sim_outcome_t sim_synchronize(sim_access_t *access,
                                      const sim_command_t *command, long *budget)
 {

@@ -88,6 +88,7 @@ static ze_result_t sim_queue_submit(sim_queue_t *queue,
 
 static ze_result_t sim_queue_end_call(sim_queue_t *queue, ze_result_t result)
 {
+    sim_stream_flush(queue->stream);
     return ((result == ZE_RESULT_SUCCESS) && queue->is_synchronous) ?
                    sim_zeCommandQueueSynchronize(queue, UINT64_MAX) :
                    result;

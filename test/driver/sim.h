@@ -1,7 +1,7 @@
 /*
  * A Level Zero driver in software, loaded by the real loader. It is as
  * unforgiving as a GPU: device addresses fault on the CPU, work finishes later
- * and in no order across queues, addresses, descriptors and ids come back as
+ * and in no order across engines, addresses, descriptors and ids come back as
  * they do in Intel's driver, and misuse is an error.
  *
  * This header has the objects that its parts share. Threads may do what Level
@@ -41,6 +41,7 @@ typedef _Atomic uint64_t sim_count_t;
 typedef struct {
     sim_count_t bytes;
     sim_count_t commands;
+    struct sim_ring *ring; /* the host back end's own */
 } sim_engine_t;
 
 typedef struct _ze_device_handle_t {

@@ -154,20 +154,27 @@ inline int receive_fd(const Rank &rank)
     return fd;
 }
 
-/* An asynchronous copy queue with one event */
+/* Both of our drivers, and every Intel GPU, list it first. */
+constexpr uint32_t compute_group = 0;
+
+/* An asynchronous queue with one event, by default on the copy engine */
 struct Engine {
-    explicit Engine(const Gpu &gpu)
+    explicit Engine(const Gpu &gpu) : Engine(gpu, gpu.copy_group)
+    {
+    }
+
+    Engine(const Gpu &gpu, uint32_t group)
     {
         ze_command_queue_desc_t queue_desc = {
                 ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
                 nullptr,
-                gpu.copy_group,
+                group,
                 0,
                 0,
                 ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
                 ZE_COMMAND_QUEUE_PRIORITY_NORMAL};
         ze_command_list_desc_t list_desc = {ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
-                                            nullptr, gpu.copy_group, 0};
+                                            nullptr, group, 0};
         ze_event_pool_desc_t pool_desc   = {ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
                                             nullptr,
                                             ZE_EVENT_POOL_FLAG_HOST_VISIBLE, 1};

@@ -58,11 +58,11 @@ TEST(software_driver, has_two_sparse_gpus_of_16_gib)
     });
 }
 
-TEST(software_driver, a_queue_waits_for_an_event_while_another_overtakes_it)
+TEST(software_driver, a_queue_waits_for_an_event_while_another_engine_works)
 {
     run_simulated([](Gpu &gpu) {
         Buffer src(gpu, KiB, 1), dst(gpu, KiB, 2);
-        Engine first(gpu), second(gpu);
+        Engine first(gpu, compute_group), second(gpu);
 
         MUST(zeCommandListAppendMemoryCopy(first.immediate, dst.data, src.data,
                                            KiB, first.event, 1, &second.event));
