@@ -262,6 +262,7 @@ static void sim_free(sim_object_t *object, uintptr_t address)
     if (sim_object_is_pool(object)) {
         /* Whether or not it was this piece that was exported */
         sim_backing_unexport(&object->backing, 1);
+        sim_pool_evict_piece(object, address);
         sim_ranges_give_back(&object->pieces, address);
     } else if (sim_is_kept(object)) {
         sim_backing_unexport(&object->backing, UINT_MAX);

@@ -5,13 +5,12 @@
 
 #include <string.h>
 
-static ze_result_t sim_use_buffer(const sim_list_t *list, const void *pointer,
-                                  size_t length, bool *is_peers)
+static ze_result_t sim_check_buffer(const sim_list_t *list, const void *pointer,
+                                    size_t length)
 {
     ze_result_t result =
             (length > 0) ?
-                    sim_memory_use(list->device, (uintptr_t)pointer, length,
-                                   list->queue != NULL, is_peers) :
+                    sim_memory_check(list->device, (uintptr_t)pointer, length) :
                     ZE_RESULT_SUCCESS;
 
     if (result == ZE_RESULT_ERROR_INVALID_ARGUMENT) {
@@ -31,10 +30,10 @@ sim_zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void *dst,
                           .dst    = (uintptr_t)dst,
                           .src    = (uintptr_t)src,
                           .length = length};
-    ze_result_t result = sim_use_buffer(list, dst, length, &copy.uses_peer);
+    ze_result_t result = sim_check_buffer(list, dst, length);
 
     if (result == ZE_RESULT_SUCCESS) {
-        result = sim_use_buffer(list, src, length, &copy.uses_peer);
+        result = sim_check_buffer(list, src, length);
     }
     if (result != ZE_RESULT_SUCCESS) {
         return result;
@@ -69,7 +68,7 @@ sim_zeCommandListAppendMemoryFill(ze_command_list_handle_t list, void *dst,
                           "a pattern cannot have %zu bytes", pattern_size);
     }
 
-    result = sim_use_buffer(list, dst, length, &fill.uses_peer);
+    result = sim_check_buffer(list, dst, length);
     if (result != ZE_RESULT_SUCCESS) {
         return result;
     }
@@ -84,7 +83,7 @@ ze_result_t sim_zeCommandListAppendMemoryPrefetch(ze_command_list_handle_t list,
                                                   const void *pointer,
                                                   size_t length)
 {
-    return sim_use_buffer(list, pointer, length, &(bool){false});
+    return sim_check_buffer(list, pointer, length);
 }
 
 ze_result_t sim_zeCommandListAppendMemAdvise(ze_command_list_handle_t list,
@@ -92,7 +91,7 @@ ze_result_t sim_zeCommandListAppendMemAdvise(ze_command_list_handle_t list,
                                              const void *pointer, size_t length,
                                              ze_memory_advice_t advice)
 {
-    return sim_use_buffer(list, pointer, length, &(bool){false});
+    return sim_check_buffer(list, pointer, length);
 }
 
 /* A stream runs in order, so a barrier is only its waits and its signal. */

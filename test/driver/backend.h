@@ -40,7 +40,6 @@ typedef enum {
 
 typedef struct {
     sim_opcode_t opcode;
-    bool uses_peer; /* so that submitting it makes memory resident */
     uintptr_t dst;
     uintptr_t src;
     size_t length;
@@ -54,6 +53,7 @@ typedef struct {
             uint32_t columns; /* groups that share a segment */
             uint32_t rows;    /* among which the segments are dealt */
             uint32_t count;   /* of segments */
+            bool is_indirect; /* the kernel has an indirect access flag */
         } launch;
     };
 } sim_command_t;

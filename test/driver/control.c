@@ -17,9 +17,10 @@ static void sim_read(sim_stats_t *stats)
 {
 #define SIM_READ(_kind) stats->live._kind = sim_live._kind;
     SIM_OBJECT_KINDS(SIM_READ)
-    stats->exports = sim_totals.exports;
-    stats->imports = sim_totals.imports;
-    stats->calls   = sim_totals.calls;
+    stats->exports         = sim_totals.exports;
+    stats->unbound_exports = sim_totals.unbound_exports;
+    stats->imports         = sim_totals.imports;
+    stats->calls           = sim_totals.calls;
 }
 
 static void sim_read_device(sim_device_t *device, sim_device_stats_t *stats)

@@ -72,6 +72,12 @@ typedef struct {
 
     /* Since the start */
     uint64_t exports;
+
+    /*
+     * Of device memory that had never been resident on its own card, which
+     * Linux would back with the host's RAM
+     */
+    uint64_t unbound_exports;
     uint64_t imports;
     uint64_t calls; /* with the loader's own, and those that failed */
 } sim_stats_t;

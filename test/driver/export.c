@@ -79,6 +79,8 @@ int sim_object_export(sim_object_t *object, unsigned index)
         if ((fd < 0) || !sim_export_create(part, fd)) {
             return -1;
         }
+        sim_totals.unbound_exports +=
+                part->is_on_gpu && !backing->is_imported && !object->was_bound;
     }
     ++part->export->count;
     return part->export->fd;

@@ -21,22 +21,13 @@ typedef struct {
     bool corrupts;
 } sim_access_t;
 
-/*
- * Copy engines reach all memory. A kernel reaches what is resident on its GPU,
- * which indirect access makes of all that was allocated or opened there.
- */
-static bool sim_reach(const sim_access_t *access, sim_object_t *object)
+/* A copy has bound what it names, but the driver cannot see into a table. */
+static bool sim_reach(const sim_access_t *access, const sim_object_t *object)
 {
-    if (!access->is_kernel || (object->device == NULL) ||
-        sim_object_is_resident(object, access->device)) {
-        return true;
-    }
-    if ((object->device->root != access->device->root) ||
-        sim_object_is_in(object, access->device, sim_config.no_peer)) {
+    if (access->is_kernel && !sim_object_is_resident(object, access->device)) {
+        sim_refuse(0, "a kernel touches memory that is not resident");
         return false;
     }
-
-    sim_object_make_resident(object, access->device);
     return true;
 }
 

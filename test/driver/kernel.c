@@ -142,16 +142,16 @@ ze_result_t sim_zeCommandListAppendLaunchKernel(ze_command_list_handle_t list,
     sim_command_t launch = {.opcode = SIM_GATHER,
                             .src    = kernel->table,
                             .launch = {kernel->group_size, groups->groupCountX,
-                                       groups->groupCountY, kernel->count}};
+                                       groups->groupCountY, kernel->count,
+                                       kernel->indirect != 0}};
 
     if (list->group != SIM_GROUP_COMPUTE) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE,
                           "a copy engine runs no kernel");
     }
-    if ((kernel->table == 0) || (kernel->count == 0) ||
-        !(kernel->indirect & ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE)) {
+    if ((kernel->table == 0) || (kernel->count == 0)) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
-                          "the kernel has no table, or no indirect access");
+                          "the kernel has no table");
     }
     if ((groups->groupCountX == 0) || (groups->groupCountY == 0) ||
         (groups->groupCountY > UINT16_MAX) || (groups->groupCountZ != 1)) {

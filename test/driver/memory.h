@@ -10,6 +10,7 @@
 #include "ranges.h"
 
 #include <pthread.h>
+#include <sys/queue.h>
 
 typedef struct _ze_physical_mem_handle_t {
     sim_backing_t backing;
@@ -23,12 +24,15 @@ typedef struct sim_object {
     ze_memory_type_t type;
     sim_device_t *device;
     uint64_t id;
-    size_t size;               /* as it was asked for */
-    sim_physical_t *physical;  /* if it is a mapping of one */
-    bool is_held;              /* freed, and kept for the next allocation */
-    sim_ranges_t pieces;       /* has a range only in a pool */
-    struct sim_object *next;   /* pool, or held object */
-    _Atomic uint64_t resident; /* a bit for each device that it is a peer to */
+    size_t size;                  /* as it was asked for */
+    sim_physical_t *physical;     /* if it is a mapping of one */
+    bool is_held;                 /* freed, and kept for the next allocation */
+    sim_ranges_t pieces;          /* has a range only in a pool */
+    struct sim_object *next;      /* pool, or held object */
+    _Atomic uint64_t resident;    /* a bit for each device */
+    atomic_bool was_bound;        /* has ever been resident on its own card */
+    sim_ranges_t resident_pieces; /* by zeContextMakeMemoryResident */
+    TAILQ_ENTRY(sim_object) by_id;
 } sim_object_t;
 
 extern pthread_rwlock_t sim_memory_lock;
@@ -38,6 +42,9 @@ sim_object_t *sim_object_create(ze_memory_type_t type, sim_device_t *device,
                                 const sim_backing_t *backing);
 void sim_object_destroy(sim_object_t *object);
 sim_object_t *sim_object_find(uintptr_t address);
+
+/* The one with the next lower id, or for NULL that with the highest */
+sim_object_t *sim_object_before(const sim_object_t *object);
 
 /* Any that overlaps the range */
 sim_object_t *sim_object_find_within(uintptr_t address, size_t size);
@@ -60,24 +67,32 @@ void sim_backing_abandon_exports(sim_backing_t *backing);
 bool sim_object_is_in(const sim_object_t *object, const sim_device_t *device,
                       const sim_pairs_t pairs);
 
-/* Only peer memory is tracked. The lock for reading is enough for these. */
+/* The lock for reading is enough for the next three. */
 bool sim_object_is_resident(const sim_object_t *object,
                             const sim_device_t *device);
-void sim_object_make_resident(sim_object_t *object, sim_device_t *device);
+ze_result_t sim_object_make_resident(sim_object_t *object,
+                                     sim_device_t *device);
 void sim_object_evict(sim_object_t *object, uint64_t devices);
 
-/* The next two take the lock themselves. */
+/* Evicts the pool if this was the last piece that had been made resident. */
+void sim_pool_evict_piece(sim_object_t *pool, uintptr_t start);
+
+/* The next three take the lock themselves. */
 ze_result_t sim_memory_import(ze_memory_type_t type, sim_device_t *device,
                               const int *fds, unsigned count, size_t size_hint,
                               void **address_p);
 
-/*
- * Checks that the device may touch all of the range, which may be ordinary
- * memory, and makes it resident for a command that is being submitted. Sets
- * *is_peers if it is peer memory.
+/* Whether the device may touch all of the range, which may be ordinary memory
  */
-ze_result_t sim_memory_use(sim_device_t *device, uintptr_t address,
-                           size_t length, bool is_submitted, bool *is_peers);
+ze_result_t sim_memory_check(sim_device_t *device, uintptr_t address,
+                             size_t length);
+
+/*
+ * Makes resident what a command needs that is being submitted. Memory that is
+ * gone by now faults when the command runs.
+ */
+void sim_memory_bind(sim_device_t *device, sim_engine_t *engine,
+                     const sim_command_t *command);
 
 static inline bool sim_object_is_pool(const sim_object_t *object)
 {

@@ -8,6 +8,8 @@
 pthread_rwlock_t sim_memory_lock = PTHREAD_RWLOCK_INITIALIZER;
 
 static void *sim_objects_by_address;
+static TAILQ_HEAD(sim_object_list, sim_object)
+        sim_objects_by_id = TAILQ_HEAD_INITIALIZER(sim_objects_by_id);
 static uint64_t sim_last_id;
 
 static int sim_compare_addresses(const void *first, const void *second)
@@ -36,6 +38,8 @@ sim_object_t *sim_object_create(ze_memory_type_t type, sim_device_t *device,
         free(object);
         return NULL;
     }
+
+    TAILQ_INSERT_TAIL(&sim_objects_by_id, object, by_id);
     return object;
 }
 
@@ -45,7 +49,14 @@ void sim_object_destroy(sim_object_t *object)
     sim_backing_unexport(&object->backing, UINT_MAX);
     sim_object_evict(object, UINT64_MAX);
     tdelete(object, &sim_objects_by_address, sim_compare_addresses);
+    TAILQ_REMOVE(&sim_objects_by_id, object, by_id);
     free(object);
+}
+
+sim_object_t *sim_object_before(const sim_object_t *object)
+{
+    return (object != NULL) ? TAILQ_PREV(object, sim_object_list, by_id) :
+                              TAILQ_LAST(&sim_objects_by_id, sim_object_list);
 }
 
 sim_object_t *sim_object_find(uintptr_t address)

@@ -26,11 +26,11 @@ ze_result_t sim_zeCommandQueueCreate(ze_context_handle_t context,
 
     queue = malloc(sizeof(*queue));
     if (queue != NULL) {
-        *queue = (sim_queue_t){
-                device, desc->ordinal,
-                desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
-                sim_stream_create(
-                        device, &device->engines[desc->ordinal][desc->index])};
+        sim_engine_t *engine = &device->engines[desc->ordinal][desc->index];
+
+        *queue = (sim_queue_t){device, engine, desc->ordinal,
+                               desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
+                               sim_stream_create(device, engine)};
     }
     if ((queue == NULL) || (queue->stream == NULL)) {
         free(queue);
@@ -72,6 +72,10 @@ static ze_result_t sim_queue_submit(sim_queue_t *queue,
 {
     sim_device_t *root = queue->device->root;
 
+    /* The back end that is timed needs no residency, and is spared the work. */
+    if (sim_backend_is_host && sim_command_has_buffers(command)) {
+        sim_memory_bind(queue->device, queue->engine, command);
+    }
     if ((command->opcode == SIM_COPY) &&
         (command->length == sim_config.fatal_copy_size)) {
         root->lost = true;
@@ -102,21 +106,6 @@ static sim_command_t sim_signal_command(sim_event_t *event,
             .opcode = SIM_WRITE, .dst = (uintptr_t)event->word, .length = 1};
 }
 
-/*
- * Memory that is gone by now faults when the command runs. The back end that is
- * timed cannot report residency, and is spared the look-ups.
- */
-static void sim_make_resident(sim_device_t *device,
-                              const sim_command_t *command)
-{
-    bool is_peers = sim_backend_is_host && command->uses_peer;
-
-    if (is_peers) {
-        sim_memory_use(device, command->dst, command->length, true, &is_peers);
-        sim_memory_use(device, command->src, command->length, true, &is_peers);
-    }
-}
-
 ze_result_t sim_zeCommandQueueExecuteCommandLists(
         ze_command_queue_handle_t queue, uint32_t num_lists,
         ze_command_list_handle_t *lists, ze_fence_handle_t fence)
@@ -139,7 +128,6 @@ ze_result_t sim_zeCommandQueueExecuteCommandLists(
     for (uint32_t i = 0; i < num_lists; ++i) {
         for (size_t at = 0;
              (at < lists[i]->count) && (result == ZE_RESULT_SUCCESS); ++at) {
-            sim_make_resident(queue->device, &lists[i]->commands[at]);
             result = sim_queue_submit(queue, &lists[i]->commands[at]);
         }
     }

@@ -7,6 +7,7 @@
 
 typedef struct _ze_command_queue_handle_t {
     sim_device_t *device;
+    sim_engine_t *engine;
     uint32_t group;
     bool is_synchronous;
     sim_stream_t *stream;

@@ -29,6 +29,11 @@ bool sim_ranges_add(sim_ranges_t *ranges, uintptr_t start, size_t size);
 
 void sim_ranges_give_back(sim_ranges_t *ranges, uintptr_t start);
 
+static inline bool sim_ranges_are_empty(const sim_ranges_t *ranges)
+{
+    return ranges->taken == NULL;
+}
+
 /* The part that holds the address, or NULL */
 const sim_range_t *sim_ranges_find(const sim_ranges_t *ranges,
                                    uintptr_t address);

@@ -24,28 +24,65 @@ bool sim_object_is_in(const sim_object_t *object, const sim_device_t *device,
     return part->is_on_gpu && pairs[device->card][part->card];
 }
 
+/* Whether it was allocated or opened for the device's card, or for all cards */
+static bool sim_belongs_to(const sim_object_t *object,
+                           const sim_device_t *device)
+{
+    return (object->device == NULL) || (object->device->root == device->root);
+}
+
+/* What is resident on a root device is so on its tiles. */
 bool sim_object_is_resident(const sim_object_t *object,
                             const sim_device_t *device)
 {
-    return (object->resident & sim_bit(device)) != 0;
+    return (object->resident & (sim_bit(device) | sim_bit(device->root))) != 0;
 }
 
-void sim_object_make_resident(sim_object_t *object, sim_device_t *device)
+static bool sim_can_bind(const sim_object_t *object, const sim_device_t *device)
 {
-    if (sim_is_peer_memory(object, device) &&
-        !sim_object_is_resident(object, device) &&
-        !(atomic_fetch_or(&object->resident, sim_bit(device)) &
-          sim_bit(device))) {
+    return !sim_object_is_in(object, device, sim_config.no_peer);
+}
+
+ze_result_t sim_object_make_resident(sim_object_t *object, sim_device_t *device)
+{
+    uint64_t bit = sim_bit(device);
+
+    if (!sim_can_bind(object, device)) {
+        return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+    }
+    if (object->resident & bit) {
+        return ZE_RESULT_SUCCESS;
+    }
+
+    if (!sim_is_peer_memory(object, device)) {
+        object->was_bound = true;
+        object->resident |= bit;
+    } else if (!(atomic_fetch_or(&object->resident, bit) & bit)) {
         device->resident_peer_bytes += object->backing.size;
     }
+    return ZE_RESULT_SUCCESS;
 }
 
 void sim_object_evict(sim_object_t *object, uint64_t devices)
 {
     devices &= atomic_fetch_and(&object->resident, ~devices);
     for (; devices != 0; devices &= devices - 1) {
-        sim_device_at(__builtin_ctzl(devices))->resident_peer_bytes -=
-                object->backing.size;
+        sim_device_t *device = sim_device_at(__builtin_ctzl(devices));
+
+        if (sim_is_peer_memory(object, device)) {
+            device->resident_peer_bytes -= object->backing.size;
+        }
+    }
+}
+
+/* There are pools only where there is a single device. */
+void sim_pool_evict_piece(sim_object_t *pool, uintptr_t start)
+{
+    if (sim_ranges_find(&pool->resident_pieces, start) != NULL) {
+        sim_ranges_give_back(&pool->resident_pieces, start);
+        if (sim_ranges_are_empty(&pool->resident_pieces)) {
+            sim_object_evict(pool, UINT64_MAX);
+        }
     }
 }
 
@@ -61,7 +98,7 @@ static ze_result_t sim_object_use(sim_object_t *object, sim_device_t *device,
 
     while ((object != NULL) && !object->is_held &&
            sim_object_range(object, address, &range)) {
-        if (sim_object_is_in(object, device, sim_config.no_peer)) {
+        if (!sim_can_bind(object, device)) {
             return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
         }
         if (is_submitted) {
@@ -84,8 +121,8 @@ static ze_result_t sim_object_use(sim_object_t *object, sim_device_t *device,
     return ZE_RESULT_ERROR_INVALID_ARGUMENT;
 }
 
-ze_result_t sim_memory_use(sim_device_t *device, uintptr_t address,
-                           size_t length, bool is_submitted, bool *is_peers)
+ze_result_t sim_memory_check(sim_device_t *device, uintptr_t address,
+                             size_t length)
 {
     ze_result_t result = ZE_RESULT_SUCCESS;
     sim_object_t *object;
@@ -93,8 +130,7 @@ ze_result_t sim_memory_use(sim_device_t *device, uintptr_t address,
     pthread_rwlock_rdlock(&sim_memory_lock);
     object = sim_object_find(address);
     if (object != NULL) {
-        *is_peers |= sim_is_peer_memory(object, device);
-        result = sim_object_use(object, device, address, length, is_submitted);
+        result = sim_object_use(object, device, address, length, false);
     } else if ((address == 0) || (address >= INT64_MAX)) {
         result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
     }
@@ -102,41 +138,109 @@ ze_result_t sim_memory_use(sim_device_t *device, uintptr_t address,
     return result;
 }
 
-/* Both take the whole allocation at the pointer, as Intel's do. */
+/*
+ * Any of the flags takes memory of every kind. Like Intel's driver, this never
+ * looks at an id twice, and so misses what was evicted since.
+ */
+static void sim_bind_indirect(sim_device_t *device, sim_engine_t *engine)
+{
+    sim_object_t *object = sim_object_before(NULL);
+    uint64_t seen        = engine->newest_id;
+    uint64_t newest      = (object != NULL) ? SIM_MAX(object->id, seen) : seen;
+
+    for (; (object != NULL) && (object->id > seen);
+         object = sim_object_before(object)) {
+        if (sim_belongs_to(object, device)) {
+            sim_object_make_resident(object, device);
+        }
+    }
+    engine->newest_id = newest;
+}
+
+void sim_memory_bind(sim_device_t *device, sim_engine_t *engine,
+                     const sim_command_t *command)
+{
+    pthread_rwlock_rdlock(&sim_memory_lock);
+    sim_object_use(sim_object_find(command->dst), device, command->dst,
+                   command->length, true);
+    sim_object_use(sim_object_find(command->src), device, command->src,
+                   command->length, true);
+    if ((command->opcode == SIM_GATHER) && command->launch.is_indirect) {
+        sim_bind_indirect(device, engine);
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+}
+
+static ze_result_t sim_make_resident(sim_object_t *object, sim_device_t *device,
+                                     const sim_range_t *range)
+{
+    if (object->backing.is_imported &&
+        (sim_config.fault == SIM_FAULT_PEER_ACCESS)) {
+        return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+    }
+    if (sim_object_is_pool(object) &&
+        (sim_ranges_find(&object->resident_pieces, range->start) == NULL) &&
+        !sim_ranges_add(&object->resident_pieces, range->start,
+                        range->end - range->start)) {
+        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    }
+    return sim_object_make_resident(object, device);
+}
+
+/*
+ * Both calls take the whole allocation at the pointer, as Intel's do. Of a
+ * range of virtual memory, that is only the first mapping.
+ */
+static sim_object_t *sim_find_allocation(const void *pointer, size_t size,
+                                         sim_range_t *range)
+{
+    uintptr_t address    = (uintptr_t)pointer;
+    sim_object_t *object = sim_object_find(address);
+
+    if ((object == NULL) || !sim_object_range(object, address, range)) {
+        return NULL;
+    }
+    return ((size <= range->end - address) || (object->physical != NULL) ||
+            sim_object_is_pool(object)) ?
+                   object :
+                   NULL;
+}
+
 ze_result_t sim_zeContextMakeMemoryResident(ze_context_handle_t context,
                                             ze_device_handle_t device,
                                             void *pointer, size_t size)
 {
-    ze_result_t result = ZE_RESULT_SUCCESS;
     sim_object_t *object;
+    ze_result_t result;
+    sim_range_t range;
 
-    pthread_rwlock_rdlock(&sim_memory_lock);
-    object = sim_object_find((uintptr_t)pointer);
-    if (object == NULL) {
-        result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
-    } else if (sim_object_is_in(object, device, sim_config.no_peer) ||
-               (object->backing.is_imported &&
-                (sim_config.fault == SIM_FAULT_PEER_ACCESS))) {
-        result = ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
-    } else {
-        sim_object_make_resident(object, device);
-    }
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    object = sim_find_allocation(pointer, size, &range);
+    result = (object != NULL) ? sim_make_resident(object, device, &range) :
+                                ZE_RESULT_ERROR_INVALID_ARGUMENT;
     pthread_rwlock_unlock(&sim_memory_lock);
     return result;
 }
 
+/* Intel's driver cannot evict an allocation from another card than its own. */
 ze_result_t sim_zeContextEvictMemory(ze_context_handle_t context,
                                      ze_device_handle_t device, void *pointer,
                                      size_t size)
 {
+    ze_result_t result = ZE_RESULT_SUCCESS;
     sim_object_t *object;
+    sim_range_t range;
 
-    pthread_rwlock_rdlock(&sim_memory_lock);
-    object = sim_object_find((uintptr_t)pointer);
-    if (object != NULL) {
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    object = sim_find_allocation(pointer, size, &range);
+    if ((object == NULL) ||
+        (sim_backend_is_host && !sim_belongs_to(object, device))) {
+        result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    } else if (sim_object_is_pool(object)) {
+        sim_pool_evict_piece(object, range.start);
+    } else {
         sim_object_evict(object, sim_bit(device));
     }
     pthread_rwlock_unlock(&sim_memory_lock);
-    return (object != NULL) ? ZE_RESULT_SUCCESS :
-                              ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    return result;
 }

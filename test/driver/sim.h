@@ -41,6 +41,7 @@ typedef _Atomic uint64_t sim_count_t;
 typedef struct {
     sim_count_t bytes;
     sim_count_t commands;
+    sim_count_t newest_id; /* that a kernel with indirect access has seen */
     struct sim_ring *ring; /* the host back end's own */
 } sim_engine_t;
 
@@ -131,7 +132,7 @@ typedef struct {
 } sim_live_t;
 
 typedef struct {
-    sim_count_t exports, imports, calls;
+    sim_count_t exports, unbound_exports, imports, calls;
 } sim_since_start_t;
 
 extern sim_config_t sim_config;

@@ -186,6 +186,9 @@ static ze_result_t sim_map_physical(sim_physical_t *physical, uintptr_t address)
     object->physical    = physical;
     physical->is_mapped = true;
     ++sim_live.mappings;
+
+    /* Unlike an allocation, Intel's driver binds a mapping at once. */
+    sim_object_make_resident(object, physical->device);
     return ZE_RESULT_SUCCESS;
 }
 
