@@ -235,8 +235,12 @@ ze_result_t sim_zeMemAllocDevice(ze_context_handle_t context,
     }
 
     /* Intel's driver takes this descriptor over, from 26.14. */
-    result = sim_memory_import(ZE_MEMORY_TYPE_DEVICE, device, &import->fd, 1,
-                               size, address_p);
+    result = sim_memory_import(device,
+                               &(sim_import_t){.type  = ZE_MEMORY_TYPE_DEVICE,
+                                               .fds   = &import->fd,
+                                               .count = 1,
+                                               .size_hint = size},
+                               address_p);
     if (result == ZE_RESULT_SUCCESS) {
         close(import->fd);
     }

@@ -179,7 +179,8 @@ static bool sim_backend_suffices(void)
 bool sim_config_read(void)
 {
     static const char *const layouts[SIM_HANDLE_LAST] = {
-            "opaque-b", "opaque-a", "raw-2", "raw-1", "raw-0", "future"};
+            "opaque-c", "opaque-b", "opaque-a", "raw-2",
+            "raw-1",    "raw-0",    "future"};
     static const char *const sources[SIM_INFO_LAST] = {"extension", "sysman",
                                                        "none", "denied"};
     unsigned layout = SIM_HANDLE_OPAQUE_B, source = SIM_INFO_EXTENSION;

@@ -10,6 +10,9 @@
 
 #define SIM_DRIVER_VERSION 0x01030001
 
+#define SIM_IP_VERSION(_architecture, _release, _revision) \
+    (((_architecture) << 22) | ((_release) << 14) | (_revision))
+
 struct _ze_driver_handle_t {
     bool usable;
 };
@@ -81,6 +84,7 @@ sim_zeDriverGetExtensionProperties(ze_driver_handle_t driver, uint32_t *count,
             {ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
             {ZE_PCI_PROPERTIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
             {ZE_MEMORY_FREE_POLICIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+            {ZE_DEVICE_IP_VERSION_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
             {ZE_FABRIC_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
             {ZE_BANDWIDTH_PROPERTIES_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
             {SIM_USABLE_MEMORY_NAME, ZE_MAKE_VERSION(1, 0)}, /* stays last */
@@ -101,11 +105,23 @@ static size_t sim_total_memory(const sim_device_t *device)
     return sim_config.tile_memory * sim_count_tiles(device);
 }
 
+/* Architecture, release and revision; an NVIDIA GPU poses as no Intel one. */
+static uint32_t sim_ip_version(void)
+{
+    if (!sim_backend_is_host) {
+        return 0;
+    }
+    return (sim_config.machine == SIM_MACHINE_PVC) ? SIM_IP_VERSION(12, 60, 7) :
+                                                     SIM_IP_VERSION(20, 1, 0);
+}
+
 ze_result_t sim_zeDeviceGetProperties(ze_device_handle_t device,
                                       ze_device_properties_t *props)
 {
     sim_usable_memory_t *usable =
             sim_find_extension(props->pNext, SIM_USABLE_MEMORY_TYPE);
+    ze_device_ip_version_ext_t *ip = sim_find_extension(
+            props->pNext, ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT);
 
     SIM_CLEAR(props);
     props->type = ZE_DEVICE_TYPE_GPU;
@@ -117,6 +133,9 @@ ze_result_t sim_zeDeviceGetProperties(ze_device_handle_t device,
         props->subdeviceId = sim_first_tile(device);
     }
     sim_backend_describe(props);
+    if (ip != NULL) {
+        ip->ipVersion = sim_ip_version();
+    }
 
     /* A driver without the extension succeeds, and leaves it untouched. */
     return ((usable != NULL) &&

@@ -138,7 +138,8 @@
     _(VirtualMem, Free, 0) \
     _(VirtualMem, QueryPageSize, 0) \
     _(VirtualMem, Map, 0) \
-    _(VirtualMem, Unmap, 0)
+    _(VirtualMem, Unmap, 0) \
+    _(VirtualMem, GetAccessAttribute, 0)
 
 #define SIM_SYSMAN_GLOBAL_TABLE(_) \
     _(, Init, 5)

@@ -12,15 +12,23 @@ typedef struct {
     uint8_t fd_at;
     uint8_t offset;
     uint8_t pid;
-    uint8_t is_host;
+    uint8_t kind;
     uint8_t fd_again;
     uint8_t is_compressed;
 } sim_layout_t;
+
+/* What the handle is of */
+enum {
+    SIM_KIND_DEVICE         = 0,
+    SIM_KIND_HOST           = 1,
+    SIM_KIND_OFFSET_MAPPING = 3 /* whose offset is into its physical memory */
+};
 
 /* In the bytes that Intel's driver keeps for fabric data */
 #define SIM_HANDLE_SIZE_HINT 32
 
 static const sim_layout_t sim_layouts[SIM_HANDLE_LAST] = {
+        [SIM_HANDLE_OPAQUE_C] = {0, 8, 16, 21, 22, 62},
         [SIM_HANDLE_OPAQUE_B] = {0, 8, 16, 21, 22, 62},
         [SIM_HANDLE_OPAQUE_A] = {0, 8, 16, 21, 0, 54},
         [SIM_HANDLE_RAW_2]    = {0, 8, 0, 16, 0, 0},
@@ -28,6 +36,11 @@ static const sim_layout_t sim_layouts[SIM_HANDLE_LAST] = {
         [SIM_HANDLE_RAW_0]    = {0, 0, 0, 0, 0, 0},
         [SIM_HANDLE_FUTURE]   = {40, 48, 56, 61, 0, 0},
 };
+
+static bool sim_handles_have_physical_offset(void)
+{
+    return sim_config.handle_layout == SIM_HANDLE_OPAQUE_C;
+}
 
 static void sim_put_field(ze_ipc_mem_handle_t *handle, unsigned at, size_t size,
                           uint64_t value)
@@ -71,8 +84,14 @@ static void sim_fill_handle(ze_ipc_mem_handle_t *handle,
             handle, layout->offset, sizeof(uint64_t),
             sim_object_is_pool(object) ? address - object->backing.address : 0);
     sim_put_field(handle, layout->pid, sizeof(pid_t), getpid());
-    sim_put_field(handle, layout->is_host, 1,
-                  object->type == ZE_MEMORY_TYPE_HOST);
+    sim_put_field(handle, layout->kind, 1,
+                  (object->type == ZE_MEMORY_TYPE_HOST) ? SIM_KIND_HOST :
+                                                          SIM_KIND_DEVICE);
+    if (sim_handles_have_physical_offset() && (object->physical_offset != 0)) {
+        sim_put_field(handle, layout->kind, 1, SIM_KIND_OFFSET_MAPPING);
+        sim_put_field(handle, layout->offset, sizeof(uint64_t),
+                      object->physical_offset);
+    }
     sim_put_field(handle, layout->is_compressed, 1,
                   sim_config.fault == SIM_FAULT_COMPRESSED);
     sim_put_field(handle, SIM_HANDLE_SIZE_HINT, sizeof(uint64_t),
@@ -148,19 +167,30 @@ static int sim_fetch_fd(pid_t pid, int fd)
     return local;
 }
 
-static ze_result_t sim_open(ze_memory_type_t type, sim_device_t *device,
-                            const ze_ipc_mem_handle_t *last, const int *fds,
-                            uint32_t count, void **address_p)
+/* Completes the import from the last of its handles. */
+static ze_result_t sim_open(sim_device_t *device, sim_import_t import,
+                            const ze_ipc_mem_handle_t *last, void **address_p)
 {
     const sim_layout_t *layout = &sim_layouts[sim_config.handle_layout];
-    ze_result_t result         = sim_memory_import(
-            type, device, fds, count,
-            sim_get_field(last, SIM_HANDLE_SIZE_HINT, sizeof(uint64_t)),
-            address_p);
+    uint64_t kind              = sim_get_field(last, layout->kind, 1);
+    uint64_t offset = sim_get_field(last, layout->offset, sizeof(offset));
+    ze_result_t result;
 
+    if ((kind == SIM_KIND_OFFSET_MAPPING) &&
+        sim_handles_have_physical_offset()) {
+        import.physical_offset = offset;
+        offset                 = 0;
+    } else if (kind > SIM_KIND_HOST) {
+        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    }
+
+    import.type = (kind == SIM_KIND_HOST) ? ZE_MEMORY_TYPE_HOST :
+                                            ZE_MEMORY_TYPE_DEVICE;
+    import.size_hint =
+            sim_get_field(last, SIM_HANDLE_SIZE_HINT, sizeof(uint64_t));
+    result = sim_memory_import(device, &import, address_p);
     if (result == ZE_RESULT_SUCCESS) {
-        *address_p = (char *)*address_p +
-                     sim_get_field(last, layout->offset, sizeof(uint64_t));
+        *address_p = (char *)*address_p + offset;
     }
     return result;
 }
@@ -179,13 +209,13 @@ sim_zexMemOpenIpcHandles(ze_context_handle_t context, ze_device_handle_t device,
     }
 
     for (uint32_t i = 0; i < count; ++i) {
-        if (sim_get_field(&handles[i], layout->is_host, 1)) {
+        if (sim_get_field(&handles[i], layout->kind, 1) != SIM_KIND_DEVICE) {
             return ZE_RESULT_ERROR_INVALID_ARGUMENT;
         }
         fds[i] = sim_handle_fd(&handles[i]);
     }
-    return sim_open(ZE_MEMORY_TYPE_DEVICE, device, &handles[count - 1], fds,
-                    count, address_p);
+    return sim_open(device, (sim_import_t){.fds = fds, .count = count},
+                    &handles[count - 1], address_p);
 }
 
 ze_result_t
@@ -194,9 +224,6 @@ sim_zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
                        void **address_p)
 {
     const sim_layout_t *layout = &sim_layouts[sim_config.handle_layout];
-    ze_memory_type_t type      = sim_get_field(&handle, layout->is_host, 1) ?
-                                         ZE_MEMORY_TYPE_HOST :
-                                         ZE_MEMORY_TYPE_DEVICE;
     pid_t pid      = (pid_t)sim_get_field(&handle, layout->pid, sizeof(pid_t));
     int fd         = sim_handle_fd(&handle);
     bool is_remote = (layout->fd_again != 0) ?
@@ -209,7 +236,8 @@ sim_zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
         fd = sim_fetch_fd(pid, fd);
     }
 
-    result = sim_open(type, device, &handle, &fd, 1, address_p);
+    result = sim_open(device, (sim_import_t){.fds = &fd, .count = 1}, &handle,
+                      address_p);
     if (is_remote && (fd >= 0)) {
         close(fd);
     }

@@ -24,9 +24,11 @@ typedef struct sim_object {
     ze_memory_type_t type;
     sim_device_t *device;
     uint64_t id;
-    size_t size;                  /* as it was asked for */
-    sim_physical_t *physical;     /* if it is a mapping of one */
-    bool is_held;                 /* freed, and kept for the next allocation */
+    size_t size;              /* as it was asked for */
+    sim_physical_t *physical; /* if it is a mapping of one */
+    size_t physical_offset;   /* at which that mapping starts */
+    size_t skipped; /* bytes before an import that starts at such an offset */
+    bool is_held;   /* freed, and kept for the next allocation */
     sim_ranges_t pieces;          /* has a range only in a pool */
     struct sim_object *next;      /* pool, or held object */
     _Atomic uint64_t resident;    /* a bit for each device */
@@ -34,6 +36,15 @@ typedef struct sim_object {
     sim_ranges_t resident_pieces; /* by zeContextMakeMemoryResident */
     TAILQ_ENTRY(sim_object) by_id;
 } sim_object_t;
+
+/* What a handle or a descriptor says about the memory to import */
+typedef struct {
+    ze_memory_type_t type;
+    const int *fds;
+    unsigned count;
+    size_t size_hint;
+    size_t physical_offset;
+} sim_import_t;
 
 extern pthread_rwlock_t sim_memory_lock;
 
@@ -78,8 +89,7 @@ void sim_object_evict(sim_object_t *object, uint64_t devices);
 void sim_pool_evict_piece(sim_object_t *pool, uintptr_t start);
 
 /* The next three take the lock themselves. */
-ze_result_t sim_memory_import(ze_memory_type_t type, sim_device_t *device,
-                              const int *fds, unsigned count, size_t size_hint,
+ze_result_t sim_memory_import(sim_device_t *device, const sim_import_t *import,
                               void **address_p);
 
 /* Whether the device may touch all of the range, which may be ordinary memory

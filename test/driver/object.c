@@ -82,9 +82,9 @@ bool sim_object_range(const sim_object_t *object, uintptr_t address,
     const sim_range_t *piece;
 
     if (!sim_object_is_pool(object)) {
-        *range = (sim_range_t){object->backing.address,
+        *range = (sim_range_t){object->backing.address + object->skipped,
                                object->backing.address + object->size};
-        return address < range->end;
+        return (address >= range->start) && (address < range->end);
     }
 
     piece = sim_ranges_find(&object->pieces, address);
@@ -94,28 +94,45 @@ bool sim_object_range(const sim_object_t *object, uintptr_t address,
     return piece != NULL;
 }
 
-ze_result_t sim_memory_import(ze_memory_type_t type, sim_device_t *device,
-                              const int *fds, unsigned count, size_t size_hint,
+static ze_result_t sim_adopt_import(sim_device_t *device,
+                                    const sim_import_t *import,
+                                    const sim_backing_t *backing)
+{
+    sim_object_t *object;
+
+    if (import->physical_offset >= backing->size) {
+        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    }
+
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    object = sim_object_create(import->type, device, backing);
+    if (object != NULL) {
+        object->skipped = import->physical_offset;
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+    return (object != NULL) ? ZE_RESULT_SUCCESS :
+                              ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+}
+
+ze_result_t sim_memory_import(sim_device_t *device, const sim_import_t *import,
                               void **address_p)
 {
     sim_backing_t backing;
-    sim_object_t *object;
     ze_result_t result =
-            sim_backing_import(type, device, fds, count, size_hint, &backing);
+            sim_backing_import(import->type, device, import->fds, import->count,
+                               import->size_hint, &backing);
 
     if (result != ZE_RESULT_SUCCESS) {
         return result;
     }
 
-    pthread_rwlock_wrlock(&sim_memory_lock);
-    object = sim_object_create(type, device, &backing);
-    pthread_rwlock_unlock(&sim_memory_lock);
-    if (object == NULL) {
-        sim_backing_destroy(type, &backing);
-        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    result = sim_adopt_import(device, import, &backing);
+    if (result != ZE_RESULT_SUCCESS) {
+        sim_backing_destroy(import->type, &backing);
+        return result;
     }
 
     sim_count_import(device, 1);
-    *address_p = (void *)backing.address;
+    *address_p = (void *)(backing.address + import->physical_offset);
     return ZE_RESULT_SUCCESS;
 }

@@ -96,6 +96,7 @@ typedef enum {
 } sim_fault_t;
 
 typedef enum {
+    SIM_HANDLE_OPAQUE_C,
     SIM_HANDLE_OPAQUE_B,
     SIM_HANDLE_OPAQUE_A,
     SIM_HANDLE_RAW_2,

@@ -3,12 +3,54 @@
 #include "memory.h"
 #include "placement.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define SIM_LARGE_PAGE (2UL << 20)
 
-static sim_ranges_t sim_reservations; /* under the memory lock */
+typedef struct {
+    sim_range_t range;
+    ze_memory_access_attribute_t access; /* of its latest mapping */
+} sim_reservation_t;
+
+static void *sim_reservations; /* a tree, under the memory lock */
+
+static int sim_compare_reservations(const void *first, const void *second)
+{
+    const sim_range_t *a = &((const sim_reservation_t *)first)->range;
+    const sim_range_t *b = &((const sim_reservation_t *)second)->range;
+
+    return (a->start >= b->end) - (b->start >= a->end);
+}
+
+static bool sim_reservation_add(uintptr_t address, size_t size)
+{
+    sim_reservation_t *reservation = malloc(sizeof(*reservation));
+
+    if (reservation != NULL) {
+        *reservation = (sim_reservation_t){{address, address + size},
+                                           ZE_MEMORY_ACCESS_ATTRIBUTE_NONE};
+    }
+    if ((reservation == NULL) || (tsearch(reservation, &sim_reservations,
+                                          sim_compare_reservations) == NULL)) {
+        free(reservation);
+        return false;
+    }
+    return true;
+}
+
+/* The one that holds all of the range, or NULL */
+static sim_reservation_t *sim_reservation_find(uintptr_t address, size_t size)
+{
+    sim_reservation_t key     = {.range = {address, address + 1}};
+    sim_reservation_t **found = (sim_reservation_t **)tfind(
+            &key, &sim_reservations, sim_compare_reservations);
+
+    return ((found != NULL) && (size <= (*found)->range.end - address)) ?
+                   *found :
+                   NULL;
+}
 
 static size_t sim_page_size(size_t size)
 {
@@ -58,7 +100,7 @@ ze_result_t sim_zeVirtualMemReserve(ze_context_handle_t context,
     }
 
     pthread_rwlock_wrlock(&sim_memory_lock);
-    is_noted = sim_ranges_add(&sim_reservations, address, size);
+    is_noted = sim_reservation_add(address, size);
     pthread_rwlock_unlock(&sim_memory_lock);
     if (!is_noted) {
         sim_backend_unreserve(address, SIM_ALIGN_UP(size, SIM_LARGE_PAGE));
@@ -74,16 +116,17 @@ ze_result_t sim_zeVirtualMemFree(ze_context_handle_t context,
                                  const void *pointer, size_t size)
 {
     uintptr_t address = (uintptr_t)pointer;
-    const sim_range_t *range;
+    sim_reservation_t *reservation;
     bool is_valid;
 
     pthread_rwlock_wrlock(&sim_memory_lock);
-    range    = sim_ranges_find(&sim_reservations, address);
-    is_valid = (range != NULL) && (range->start == address) &&
-               (range->end - address == size) &&
-               (sim_object_find_within(address, size) == NULL);
+    reservation = sim_reservation_find(address, size);
+    is_valid    = (reservation != NULL) &&
+                  (reservation->range.end - reservation->range.start == size) &&
+                  (sim_object_find_within(address, size) == NULL);
     if (is_valid) {
-        sim_ranges_give_back(&sim_reservations, address);
+        tdelete(reservation, &sim_reservations, sim_compare_reservations);
+        free(reservation);
         sim_backend_unreserve(address, SIM_ALIGN_UP(size, SIM_LARGE_PAGE));
         --sim_live.reservations;
     }
@@ -91,6 +134,23 @@ ze_result_t sim_zeVirtualMemFree(ze_context_handle_t context,
     return is_valid ? ZE_RESULT_SUCCESS :
                       sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
                                  "a reservation is freed whole, and unmapped");
+}
+
+ze_result_t sim_zeVirtualMemGetAccessAttribute(
+        ze_context_handle_t context, const void *address, size_t size,
+        ze_memory_access_attribute_t *access, size_t *size_p)
+{
+    const sim_reservation_t *reservation;
+
+    pthread_rwlock_rdlock(&sim_memory_lock);
+    reservation = sim_reservation_find((uintptr_t)address, size);
+    if (reservation != NULL) {
+        *access = reservation->access;
+        *size_p = reservation->range.end - reservation->range.start;
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+    return (reservation != NULL) ? ZE_RESULT_SUCCESS :
+                                   ZE_RESULT_ERROR_INVALID_ARGUMENT;
 }
 
 ze_result_t sim_zePhysicalMemCreate(ze_context_handle_t context,
@@ -158,19 +218,17 @@ ze_result_t sim_zePhysicalMemDestroy(ze_context_handle_t context,
     return ZE_RESULT_SUCCESS;
 }
 
-static ze_result_t sim_map_physical(sim_physical_t *physical, uintptr_t address)
+static ze_result_t sim_map_physical(sim_physical_t *physical, size_t offset,
+                                    uintptr_t address, size_t size)
 {
-    const sim_range_t *reserved = sim_ranges_find(&sim_reservations, address);
-    sim_backing_t backing       = physical->backing;
+    sim_backing_t backing = physical->backing;
     sim_object_t *object;
 
     backing.address         = address;
+    backing.size            = size;
     backing.parts[0].export = NULL;
-    if ((reserved == NULL) || (backing.size > reserved->end - address) ||
-        (sim_object_find_within(address, backing.size) != NULL)) {
-        return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
-                          "0x%lx is not reserved, or is mapped already",
-                          address);
+    if (offset != 0) {
+        backing.bytes += offset;
     }
     if (!sim_backend_map(&backing)) {
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
@@ -183,13 +241,56 @@ static ze_result_t sim_map_physical(sim_physical_t *physical, uintptr_t address)
         return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     }
 
-    object->physical    = physical;
-    physical->is_mapped = true;
+    object->physical        = physical;
+    object->physical_offset = offset;
+    physical->is_mapped     = true;
     ++sim_live.mappings;
 
     /* Unlike an allocation, Intel's driver binds a mapping at once. */
     sim_object_make_resident(object, physical->device);
     return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t sim_check_physical(const sim_physical_t *physical,
+                                      size_t offset, size_t size)
+{
+    size_t whole = physical->backing.size;
+
+    if ((offset != 0) && !sim_is_whole_pages(offset)) {
+        return ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT;
+    }
+    if (physical->is_mapped || (offset > whole) || (size > whole - offset)) {
+        return sim_refuse(
+                ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                "physical memory is mapped once, and within its size");
+    }
+    if (!sim_backend_is_host && (size != whole)) {
+        return sim_refuse(
+                ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                "only the host back end maps a part of physical memory");
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t sim_map(uintptr_t address, size_t size,
+                           sim_physical_t *physical, size_t offset,
+                           ze_memory_access_attribute_t access)
+{
+    sim_reservation_t *reservation = sim_reservation_find(address, size);
+    ze_result_t result             = sim_check_physical(physical, offset, size);
+
+    if (result != ZE_RESULT_SUCCESS) {
+        return result;
+    }
+    if ((reservation == NULL) ||
+        (sim_object_find_within(address, size) != NULL)) {
+        return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                          "0x%lx is not reserved, or is mapped already",
+                          address);
+    }
+
+    reservation->access = access;
+    return sim_map_physical(physical, offset, address, size);
 }
 
 ze_result_t
@@ -199,18 +300,11 @@ sim_zeVirtualMemMap(ze_context_handle_t context, const void *address,
 {
     ze_result_t result = sim_check_pages(address, size);
 
-    if (result != ZE_RESULT_SUCCESS) {
-        return result;
+    if (result == ZE_RESULT_SUCCESS) {
+        pthread_rwlock_wrlock(&sim_memory_lock);
+        result = sim_map((uintptr_t)address, size, physical, offset, access);
+        pthread_rwlock_unlock(&sim_memory_lock);
     }
-    if (physical->is_mapped || (offset != 0) ||
-        (size != physical->backing.size)) {
-        return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
-                          "physical memory is mapped whole, and once");
-    }
-
-    pthread_rwlock_wrlock(&sim_memory_lock);
-    result = sim_map_physical(physical, (uintptr_t)address);
-    pthread_rwlock_unlock(&sim_memory_lock);
     return result;
 }
 
