@@ -8,6 +8,8 @@ libsim_la_SOURCES   = \
 	test/driver/backend.h \
 	test/driver/calls.c \
 	test/driver/calls.h \
+	test/driver/compression.c \
+	test/driver/compression.h \
 	test/driver/config.c \
 	test/driver/control.c \
 	test/driver/control.h \
@@ -32,6 +34,7 @@ libsim_la_SOURCES   = \
 	test/driver/queue.h \
 	test/driver/ranges.c \
 	test/driver/ranges.h \
+	test/driver/release.h \
 	test/driver/residency.c \
 	test/driver/sim.h \
 	test/driver/sysman.c \

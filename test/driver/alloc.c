@@ -1,7 +1,7 @@
 /* Allocating, freeing and asking about memory, with Intel's pools and reuse. */
 
+#include "compression.h"
 #include "event.h"
-#include "memory.h"
 #include "placement.h"
 
 #include <limits.h>
@@ -33,7 +33,7 @@ static void sim_count_allocation(ze_memory_type_t type, sim_device_t *device,
     }
 }
 
-static void sim_release(sim_object_t *object)
+static void sim_give_back(sim_object_t *object)
 {
     sim_backing_destroy(object->type, &object->backing);
     sim_object_destroy(object);
@@ -52,7 +52,7 @@ static bool sim_trim_held(unsigned keep)
             link = &object->next;
         } else {
             *link = object->next;
-            sim_release(object);
+            sim_give_back(object);
             has_released = true;
         }
     }
@@ -60,12 +60,14 @@ static bool sim_trim_held(unsigned keep)
 }
 
 static sim_object_t *sim_new_object(ze_memory_type_t type, sim_device_t *device,
-                                    size_t size, size_t alignment)
+                                    size_t size, size_t alignment,
+                                    bool is_compressed)
 {
+    unsigned flags = SIM_MAY_SPAN | (is_compressed ? SIM_COMPRESSED : 0);
     sim_backing_t backing;
     sim_object_t *object;
 
-    while (sim_backing_create(type, device, size, alignment, true, &backing) !=
+    while (sim_backing_create(type, device, size, alignment, flags, &backing) !=
            ZE_RESULT_SUCCESS) {
         if (!sim_trim_held(0)) {
             return NULL;
@@ -75,7 +77,10 @@ static sim_object_t *sim_new_object(ze_memory_type_t type, sim_device_t *device,
     object = sim_object_create(type, device, &backing);
     if (object == NULL) {
         sim_backing_destroy(type, &backing);
+        return NULL;
     }
+
+    object->is_compressed = is_compressed;
     return object;
 }
 
@@ -102,7 +107,9 @@ static uintptr_t sim_alloc_piece(sim_device_t *device, size_t size,
         }
     }
 
-    pool = sim_new_object(ZE_MEMORY_TYPE_DEVICE, device, pool_size, alignment);
+    /* A piece is as its pool, whatever its hints. */
+    pool = sim_new_object(ZE_MEMORY_TYPE_DEVICE, device, pool_size, alignment,
+                          sim_compresses(device, NULL));
     if (pool == NULL) {
         return 0;
     }
@@ -119,13 +126,15 @@ static uintptr_t sim_alloc_piece(sim_device_t *device, size_t size,
 
 /* It comes back with the same address and id, and perhaps another size. */
 static sim_object_t *sim_take_held(sim_device_t *device, size_t size,
-                                   size_t alignment)
+                                   size_t alignment, bool is_compressed)
 {
     for (sim_object_t **link = &sim_held; *link != NULL;
          link                = &(*link)->next) {
         sim_object_t *object = *link;
 
-        if ((object->device == device) && (size <= object->backing.size) &&
+        if ((object->device == device) &&
+            (object->is_compressed == is_compressed) &&
+            (size <= object->backing.size) &&
             (size > object->backing.size / 2) &&
             (object->backing.address % alignment == 0) &&
             !sim_backend_is_using(&object->backing)) {
@@ -138,14 +147,18 @@ static sim_object_t *sim_take_held(sim_device_t *device, size_t size,
 }
 
 static uintptr_t sim_alloc_whole(ze_memory_type_t type, sim_device_t *device,
-                                 size_t size, size_t alignment)
+                                 const void *extensions, size_t size,
+                                 size_t alignment)
 {
-    sim_object_t *object = (type == ZE_MEMORY_TYPE_DEVICE) ?
-                                   sim_take_held(device, size, alignment) :
-                                   NULL;
+    bool is_compressed = (type == ZE_MEMORY_TYPE_DEVICE) &&
+                         sim_compresses(device, extensions);
+    sim_object_t *object =
+            (type == ZE_MEMORY_TYPE_DEVICE) ?
+                    sim_take_held(device, size, alignment, is_compressed) :
+                    NULL;
 
     if (object == NULL) {
-        object = sim_new_object(type, device, size, alignment);
+        object = sim_new_object(type, device, size, alignment, is_compressed);
     }
     if (object == NULL) {
         return 0;
@@ -164,13 +177,10 @@ static ze_result_t sim_alloc(ze_memory_type_t type, sim_device_t *device,
                     extensions,
                     ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC) !=
             NULL;
-    bool is_pooled =
-            sim_config.pools && (type == ZE_MEMORY_TYPE_DEVICE) &&
-            (size <= SIM_LARGE_PIECE_SIZE) &&
-            (alignment <= SIM_SMALL_PIECE_SIZE) &&
-            (sim_find_extension(
-                     extensions,
-                     ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC) == NULL);
+    bool is_pooled = sim_config.pools && (type == ZE_MEMORY_TYPE_DEVICE) &&
+                     (size <= SIM_LARGE_PIECE_SIZE) &&
+                     (alignment <= SIM_SMALL_PIECE_SIZE) &&
+                     !sim_asks_for_export(extensions);
     uintptr_t address;
 
     if ((size == 0) || (size > (is_relaxed ? INT64_MAX : SIM_MAX_ALLOC_SIZE))) {
@@ -185,7 +195,8 @@ static ze_result_t sim_alloc(ze_memory_type_t type, sim_device_t *device,
 
     pthread_rwlock_wrlock(&sim_memory_lock);
     address = is_pooled ? sim_alloc_piece(device, size, alignment) :
-                          sim_alloc_whole(type, device, size, alignment);
+                          sim_alloc_whole(type, device, extensions, size,
+                                          alignment);
     pthread_rwlock_unlock(&sim_memory_lock);
 
     if (address == 0) {
@@ -275,7 +286,7 @@ static void sim_free(sim_object_t *object, uintptr_t address)
         sim_held        = object;
         sim_trim_held(SIM_MAX_HELD);
     } else {
-        sim_release(object);
+        sim_give_back(object);
     }
 }
 

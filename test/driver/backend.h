@@ -13,6 +13,7 @@
 typedef struct {
     size_t size;
     bool is_on_gpu; /* false also for an import whose owner is unknown */
+    bool is_compressed;
     uint8_t card, tile;
     uint64_t private; /* the back end's own */
     struct sim_export *export;

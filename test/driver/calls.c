@@ -10,7 +10,7 @@
 static const char *const sim_functions[] = {
         SIM_CORE_FUNCTIONS(SIM_NAME)
                 SIM_SYSMAN_FUNCTIONS(SIM_SYSMAN_NAME) "zexMemGetIpcHandles",
-        "zexMemOpenIpcHandles", NULL};
+        "zexMemOpenIpcHandles", "zeIntelMemMapDeviceMemToHost", NULL};
 
 static struct {
     pthread_once_t once;

@@ -179,8 +179,8 @@ static bool sim_backend_suffices(void)
 bool sim_config_read(void)
 {
     static const char *const layouts[SIM_HANDLE_LAST] = {
-            "opaque-c", "opaque-b", "opaque-a", "raw-2",
-            "raw-1",    "raw-0",    "future"};
+            "opaque-c", "opaque-b", "opaque-a", "opaque-0",
+            "raw-2",    "raw-1",    "raw-0",    "future"};
     static const char *const sources[SIM_INFO_LAST] = {"extension", "sysman",
                                                        "none", "denied"};
     unsigned layout = SIM_HANDLE_OPAQUE_B, source = SIM_INFO_EXTENSION;
@@ -205,5 +205,6 @@ bool sim_config_read(void)
             (sim_config.num_devices == 1) && (sim_config.num_tiles == 1) &&
             (sim_config.machine != SIM_MACHINE_PVC) &&
             (layout != SIM_HANDLE_RAW_1) && (layout != SIM_HANDLE_RAW_0);
+    sim_config.compresses = sim_machine_compresses();
     return sim_ledger_check();
 }

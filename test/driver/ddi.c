@@ -4,8 +4,9 @@
  * straight.
  */
 
-#include "backend.h"
 #include "calls.h"
+#include "compression.h"
+#include "release.h"
 
 #include <string.h>
 
@@ -31,6 +32,15 @@ SIM_CORE_FUNCTIONS(SIM_WRAP_ze)
 SIM_SYSMAN_FUNCTIONS(SIM_WRAP_zes)
 SIM_WRAP(zexMemGetIpcHandles)
 SIM_WRAP(zexMemOpenIpcHandles)
+SIM_WRAP(zeIntelMemMapDeviceMemToHost)
+
+ze_result_t zeIntelMemMapDeviceMemToHost(ze_context_handle_t context,
+                                         const void *pointer, void **address_p,
+                                         void *extensions)
+{
+    return SIM_ENTRY(zeIntelMemMapDeviceMemToHost)(context, pointer, address_p,
+                                                   extensions);
+}
 
 /* A test can reach the controls whatever fails. */
 static ze_result_t sim_get_function(ze_driver_handle_t driver, const char *name,
@@ -51,6 +61,9 @@ ze_result_t sim_zeDriverGetExtensionFunctionAddress(ze_driver_handle_t driver,
         *function_p = (void *)SIM_ENTRY(zexMemGetIpcHandles);
     } else if (strcmp(name, "zexMemOpenIpcHandles") == 0) {
         *function_p = (void *)SIM_ENTRY(zexMemOpenIpcHandles);
+    } else if ((strcmp(name, "zeIntelMemMapDeviceMemToHost") == 0) &&
+               sim_backend_is_host && (sim_release() >= SIM_RELEASE_26_09)) {
+        *function_p = (void *)SIM_ENTRY(zeIntelMemMapDeviceMemToHost);
     } else if (strcmp(name, SIM_GET_CONTROL) != 0) {
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
     } else if (!sim_backend_is_host) {

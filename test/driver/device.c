@@ -2,13 +2,15 @@
 
 #include "calls.h"
 #include "placement.h"
+#include "release.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define SIM_DRIVER_VERSION 0x01030001
+/* Intel adds the build number to this. */
+#define SIM_DRIVER_VERSION 0x01030000
 
 #define SIM_IP_VERSION(_architecture, _release, _revision) \
     (((_architecture) << 22) | ((_release) << 14) | (_revision))
@@ -65,7 +67,7 @@ ze_result_t sim_zeDriverGetProperties(ze_driver_handle_t driver,
                                       ze_driver_properties_t *props)
 {
     SIM_CLEAR(props);
-    props->driverVersion = SIM_DRIVER_VERSION + sim_config.handle_layout;
+    props->driverVersion = SIM_DRIVER_VERSION + sim_release();
     return ZE_RESULT_SUCCESS;
 }
 

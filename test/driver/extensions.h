@@ -28,6 +28,17 @@ typedef struct {
 #define SIM_ARGUMENTS_zexMemOpenIpcHandles \
     (context, device, count, handles, flags, address_p)
 
+/* Gives the CPU an address for device memory, unless that is compressed. */
+#define SIM_PARAMETERS_zeIntelMemMapDeviceMemToHost \
+    (ze_context_handle_t context, const void *pointer, void **address_p, \
+     void *extensions)
+#define SIM_ARGUMENTS_zeIntelMemMapDeviceMemToHost \
+    (context, pointer, address_p, extensions)
+
+#define SIM_INCOMPATIBLE_RESOURCE ((ze_result_t)0x7fff0003)
+
+typedef ze_result_t sim_map_to_host_t
+        SIM_PARAMETERS_zeIntelMemMapDeviceMemToHost;
 typedef ze_result_t sim_get_handles_t SIM_PARAMETERS_zexMemGetIpcHandles;
 typedef ze_result_t sim_open_handles_t SIM_PARAMETERS_zexMemOpenIpcHandles;
 

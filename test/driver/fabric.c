@@ -18,7 +18,7 @@ static bool sim_has_mdfi(const sim_device_t *a, const sim_device_t *b)
     return (a->card == b->card) && !(a->tiles & b->tiles);
 }
 
-static bool sim_can_access(const sim_device_t *device, const sim_device_t *peer)
+bool sim_can_access(const sim_device_t *device, const sim_device_t *peer)
 {
     return (device->card == peer->card) ||
            ((sim_config.fault != SIM_FAULT_PEER_ACCESS) &&

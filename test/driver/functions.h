@@ -189,6 +189,7 @@
 SIM_CORE_FUNCTIONS(SIM_DECLARE)
 SIM_SYSMAN_FUNCTIONS(SIM_DECLARE_SYSMAN)
 
+sim_map_to_host_t sim_zeIntelMemMapDeviceMemToHost;
 sim_get_handles_t sim_zexMemGetIpcHandles;
 sim_open_handles_t sim_zexMemOpenIpcHandles;
 

@@ -1,5 +1,5 @@
 #include "host_execute.h"
-#include "memory.h"
+#include "compression.h"
 
 #include <string.h>
 
@@ -13,12 +13,16 @@ typedef unsigned __attribute__((vector_size(16), may_alias)) uint4;
 #define __global
 #include <uct/ze/engine/gather.cl>
 
+/* Odd, so that only 256 passes through compressed memory add up to nothing */
+#define SIM_GARBLE 0x35
+
 /* Who runs a command, and what its memory did to it */
 typedef struct {
     sim_device_t *device;
     sim_engine_t *engine;
     bool is_kernel;
     bool corrupts;
+    bool garbles;
 } sim_access_t;
 
 /* A copy has bound what it names, but the driver cannot see into a table. */
@@ -46,6 +50,7 @@ static char *sim_translate(sim_access_t *access, uintptr_t address,
                sim_reach(access, object)) {
         access->corrupts |=
                 sim_object_is_in(object, access->device, sim_config.corrupt);
+        access->garbles |= sim_compression_garbles(object, access->device);
         return object->backing.bytes + (address - object->backing.address);
     }
 
@@ -53,13 +58,16 @@ static char *sim_translate(sim_access_t *access, uintptr_t address,
     return NULL;
 }
 
-/* Spoils one byte by adding, so that the way back does not mend it. */
+/* Spoils bytes by adding, so that the way back does not mend them. */
 static void sim_deliver(sim_access_t *access, void *dst, size_t length)
 {
     if (access->corrupts && (length > 0)) {
         ++((uint8_t *)dst)[length / 2];
     }
-    access->corrupts = false;
+    for (size_t i = 0; access->garbles && (i < length); ++i) {
+        ((uint8_t *)dst)[i] += SIM_GARBLE;
+    }
+    access->corrupts = access->garbles = false;
     access->engine->bytes += length;
 }
 
@@ -221,8 +229,9 @@ static sim_outcome_t sim_run(sim_access_t *access, sim_command_t *command,
 sim_outcome_t sim_host_execute(sim_device_t *device, sim_engine_t *engine,
                                sim_command_t *command, long *budget)
 {
-    sim_access_t access = {device, engine, command->opcode == SIM_GATHER,
-                           false};
+    sim_access_t access = {.device    = device,
+                           .engine    = engine,
+                           .is_kernel = command->opcode == SIM_GATHER};
     sim_outcome_t outcome;
 
     pthread_rwlock_rdlock(&sim_memory_lock);

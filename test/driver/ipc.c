@@ -1,6 +1,6 @@
 /* IPC handles, in each layout that Intel's driver has had, and in one more. */
 
-#include "memory.h"
+#include "compression.h"
 
 #include <string.h>
 #include <sys/prctl.h>
@@ -31,6 +31,7 @@ static const sim_layout_t sim_layouts[SIM_HANDLE_LAST] = {
         [SIM_HANDLE_OPAQUE_C] = {0, 8, 16, 21, 22, 62},
         [SIM_HANDLE_OPAQUE_B] = {0, 8, 16, 21, 22, 62},
         [SIM_HANDLE_OPAQUE_A] = {0, 8, 16, 21, 0, 54},
+        [SIM_HANDLE_OPAQUE_0] = {0, 8, 16, 21, 0, 0},
         [SIM_HANDLE_RAW_2]    = {0, 8, 0, 16, 0, 0},
         [SIM_HANDLE_RAW_1]    = {0, 0, 0, 8, 0, 0},
         [SIM_HANDLE_RAW_0]    = {0, 0, 0, 0, 0, 0},
@@ -80,9 +81,8 @@ static void sim_fill_handle(ze_ipc_mem_handle_t *handle,
     memset(handle->data, 0, sizeof(handle->data) - 1);
     memcpy(&handle->data[layout->fd_at], &fd, sizeof(int));
     sim_put_field(handle, layout->fd_again, sizeof(int), fd);
-    sim_put_field(
-            handle, layout->offset, sizeof(uint64_t),
-            sim_object_is_pool(object) ? address - object->backing.address : 0);
+    sim_put_field(handle, layout->offset, sizeof(uint64_t),
+                  sim_pool_offset(object, address));
     sim_put_field(handle, layout->pid, sizeof(pid_t), getpid());
     sim_put_field(handle, layout->kind, 1,
                   (object->type == ZE_MEMORY_TYPE_HOST) ? SIM_KIND_HOST :
@@ -93,7 +93,7 @@ static void sim_fill_handle(ze_ipc_mem_handle_t *handle,
                       object->physical_offset);
     }
     sim_put_field(handle, layout->is_compressed, 1,
-                  sim_config.fault == SIM_FAULT_COMPRESSED);
+                  sim_object_claims_compression(object));
     sim_put_field(handle, SIM_HANDLE_SIZE_HINT, sizeof(uint64_t),
                   sim_backend_is_host ? 0 : object->backing.size);
 }
@@ -236,8 +236,14 @@ sim_zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
         fd = sim_fetch_fd(pid, fd);
     }
 
-    result = sim_open(device, (sim_import_t){.fds = &fd, .count = 1}, &handle,
-                      address_p);
+    /* Of all ways to import, only this one heeds the flag. */
+    result =
+            sim_open(device,
+                     (sim_import_t){.fds           = &fd,
+                                    .count         = 1,
+                                    .is_compressed = sim_get_field(
+                                            &handle, layout->is_compressed, 1)},
+                     &handle, address_p);
     if (is_remote && (fd >= 0)) {
         close(fd);
     }

@@ -11,10 +11,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A file's mode says that it is ours, whether on a GPU, and where. */
-#define SIM_MODE_OURS   (S_ISVTX | S_IRUSR | S_IWUSR)
-#define SIM_MODE_ON_GPU S_IXUSR
-#define SIM_MODE_CARD   8 /* the group's bits; the others' have the tile */
+/* A file's mode says that it is ours, and all else about its part. */
+#define SIM_MODE_OURS       (S_ISVTX | S_IRUSR | S_IWUSR)
+#define SIM_MODE_ON_GPU     S_IXUSR
+#define SIM_MODE_COMPRESSED S_IROTH
+#define SIM_MODE_CARD 8 /* the group's bits; the lowest two have the tile */
 
 #define SIM_SPARE_FILES 16
 
@@ -45,8 +46,10 @@ static bool sim_part_read(int fd, sim_part_t *part)
 
     *part = (sim_part_t){.size      = info.st_size,
                          .is_on_gpu = (info.st_mode & SIM_MODE_ON_GPU) != 0,
-                         .card      = (info.st_mode & S_IRWXG) / SIM_MODE_CARD,
-                         .tile      = info.st_mode % SIM_MAX_TILES};
+                         .is_compressed =
+                                 (info.st_mode & SIM_MODE_COMPRESSED) != 0,
+                         .card = (info.st_mode & S_IRWXG) / SIM_MODE_CARD,
+                         .tile = info.st_mode % SIM_MAX_TILES};
     return true;
 }
 
@@ -60,6 +63,7 @@ bool sim_part_file_describe(int fd, sim_part_t *part)
 static int sim_part_write(int fd, const sim_part_t *part)
 {
     mode_t mode = SIM_MODE_OURS | (part->is_on_gpu ? SIM_MODE_ON_GPU : 0) |
+                  (part->is_compressed ? SIM_MODE_COMPRESSED : 0) |
                   (part->card * SIM_MODE_CARD) | part->tile;
 
     if ((fd >= 0) &&

@@ -28,11 +28,12 @@ typedef struct sim_object {
     sim_physical_t *physical; /* if it is a mapping of one */
     size_t physical_offset;   /* at which that mapping starts */
     size_t skipped; /* bytes before an import that starts at such an offset */
-    bool is_held;   /* freed, and kept for the next allocation */
-    sim_ranges_t pieces;          /* has a range only in a pool */
-    struct sim_object *next;      /* pool, or held object */
-    _Atomic uint64_t resident;    /* a bit for each device */
-    atomic_bool was_bound;        /* has ever been resident on its own card */
+    bool is_compressed;        /* as it shows the memory; see compression.h */
+    bool is_held;              /* freed, and kept for the next allocation */
+    sim_ranges_t pieces;       /* has a range only in a pool */
+    struct sim_object *next;   /* pool, or held object */
+    _Atomic uint64_t resident; /* a bit for each device */
+    atomic_bool was_bound;     /* has ever been resident on its own card */
     sim_ranges_t resident_pieces; /* by zeContextMakeMemoryResident */
     TAILQ_ENTRY(sim_object) by_id;
 } sim_object_t;
@@ -44,6 +45,7 @@ typedef struct {
     unsigned count;
     size_t size_hint;
     size_t physical_offset;
+    bool is_compressed;
 } sim_import_t;
 
 extern pthread_rwlock_t sim_memory_lock;
@@ -99,14 +101,28 @@ ze_result_t sim_memory_check(sim_device_t *device, uintptr_t address,
 
 /*
  * Makes resident what a command needs that is being submitted. Memory that is
- * gone by now faults when the command runs.
+ * gone by now is no error here, and faults when the command runs.
  */
-void sim_memory_bind(sim_device_t *device, sim_engine_t *engine,
-                     const sim_command_t *command);
+ze_result_t sim_memory_bind(sim_device_t *device, sim_engine_t *engine,
+                            const sim_command_t *command);
 
 static inline bool sim_object_is_pool(const sim_object_t *object)
 {
     return object->pieces.whole.end != 0;
+}
+
+/* 0 outside a pool */
+static inline size_t sim_pool_offset(const sim_object_t *object,
+                                     uintptr_t address)
+{
+    return sim_object_is_pool(object) ? address - object->backing.address : 0;
+}
+
+static inline bool sim_asks_for_export(const void *extensions)
+{
+    return sim_find_extension(extensions,
+                              ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC) !=
+           NULL;
 }
 
 #endif

@@ -108,6 +108,11 @@ static ze_result_t sim_adopt_import(sim_device_t *device,
     object = sim_object_create(import->type, device, backing);
     if (object != NULL) {
         object->skipped = import->physical_offset;
+
+        /* The fault sets a handle's flag without any consequence. */
+        object->is_compressed = import->is_compressed &&
+                                (backing->parts[0].is_compressed ||
+                                 (sim_config.fault != SIM_FAULT_COMPRESSED));
     }
     pthread_rwlock_unlock(&sim_memory_lock);
     return (object != NULL) ? ZE_RESULT_SUCCESS :

@@ -17,13 +17,14 @@ static unsigned sim_emptiest_tile(const sim_device_t *device)
     return best;
 }
 
-static void sim_place(const sim_device_t *device, size_t size, bool may_span,
+static void sim_place(const sim_device_t *device, size_t size, unsigned flags,
                       sim_backing_t *backing)
 {
     unsigned tiles = device->tiles;
     size_t pages   = SIM_ALIGN_UP(size, SIM_DEVICE_PAGE) / SIM_DEVICE_PAGE;
 
-    if (!may_span || (size < sim_config.num_tiles * SIM_DEVICE_PAGE)) {
+    if (!(flags & SIM_MAY_SPAN) ||
+        (size < sim_config.num_tiles * SIM_DEVICE_PAGE)) {
         tiles = 1U << sim_emptiest_tile(device);
     }
 
@@ -33,10 +34,11 @@ static void sim_place(const sim_device_t *device, size_t size, bool may_span,
         size_t share = SIM_ALIGN_UP(pages, left) / left;
 
         backing->parts[backing->num_parts++] =
-                (sim_part_t){.size      = share * SIM_DEVICE_PAGE,
-                             .is_on_gpu = true,
-                             .card      = device->card,
-                             .tile      = __builtin_ctz(tiles)};
+                (sim_part_t){.size          = share * SIM_DEVICE_PAGE,
+                             .is_on_gpu     = true,
+                             .is_compressed = (flags & SIM_COMPRESSED) != 0,
+                             .card          = device->card,
+                             .tile          = __builtin_ctz(tiles)};
         pages -= share;
     }
 }
@@ -59,13 +61,13 @@ static bool sim_charge(const sim_backing_t *backing, long sign)
 
 ze_result_t sim_backing_create(ze_memory_type_t type,
                                const sim_device_t *device, size_t size,
-                               size_t alignment, bool may_span,
+                               size_t alignment, unsigned flags,
                                sim_backing_t *backing)
 {
     ze_result_t result;
 
     if (type == ZE_MEMORY_TYPE_DEVICE) {
-        sim_place(device, size, may_span, backing);
+        sim_place(device, size, flags, backing);
     } else {
         size     = SIM_ALIGN_UP(size, SIM_HOST_PAGE);
         *backing = (sim_backing_t){

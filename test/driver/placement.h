@@ -23,10 +23,15 @@
 
 #include "backend.h"
 
-/* Only device memory needs a device. */
+enum {
+    SIM_MAY_SPAN   = 1, /* several tiles */
+    SIM_COMPRESSED = 2
+};
+
+/* Only device memory needs a device, and heeds the flags. */
 ze_result_t sim_backing_create(ze_memory_type_t type,
                                const sim_device_t *device, size_t size,
-                               size_t alignment, bool may_span,
+                               size_t alignment, unsigned flags,
                                sim_backing_t *backing);
 
 /* The descriptors stay the caller's. */

@@ -67,15 +67,20 @@ ze_result_t sim_zeCommandQueueDestroy(ze_command_queue_handle_t queue)
     return ZE_RESULT_SUCCESS;
 }
 
+/* The back end that is timed needs no residency, and is spared the work. */
+static ze_result_t sim_queue_bind(sim_queue_t *queue,
+                                  const sim_command_t *command)
+{
+    return (sim_backend_is_host && sim_command_has_buffers(command)) ?
+                   sim_memory_bind(queue->device, queue->engine, command) :
+                   ZE_RESULT_SUCCESS;
+}
+
 static ze_result_t sim_queue_submit(sim_queue_t *queue,
                                     const sim_command_t *command)
 {
     sim_device_t *root = queue->device->root;
 
-    /* The back end that is timed needs no residency, and is spared the work. */
-    if (sim_backend_is_host && sim_command_has_buffers(command)) {
-        sim_memory_bind(queue->device, queue->engine, command);
-    }
     if ((command->opcode == SIM_COPY) &&
         (command->length == sim_config.fatal_copy_size)) {
         root->lost = true;
@@ -106,11 +111,27 @@ static sim_command_t sim_signal_command(sim_event_t *event,
             .opcode = SIM_WRITE, .dst = (uintptr_t)event->word, .length = 1};
 }
 
+/* Stops at the first command for which the step fails. */
+static ze_result_t
+sim_queue_for_each(sim_queue_t *queue, uint32_t num_lists, sim_list_t **lists,
+                   ze_result_t (*step)(sim_queue_t *, const sim_command_t *))
+{
+    ze_result_t result = ZE_RESULT_SUCCESS;
+
+    for (uint32_t i = 0; i < num_lists; ++i) {
+        for (size_t at = 0;
+             (at < lists[i]->count) && (result == ZE_RESULT_SUCCESS); ++at) {
+            result = step(queue, &lists[i]->commands[at]);
+        }
+    }
+    return result;
+}
+
 ze_result_t sim_zeCommandQueueExecuteCommandLists(
         ze_command_queue_handle_t queue, uint32_t num_lists,
         ze_command_list_handle_t *lists, ze_fence_handle_t fence)
 {
-    ze_result_t result = ZE_RESULT_SUCCESS;
+    ze_result_t result;
 
     for (uint32_t i = 0; i < num_lists; ++i) {
         if (!lists[i]->is_closed || (lists[i]->queue != NULL) ||
@@ -125,11 +146,9 @@ ze_result_t sim_zeCommandQueueExecuteCommandLists(
                           "the fence belongs to another queue");
     }
 
-    for (uint32_t i = 0; i < num_lists; ++i) {
-        for (size_t at = 0;
-             (at < lists[i]->count) && (result == ZE_RESULT_SUCCESS); ++at) {
-            result = sim_queue_submit(queue, &lists[i]->commands[at]);
-        }
+    result = sim_queue_for_each(queue, num_lists, lists, sim_queue_bind);
+    if (result == ZE_RESULT_SUCCESS) {
+        result = sim_queue_for_each(queue, num_lists, lists, sim_queue_submit);
     }
     if ((fence != NULL) && (result == ZE_RESULT_SUCCESS)) {
         sim_command_t signal = sim_signal_command(&fence->event, queue->device);
@@ -242,6 +261,25 @@ static ze_result_t sim_list_add(sim_list_t *list, const sim_command_t *command)
     return ZE_RESULT_SUCCESS;
 }
 
+/*
+ * In Intel's driver an immediate list keeps asking for memory that could not be
+ * bound, and so refuses every command until that memory is closed.
+ */
+static ze_result_t sim_list_bind(sim_list_t *list, const sim_command_t *command)
+{
+    if (list->is_stuck) {
+        list->is_stuck = sim_queue_bind(list->queue, &list->refused) !=
+                         ZE_RESULT_SUCCESS;
+    }
+    if (!list->is_stuck && (command != NULL) &&
+        (sim_queue_bind(list->queue, command) != ZE_RESULT_SUCCESS)) {
+        list->is_stuck = true;
+        list->refused  = *command;
+    }
+    return list->is_stuck ? ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY :
+                            ZE_RESULT_SUCCESS;
+}
+
 ze_result_t sim_list_append(sim_list_t *list, const sim_command_t *command,
                             sim_event_t *signal, uint32_t num_waits,
                             sim_event_t **waits)
@@ -251,6 +289,9 @@ ze_result_t sim_list_append(sim_list_t *list, const sim_command_t *command,
     if (list->is_closed) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
                           "a closed list takes no command");
+    }
+    if (list->queue != NULL) {
+        result = sim_list_bind(list, command);
     }
 
     for (uint32_t i = 0; (i < num_waits) && (result == ZE_RESULT_SUCCESS);

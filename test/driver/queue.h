@@ -18,6 +18,8 @@ typedef struct _ze_command_list_handle_t {
     uint32_t group;
     sim_queue_t *queue; /* only an immediate list has one */
     bool is_closed;
+    bool is_stuck; /* on the memory of the command that it refused */
+    sim_command_t refused;
     sim_command_t *commands;
     size_t count;
     size_t capacity;

@@ -1,6 +1,6 @@
 /* What a device may touch, and whose memory is resident on it. */
 
-#include "memory.h"
+#include "compression.h"
 
 static uint64_t sim_bit(const sim_device_t *device)
 {
@@ -38,16 +38,12 @@ bool sim_object_is_resident(const sim_object_t *object,
     return (object->resident & (sim_bit(device) | sim_bit(device->root))) != 0;
 }
 
-static bool sim_can_bind(const sim_object_t *object, const sim_device_t *device)
-{
-    return !sim_object_is_in(object, device, sim_config.no_peer);
-}
-
 ze_result_t sim_object_make_resident(sim_object_t *object, sim_device_t *device)
 {
     uint64_t bit = sim_bit(device);
 
-    if (!sim_can_bind(object, device)) {
+    if (sim_object_is_in(object, device, sim_config.no_peer) ||
+        !sim_compression_allows_bind(object, device)) {
         return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
     }
     if (object->resident & bit) {
@@ -98,11 +94,10 @@ static ze_result_t sim_object_use(sim_object_t *object, sim_device_t *device,
 
     while ((object != NULL) && !object->is_held &&
            sim_object_range(object, address, &range)) {
-        if (!sim_can_bind(object, device)) {
+        if (sim_object_is_in(object, device, sim_config.no_peer) ||
+            (is_submitted &&
+             (sim_object_make_resident(object, device) != ZE_RESULT_SUCCESS))) {
             return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
-        }
-        if (is_submitted) {
-            sim_object_make_resident(object, device);
         }
         if (length <= range.end - address) {
             return ZE_RESULT_SUCCESS;
@@ -157,18 +152,26 @@ static void sim_bind_indirect(sim_device_t *device, sim_engine_t *engine)
     engine->newest_id = newest;
 }
 
-void sim_memory_bind(sim_device_t *device, sim_engine_t *engine,
-                     const sim_command_t *command)
+static bool sim_bind_range(sim_device_t *device, uintptr_t address,
+                           size_t length)
 {
+    return sim_object_use(sim_object_find(address), device, address, length,
+                          true) != ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
+ze_result_t sim_memory_bind(sim_device_t *device, sim_engine_t *engine,
+                            const sim_command_t *command)
+{
+    bool is_bound;
+
     pthread_rwlock_rdlock(&sim_memory_lock);
-    sim_object_use(sim_object_find(command->dst), device, command->dst,
-                   command->length, true);
-    sim_object_use(sim_object_find(command->src), device, command->src,
-                   command->length, true);
+    is_bound = sim_bind_range(device, command->dst, command->length) &&
+               sim_bind_range(device, command->src, command->length);
     if ((command->opcode == SIM_GATHER) && command->launch.is_indirect) {
         sim_bind_indirect(device, engine);
     }
     pthread_rwlock_unlock(&sim_memory_lock);
+    return is_bound ? ZE_RESULT_SUCCESS : ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
 }
 
 static ze_result_t sim_make_resident(sim_object_t *object, sim_device_t *device,

@@ -99,6 +99,7 @@ typedef enum {
     SIM_HANDLE_OPAQUE_C,
     SIM_HANDLE_OPAQUE_B,
     SIM_HANDLE_OPAQUE_A,
+    SIM_HANDLE_OPAQUE_0,
     SIM_HANDLE_RAW_2,
     SIM_HANDLE_RAW_1,
     SIM_HANDLE_RAW_0,
@@ -118,7 +119,8 @@ typedef struct {
     sim_memory_info_t memory_info;
     const char *ledger; /* ZE_SIM_STATE */
     sim_pairs_t no_peer, no_import, corrupt;
-    bool pools; /* whether it pools and reuses device memory */
+    bool pools;      /* whether it pools and reuses device memory */
+    bool compresses; /* whether any device memory may be compressed */
     sim_handle_layout_t handle_layout;
     sim_fault_t fault;
     size_t fatal_copy_size;
@@ -164,6 +166,11 @@ uint32_t sim_list_size(uint32_t *count, const void *entries,
 
 ze_result_t sim_list_devices(uint32_t *count, sim_device_t **entries,
                              sim_device_t *const *devices, uint32_t available);
+
+/* Decides sim_config.compresses, from the rest of it and the environment. */
+bool sim_machine_compresses(void);
+
+bool sim_can_access(const sim_device_t *device, const sim_device_t *peer);
 
 /* Makes the devices that sim_config describes. */
 void sim_topology_build(void);

@@ -172,7 +172,7 @@ ze_result_t sim_zePhysicalMemCreate(ze_context_handle_t context,
                      sim_backing_import(ZE_MEMORY_TYPE_DEVICE, device,
                                         &import->fd, 1, desc->size, &backing) :
                      sim_backing_create(ZE_MEMORY_TYPE_DEVICE, device,
-                                        desc->size, 1, false, &backing);
+                                        desc->size, 1, 0, &backing);
     if (result != ZE_RESULT_SUCCESS) {
         return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
     }

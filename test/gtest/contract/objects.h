@@ -129,6 +129,14 @@ struct Handle : ze_ipc_mem_handle_t {
     }
 };
 
+/* Turns compression off, in Intel's driver and in ours. */
+inline Environment uncompressed(Environment environment)
+{
+    environment["NEOReadDebugKeys"]               = "1";
+    environment["RenderCompressedBuffersEnabled"] = "0";
+    return environment;
+}
+
 inline bool is_open(int fd)
 {
     return fcntl(fd, F_GETFD) >= 0;

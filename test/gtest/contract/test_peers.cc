@@ -58,7 +58,8 @@ void run_one_way(const char *variable,
         rank.meet();
     };
 
-    run_pair(body, on_software_driver({{variable, "0>1"}}));
+    /* Another card could not use compressed memory at all. */
+    run_pair(body, on_software_driver(uncompressed({{variable, "0>1"}})));
 }
 
 TEST(software_driver, without_peer_access_an_open_succeeds_and_its_use_fails)
