@@ -26,10 +26,11 @@ sim_zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void *dst,
                                   ze_event_handle_t signal, uint32_t num_waits,
                                   ze_event_handle_t *waits)
 {
-    sim_command_t copy = {.opcode = SIM_COPY,
-                          .dst    = (uintptr_t)dst,
-                          .src    = (uintptr_t)src,
-                          .length = length};
+    sim_command_t copy = {.opcode       = SIM_COPY,
+                          .is_immediate = list->queue != NULL,
+                          .dst          = (uintptr_t)dst,
+                          .src          = (uintptr_t)src,
+                          .length       = length};
     ze_result_t result = sim_check_buffer(list, dst, length);
 
     if (result == ZE_RESULT_SUCCESS) {
@@ -58,6 +59,7 @@ sim_zeCommandListAppendMemoryFill(ze_command_list_handle_t list, void *dst,
                                   uint32_t num_waits, ze_event_handle_t *waits)
 {
     sim_command_t fill = {.opcode       = SIM_FILL,
+                          .is_immediate = list->queue != NULL,
                           .dst          = (uintptr_t)dst,
                           .length       = length,
                           .pattern.size = pattern_size};

@@ -41,6 +41,7 @@ typedef enum {
 
 typedef struct {
     sim_opcode_t opcode;
+    bool is_immediate; /* a copy or fill on an immediate list */
     uintptr_t dst;
     uintptr_t src;
     size_t length;

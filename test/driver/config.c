@@ -145,13 +145,18 @@ static bool sim_read_faults(void)
     static const char *const faults[SIM_FAULT_LAST] = {
             "none",   "kernel-build", "kernel-wrong",
             "import", "peer-access",  "compressed"};
-    unsigned fault = SIM_FAULT_NONE;
+    static const char *const scopes[SIM_CORRUPT_LAST] = {
+            "all", "read", "write", "immediate", "list", "kernel"};
+    unsigned fault = SIM_FAULT_NONE, scope = SIM_CORRUPT_ALL;
 
-    if (!sim_read_choice("ZE_SIM_FAULT", faults, SIM_FAULT_LAST, &fault)) {
+    if (!sim_read_choice("ZE_SIM_FAULT", faults, SIM_FAULT_LAST, &fault) ||
+        !sim_read_choice("ZE_SIM_CORRUPT_ONLY", scopes, SIM_CORRUPT_LAST,
+                         &scope)) {
         return false;
     }
 
-    sim_config.fault = fault;
+    sim_config.fault        = fault;
+    sim_config.corrupt_only = scope;
     return sim_read_number("ZE_SIM_FATAL_COPY_SIZE", 1, SIZE_MAX,
                            &sim_config.fatal_copy_size) &&
            sim_read_number("ZE_SIM_IGNORED_COPY_SIZE", 1, SIZE_MAX,

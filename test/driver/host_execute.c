@@ -16,11 +16,17 @@ typedef unsigned __attribute__((vector_size(16), may_alias)) uint4;
 /* Odd, so that only 256 passes through compressed memory add up to nothing */
 #define SIM_GARBLE 0x35
 
+typedef enum {
+    SIM_READING,
+    SIM_WRITING
+} sim_direction_t;
+
 /* Who runs a command, and what its memory did to it */
 typedef struct {
     sim_device_t *device;
     sim_engine_t *engine;
     bool is_kernel;
+    bool is_immediate;
     bool corrupts;
     bool garbles;
 } sim_access_t;
@@ -35,9 +41,28 @@ static bool sim_reach(const sim_access_t *access, const sim_object_t *object)
     return true;
 }
 
+static bool sim_is_corrupted(const sim_access_t *access,
+                             sim_direction_t direction)
+{
+    switch (sim_config.corrupt_only) {
+    case SIM_CORRUPT_READ:
+        return direction == SIM_READING;
+    case SIM_CORRUPT_WRITE:
+        return direction == SIM_WRITING;
+    case SIM_CORRUPT_IMMEDIATE:
+        return access->is_immediate;
+    case SIM_CORRUPT_LIST:
+        return !access->is_immediate && !access->is_kernel;
+    case SIM_CORRUPT_KERNEL:
+        return access->is_kernel;
+    default:
+        return true;
+    }
+}
+
 /* Memory is looked up as the command runs, so an early unmap is a fault. */
-static char *sim_translate(sim_access_t *access, uintptr_t address,
-                           size_t length)
+static char *sim_translate(sim_access_t *access, sim_direction_t direction,
+                           uintptr_t address, size_t length)
 {
     sim_object_t *object = sim_object_find(address);
 
@@ -49,7 +74,8 @@ static char *sim_translate(sim_access_t *access, uintptr_t address,
                 object->backing.size - (address - object->backing.address)) &&
                sim_reach(access, object)) {
         access->corrupts |=
-                sim_object_is_in(object, access->device, sim_config.corrupt);
+                sim_object_is_in(object, access->device, sim_config.corrupt) &&
+                sim_is_corrupted(access, direction);
         access->garbles |= sim_compression_garbles(object, access->device);
         return object->backing.bytes + (address - object->backing.address);
     }
@@ -104,9 +130,10 @@ static sim_outcome_t sim_copy(sim_access_t *access, sim_command_t *command,
 {
     size_t dst_length = sim_clip(access, command->dst, command->length);
     size_t src_length = sim_clip(access, command->src, command->length);
-    size_t length   = SIM_MIN(SIM_MIN(dst_length, src_length), (size_t)*budget);
-    char *dst       = sim_translate(access, command->dst, dst_length);
-    const char *src = sim_translate(access, command->src, src_length);
+    size_t length = SIM_MIN(SIM_MIN(dst_length, src_length), (size_t)*budget);
+    char *dst = sim_translate(access, SIM_WRITING, command->dst, dst_length);
+    const char *src =
+            sim_translate(access, SIM_READING, command->src, src_length);
 
     if ((dst == NULL) || (src == NULL)) {
         return SIM_FAULTED;
@@ -123,7 +150,7 @@ static sim_outcome_t sim_fill(sim_access_t *access, sim_command_t *command,
     size_t reach = sim_clip(access, command->dst, command->length);
     size_t length =
             SIM_MIN(reach, SIM_ALIGN_UP((size_t)*budget, SIM_MAX_PATTERN));
-    char *dst   = sim_translate(access, command->dst, reach);
+    char *dst   = sim_translate(access, SIM_WRITING, command->dst, reach);
     size_t done = SIM_MIN(length, command->pattern.size);
 
     if (dst == NULL) {
@@ -145,8 +172,8 @@ static bool sim_gather_row(sim_access_t *access, uct_ze_segment_t row,
     while (row.length > 0) {
         size_t length = sim_clip(access, row.dst,
                                  sim_clip(access, row.src, row.length));
-        char *dst     = sim_translate(access, row.dst, length);
-        char *src     = sim_translate(access, row.src, length);
+        char *dst     = sim_translate(access, SIM_WRITING, row.dst, length);
+        char *src     = sim_translate(access, SIM_READING, row.src, length);
         uct_ze_segment_t piece = {(uintptr_t)dst, (uintptr_t)src, length};
 
         if ((dst == NULL) || (src == NULL)) {
@@ -170,8 +197,9 @@ static sim_outcome_t sim_gather(sim_access_t *access, sim_command_t *command,
 {
     size_t num_items =
             (size_t)command->launch.group_size * command->launch.columns;
-    const uct_ze_segment_t *table = (void *)sim_translate(
-            access, command->src, command->launch.count * sizeof(*table));
+    const uct_ze_segment_t *table =
+            (void *)sim_translate(access, SIM_READING, command->src,
+                                  command->launch.count * sizeof(*table));
 
     if (table == NULL) {
         return SIM_FAULTED;
@@ -192,8 +220,8 @@ static sim_outcome_t sim_gather(sim_access_t *access, sim_command_t *command,
 static sim_outcome_t sim_synchronize(sim_access_t *access,
                                      const sim_command_t *command, long *budget)
 {
-    _Atomic uint32_t *word =
-            (void *)sim_translate(access, command->dst, sizeof(*word));
+    _Atomic uint32_t *word = (void *)sim_translate(access, SIM_WRITING,
+                                                   command->dst, sizeof(*word));
 
     *budget = 0;
     if ((word == NULL) || (sim_object_find(command->dst) == NULL)) {
@@ -229,9 +257,10 @@ static sim_outcome_t sim_run(sim_access_t *access, sim_command_t *command,
 sim_outcome_t sim_host_execute(sim_device_t *device, sim_engine_t *engine,
                                sim_command_t *command, long *budget)
 {
-    sim_access_t access = {.device    = device,
-                           .engine    = engine,
-                           .is_kernel = command->opcode == SIM_GATHER};
+    sim_access_t access = {.device       = device,
+                           .engine       = engine,
+                           .is_kernel    = command->opcode == SIM_GATHER,
+                           .is_immediate = command->is_immediate};
     sim_outcome_t outcome;
 
     pthread_rwlock_rdlock(&sim_memory_lock);

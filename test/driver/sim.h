@@ -85,6 +85,17 @@ typedef enum {
 /* By the card that accesses, and the card that owns */
 typedef bool sim_pairs_t[SIM_MAX_GPUS][SIM_MAX_GPUS];
 
+/* Where the pairs of ZE_SIM_CORRUPT go wrong */
+typedef enum {
+    SIM_CORRUPT_ALL,
+    SIM_CORRUPT_READ,
+    SIM_CORRUPT_WRITE,
+    SIM_CORRUPT_IMMEDIATE,
+    SIM_CORRUPT_LIST,
+    SIM_CORRUPT_KERNEL,
+    SIM_CORRUPT_LAST
+} sim_corrupt_only_t;
+
 typedef enum {
     SIM_FAULT_NONE,
     SIM_FAULT_KERNEL_BUILD,
@@ -119,6 +130,7 @@ typedef struct {
     sim_memory_info_t memory_info;
     const char *ledger; /* ZE_SIM_STATE */
     sim_pairs_t no_peer, no_import, corrupt;
+    sim_corrupt_only_t corrupt_only;
     bool pools;      /* whether it pools and reuses device memory */
     bool compresses; /* whether any device memory may be compressed */
     sim_handle_layout_t handle_layout;
