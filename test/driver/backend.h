@@ -56,6 +56,7 @@ typedef struct {
             uint32_t rows;    /* among which the segments are dealt */
             uint32_t count;   /* of segments */
             bool is_indirect; /* the kernel has an indirect access flag */
+            bool is_faulty;   /* misses its last segment that has bytes */
         } launch;
     };
 } sim_command_t;

@@ -88,7 +88,10 @@ static bool sim_cuda_fill(CUstream stream, const sim_command_t *command)
 
 static bool sim_cuda_run(CUstream stream, const sim_command_t *command)
 {
-    void *arguments[] = {(void *)&command->src, (void *)&command->launch.count};
+    /* Only the GPU reads the table, so a fault can only take its last row. */
+    uint32_t count = command->launch.count - ((command->opcode == SIM_GATHER) &&
+                                              command->launch.is_faulty);
+    void *arguments[] = {(void *)&command->src, &count};
 
     switch (command->opcode) {
     case SIM_COPY:

@@ -208,7 +208,9 @@ static sim_outcome_t sim_gather(sim_access_t *access, sim_command_t *command,
     while ((command->launch.count > 0) && (*budget > 0)) {
         uct_ze_segment_t row = table[--command->launch.count];
 
-        if (!sim_gather_row(access, row, num_items)) {
+        if (command->launch.is_faulty && (row.length > 0)) {
+            command->launch.is_faulty = false;
+        } else if (!sim_gather_row(access, row, num_items)) {
             return SIM_FAULTED;
         }
         *budget -= (long)row.length;

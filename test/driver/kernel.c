@@ -141,9 +141,11 @@ ze_result_t sim_zeCommandListAppendLaunchKernel(ze_command_list_handle_t list,
 {
     sim_command_t launch = {.opcode = SIM_GATHER,
                             .src    = kernel->table,
-                            .launch = {kernel->group_size, groups->groupCountX,
-                                       groups->groupCountY, kernel->count,
-                                       kernel->indirect != 0}};
+                            .launch = {.group_size  = kernel->group_size,
+                                       .columns     = groups->groupCountX,
+                                       .rows        = groups->groupCountY,
+                                       .count       = kernel->count,
+                                       .is_indirect = kernel->indirect != 0}};
 
     if (list->group != SIM_GROUP_COMPUTE) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE,
@@ -159,8 +161,7 @@ ze_result_t sim_zeCommandListAppendLaunchKernel(ze_command_list_handle_t list,
                           "the kernel cannot run on that grid");
     }
 
-    /* Like a kernel that misses a segment */
-    launch.launch.count -= (sim_config.fault == SIM_FAULT_KERNEL_WRONG) &&
-                           (launch.launch.count > 1);
+    launch.launch.is_faulty = (sim_config.fault == SIM_FAULT_KERNEL_WRONG) &&
+                              (launch.launch.count > 1);
     return sim_list_append(list, &launch, signal, num_waits, waits);
 }
