@@ -262,22 +262,28 @@ static ze_result_t sim_list_add(sim_list_t *list, const sim_command_t *command)
 }
 
 /*
- * In Intel's driver an immediate list keeps asking for memory that could not be
- * bound, and so refuses every command until that memory is closed.
+ * In Intel's driver a command whose memory cannot be bound stays in an
+ * immediate list. The list refuses all others until that memory is closed, and
+ * then runs it after all.
  */
 static ze_result_t sim_list_bind(sim_list_t *list, const sim_command_t *command)
 {
+    ze_result_t result = ZE_RESULT_SUCCESS;
+
     if (list->is_stuck) {
-        list->is_stuck = sim_queue_bind(list->queue, &list->refused) !=
-                         ZE_RESULT_SUCCESS;
+        result = sim_queue_bind(list->queue, &list->refused);
+        if (result != ZE_RESULT_SUCCESS) {
+            return result;
+        }
+        list->is_stuck = false;
+        result         = sim_queue_submit(list->queue, &list->refused);
     }
-    if (!list->is_stuck && (command != NULL) &&
-        (sim_queue_bind(list->queue, command) != ZE_RESULT_SUCCESS)) {
-        list->is_stuck = true;
+    if ((command != NULL) && (result == ZE_RESULT_SUCCESS)) {
+        result         = sim_queue_bind(list->queue, command);
+        list->is_stuck = (result != ZE_RESULT_SUCCESS);
         list->refused  = *command;
     }
-    return list->is_stuck ? ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY :
-                            ZE_RESULT_SUCCESS;
+    return result;
 }
 
 ze_result_t sim_list_append(sim_list_t *list, const sim_command_t *command,
