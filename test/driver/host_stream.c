@@ -161,9 +161,14 @@ bool sim_backend_is_lost(void)
 /* Is called with the lock held. */
 static sim_ring_t *sim_ring_get(sim_device_t *device, sim_engine_t *engine)
 {
-    sim_ring_t *ring = engine->ring;
+    sim_ring_t *ring;
 
-    if ((ring == NULL) && ((ring = malloc(sizeof(*ring))) != NULL)) {
+    if (engine->ring != NULL) {
+        return engine->ring;
+    }
+
+    ring = malloc(sizeof(*ring));
+    if (ring != NULL) {
         *ring = (sim_ring_t){
                 .device = device, .engine = engine, .next = sim_host.rings};
         STAILQ_INIT(&ring->entries);
