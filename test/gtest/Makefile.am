@@ -16,14 +16,19 @@ ze_gtest_SOURCES  = \
 	test/gtest/common/uct.cc \
 	test/gtest/common/uct.h \
 	test/gtest/common/wire.h \
+	test/gtest/contract/kernel.h \
 	test/gtest/contract/objects.h \
 	test/gtest/contract/simulated.h \
+	test/gtest/contract/test_compression.cc \
 	test/gtest/contract/test_contract.cc \
 	test/gtest/contract/test_control.cc \
+	test/gtest/contract/test_kernel.cc \
 	test/gtest/contract/test_memory.cc \
 	test/gtest/contract/test_peers.cc \
+	test/gtest/contract/test_rings.cc \
 	test/gtest/contract/test_software_driver.cc \
 	test/gtest/contract/test_topology.cc \
+	test/gtest/contract/test_virtual.cc \
 	test/gtest/model/player.cc \
 	test/gtest/model/player.h \
 	test/gtest/model/test_model.cc \

@@ -11,6 +11,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <thread>
+
 /* A structure of Level Zero's, empty but for its type and its extension */
 template <typename T, typename Type> T blank(Type type, void *next = nullptr)
 {
@@ -41,6 +44,53 @@ template <typename T> T *find_function(const Gpu &gpu, const char *name)
     return reinterpret_cast<T *>(function);
 }
 
+/* Skips the test unless the GPUs are Arc B cards that a test may break. */
+inline void need_simulated_arc()
+{
+    if ((driver_name() != "host") && (driver_name() != "intel")) {
+        skip_test("needs the simulated or the emulated Arc B cards");
+    }
+}
+
+/* Intel's driver needs its compiler even to make a list for computing. */
+inline void need_compiler()
+{
+    const char *compiler = getenv("XE_EMULATION_COMPILER");
+
+    if ((driver_name() == "intel") &&
+        ((compiler == nullptr) || (strcmp(compiler, "1") != 0))) {
+        skip_test(
+                "uses the compute engine, which needs XE_EMULATION_COMPILER=1");
+    }
+}
+
+/* Runs one rank on the first card of those. */
+inline void run_on_arc(const std::function<void(Gpu &)> &body,
+                       const Environment &environment = all_gpus)
+{
+    auto rank = [&](const Rank &) {
+        need_simulated_arc();
+        Gpu gpu(0);
+
+        body(gpu);
+    };
+
+    run_alone(rank, environment);
+}
+
+/* Runs one rank on our driver, whichever the other tests use. */
+inline void run_simulated(const std::function<void(Gpu &)> &body,
+                          const Environment &environment = {})
+{
+    auto rank = [&](const Rank &) {
+        Gpu gpu(0);
+
+        body(gpu);
+    };
+
+    run_alone(rank, on_software_driver(environment));
+}
+
 inline void *allocate(const Gpu &gpu, size_t size)
 {
     return ze_tool_gpu_alloc(&gpu, UCS_MEMORY_TYPE_ZE_DEVICE, size);
@@ -67,6 +117,43 @@ inline bool lists_usable_memory(const Gpu &gpu)
     }
     return false;
 }
+
+inline ze_result_t make_resident(const Gpu &gpu, void *address, size_t size = 1)
+{
+    return zeContextMakeMemoryResident(gpu.context, gpu.device, address, size);
+}
+
+inline ze_result_t evict(const Gpu &gpu, void *address)
+{
+    return zeContextEvictMemory(gpu.context, gpu.device, address, 1);
+}
+
+/* Device memory that nothing has touched, and so is resident nowhere */
+struct Untouched : Region {
+    Untouched(Gpu &gpu, size_t size, void *extension = nullptr)
+        : Region(gpu, create(gpu, size, extension), size)
+    {
+    }
+
+    Untouched(const Untouched &)            = delete;
+    Untouched &operator=(const Untouched &) = delete;
+
+    ~Untouched()
+    {
+        EXPECT_EQ(zeMemFree(gpu.context, data), ZE_RESULT_SUCCESS);
+    }
+
+    static void *create(const Gpu &gpu, size_t size, void *extension)
+    {
+        auto desc = blank<ze_device_mem_alloc_desc_t>(
+                ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, extension);
+        void *address;
+
+        MUST(zeMemAllocDevice(gpu.context, &desc, size, 0, gpu.device,
+                              &address));
+        return address;
+    }
+};
 
 struct Properties : ze_memory_allocation_properties_t {
     Properties(const Gpu &gpu, const void *address)
@@ -118,6 +205,14 @@ struct Handle : ze_ipc_mem_handle_t {
         return at<uint64_t>(8);
     }
 
+    /* Where the default layout has the flag */
+    static constexpr size_t compression_flag = 62;
+
+    bool is_compressed() const
+    {
+        return at<bool>(compression_flag);
+    }
+
     /* As the plugin opens it: a local descriptor, and no process or offset */
     ze_result_t open(const Gpu &gpu, int local_fd, void **address_p) const
     {
@@ -165,6 +260,14 @@ inline int receive_fd(const Rank &rank)
 /* Both of our drivers, and every Intel GPU, list it first. */
 constexpr uint32_t compute_group = 0;
 
+inline ze_result_t append_copy(ze_command_list_handle_t list, void *dst,
+                               const void *src, size_t length,
+                               ze_event_handle_t signal = nullptr)
+{
+    return zeCommandListAppendMemoryCopy(list, dst, src, length, signal, 0,
+                                         nullptr);
+}
+
 /* An asynchronous queue with one event, by default on the copy engine */
 struct Engine {
     explicit Engine(const Gpu &gpu) : Engine(gpu, gpu.copy_group)
@@ -211,11 +314,53 @@ struct Engine {
         zeEventPoolDestroy(pool);
     }
 
+    /* Closes the regular list, and submits it with the fence. */
+    ze_result_t execute()
+    {
+        MUST(zeCommandListClose(list));
+        return zeCommandQueueExecuteCommandLists(queue, 1, &list, fence);
+    }
+
     ze_command_list_handle_t immediate = nullptr, list = nullptr;
     ze_command_queue_handle_t queue = nullptr;
     ze_fence_handle_t fence         = nullptr;
     ze_event_pool_handle_t pool     = nullptr;
     ze_event_handle_t event         = nullptr;
+};
+
+/* Holds up an engine with a list that waits for the host. */
+struct Gate : Engine {
+    Gate(const Gpu &gpu, uint32_t group) : Engine(gpu, group)
+    {
+        MUST(zeCommandListAppendWaitOnEvents(immediate, 1, &event));
+    }
+
+    ~Gate()
+    {
+        open();
+        zeCommandListHostSynchronize(immediate, UINT64_MAX);
+    }
+
+    void open() const
+    {
+        zeEventHostSignal(event);
+    }
+
+    /* Whether the call returns only after the gate has opened, 0.1 s later */
+    bool holds_up(const std::function<void()> &call) const
+    {
+        std::atomic<bool> is_opening(false);
+        std::thread opener([&] {
+            usleep(100000);
+            is_opening = true;
+            open();
+        });
+
+        call();
+        bool has_waited = is_opening;
+        opener.join();
+        return has_waited;
+    }
 };
 
 #endif

@@ -132,7 +132,7 @@ TEST(contract, a_duplicate_opens_in_another_process_after_put_and_free)
         send_fd(rank, fd);
     };
 
-    run_ranks({import, share});
+    run_ranks({import, share}, uncompressed({}));
 }
 
 TEST(contract, a_descriptor_of_something_else_does_not_open)

@@ -9,17 +9,6 @@
 namespace
 {
 
-void run_controlled(const std::function<void(Gpu &)> &body)
-{
-    auto rank = [&](const Rank &) {
-        Gpu gpu(0);
-
-        body(gpu);
-    };
-
-    run_alone(rank, on_software_driver({}));
-}
-
 /* Such as "lists=2 queues=1 ", for the kinds whose number has changed */
 std::string live_since(const sim_stats_t &before)
 {
@@ -37,7 +26,7 @@ std::string live_since(const sim_stats_t &before)
 
 TEST(software_driver, counts_live_objects_exports_imports_and_calls)
 {
-    run_controlled([](Gpu &gpu) {
+    run_simulated([](Gpu &gpu) {
         sim_stats_t before = driver_stats();
         auto *get =
                 find_function<const sim_control_t *()>(gpu, SIM_GET_CONTROL);
@@ -70,7 +59,7 @@ TEST(software_driver, counts_live_objects_exports_imports_and_calls)
 
 TEST(software_driver, fails_the_nth_call_once_or_from_then_on)
 {
-    run_controlled([](Gpu &gpu) {
+    run_simulated([](Gpu &gpu) {
         auto outcomes = [&](sim_failure_t plan) {
             std::string text;
 
@@ -119,7 +108,7 @@ TEST(software_driver, the_environment_fails_a_call_of_start_up)
 
 TEST(software_driver, a_hanging_device_does_its_work_later_and_a_lost_one_never)
 {
-    run_controlled([](Gpu &gpu) {
+    run_simulated([](Gpu &gpu) {
         Gpu other(1);
         Buffer src(gpu, KiB, 1), dst(other, KiB, 2);
         Engine engine(gpu);
@@ -151,7 +140,7 @@ TEST(software_driver, a_hanging_device_does_its_work_later_and_a_lost_one_never)
 
 TEST(software_driver, the_controls_work_while_other_threads_use_the_driver)
 {
-    run_controlled([](Gpu &gpu) {
+    run_simulated([](Gpu &gpu) {
         Buffer shared(gpu, KiB, 1);
         sim_stats_t before  = driver_stats();
         sim_failure_t never = {};

@@ -277,7 +277,7 @@ TEST(contract, an_allocation_above_4_gib_is_imported_whole)
 
 TEST(contract, memory_on_one_tile_has_one_handle_among_the_many)
 {
-    run_alone([](const Rank &) {
+    auto body = [](const Rank &) {
         Gpu gpu(0);
         Buffer buffer(gpu, 3 * MiB, 4);
         auto *get =
@@ -296,7 +296,9 @@ TEST(contract, memory_on_one_tile_has_one_handle_among_the_many)
         EXPECT_TRUE(Region(gpu, view, 3 * MiB).holds({{0, 3 * MiB, 4, 0}}));
         MUST(zeMemCloseIpcHandle(gpu.context, view));
         MUST(zeMemPutIpcHandle(gpu.context, handles[0]));
-    });
+    };
+
+    run_alone(body, uncompressed({}));
 }
 
 TEST(contract, usable_memory_falls_with_an_allocation_and_returns_with_its_free)

@@ -1,10 +1,8 @@
 /* How the software driver's cards reach, hold and pay for each other's memory.
  */
 
-#include "objects.h"
+#include "kernel.h"
 #include "simulated.h"
-
-#include <uct/ze/engine/ze_segment.h>
 
 namespace
 {
@@ -123,66 +121,76 @@ TEST(software_driver, a_corrupting_pair_succeeds_with_wrong_bytes_both_ways)
     });
 }
 
-/* Runs the gather kernel on one segment; the driver asks only for its name. */
-void gather(Gpu &gpu, uint64_t dst, uint64_t src, size_t length)
-{
-    const char spirv[32]  = "\x03\x02\x23\x07" UCT_ZE_GATHER_KERNEL;
-    ze_module_desc_t code = {ZE_STRUCTURE_TYPE_MODULE_DESC,
-                             nullptr,
-                             ZE_MODULE_FORMAT_IL_SPIRV,
-                             sizeof(spirv),
-                             reinterpret_cast<const uint8_t *>(spirv),
-                             nullptr,
-                             nullptr};
-    ze_kernel_desc_t name = {ZE_STRUCTURE_TYPE_KERNEL_DESC, nullptr, 0,
-                             UCT_ZE_GATHER_KERNEL};
-    auto queue            = blank<ze_command_queue_desc_t>(
-            ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
-    Buffer table(gpu, KiB, 0, UCS_MEMORY_TYPE_ZE_HOST);
-    ze_group_count_t groups = {1, 1, 1};
-    ze_command_list_handle_t list;
-    ze_module_handle_t module;
-    ze_kernel_handle_t kernel;
-
-    *reinterpret_cast<uct_ze_segment_t *>(table.data) = {dst, src, length};
-    MUST(zeModuleCreate(gpu.context, gpu.device, &code, &module, nullptr));
-    MUST(zeKernelCreate(module, &name, &kernel));
-    const uint32_t count = 1;
-    MUST(zeKernelSetArgumentValue(kernel, 1, sizeof(count), &count));
-    MUST(zeKernelSetArgumentValue(kernel, 0, sizeof(void *),
-                                  static_cast<const void *>(&table.data)));
-    MUST(zeKernelSetIndirectAccess(kernel,
-                                   ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE));
-    MUST(zeCommandListCreateImmediate(gpu.context, gpu.device, &queue, &list));
-    MUST(zeCommandListAppendLaunchKernel(list, kernel, &groups, nullptr, 0,
-                                         nullptr));
-    MUST(zeCommandListHostSynchronize(list, UINT64_MAX));
-    MUST(zeCommandListDestroy(list));
-    MUST(zeKernelDestroy(kernel));
-    MUST(zeModuleDestroy(module));
-}
-
 TEST(software_driver, the_kernel_crosses_pieces_and_corrupts_only_with_the_pair)
 {
     run_one_way("ZE_SIM_CORRUPT", [](Side &side) {
         const size_t at = VirtualRange::piece - 100;
         VirtualRange range(side.gpu, 2);
         Region dst(side.gpu, range.data, size);
+        Gather gather(side.gpu);
         void *peer;
 
         dst.fill(5);
-        gather(side.gpu, dst.address() + at, side.own.address(), KiB);
+        MUST(gather.copy(dst.data + at, side.own.data, KiB));
         EXPECT_TRUE(dst.holds({{at, KiB, 0, 0}}));
 
         MUST(side.handle.open(side.gpu, side.fd, &peer));
-        gather(side.gpu, dst.address() + at, reinterpret_cast<uint64_t>(peer),
-               KiB);
+        MUST(make_resident(side.gpu, peer));
+        MUST(gather.copy(dst.data + at, peer, KiB));
         EXPECT_FALSE(dst.holds({{at, KiB, 1, 0}}));
         EXPECT_EQ(device_stats(side.gpu.device)
                           .engines[SIM_GROUP_COMPUTE][0]
                           .bytes,
                   2 * KiB);
     });
+}
+
+/* Which copies go wrong: a read and a write by each of the three paths */
+std::string corrupted_paths(Gpu &gpu)
+{
+    Gpu owner(1);
+    Engine engine(gpu);
+    Gather gather(gpu);
+    const std::function<ze_result_t(void *, void *)> paths[] = {
+            [&](void *dst, void *src) {
+                return ze_tool_gpu_copy(&gpu, dst, src, KiB);
+            },
+            [&](void *dst, void *src) {
+                MUST(zeCommandListReset(engine.list));
+                MUST(append_copy(engine.list, dst, src, KiB));
+                MUST(engine.execute());
+                return zeFenceHostSynchronize(engine.fence, UINT64_MAX);
+            },
+            [&](void *dst, void *src) { return gather.copy(dst, src, KiB); }};
+    std::string text;
+
+    for (const auto &copy : paths) {
+        Buffer theirs(owner, KiB, 1), own(gpu, KiB, 2);
+
+        MUST(make_resident(gpu, theirs.data));
+        MUST(copy(own.data, theirs.data));
+        text += own.holds({{0, KiB, 1, 0}}) ? '.' : 'r';
+        own.fill(3);
+        MUST(copy(theirs.data, own.data));
+        text += theirs.holds({{0, KiB, 3, 0}}) ? '.' : 'w';
+    }
+    return text;
+}
+
+TEST(software_driver, corruption_can_be_limited_to_a_direction_or_a_path)
+{
+    const std::pair<const char *, const char *> limits[] = {
+            {"all", "rwrwrw"},       {"read", "r.r.r."}, {"write", ".w.w.w"},
+            {"immediate", "rw...."}, {"list", "..rw.."}, {"kernel", "....rw"}};
+
+    for (const auto &limit : limits) {
+        run_simulated(
+                [&](Gpu &gpu) {
+                    EXPECT_EQ(corrupted_paths(gpu), limit.second);
+                },
+                {{"ZE_SIM_CORRUPT", "0>1"},
+                 {"ZE_SIM_CORRUPT_ONLY", limit.first}});
+    }
 }
 
 TEST(software_driver, peer_memory_is_resident_from_its_use_to_evict_or_close)

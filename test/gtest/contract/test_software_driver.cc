@@ -9,17 +9,6 @@
 namespace
 {
 
-void run_simulated(const std::function<void(Gpu &)> &body)
-{
-    auto rank = [&](const Rank &) {
-        Gpu gpu(0);
-
-        body(gpu);
-    };
-
-    run_alone(rank, on_software_driver({}));
-}
-
 TEST(software_driver, device_memory_faults_on_the_cpu)
 {
     run_simulated([](Gpu &gpu) {
