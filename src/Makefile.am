@@ -11,13 +11,13 @@ libabi_la_SOURCES   = \
 	src/abi/abi.h \
 	src/abi/bind.c \
 	src/abi/perftest.h \
-	src/abi/pgtable.c \
 	src/abi/symbols.h \
 	src/abi/transport.c \
 	src/abi/ucm.h \
 	src/abi/ucs.h \
 	src/abi/uct.h \
-	src/abi/uct_v2.h
+	src/abi/uct_v2.h \
+	src/abi/workarounds.c
 
 EXTRA_DIST += src/abi/check/compare.sh src/abi/check/layout.c
 
@@ -46,11 +46,11 @@ libuct_ze_la_LIBADD  = libabi.la libzeinit.la
 libuct_ze_la_SOURCES = \
 	src/uct/ze/base/ze_base.c \
 	src/uct/ze/base/ze_base.h \
+	src/uct/ze/base/ze_compression.c \
+	src/uct/ze/base/ze_compression.h \
 	src/uct/ze/base/ze_fds.h \
 	src/uct/ze/base/ze_handle.c \
 	src/uct/ze/base/ze_handle.h \
-	src/uct/ze/base/ze_md.c \
-	src/uct/ze/base/ze_md.h \
 	src/uct/ze/base/ze_memory.c \
 	src/uct/ze/base/ze_memory.h \
 	src/uct/ze/base/ze_pair.c \
@@ -70,19 +70,31 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_ep.h \
 	src/uct/ze/engine/ze_gather.c \
 	src/uct/ze/engine/ze_gather.h \
+	src/uct/ze/engine/ze_gather_test.c \
+	src/uct/ze/engine/ze_gather_test.h \
 	src/uct/ze/engine/ze_iface.c \
 	src/uct/ze/engine/ze_iface.h \
 	src/uct/ze/engine/ze_lane.c \
 	src/uct/ze/engine/ze_lane.h \
 	src/uct/ze/engine/ze_local.c \
 	src/uct/ze/engine/ze_local.h \
+	src/uct/ze/engine/ze_md.c \
+	src/uct/ze/engine/ze_md.h \
 	src/uct/ze/engine/ze_objects.c \
 	src/uct/ze/engine/ze_objects.h \
 	src/uct/ze/engine/ze_pending.c \
 	src/uct/ze/engine/ze_pending.h \
+	src/uct/ze/engine/ze_probe.c \
+	src/uct/ze/engine/ze_probe.h \
 	src/uct/ze/engine/ze_queue.c \
 	src/uct/ze/engine/ze_queue.h \
 	src/uct/ze/engine/ze_segment.h \
+	src/uct/ze/engine/ze_setup.c \
+	src/uct/ze/engine/ze_setup.h \
+	src/uct/ze/engine/ze_shared.c \
+	src/uct/ze/engine/ze_shared.h \
+	src/uct/ze/engine/ze_tester.c \
+	src/uct/ze/engine/ze_tester.h \
 	src/uct/ze/engine/ze_wakeup.c \
 	src/uct/ze/engine/ze_wakeup.h \
 	src/uct/ze/ipc/ze_ipc.h \

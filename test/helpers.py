@@ -18,6 +18,12 @@ SOFTWARE_DRIVER = {
     "ZE_RUN_DRIVER": "host",
 }
 
+# What the manual sets where each process sees one card
+UNCOMPRESSED = {"NEOReadDebugKeys": 1, "RenderCompressedBuffersEnabled": 0}
+
+# Runs a command on Intel's driver with its compiler, and so with the kernel
+WITH_COMPILER = ["env", "XE_EMULATION_COMPILER=1", ROOT / "buildlib/run"]
+
 
 def environment(changes=None):
     # The grace that UCX gives other threads, as it patches each function, is

@@ -4,12 +4,11 @@ import json
 from collections import Counter
 
 import pytest
-from helpers import OBJ, ROOT, run
+from helpers import OBJ, WITH_COMPILER, run
 
-WITH_COMPILER = ["env", "XE_EMULATION_COMPILER=1", ROOT / "buildlib/run"]
 BENCH = ["ucx_ze_bench", "--json", "--paths", "ze_ipc", "--sizes", "4k"]
 BENCH += ["--blocks", "1000", "--large", "1m", "--seconds", "0"]
-GATHER = {"UCX_ZE_IPC_GATHER": "y"}
+GATHER = {"UCX_ZE_IPC_GATHER": "y", "UCX_ZE_IPC_GATHER_WAIT": "20s"}
 
 
 @pytest.mark.parametrize("device", ["pvc", "bmg"])
@@ -76,3 +75,13 @@ def test_the_drivers_probe_for_peers_exports_unbound_memory(env, per_process):
     )
     assert all("export of 65536 bytes" in line for line in lines)
     assert max(lines.values(), default=0) == per_process
+
+
+def test_the_plugin_binds_a_buffer_before_it_exports_it():
+    env = {"XE_EMULATION_REPORT_UNBOUND": 1, "ZE_AFFINITY_MASK": 0}
+    case = "--gtest_filter=ipc_md.an_untouched_buffer_can_be_exported"
+
+    result = run(OBJ / "ze_gtest", case, env=env)
+
+    assert "[  PASSED  ] 1 test." in result.stdout
+    assert "never bound" not in result.stderr

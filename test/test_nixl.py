@@ -7,7 +7,16 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import DRIVER, MODULES, ROOT, RUNTIME, SOFTWARE_DRIVER, run
+from helpers import (
+    DRIVER,
+    MODULES,
+    ROOT,
+    RUNTIME,
+    SOFTWARE_DRIVER,
+    UNCOMPRESSED,
+    WITH_COMPILER,
+    run,
+)
 
 EXAMPLES = ROOT / "examples"
 SHAPE = 8, 512, 1000  # regions, blocks from each, and their size
@@ -20,21 +29,22 @@ NOTHING_COPIED = {
 # What vLLM does on XPU
 VLLM_OPTIONS = ["--progress-thread", "--num-threads", 4, "--own-gpu", "--telemetry"]
 VLLM_SETTINGS = {"UCX_MEMTYPE_CACHE": "n", "UCX_RCACHE_MAX_UNRELEASED": 1024}
+VLLM_SETTINGS |= UNCOMPRESSED
 
 on_one_driver = pytest.mark.skipif(
     DRIVER == "intel", reason="it would repeat the host driver's run"
 )
 
 
-def python(*arguments, env=None, **options):
+def python(*arguments, env=None, wrapper=(), **options):
     quiet = {"NIXL_LOG_LEVEL": "WARN", "OPENBLAS_NUM_THREADS": 1}
     env = {"PYTHONPATH": EXAMPLES, **quiet, **(env or {})}
-    return run(ROOT / "buildlib/nixl", *arguments, env=env, **options)
+    return run(*wrapper, ROOT / "buildlib/nixl", *arguments, env=env, **options)
 
 
-def transfers(*options, **arguments):
+def transfers(*options, shape=SHAPE, **arguments):
     client = ROOT / "test/clients/nixl_transfers.py"
-    return python(client, *SHAPE, *options, **arguments)
+    return python(client, *shape, *options, **arguments)
 
 
 def bench(*options, **arguments):
@@ -43,12 +53,12 @@ def bench(*options, **arguments):
     return python(script, "--shape", shape, "--repeats", 3, *options, **arguments)
 
 
-def check_direct(result, posters=1):
+def check_direct(result, posters=1, shape=SHAPE):
     report = json.loads(result.stdout)
     initiator, target = report["initiator"], report["target"]
     assert report["wrong_blocks"] == [0] * 4
     assert report["notifications"] == [list(range(posters))] * 4
-    assert sum(initiator["ze_ipc"]) == 4 * math.prod(SHAPE)
+    assert sum(initiator["ze_ipc"]) == 4 * math.prod(shape)
     assert sum(initiator["ze_copy"] + target["ze_copy"] + target["ze_ipc"]) == 0
     return report
 
@@ -75,6 +85,37 @@ def test_a_transfer_split_over_threads_arrives_before_its_notification(
     # Each thread has a worker, and the fifth, for unsplit transfers, stays idle.
     workers = report["initiator"]["ze_ipc"]
     assert (len(workers), min(workers)) == (5, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "env"),
+    [(["--progress-thread"], {}), (VLLM_OPTIONS, VLLM_SETTINGS)],
+    ids=["both_cards_visible", "one_card_each"],
+)
+def test_a_kv_cache_goes_through_the_gather_kernel(options, env):
+    shape = 8, 512, 4096  # too large for the driver's pools
+    always = {"UCX_ZE_IPC_GATHER": "y", "UCX_ZE_IPC_GATHER_WAIT": "20s"}
+    wrapper = WITH_COMPILER if DRIVER == "intel" else []
+
+    result = transfers(*options, shape=shape, env=env | always, wrapper=wrapper)
+
+    initiator = check_direct(result, shape=shape)["initiator"]
+    assert initiator["kernel_launches"] == initiator["batches"]
+
+
+@pytest.mark.skipif(DRIVER not in ("host", "intel"), reason="needs two Arc B cards")
+def test_with_one_card_each_and_no_remedy_the_bytes_are_staged_and_right():
+    result = transfers(
+        "--progress-thread",
+        "--own-gpu",
+        shape=(2, 16, 4096),
+        env={"UCX_LOG_FILE": "stderr"},
+    )
+
+    report = json.loads(result.stdout)
+    assert report["wrong_blocks"] == [0] * 4
+    assert sum(report["initiator"]["ze_ipc"]) == 0 < sum(report["initiator"]["ze_copy"])
+    assert "as that memory is compressed" in result.stderr
 
 
 @pytest.mark.skipif(DRIVER == "cuda", reason="this driver needs UCX_MODULES")

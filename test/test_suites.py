@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from helpers import DRIVER, OBJ, run
+from helpers import DRIVER, OBJ, WITH_COMPILER, run
 
 GTEST = OBJ / "ze_gtest"
 
@@ -28,9 +28,13 @@ ONE_DRIVER = re.compile(r"once_|software_driver\.|large\..*_several_engines")
 
 # These choose their own GPUs or way out, or their size is their point.
 ONE_SETUP = re.compile(
-    r"(containers|exit|fork|large|model|peers|residency|threads|topology)\."
+    r"(compression|containers|exit|fork|host_only|large|model|peers|residency|threads|topology)\."
     r"|.*(gib|thousand_(gets|pieces)|4096_pieces)"
 )
+
+
+# On Intel's driver, these need its compiler.
+COMPUTE = re.compile(r"(gather|guest|kernel_contract)\.")
 
 
 def setups_of(case):
@@ -56,7 +60,9 @@ def test_case(setup, case):
     # UCX's CUDA modules would claim the cuda driver's memory as their own.
     env = {"UCX_MODULES": "^cuda", **SETUPS[setup]}
 
-    result = run(GTEST, f"--gtest_filter={case}", env=env)
+    wrapper = WITH_COMPILER if DRIVER == "intel" and COMPUTE.match(case) else []
+
+    result = run(*wrapper, GTEST, f"--gtest_filter={case}", env=env)
 
     skipped = re.search(r": Skipped\n(.*)", result.stdout)
     if skipped:

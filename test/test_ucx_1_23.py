@@ -36,7 +36,7 @@ def test_the_benchmark_goes_direct():
     }
 
 
-@pytest.mark.parametrize("suite", ["ucp", "fallback", "ipc_ep", "events"])
+@pytest.mark.parametrize("suite", ["ucp", "fallback", "ipc_ep", "events", "host_only"])
 def test_suite(suite):
     cases = f"--gtest_filter={suite}.*:-*gibibyte"
 

@@ -47,8 +47,11 @@ ucs_module_global_init(void);
  */
 const char *uct_ze_abi_bind(const void *caller, int need_uct);
 
-/* Must come before UCX meets a GPU address; pgtable.c says why. */
+/* Must come before UCX meets a GPU address; workarounds.c says why. */
 void uct_ze_abi_allow_top_addresses(void);
+
+/* Whether UCX's topology can have a device at this address without hanging */
+int uct_ze_abi_topology_takes(const ucs_sys_bus_id_t *bus_id);
 
 /*
  * The type by which UCP may know memory of this type. With assertions, it

@@ -50,7 +50,7 @@ typedef struct uct_md_ops {
     ucs_status_t (*mem_query)(uct_md_h, const void *address, size_t length,
                               uct_md_mem_attr_v2_t *);
     ucs_status_t (*mkey_pack)(uct_md_h, uct_mem_h, void *address, size_t length,
-                              const void *params, void *packed);
+                              const uct_md_mkey_pack_params_t *, void *packed);
     ucs_status_t (*mem_attach)(void);
     ucs_status_t (*detect_memory_type)(uct_md_h, const void *address,
                                        size_t length, ucs_memory_type_t *);

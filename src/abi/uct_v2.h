@@ -81,6 +81,19 @@ typedef struct {
 } uct_md_mem_dereg_params_t;
 
 enum {
+    UCT_MD_MKEY_PACK_FIELD_FLAGS = 1 << 0
+};
+
+enum {
+    UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA = 1 << 0
+};
+
+typedef struct {
+    uint64_t field_mask;
+    uint32_t flags;
+} uct_md_mkey_pack_params_t;
+
+enum {
     UCT_RKEY_UNPACK_FIELD_SYS_DEVICE = 1 << 0
 };
 

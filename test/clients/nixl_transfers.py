@@ -87,6 +87,8 @@ def run_side(role, pipe, options):
     process = {
         "ucx": ucx_version(),
         "ze_ipc": counters("bytes"),
+        "batches": counters("batches"),
+        "kernel_launches": counters("kernel_launches"),
         "ze_copy": counters("bytes", "ze_copy"),
         "libraries": ucx_libraries("libuc[mpst]"),
         "modules": ucx_libraries("libuct_ze"),

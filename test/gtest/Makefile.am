@@ -45,9 +45,12 @@ ze_gtest_SOURCES  = \
 	test/gtest/faults/test_memory_return.cc \
 	test/gtest/faults/test_sweep.cc \
 	test/gtest/ucm/test_events.cc \
+	test/gtest/ucp/test_compression.cc \
 	test/gtest/ucp/test_containers.cc \
 	test/gtest/ucp/test_fallbacks.cc \
+	test/gtest/ucp/test_host_only.cc \
 	test/gtest/ucp/test_large.cc \
+	test/gtest/ucp/test_offsets.cc \
 	test/gtest/ucp/test_one_process.cc \
 	test/gtest/ucp/test_peers.cc \
 	test/gtest/ucp/test_topology.cc \
@@ -58,6 +61,8 @@ ze_gtest_SOURCES  = \
 	test/gtest/uct/ze/test_copy_md.cc \
 	test/gtest/uct/ze/test_engine.cc \
 	test/gtest/uct/ze/test_gather.cc \
+	test/gtest/uct/ze/test_guest.cc \
+	test/gtest/uct/ze/test_invalidation.cc \
 	test/gtest/uct/ze/test_ipc_access.cc \
 	test/gtest/uct/ze/test_ipc_cache.cc \
 	test/gtest/uct/ze/test_ipc_ep.cc \

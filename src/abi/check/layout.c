@@ -152,6 +152,11 @@ void memory_parameters(void)
     VALUE(UCT_MD_MEM_DEREG_FIELD_COMPLETION)
     VALUE(UCT_MD_MEM_DEREG_FLAG_INVALIDATE)
 
+    FIELD(uct_md_mkey_pack_params_t, field_mask)
+    FIELD(uct_md_mkey_pack_params_t, flags)
+    VALUE(UCT_MD_MKEY_PACK_FIELD_FLAGS)
+    VALUE(UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA)
+
     FIELD(uct_rkey_unpack_params_t, field_mask)
     FIELD(uct_rkey_unpack_params_t, sys_device)
     VALUE(UCT_RKEY_UNPACK_FIELD_SYS_DEVICE)

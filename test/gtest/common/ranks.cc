@@ -44,6 +44,15 @@ Notes *own_notes;
 std::mutex expectations_lock;
 std::list<ExpectLog *> expectations;
 
+/* Intel's driver needs its compiler even to make a list for computing. */
+bool runs_kernels()
+{
+    const char *compiler = getenv("XE_EMULATION_COMPILER");
+
+    return (driver_name() != "intel") ||
+           ((compiler != nullptr) && (strcmp(compiler, "1") == 0));
+}
+
 ucs_log_func_rc_t check_log(const char *file, unsigned line,
                             const char *function, ucs_log_level_t level,
                             const ucs_log_component_config_t *config,
@@ -63,20 +72,30 @@ ucs_log_func_rc_t check_log(const char *file, unsigned line,
             return UCS_LOG_FUNC_RC_STOP;
         }
     }
-    ADD_FAILURE_AT(file, static_cast<int>(line)) << "UCX logged: " << text;
+    if (runs_kernels() ||
+        (strstr(text, "is Intel's graphics compiler installed?") == nullptr)) {
+        ADD_FAILURE_AT(file, static_cast<int>(line)) << "UCX logged: " << text;
+    }
     return UCS_LOG_FUNC_RC_STOP;
 }
 
 void apply(const Environment &environment, unsigned rank)
 {
-    /* The set-up in which Intel's driver pools, reuses and compresses */
+    /* As the manual starts vLLM. The driver then pools and reuses memory. */
     if (getenv("ZE_TEST_ONE_GPU_EACH") != nullptr) {
         setenv("ZE_AFFINITY_MASK", (rank % 2 == 0) ? "0" : "1", 1);
+        turn_compression_off();
     }
     setenv("UCX_NET_DEVICES", "lo", 1);
     /* Cases prove ze_ipc from one byte on, also where eager sends are faster.
      */
     setenv("UCX_ZE_COPY_CPU_COPIES", "n", 1);
+
+    /* A GPU's thread starts late on a busy machine, and not for want of room.
+     */
+    if ((driver_name() != "host") && (environment.count("UCX_TLS") == 0)) {
+        setenv("UCX_ZE_IPC_GATHER_WAIT", "20s", 1);
+    }
 
     /* libucs read its own settings as the program started. */
     for (const auto &[name, value] : environment) {
@@ -298,8 +317,9 @@ void need_fault_injection()
 
 void need_kernels()
 {
-    if (driver_name() == "intel") {
-        skip_test("executes a kernel, which the emulated GPU cannot");
+    if (!runs_kernels()) {
+        skip_test(
+                "uses the compute engine, which needs XE_EMULATION_COMPILER=1");
     }
 }
 
@@ -310,6 +330,20 @@ Environment on_software_driver(Environment environment)
     environment["ZE_ENABLE_ALT_DRIVERS"] = folder / ".libs/libze_sim_host.so";
     environment.emplace("ZE_AFFINITY_MASK", "");
     return environment;
+}
+
+Environment uncompressed(Environment environment)
+{
+    environment.insert({{"NEOReadDebugKeys", "1"},
+                        {"RenderCompressedBuffersEnabled", "0"}});
+    return environment;
+}
+
+void turn_compression_off()
+{
+    for (const auto &[name, value] : uncompressed({})) {
+        setenv(name.c_str(), value.c_str(), 1);
+    }
 }
 
 size_t count_fds()

@@ -138,6 +138,10 @@ void need_kernels();
 /* Sets a rank on the software driver, whichever the other tests use. */
 Environment on_software_driver(Environment environment);
 
+/* Turns the driver's compression off, as the manual does under masks. */
+Environment uncompressed(Environment environment);
+void turn_compression_off();
+
 size_t count_fds();
 
 /* Raises the limit on descriptors as far as it goes, or skips the test. */

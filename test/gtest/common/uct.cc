@@ -189,26 +189,29 @@ uct_mem_h Uct::reg(const Region &region)
     return memh;
 }
 
-std::string Uct::pack(uct_mem_h memh) const
+std::string Uct::pack(uct_mem_h memh, unsigned flags) const
 {
+    const uct_md_mkey_pack_params_t params = {UCT_MD_MKEY_PACK_FIELD_FLAGS,
+                                              flags};
     uct_md_attr_t attr;
 
     MUST(uct_md_query(md, &attr));
     std::string packed(attr.rkey_packed_size, '\0');
-    MUST(uct_md_mkey_pack(md, memh, packed.data()));
+    MUST(uct_md_mkey_pack_v2(md, memh, nullptr, SIZE_MAX, &params,
+                             packed.data()));
     return packed;
 }
 
-uct_mem_h Uct::offer(const Rank &rank, const Region &region)
+uct_mem_h Uct::offer(const Rank &rank, const Region &region, unsigned flags)
 {
     uct_mem_h memh = reg(region);
 
     rank.send(region.address());
-    rank.send_bytes(pack(memh));
+    rank.send_bytes(pack(memh, flags));
     return memh;
 }
 
-void Uct::withdraw(uct_mem_h memh)
+ucs_status_t Uct::withdraw(uct_mem_h memh)
 {
     uct_md_mem_dereg_params_t params = {};
     Completion comp;
@@ -222,6 +225,7 @@ void Uct::withdraw(uct_mem_h memh)
     memhs.erase(std::find(memhs.begin(), memhs.end(), memh));
     MUST(uct_md_mem_dereg_v2(md, &params));
     EXPECT_EQ(comp.calls, 1U);
+    return comp.status;
 }
 
 ucs_status_t Uct::put(void *local, size_t length, uint64_t remote,
@@ -297,6 +301,22 @@ Initiator::Initiator(const Rank &rank, size_t size)
       peer_address(rank.exchange(uct.address())), ep(uct.connect(peer_address)),
       memh(uct.reg(local)), remote(rank)
 {
+}
+
+void Initiator::await_kernel()
+{
+    const unsigned long before = uct.counter("kernel_launches");
+    const auto blocks          = scatter(8, 64, peer_seed);
+    Buffer unpooled(gpu, 3 * MiB, own_seed);
+    Region target(gpu, unpooled.data, KiB);
+
+    await([&] {
+        target.fill(own_seed);
+        uct.get(target, remote, blocks);
+        MUST(uct.flush());
+        MUST(target.holds(blocks) ? UCS_OK : UCS_ERR_IO_ERROR);
+        return uct.counter("kernel_launches") > before;
+    });
 }
 
 void run_initiator(size_t size, const std::function<void(Initiator &)> &body,

@@ -11,6 +11,9 @@ extern "C" {
 #include <abi/uct_v2.h>
 
 ucs_status_t uct_md_mem_dereg_v2(uct_md_h, const uct_md_mem_dereg_params_t *);
+ucs_status_t
+uct_md_mkey_pack_v2(uct_md_h, uct_mem_h, void *address, size_t length,
+                    const uct_md_mkey_pack_params_t *, void *packed);
 ucs_status_t uct_rkey_compare(uct_component_h, uct_rkey_t, uct_rkey_t,
                               const uct_rkey_compare_params_t *, int *);
 ucs_status_t
@@ -77,9 +80,9 @@ public:
 
     /* Registrations last until withdraw() or the end. */
     uct_mem_h reg(const Region &region);
-    std::string pack(uct_mem_h memh) const;
-    uct_mem_h offer(const Rank &rank, const Region &region);
-    void withdraw(uct_mem_h memh);
+    std::string pack(uct_mem_h memh, unsigned flags = 0) const;
+    uct_mem_h offer(const Rank &rank, const Region &region, unsigned flags = 0);
+    ucs_status_t withdraw(uct_mem_h memh); /* as its completion says */
 
     ucs_status_t put(void *local, size_t length, uint64_t remote,
                      uct_rkey_t rkey, uct_completion_t *comp = nullptr) const;
@@ -126,6 +129,9 @@ constexpr uint64_t own_seed = 1, peer_seed = 2;
 /* Rank 0 of a ze_ipc test, connected to a peer that offers one buffer */
 struct Initiator {
     Initiator(const Rank &rank, size_t size);
+
+    /* Gets small blocks of a buffer of 1 KiB or more until the kernel runs. */
+    void await_kernel();
 
     const Rank &rank;
     Gpu gpu;

@@ -52,18 +52,6 @@ inline void need_simulated_arc()
     }
 }
 
-/* Intel's driver needs its compiler even to make a list for computing. */
-inline void need_compiler()
-{
-    const char *compiler = getenv("XE_EMULATION_COMPILER");
-
-    if ((driver_name() == "intel") &&
-        ((compiler == nullptr) || (strcmp(compiler, "1") != 0))) {
-        skip_test(
-                "uses the compute engine, which needs XE_EMULATION_COMPILER=1");
-    }
-}
-
 /* Runs one rank on the first card of those. */
 inline void run_on_arc(const std::function<void(Gpu &)> &body,
                        const Environment &environment = all_gpus)
@@ -223,14 +211,6 @@ struct Handle : ze_ipc_mem_handle_t {
         return zeMemOpenIpcHandle(gpu.context, gpu.device, local, 0, address_p);
     }
 };
-
-/* Turns compression off, in Intel's driver and in ours. */
-inline Environment uncompressed(Environment environment)
-{
-    environment["NEOReadDebugKeys"]               = "1";
-    environment["RenderCompressedBuffersEnabled"] = "0";
-    return environment;
-}
 
 inline bool is_open(int fd)
 {

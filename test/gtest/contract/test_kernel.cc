@@ -16,7 +16,7 @@ void run_with_kernel(const std::function<void(Gpu &)> &body,
                      const Environment &environment = all_gpus)
 {
     auto rank = [&](const Rank &) {
-        need_compiler();
+        need_kernels();
         Gpu gpu(0);
         body(gpu);
     };

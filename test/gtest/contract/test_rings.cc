@@ -44,7 +44,7 @@ TEST(kernel_contract,
      a_waiting_list_holds_up_all_later_work_on_the_compute_engine)
 {
     run_on_arc([](Gpu &gpu) {
-        need_compiler();
+        need_kernels();
         expect_later_work_waits(gpu, compute_group);
     });
 }
@@ -62,7 +62,7 @@ TEST(contract, a_waiting_list_holds_up_no_other_card)
 TEST(kernel_contract, a_waiting_list_holds_up_no_other_engine_of_its_card)
 {
     run_on_arc([](Gpu &gpu) {
-        need_compiler();
+        need_kernels();
         for (auto [held, free] : {std::pair(compute_group, gpu.copy_group),
                                   std::pair(gpu.copy_group, compute_group)}) {
             Gate gate(gpu, held);

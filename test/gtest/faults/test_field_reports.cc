@@ -212,7 +212,8 @@ TEST(once_field, over_pcie_get_put_and_send_are_each_one_direct_copy)
         ucp.unshare();
     };
 
-    run_seated({{"ZE_SIM_MACHINE", "arc"}}, {"0", 0}, {"1", 0}, body);
+    run_seated(uncompressed({{"ZE_SIM_MACHINE", "arc"}}), {"0", 0}, {"1", 0},
+               body);
 }
 
 TEST(once_field, shuffled_blocks_of_many_regions_take_few_submissions)
@@ -289,7 +290,9 @@ TEST(once_field, twenty_contexts_import_nothing_and_keep_no_device_memory)
                 local.fill(seeds[rank.index]);
                 ucp.transfer(local, {1, MiB - 1, seeds[0], 0});
             }
-            EXPECT_EQ(device_stats(gpu.device).allocations, 2U);
+
+            /* Besides ours, the probe and a buffer for the test copies */
+            EXPECT_LE(device_stats(gpu.device).allocations, 4U);
         }
         EXPECT_GE(ze_tool_counter("ze_ipc", "bytes"), 10 * (MiB - 1));
         EXPECT_EQ(driver_stats().imports, 0U);

@@ -1,6 +1,6 @@
 /* Closing, exiting and forking while the plugin is at work. */
 
-#include <common/ucp.h>
+#include <common/seats.h>
 #include <common/uct.h>
 #include <contract/simulated.h>
 
@@ -352,6 +352,60 @@ std::set<int> inheritable_fds()
 }
 
 /* UCX's own pipes and sockets do survive, so ours are told by their kind. */
+/* As a launcher that has looked at UCX forks its workers */
+void run_pair_after_ucx(const Body &body, const Environment &environment)
+{
+    run_alone(
+            [&](const Rank &) {
+                ucp_params_t params = {};
+                ucp_context_h context;
+
+                params.field_mask = UCP_PARAM_FIELD_FEATURES;
+                params.features   = UCP_FEATURE_RMA;
+                MUST(ucp_init(&params, nullptr, &context));
+                ucp_cleanup(context);
+                run_pair(body);
+            },
+            environment);
+}
+
+TEST(once_fork, children_forked_after_ucx_has_closed_reach_each_other)
+{
+    auto body = [](const Rank &rank) {
+        Gpu gpu(rank.index);
+        Buffer local(gpu, MiB, 0);
+        Ucp ucp(rank);
+        size_t moved = get_and_put(ucp, local);
+
+        EXPECT_EQ(ucp.direct_bytes(), moved);
+    };
+
+    run_pair_after_ucx(body, on_software_driver({}));
+}
+
+TEST(fork, a_child_of_intels_driver_is_told_and_still_moves_host_memory)
+{
+    auto body = [](const Rank &rank) {
+        ExpectLog log(
+                "this process was forked after the GPU's driver had started");
+        const ucp_request_param_t none = {};
+        std::string bytes(MiB, static_cast<char>('a' + rank.index));
+        Ucp ucp(rank);
+
+        MUST(ucp.wait(
+                (rank.index == 0) ?
+                        ucp_tag_send_nbx(ucp.ep, bytes.data(), MiB, 1, &none) :
+                        ucp_tag_recv_nbx(ucp.worker, bytes.data(), MiB, 1, 1,
+                                         &none)));
+        EXPECT_TRUE(bytes == std::string(MiB, 'a'));
+    };
+
+    if ((driver_name() == "host") || (driver_name() == "cuda")) {
+        GTEST_SKIP() << "needs Intel's driver";
+    }
+    run_pair_after_ucx(body, {});
+}
+
 TEST(fork, a_child_that_execs_has_no_descriptor_of_ours)
 {
     const std::set<int> older = inheritable_fds();

@@ -400,6 +400,10 @@ void expect_gpu_fails_one_endpoint(const char *message, ucs_status_t status,
         Buffer local(other, size, 0);
 
         victim.unpack();
+        EXPECT_EQ(Gets(self.ucp, victim.link.ep, local, victim.remote, 3)
+                          .finish(),
+                  0U);
+        local.fill(0);
         fail(other);
         show_time("from the GPU's failure to the error", [&] {
             Gets gets(self.ucp, victim.link.ep, local, victim.remote, 3);

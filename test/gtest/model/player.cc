@@ -245,6 +245,7 @@ void play(unsigned index, const Rank &director)
     /* Half see a single GPU, where the driver pools and reuses memory. */
     if (index % 3 == 0) {
         setenv("ZE_AFFINITY_MASK", "0", 1);
+        turn_compression_off();
     } else {
         unsetenv("ZE_AFFINITY_MASK");
     }

@@ -26,6 +26,7 @@ void see_one_gpu(const Rank &rank)
 {
     if (driver_name() != "system") {
         setenv("ZE_AFFINITY_MASK", (rank.index == 0) ? "0" : "1", 1);
+        turn_compression_off();
     }
 }
 

@@ -335,6 +335,45 @@ TEST(fallback, a_dead_peer_is_reported_and_every_request_ends)
             {{"UCX_KEEPALIVE_INTERVAL", "100ms"}});
 }
 
+/* With a memory handle UCP keeps the key alive; see docs/reliability.md. */
+TEST(fallback, a_send_that_was_closed_by_force_never_delivers_later_bytes)
+{
+    run_pair([](const Rank &rank) {
+        ExpectLog any("", ExpectLog::perhaps);
+        Gpu gpu(rank.index);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+        Buffer local(gpu, 4 * MiB, seeds[rank.index]);
+        const Piece whole         = {0, local.size, seeds[0], 0};
+        ucp_request_param_t force = {};
+        ucp_tag_recv_info_t info;
+
+        ucp.transfer(local, whole);
+        EXPECT_EQ(ucp.direct_bytes(), local.size);
+        local.fill(seeds[rank.index]);
+        ucs_status_ptr_t sent =
+                (rank.index == 0) ? ucp.send(local, whole) : nullptr;
+        while ((rank.index == 1) &&
+               (ucp_tag_probe_nb(ucp.worker, 0, 0, 0, &info) == nullptr)) {
+            ucp_worker_progress(ucp.worker);
+        }
+        ucp.barrier();
+
+        if (rank.index == 0) {
+            force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+            force.flags        = UCP_EP_CLOSE_FLAG_FORCE;
+            ucp.wait(ucp_ep_close_nbx(std::exchange(ucp.ep, nullptr), &force));
+            EXPECT_NE(ucp.wait(sent), UCS_OK);
+            local.fill(3);
+        }
+        rank.meet();
+        if (rank.index == 1) {
+            EXPECT_NE(ucp.wait(ucp.receive(local, whole)), UCS_OK);
+            EXPECT_TRUE(local.holds());
+        }
+        ucp.barrier();
+    });
+}
+
 TEST(fallback, an_endpoint_can_be_closed_by_force_with_copies_in_flight)
 {
     run_pair(

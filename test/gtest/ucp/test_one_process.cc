@@ -9,6 +9,8 @@
 namespace
 {
 
+const char *const no_access = "they have no peer access";
+
 /* Runs the body as two threads, each with a context and a worker of its own. */
 void run_threads(const Body &body)
 {
@@ -38,7 +40,7 @@ void move_each_way(Ucp &ucp, Region &local)
 }
 
 void expect_counted(const char *counter, unsigned second_gpu,
-                    Environment environment)
+                    Environment environment, const char *message = nullptr)
 {
     auto worker = [=](const Rank &rank) {
         Gpu gpu(rank.index * second_gpu);
@@ -61,10 +63,9 @@ void expect_counted(const char *counter, unsigned second_gpu,
     environment.insert(all_gpus.begin(), all_gpus.end());
     run_alone(
             [=](const Rank &) {
-                ExpectLog log("they have no peer access",
-                              (environment.count("ZE_SIM_NO_PEER") > 0) ?
-                                      ExpectLog::once :
-                                      ExpectLog::perhaps);
+                ExpectLog log((message != nullptr) ? message : no_access,
+                              (message != nullptr) ? ExpectLog::once :
+                                                     ExpectLog::perhaps);
 
                 if (second_gpu > 0) {
                     need_two_gpus();
@@ -87,7 +88,15 @@ TEST(one_process, two_workers_on_two_gpus_copy_directly)
 TEST(one_process, two_gpus_without_peer_access_are_relayed_with_one_message)
 {
     expect_counted("relayed_bytes", 1,
-                   on_software_driver({{"ZE_SIM_NO_PEER", "0>1,1>0"}}));
+                   on_software_driver({{"ZE_SIM_NO_PEER", "0>1,1>0"}}),
+                   no_access);
+}
+
+TEST(one_process, two_gpus_that_corrupt_are_relayed_with_no_setting)
+{
+    expect_counted("relayed_bytes", 1,
+                   on_software_driver({{"ZE_SIM_CORRUPT", "0>1,1>0"}}),
+                   "a test copy between them succeeded with wrong bytes");
 }
 
 TEST(one_process, a_staged_pair_is_relayed)

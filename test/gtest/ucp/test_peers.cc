@@ -2,11 +2,14 @@
 
 #include <common/seats.h>
 #include <common/uct.h>
+#include <contract/simulated.h>
 
 #include <optional>
 
 namespace
 {
+
+const char *const corrupts = "a test copy between them succeeded with wrong";
 
 unsigned long relayed_bytes()
 {
@@ -65,6 +68,71 @@ TEST(peers, one_setting_keeps_a_corrupting_pair_from_copying_directly)
                        "0000:00:01.0/0000:00:02.0,0000:E1:00.0/0000:e0:00.0"}});
 }
 
+TEST(peers, a_pair_that_corrupts_in_any_way_is_relayed_with_no_setting)
+{
+    for (const char *only : {"", "read", "write", "immediate", "list"}) {
+        SCOPED_TRACE(only);
+        expect_only_the_pair_is_relayed(
+                corrupts,
+                {{"ZE_SIM_CORRUPT", "0>1"}, {"ZE_SIM_CORRUPT_ONLY", only}});
+    }
+}
+
+TEST(peers, a_corrupting_pair_is_found_by_pidfd_too)
+{
+    expect_only_the_pair_is_relayed(
+            corrupts,
+            {{"ZE_SIM_CORRUPT", "0>1"}, {"UCX_ZE_IPC_FD_ROUTE", "pidfd"}});
+}
+
+TEST(peers, a_pair_that_corrupts_only_under_the_kernel_keeps_its_copy_engines)
+{
+    auto body = [](Initiator &self) {
+        ExpectLog log("a test copy by the gather kernel between GPU0 and the "
+                      "GPU at 0000:e1:00.0");
+        const auto blocks = scatter(100, KiB, peer_seed);
+
+        for (int i = 0; i < 3; ++i) {
+            self.local.fill(own_seed);
+            self.uct.get(self.local, self.remote, blocks);
+            MUST(self.uct.flush());
+            EXPECT_TRUE(self.local.holds(blocks));
+        }
+        EXPECT_EQ(self.uct.counter("bytes"), 300 * KiB);
+        EXPECT_EQ(self.uct.counter("kernel_launches"), 0U);
+    };
+
+    run_initiator(MiB, body,
+                  on_software_driver({{"ZE_SIM_CORRUPT", "0>1"},
+                                      {"ZE_SIM_CORRUPT_ONLY", "kernel"},
+                                      {"UCX_ZE_IPC_GATHER", "y"}}));
+}
+
+TEST(peers, a_pair_is_checked_once)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        auto copied = [&] {
+            return device_stats(gpu.device).engines[SIM_GROUP_COPY][0].bytes;
+        };
+
+        for (int i = 0; i < 3; ++i) {
+            Buffer local(gpu, MiB, seeds[ucp.rank.index]);
+            uint64_t before = copied();
+
+            ucp.share(local);
+            if (ucp.rank.index == 0) {
+                MUST(ucp.wait(ucp.get(local, {0, MiB, seeds[1], 0})));
+                EXPECT_EQ(copied() - before > MiB, i == 0);
+                EXPECT_TRUE(local.holds({{0, MiB, seeds[1], 0}}));
+            }
+            EXPECT_EQ(ucp.direct_bytes(), MiB);
+            ucp.unshare();
+        }
+    };
+
+    run_seated({}, {"", 0}, {"", 1}, body);
+}
+
 TEST(peers, where_a_mask_hides_the_owner_ucp_stages)
 {
     const std::pair<Environment, const char *> cases[] = {
@@ -72,10 +140,11 @@ TEST(peers, where_a_mask_hides_the_owner_ucp_stages)
             {{{"ZE_SIM_NO_IMPORT", "0>1"}}, "as the driver refused the import"},
             {{{"ZE_SIM_CORRUPT", "0>1"},
               {"UCX_ZE_STAGE_PAIRS", "0000:e0:00.0/0000:e1:00.0"}},
-             nullptr}};
+             nullptr},
+            {{{"ZE_SIM_CORRUPT", "0>1"}}, corrupts}};
 
     for (const auto &[fault, text] : cases) {
-        run_seated(fault, {"0", 0}, {"1", 0},
+        run_seated(uncompressed(fault), {"0", 0}, {"1", 0},
                    [message = text](Gpu &gpu, Ucp &ucp) {
                        std::optional<ExpectLog> log;
 
@@ -114,8 +183,8 @@ TEST(peers, a_key_serves_a_gpu_without_access_through_one_with_access)
         ucp.unshare();
     };
 
-    run_seated({{"ZE_SIM_GPUS", "3"}, {"ZE_SIM_NO_PEER", "1>2"}}, {"0,1", 0},
-               {"2", 0}, body);
+    run_seated(uncompressed({{"ZE_SIM_GPUS", "3"}, {"ZE_SIM_NO_PEER", "1>2"}}),
+               {"0,1", 0}, {"2", 0}, body);
 }
 
 TEST(peers, a_malformed_list_of_pairs_is_refused_by_name)

@@ -27,7 +27,7 @@ Environment pvc(const char *hierarchy, Environment more = {})
 
 TEST(topology, two_cards_on_pcie_go_direct_under_any_masks)
 {
-    const Environment arc = {{"ZE_SIM_MACHINE", "arc"}};
+    const Environment arc = uncompressed({{"ZE_SIM_MACHINE", "arc"}});
 
     run_seated(arc, {"0", 0}, {"1", 0}, expect_direct);
     run_seated(arc, {"1", 0}, {"0", 0}, expect_direct);
@@ -87,6 +87,12 @@ std::vector<uint64_t> engines_after_get(Gpu &gpu, Ucp &ucp, size_t size)
 {
     Buffer local(gpu, size, seeds[ucp.rank.index]);
     std::vector<uint64_t> bytes;
+
+    /* The key is then tried on this GPU, and the pair's test copies are over.
+     */
+    ucp_mem_h memh;
+    MUST(ze_tool_link_register(&ucp, local.data, size, &memh));
+    MUST(ucp_mem_unmap(ucp.context, memh));
 
     ucp.share(local);
     if (ucp.rank.index == 0) {

@@ -8,7 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#define UCT_ZE_MAX_GROUPS 16
+#define UCT_ZE_MAX_GROUPS   16
+#define UCT_ZE_INTEL_VENDOR 0x8086
 
 /* Above the name that UCX derives from the PCI address */
 #define UCT_ZE_NAME_PRIORITY 10
@@ -131,8 +132,9 @@ static void uct_ze_add_to_topology(uct_ze_device_t *device)
     bus_id.function = pci.address.function;
 
     /* Tiles share an address; the index gives each an entry of its own. */
-    if (ucs_topo_find_device_by_bus_id_and_user_value(
-                &bus_id, device->index, &device->sys_dev) != UCS_OK) {
+    if (!uct_ze_abi_topology_takes(&bus_id) ||
+        (ucs_topo_find_device_by_bus_id_and_user_value(
+                 &bus_id, device->index, &device->sys_dev) != UCS_OK)) {
         device->sys_dev = UCS_SYS_DEVICE_ID_UNKNOWN;
         return;
     }
@@ -155,8 +157,10 @@ static uint64_t uct_ze_card_from_uuid(const ze_device_uuid_t *uuid)
 static uct_ze_device_t *uct_ze_add_device(const uct_ze_driver_t *driver,
                                           ze_device_handle_t handle, int tile)
 {
+    ze_device_ip_version_ext_t ip = {
+            .stype = ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT};
     ze_device_properties_t props = {
-            .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
+            .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES, .pNext = &ip};
     uct_ze_device_t *device;
 
     if (!uct_ze_is_found(
@@ -171,13 +175,16 @@ static uct_ze_device_t *uct_ze_add_device(const uct_ze_driver_t *driver,
         return NULL;
     }
 
-    device  = &uct_ze_base.devices[uct_ze_base.num_devices];
-    *device = (uct_ze_device_t){.driver  = driver,
-                                .handle  = handle,
-                                .index   = uct_ze_base.num_devices,
-                                .ordinal = uct_ze_base.num_roots,
-                                .uuid    = props.uuid,
-                                .card    = uct_ze_card_from_uuid(&props.uuid)};
+    device = &uct_ze_base.devices[uct_ze_base.num_devices];
+    *device =
+            (uct_ze_device_t){.driver   = driver,
+                              .handle   = handle,
+                              .index    = uct_ze_base.num_devices,
+                              .ordinal  = uct_ze_base.num_roots,
+                              .uuid     = props.uuid,
+                              .is_intel = props.vendorId == UCT_ZE_INTEL_VENDOR,
+                              .ip_version = ip.ipVersion,
+                              .card       = uct_ze_card_from_uuid(&props.uuid)};
     if (tile < 0) {
         snprintf(device->name, sizeof(device->name), "GPU%u", device->ordinal);
     } else {
@@ -257,7 +264,15 @@ static void uct_ze_base_after_fork(void)
 
 static void uct_ze_base_in_child(void)
 {
+    /* Intel's driver keeps its address spaces after its last context. */
     uct_ze_is_inherited |= (uct_ze_base.users > 0);
+    for (unsigned i = 0; i < uct_ze_base.num_devices; ++i) {
+        uct_ze_is_inherited |= uct_ze_base.devices[i].is_intel;
+    }
+
+    /* With their parent's id, two children would take each other for self. */
+    uct_ze_is_inherited |=
+            (getentropy(&uct_ze_base.process_id, sizeof(uint64_t)) != 0);
     uct_ze_base_after_fork();
 }
 
@@ -314,12 +329,22 @@ uint64_t uct_ze_process_id(void)
     return uct_ze_base.process_id;
 }
 
-double uct_ze_coarse_seconds(void)
+static double uct_ze_read_clock(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
+}
+
+double uct_ze_coarse_seconds(void)
+{
+    return uct_ze_read_clock(CLOCK_MONOTONIC_COARSE);
+}
+
+double uct_ze_seconds(void)
+{
+    return uct_ze_read_clock(CLOCK_MONOTONIC);
 }
 
 static void uct_ze_destroy_contexts(unsigned count)
@@ -359,7 +384,7 @@ ucs_status_t uct_ze_base_open(void)
     }
 
     pthread_mutex_lock(&uct_ze_base.lock);
-    if (uct_ze_base.users == 0) {
+    if ((uct_ze_base.users == 0) && !uct_ze_is_inherited) {
         status = uct_ze_create_contexts();
     }
     uct_ze_base.users += (status == UCS_OK);

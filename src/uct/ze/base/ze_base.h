@@ -35,8 +35,10 @@ typedef struct {
     unsigned ordinal; /* of its root device, counted across all drivers */
     char name[24];    /* GPU1, or GPU1.0 for a sub-device */
     ze_device_uuid_t uuid;
-    uint64_t card;      /* UCT_ZE_CARD(), or else made from the UUID */
-    unsigned num_tiles; /* its sub-devices */
+    int is_intel;
+    uint32_t ip_version; /* of its architecture; 0 if the driver tells none */
+    uint64_t card;       /* UCT_ZE_CARD(), or else made from the UUID */
+    unsigned num_tiles;  /* its sub-devices */
     ucs_sys_device_t sys_dev;
     uint32_t copy_group;       /* copy engines, if the device has any */
     uint32_t compute_group;    /* or UCT_ZE_NO_GROUP */
@@ -45,8 +47,9 @@ typedef struct {
 } uct_ze_device_t;
 
 /*
- * Set in a child that was forked while the base was open. It shares the GPU's
- * address space with its parent, so closing an import would close the parent's.
+ * Set in a child that was forked while the base was open, or at any time after
+ * Intel's driver had started. It shares the GPU's address space with its
+ * parent, so its copies and frees would reach the parent's buffers.
  */
 extern int uct_ze_is_inherited;
 
@@ -97,6 +100,7 @@ uint64_t uct_ze_process_id(void);
 
 /* A clock that is cheap to read, and right to a few milliseconds */
 double uct_ze_coarse_seconds(void);
+double uct_ze_seconds(void); /* the same clock, exact */
 
 ucs_status_t uct_ze_base_open(void);
 void uct_ze_base_close(void);

@@ -1,4 +1,5 @@
 #include "ze_handle.h"
+#include "ze_compression.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -8,7 +9,7 @@
  * The layouts of Intel's driver, for device memory:
  *
  *   raw       fd, and from 24.22 the pool offset; zeros after them
- *   opaque A  also the process, and a compression flag in byte 54
+ *   opaque A  also the process, and from 26.09 a compression flag in byte 54
  *   opaque B  also the fd once more, which moves the flag to byte 62
  */
 typedef struct {
@@ -23,6 +24,8 @@ typedef struct {
 
 #define UCT_ZE_HANDLE_A_COMPRESSED 54
 #define UCT_ZE_HANDLE_B_COMPRESSED 62
+
+#define UCT_ZE_HANDLE_KNOWN_WHOLE 1024
 
 typedef union {
     ze_ipc_mem_handle_t handle;
@@ -103,6 +106,9 @@ static ucs_status_t uct_ze_handle_parse(uct_ze_handle_t parsed,
             parsed.handle.data[(fields.fd_again != 0) ?
                                        UCT_ZE_HANDLE_B_COMPRESSED :
                                        UCT_ZE_HANDLE_A_COMPRESSED] != 0;
+    object->has_flag = object->compressed ||
+                       ((fields.pid != 0) &&
+                        uct_ze_compression_is_flagged(memory->driver));
 
     /* The driver may close its fd at any later free, so keep a duplicate. */
     return uct_ze_fds_add_duplicate(&object->fds, (int)fields.fd);
@@ -136,12 +142,15 @@ static ucs_status_t uct_ze_handle_get(const uct_ze_memory_t *memory,
     return UCT_ZE_INSIST(zexMemGetIpcHandles, context, base, count, handles);
 }
 
-ucs_status_t uct_ze_handle_export(const uct_ze_memory_t *memory,
-                                  uct_ze_object_t *object)
+ucs_status_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
+                                      uct_ze_object_t *object)
 {
     uct_ze_handle_t handles[UCT_ZE_MAX_TILES] = {0};
     ucs_status_t status                       = UCS_OK;
     uint32_t count;
+
+    /* Linux gives host pages to an object that is exported before its bind. */
+    uct_ze_memory_make_resident(memory, memory->device);
 
     *object = (uct_ze_object_t){0};
     if (uct_ze_handle_get(memory, handles, &count) != UCS_OK) {
@@ -161,6 +170,77 @@ ucs_status_t uct_ze_handle_export(const uct_ze_memory_t *memory,
         uct_ze_fds_close(&object->fds);
     }
     return status;
+}
+
+/* Success means virtual memory, and an invalid argument any other. */
+static ze_result_t uct_ze_handle_ask_virtual(const uct_ze_memory_t *memory)
+{
+    ze_memory_access_attribute_t access;
+    size_t size;
+
+    return zeVirtualMemGetAccessAttribute(memory->driver->context,
+                                          (void *)memory->base, memory->size,
+                                          &access, &size);
+}
+
+/* Refuses what the driver would export with success, and a peer misread. */
+static ucs_status_t uct_ze_handle_check(const uct_ze_memory_t *memory,
+                                        const uct_ze_object_t *object)
+{
+    /* Releases up to 26.31 leave a mapping's offset out of the handle. */
+    if ((object->offset == 0) && (object->size > memory->size) &&
+        (uct_ze_handle_ask_virtual(memory) !=
+         ZE_RESULT_ERROR_INVALID_ARGUMENT)) {
+        return UCT_ZE_ERR_OFFSET;
+    }
+
+    /* Virtual memory is never compressed. */
+    if (!object->has_flag && !uct_ze_compression_is_off(memory->device) &&
+        (uct_ze_handle_ask_virtual(memory) != ZE_RESULT_SUCCESS)) {
+        return UCT_ZE_ERR_MAYBE_COMPRESSED;
+    }
+    return UCS_OK;
+}
+
+ucs_status_t uct_ze_handle_export(const uct_ze_memory_t *memory,
+                                  uct_ze_object_t *object)
+{
+    ucs_status_t status = uct_ze_handle_export_own(memory, object);
+    off_t end;
+
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    end          = lseek(object->fds.at[0], 0, SEEK_END);
+    object->size = ucs_max(end, 0);
+    status       = uct_ze_handle_check(memory, object);
+    if (status != UCS_OK) {
+        uct_ze_fds_close(&object->fds);
+    }
+    return status;
+}
+
+int uct_ze_handle_may_be_partial(const uct_ze_memory_t *memory)
+{
+    /* Each mapping has an id of its own, and never changes. */
+    static _Atomic uint64_t whole[UCT_ZE_HANDLE_KNOWN_WHOLE];
+    _Atomic uint64_t *known = &whole[memory->id % UCT_ZE_HANDLE_KNOWN_WHOLE];
+    uint64_t name =
+            ((memory->id + 1) * UCT_ZE_MAX_DRIVERS) + memory->driver->index;
+    uct_ze_object_t object;
+
+    if (*known == name) {
+        return 0;
+    }
+    if (uct_ze_handle_ask_virtual(memory) != ZE_RESULT_ERROR_INVALID_ARGUMENT) {
+        if (uct_ze_handle_export(memory, &object) != UCS_OK) {
+            return 1;
+        }
+        uct_ze_fds_close(&object.fds);
+    }
+    *known = name;
+    return 0;
 }
 
 static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,

@@ -15,18 +15,36 @@
 
 /* The backing object of a device allocation */
 typedef struct {
-    uct_ze_fds_t fds;           /* which the caller closes */
-    uint64_t offset;            /* of the allocation in the object */
-    int compressed;             /* only an import through the handle reads it */
+    uct_ze_fds_t fds; /* which the caller closes */
+    uint64_t offset;  /* of the allocation in the object */
+    uint64_t size;    /* of the first descriptor; 0 if it tells none */
+    int compressed;   /* only an import through the handle reads it */
+    int has_flag;     /* whether the handle would show compression */
     ze_ipc_mem_handle_t handle; /* without descriptor, offset and process */
 } uct_ze_object_t;
 
+/* Virtual memory that maps only a part of its physical object */
+#define UCT_ZE_ERR_OFFSET UCS_ERR_OUT_OF_RANGE
+
+/* Memory that may be compressed, with a handle that would not say so */
+#define UCT_ZE_ERR_MAYBE_COMPRESSED UCS_ERR_NOT_IMPLEMENTED
+
 /*
- * Returns UCS_ERR_UNSUPPORTED for a handle whose layout is unknown. This and an
- * open return UCS_ERR_EXCEEDS_LIMIT for lack of descriptors.
+ * Returns one of those, or UCS_ERR_UNSUPPORTED for an unknown layout. This and
+ * an open return UCS_ERR_EXCEEDS_LIMIT for lack of descriptors.
  */
 ucs_status_t uct_ze_handle_export(const uct_ze_memory_t *memory,
                                   uct_ze_object_t *object);
+
+/* For a buffer that we allocated as exportable, and so know to be plain */
+ucs_status_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
+                                      uct_ze_object_t *object);
+
+/*
+ * Whether it is virtual memory that may map a part of its physical object. The
+ * driver gives another GPU of this process the wrong part too.
+ */
+int uct_ze_handle_may_be_partial(const uct_ze_memory_t *memory);
 
 /* Whether a driver of any version reads the handle alike */
 int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle);

@@ -98,6 +98,27 @@ int uct_ze_memory_has_id(const uct_ze_driver_t *driver, uintptr_t address,
            ((props.type == ZE_MEMORY_TYPE_DEVICE) && (props.id == id));
 }
 
+/* The rest of a pool has its id, whether that is allocated or not. */
+static int uct_ze_memory_is_pooled(const uct_ze_memory_t *memory)
+{
+    return (memory->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
+           (uct_ze_memory_has_id(memory->driver, memory->base - 1,
+                                 memory->id) ||
+            ((memory->base + memory->size != 0) &&
+             uct_ze_memory_has_id(memory->driver, memory->base + memory->size,
+                                  memory->id)));
+}
+
+ucs_status_t uct_ze_memory_make_resident(const uct_ze_memory_t *memory,
+                                         const uct_ze_device_t *device)
+{
+    if ((memory->driver != device->driver) || uct_ze_memory_is_pooled(memory)) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    return UCT_ZE_TRY(zeContextMakeMemoryResident, device->driver->context,
+                      device->handle, (void *)memory->base, memory->size);
+}
+
 ucs_status_t uct_ze_memory_check_span(const uct_ze_memory_t *first,
                                       uintptr_t address, size_t length)
 {

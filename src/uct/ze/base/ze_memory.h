@@ -37,6 +37,14 @@ int uct_ze_memory_has_id(const uct_ze_driver_t *driver, uintptr_t address,
                          uint64_t id);
 
 /*
+ * Makes an allocation resident on a GPU. It refuses a piece of one of the
+ * driver's pools with UCS_ERR_UNSUPPORTED: freeing that piece would then evict
+ * the whole pool, under any work that uses the others.
+ */
+ucs_status_t uct_ze_memory_make_resident(const uct_ze_memory_t *memory,
+                                         const uct_ze_device_t *device);
+
+/*
  * Checks a range that starts in `first` and runs past its end. That is right
  * for virtual memory, where each mapping counts as an allocation, so it is an
  * error only if memory of the same type does not follow without a gap.

@@ -1,4 +1,5 @@
 #include "ze_pair.h"
+#include "ze_compression.h"
 #include "ze_link.h"
 
 #include <pthread.h>
@@ -27,7 +28,8 @@ enum {
 };
 
 static pthread_mutex_t uct_ze_pair_lock = PTHREAD_MUTEX_INITIALIZER;
-static uct_ze_pair_set_t uct_ze_staged_pairs, uct_ze_reported_pairs;
+static uct_ze_pair_set_t uct_ze_staged_pairs, uct_ze_corrupt_pairs;
+static uct_ze_pair_set_t uct_ze_reported_pairs[UCT_ZE_PAIR_UNCHECKED + 1];
 static atomic_uchar uct_ze_access[UCT_ZE_MAX_DEVICES][UCT_ZE_MAX_DEVICES];
 
 static int uct_ze_pair_set_has(const uct_ze_pair_set_t *set, uint64_t first,
@@ -145,6 +147,9 @@ uct_ze_pair_t uct_ze_pair_check(const uct_ze_device_t *device, uint64_t card,
                             UCT_ZE_ANY_CARD)) {
         return UCT_ZE_PAIR_STAGED;
     }
+    if (uct_ze_pair_set_has(&uct_ze_corrupt_pairs, device->card, card)) {
+        return UCT_ZE_PAIR_CORRUPT;
+    }
     if ((owner != NULL) && (owner->driver == device->driver) &&
         !uct_ze_pair_has_access(device, owner)) {
         return UCT_ZE_PAIR_NO_ACCESS;
@@ -152,7 +157,12 @@ uct_ze_pair_t uct_ze_pair_check(const uct_ze_device_t *device, uint64_t card,
     return UCT_ZE_PAIR_DIRECT;
 }
 
-static const char *uct_ze_card_name(uint64_t card, char *text, size_t max)
+void uct_ze_pair_ban(const uct_ze_device_t *device, uint64_t card)
+{
+    uct_ze_pair_set_add(&uct_ze_corrupt_pairs, device->card, card);
+}
+
+const char *uct_ze_card_name(uint64_t card, char *text, size_t max)
 {
     if (card & UCS_BIT(63)) {
         return "an unknown address";
@@ -173,14 +183,30 @@ void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
             [UCT_ZE_PAIR_NO_IMPORT] =
                     "the driver refused the import. UCX_LOG_LEVEL=diag and the "
                     "kernel log may say why.",
-            [UCT_ZE_PAIR_TWO_DRIVERS] = "they belong to different drivers."};
+            [UCT_ZE_PAIR_TWO_DRIVERS] = "they belong to different drivers.",
+            [UCT_ZE_PAIR_COMPRESSED] =
+                    "that memory is compressed. Start the process that owns it "
+                    "with " UCT_ZE_COMPRESSION_OFF
+                    ", or allocate it as virtual memory. With driver 25.48 or "
+                    "later, showing that process both cards helps too, and so "
+                    "does a Linux that decompresses on export, with driver "
+                    "26.14.",
+            [UCT_ZE_PAIR_PARTIAL] =
+                    "that virtual memory maps a part of a physical object. Map "
+                    "whole physical objects.",
+            [UCT_ZE_PAIR_CORRUPT] =
+                    "a test copy between them succeeded with wrong bytes. The "
+                    "PCIe path between the two cards is at fault.",
+            [UCT_ZE_PAIR_UNCHECKED] =
+                    "the test copy between them could not be made. "
+                    "UCX_LOG_LEVEL=diag shows why, in both processes."};
+    uct_ze_pair_set_t *reported = &uct_ze_reported_pairs[cause];
     char names[2][24];
 
     /* Where a card could not import its own memory, that has said it all. */
-    if (uct_ze_pair_set_has(&uct_ze_reported_pairs, card, card) ||
-        uct_ze_pair_set_has(&uct_ze_reported_pairs, device->card, card) ||
-        (uct_ze_pair_set_add(&uct_ze_reported_pairs, device->card, card) !=
-         UCS_OK)) {
+    if (uct_ze_pair_set_has(reported, card, card) ||
+        uct_ze_pair_set_has(reported, device->card, card) ||
+        (uct_ze_pair_set_add(reported, device->card, card) != UCS_OK)) {
         return;
     }
 

@@ -10,7 +10,6 @@
  * Intel's driver goes through the PCI window for up to 1 KiB or more. Reads
  * there are slow, and beyond that size it takes the round trip after all.
  */
-#define UCT_ZE_COPY_INTEL_VENDOR       0x8086
 #define UCT_ZE_COPY_CPU_OVERHEAD       100e-9
 #define UCT_ZE_COPY_CPU_READ_BANDWIDTH 1.5e9
 
@@ -92,16 +91,6 @@ static ucs_status_t uct_ze_copy_estimate_perf(uct_iface_h iface,
     return status;
 }
 
-static int uct_ze_copy_is_on_intel(void)
-{
-    ze_device_properties_t props = {
-            .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
-
-    return (UCT_ZE_TRY(zeDeviceGetProperties, uct_ze_device_at(0)->handle,
-                       &props) == UCS_OK) &&
-           (props.vendorId == UCT_ZE_COPY_INTEL_VENDOR);
-}
-
 static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
                                            const uct_iface_params_t *params,
                                            const uct_iface_config_t *config,
@@ -129,7 +118,7 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
     }
 
     if ((own.cpu_copies != UCS_NO) && (own.cpu_copies != UCS_YES)) {
-        own.cpu_copies = uct_ze_copy_is_on_intel() ? UCS_YES : UCS_NO;
+        own.cpu_copies = uct_ze_device_at(0)->is_intel ? UCS_YES : UCS_NO;
     }
 
     /* UCP's staging has no pending path: it would skip a refused fragment. */
@@ -137,6 +126,7 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
     own.gather          = UCS_NO;
     own.gather_share    = 1;
     own.gather_max_size = 0;
+    own.gather_wait     = 0;
     return uct_ze_iface_open(ops, internal_ops, &uct_ze_copy_tl, md, worker,
                              params, &own.super, iface_p);
 }

@@ -1,8 +1,9 @@
 #include "ze_copy.h"
 
+#include <uct/ze/base/ze_compression.h>
 #include <uct/ze/base/ze_handle.h>
-#include <uct/ze/base/ze_md.h>
 #include <uct/ze/base/ze_usage.h>
+#include <uct/ze/engine/ze_md.h>
 
 #include <ucs/memory/memtype_cache.h>
 
@@ -23,7 +24,7 @@ static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
 {
     /*
      * The key is empty, and only tells an application's copy from UCP's
-     * staging. Registering is free, so it is not worth caching.
+     * staging. UCP asserts that it may cache whatever it registers by itself.
      */
     uct_md_base_md_query(attr);
     attr->flags = UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY;
@@ -33,8 +34,8 @@ static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
     attr->dmabuf_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
     attr->access_mem_types =
             UCT_ZE_MEMORY_TYPES | UCS_BIT(UCS_MEMORY_TYPE_HOST);
-    attr->reg_mem_types = attr->access_mem_types;
-
+    attr->reg_mem_types   = attr->access_mem_types;
+    attr->cache_mem_types = attr->access_mem_types;
     return UCS_OK;
 }
 
@@ -167,12 +168,20 @@ static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
                                      uct_md_mem_attr_v2_t *attr)
 {
     uct_ze_object_t object;
+    ucs_status_t status;
 
     attr->dmabuf_fd     = UCT_DMABUF_FD_INVALID;
     attr->dmabuf_offset = 0;
     if ((memory->type != UCS_MEMORY_TYPE_ZE_DEVICE) ||
-        (memory->device == NULL) ||
-        (uct_ze_handle_export(memory, &object) != UCS_OK)) {
+        (memory->device == NULL)) {
+        return;
+    }
+
+    status = uct_ze_handle_export(memory, &object);
+    if (status != UCS_OK) {
+        ucs_diag("ze_copy: the buffer at 0x%lx has no dma-buf that a NIC could "
+                 "trust (%s)",
+                 memory->base, ucs_status_string(status));
         return;
     }
 
@@ -185,7 +194,7 @@ static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
     if (object.compressed) {
         UCT_ZE_WARN_ONCE(
                 "ze_copy: the buffer at 0x%lx is compressed, so a NIC cannot "
-                "read it. Allocate it with Level Zero's 'uncompressed' hint.",
+                "read it. Start this process with " UCT_ZE_COMPRESSION_OFF ".",
                 memory->base);
     } else if ((object.fds.count > 1) ||
                !uct_ze_range_contains(memory->base, memory->size, address,

@@ -81,7 +81,8 @@ uct_ze_batch_submit(uct_ze_engine_t *engine, uct_ze_batch_t *batch,
     ucs_status_t status;
 
     if (*queue == NULL) {
-        *queue = uct_ze_queue_create(way->device, &engine->config);
+        *queue = uct_ze_queue_create(way->device, &engine->config,
+                                     &engine->counters);
     }
     if (*queue == NULL) {
         return UCS_ERR_NO_MEMORY;
@@ -96,8 +97,6 @@ uct_ze_batch_submit(uct_ze_engine_t *engine, uct_ze_batch_t *batch,
 
     engine->counters.segments += batch->num_segments;
     engine->counters.batches += 1;
-    engine->counters.kernel_launches +=
-            batch->slot->route == UCT_ZE_ROUTE_KERNEL;
     return UCS_INPROGRESS;
 }
 
@@ -164,12 +163,21 @@ static ucs_status_t uct_ze_batch_start_leg(uct_ze_engine_t *engine,
                    uct_ze_batch_submit(engine, batch, bounce->segments, &leg);
 }
 
-ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
+static void uct_ze_batch_count_puts(const uct_ze_batch_t *batch, int change)
 {
-    if (uct_ze_is_inherited) {
-        return UCT_ZE_ERR_INHERITED;
-    }
+    for (unsigned i = 0; (i < batch->num_runs) && !uct_ze_is_inherited; ++i) {
+        const uct_ze_run_t *run = &batch->runs[i];
 
+        if (!run->is_get && (run->hold != NULL) &&
+            (run->hold->count_puts != NULL)) {
+            run->hold->count_puts(run->hold, change);
+        }
+    }
+}
+
+static ucs_status_t uct_ze_batch_run(uct_ze_engine_t *engine,
+                                     uct_ze_batch_t *batch)
+{
     uct_ze_batch_drop_failed(engine, batch, batch->segments);
     if (batch->num_segments == 0) {
         return UCS_OK;
@@ -191,12 +199,31 @@ ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
                                      UCS_ERR_NO_MEMORY;
 }
 
+ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
+{
+    if (uct_ze_is_inherited) {
+        return UCT_ZE_ERR_INHERITED;
+    }
+
+    /* Before access is checked: a peer that revokes it later sees the puts. */
+    uct_ze_batch_count_puts(batch, 1);
+    return uct_ze_batch_run(engine, batch);
+}
+
 ucs_status_t uct_ze_batch_test(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
 {
+    int is_launch       = batch->slot->route == UCT_ZE_ROUTE_KERNEL;
     ucs_status_t status = uct_ze_is_inherited ?
                                   UCT_ZE_ERR_INHERITED :
                                   uct_ze_queue_test(batch->queue, batch->slot);
 
+    if (status == UCT_ZE_ERR_GIVEN_UP) {
+        ++engine->counters.kernel_held_up;
+        batch->way.kind = UCT_ZE_KIND_PINNED;
+        return uct_ze_batch_run(engine, batch);
+    }
+
+    engine->counters.kernel_launches += is_launch && (status == UCS_OK);
     if ((status != UCS_OK) || (batch->bounce == NULL) ||
         batch->is_on_second_leg) {
         return status;
@@ -211,6 +238,9 @@ void uct_ze_batch_finish(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
     /* What a hung GPU may yet touch stays for good. */
     int is_over = batch->status != UCT_ZE_ERR_HUNG;
 
+    if (is_over) {
+        uct_ze_batch_count_puts(batch, -1);
+    }
     for (unsigned i = 0; i < batch->num_runs; ++i) {
         const uct_ze_run_t *run = &batch->runs[i];
 

@@ -27,6 +27,7 @@ typedef struct {
     unsigned long gather_min_count;
     size_t gather_max_size;
     unsigned long gather_share;
+    double gather_wait;
 } uct_ze_config_t;
 
 /* The rows for uct_ze_config_t, given the transport's costs */

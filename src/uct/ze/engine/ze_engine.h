@@ -34,6 +34,9 @@ typedef struct uct_ze_hold {
     const _Atomic uint64_t *word;
     uint64_t valid; /* the word's value until the peer revokes access */
     void (*destroy)(struct uct_ze_hold *hold);
+
+    /* If set, it hears of each run of puts as the GPU gets it and ends it. */
+    void (*count_puts)(struct uct_ze_hold *hold, int change);
 } uct_ze_hold_t;
 
 /* How a copy is carried out. All copies of a batch go one way. */
@@ -60,14 +63,6 @@ typedef struct {
     uct_ze_hold_t *hold; /* NULL if both sides are local */
     int is_get;
 } uct_ze_copy_t;
-
-typedef struct {
-    unsigned long bytes;           /* copied directly, without error */
-    unsigned long relayed_bytes;   /* through host memory, without error */
-    unsigned long segments;        /* after neighbours were joined */
-    unsigned long batches;         /* each with one event or fence */
-    unsigned long kernel_launches; /* batches that the gather kernel ran */
-} uct_ze_counters_t;
 
 typedef struct uct_ze_batch uct_ze_batch_t;
 

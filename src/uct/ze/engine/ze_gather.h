@@ -1,6 +1,6 @@
 /*
- * The gather kernel on one GPU: building it, checking it and launching it. One
- * thread at a time may use an instance.
+ * The gather kernel: building it for a GPU, and launching it. A module serves
+ * all threads, and an instance one thread at a time.
  */
 
 #ifndef UCT_ZE_GATHER_H
@@ -11,27 +11,37 @@
 #include <uct/ze/base/ze_base.h>
 
 typedef struct {
-    ze_module_handle_t module;
+    const uct_ze_device_t *device;
     ze_kernel_handle_t kernel;
-    ze_command_list_handle_t list;
     uint32_t group_size;
     size_t max_groups; /* in one launch */
 } uct_ze_gather_t;
 
-/*
- * Returns NULL once the kernel has copied correctly on this GPU, or else the
- * reason, with nothing left to clean up. A launch takes at most `share` percent
- * of the work-items that the GPU can run at once.
- */
-const char *uct_ze_gather_init(uct_ze_gather_t *gather,
-                               const uct_ze_device_t *device,
-                               unsigned long share);
+/* Why this GPU can never have the kernel, or NULL */
+const char *uct_ze_gather_obstacle(const uct_ze_device_t *device);
 
+/* Runs the driver's compiler, which takes tenths of a second. */
+ucs_status_t uct_ze_gather_build(const uct_ze_device_t *device,
+                                 ze_module_handle_t *module_p);
+
+/* A launch takes at most `share` percent of what the GPU can run at once. */
+ucs_status_t uct_ze_gather_init(uct_ze_gather_t *gather,
+                                const uct_ze_device_t *device,
+                                ze_module_handle_t module, unsigned long share);
 void uct_ze_gather_cleanup(uct_ze_gather_t *gather);
 
-/* The table is Level Zero host memory, and is read until the event fires. */
-ucs_status_t uct_ze_gather_launch(uct_ze_gather_t *gather,
-                                  const uct_ze_segment_t *table, unsigned count,
-                                  ze_event_handle_t event);
+/* Makes the segments' memory resident, as a launch needs it. */
+ucs_status_t uct_ze_gather_bind(const uct_ze_gather_t *gather,
+                                const uct_ze_segment_t *segments,
+                                unsigned count);
+
+/*
+ * The table is Level
+ * Zero host memory, which the GPU reads only once the launch runs. A row of
+ * length 0 touches nothing.
+ */
+ucs_status_t
+uct_ze_gather_append(uct_ze_gather_t *gather, ze_command_list_handle_t list,
+                     const uct_ze_segment_t *table, unsigned count);
 
 #endif

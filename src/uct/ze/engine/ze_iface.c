@@ -1,8 +1,8 @@
 #include "ze_iface.h"
 #include "ze_ep.h"
+#include "ze_md.h"
 #include "ze_pending.h"
-
-#include <uct/ze/base/ze_md.h>
+#include "ze_probe.h"
 
 #include <ucs/sys/uid.h>
 #include <ucs/vfs/base/vfs_cb.h>
@@ -215,6 +215,8 @@ static void uct_ze_iface_publish_counters(uct_ze_engine_t *engine,
     UCT_ZE_PUBLISH_COUNTER(engine, segments);
     UCT_ZE_PUBLISH_COUNTER(engine, batches);
     UCT_ZE_PUBLISH_COUNTER(engine, kernel_launches);
+    UCT_ZE_PUBLISH_COUNTER(engine, kernel_not_ready);
+    UCT_ZE_PUBLISH_COUNTER(engine, kernel_held_up);
 }
 
 ucs_status_t
@@ -253,6 +255,7 @@ uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
         goto err_cleanup_base;
     }
 
+    uct_ze_probe_set_timeout(ze_config->copy_timeout);
     uct_ze_wakeup_init(&iface->wakeup);
     ucs_list_head_init(&iface->pending);
     uct_ze_iface_publish_counters(&iface->engine, tl->name);

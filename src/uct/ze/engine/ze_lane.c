@@ -5,13 +5,15 @@
 
 struct uct_ze_lane {
     const uct_ze_device_t *device;
-    const uct_ze_config_t *config;
+    uct_ze_config_t config;
+    uct_ze_gather_t gather;
     uint32_t group;
     uint32_t index;
     ze_event_pool_handle_t events;
     ze_command_list_handle_t immediate;
     ze_command_queue_handle_t queue;
-    uct_ze_slot_t *free; /* the last used first, so that few get objects */
+    uct_ze_slot_t *free;      /* the last used first, so that few get objects */
+    uct_ze_slot_t *cancelled; /* and still in the GPU's ring */
     uct_ze_slot_t slots[];
 };
 
@@ -33,7 +35,7 @@ uct_ze_lane_t *uct_ze_lane_create(const uct_ze_device_t *device, uint32_t group,
     }
 
     lane->device = device;
-    lane->config = config;
+    lane->config = *config;
     lane->group  = group;
     lane->index  = index;
     for (unsigned i = 0; i < config->max_cmd_lists; ++i) {
@@ -43,11 +45,25 @@ uct_ze_lane_t *uct_ze_lane_create(const uct_ze_device_t *device, uint32_t group,
     return lane;
 }
 
+uct_ze_lane_t *uct_ze_lane_create_for_kernel(uct_ze_gather_t *gather,
+                                             const uct_ze_config_t *config)
+{
+    uct_ze_lane_t *lane = uct_ze_lane_create(
+            gather->device, gather->device->compute_group, 0, config);
+
+    if (lane == NULL) {
+        uct_ze_gather_cleanup(gather);
+    } else {
+        lane->gather = *gather;
+    }
+    return lane;
+}
+
 void uct_ze_lane_destroy(uct_ze_lane_t *lane)
 {
     /* An immediate list goes first: it may still refer to its last event. */
     UCT_ZE_DESTROY(zeCommandListDestroy, lane->immediate);
-    for (unsigned i = 0; i < lane->config->max_cmd_lists; ++i) {
+    for (unsigned i = 0; i < lane->config.max_cmd_lists; ++i) {
         uct_ze_slot_t *slot = &lane->slots[i];
 
         UCT_ZE_DESTROY(zeCommandListDestroy, slot->list);
@@ -57,13 +73,14 @@ void uct_ze_lane_destroy(uct_ze_lane_t *lane)
     }
     UCT_ZE_DESTROY(zeCommandQueueDestroy, lane->queue);
     UCT_ZE_DESTROY(zeEventPoolDestroy, lane->events);
+    uct_ze_gather_cleanup(&lane->gather);
     ucs_free(lane);
 }
 
 /* Waits for the copies that were appended before one failed. */
 static ucs_status_t uct_ze_lane_drain(uct_ze_lane_t *lane, ucs_status_t failure)
 {
-    double timeout_ns  = lane->config->copy_timeout * 1e9;
+    double timeout_ns  = lane->config.copy_timeout * 1e9;
     ze_result_t result = zeCommandListHostSynchronize(
             lane->immediate, (timeout_ns < (double)INT64_MAX) ?
                                      (uint64_t)timeout_ns :
@@ -79,7 +96,7 @@ static ucs_status_t uct_ze_slot_need_event(uct_ze_slot_t *slot)
 {
     uct_ze_lane_t *lane = slot->lane;
     ucs_status_t status = uct_ze_need_event_pool(
-            lane->device, lane->config->max_cmd_lists, &lane->events);
+            lane->device, lane->config.max_cmd_lists, &lane->events);
 
     if (status != UCS_OK) {
         return status;
@@ -132,6 +149,36 @@ static ucs_status_t uct_ze_slot_run_immediate(uct_ze_slot_t *slot,
     return (status == UCS_OK) ? UCS_OK : uct_ze_lane_drain(lane, status);
 }
 
+/*
+ * All of a process's lists share the compute ring, and one list is not cut in
+ * two there. So once the barrier has signalled, nothing precedes the launch.
+ */
+static ucs_status_t uct_ze_slot_append_launch(uct_ze_slot_t *slot,
+                                              const uct_ze_segment_t *segments,
+                                              unsigned count)
+{
+    uct_ze_lane_t *lane = slot->lane;
+    ucs_status_t status;
+
+    status = uct_ze_need_host_memory(
+            lane->device, lane->config.batch_size * sizeof(*segments),
+            &slot->table);
+    if (status == UCS_OK) {
+        status = uct_ze_slot_need_event(slot);
+    }
+    if (status == UCS_OK) {
+        status = UCT_ZE_CALL(zeCommandListAppendBarrier, slot->list,
+                             slot->event, 0, NULL);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    memcpy(slot->table, segments, count * sizeof(*segments));
+    slot->num_rows = count;
+    return uct_ze_gather_append(&lane->gather, slot->list, slot->table, count);
+}
+
 static ucs_status_t uct_ze_slot_run_list(uct_ze_slot_t *slot,
                                          const uct_ze_segment_t *segments,
                                          unsigned count)
@@ -139,19 +186,21 @@ static ucs_status_t uct_ze_slot_run_list(uct_ze_slot_t *slot,
     uct_ze_lane_t *lane = slot->lane;
     ucs_status_t status;
 
-    status = uct_ze_need_copy_queue(lane->device, lane->group, lane->index,
-                                    &lane->queue);
+    status = uct_ze_need_queue(lane->device, lane->group, lane->index,
+                               &lane->queue);
     if (status == UCS_OK) {
         status = uct_ze_need_fence(lane->queue, &slot->fence);
     }
     if (status == UCS_OK) {
-        status = uct_ze_need_copy_list(lane->device, lane->group, &slot->list);
+        status = uct_ze_need_list(lane->device, lane->group, &slot->list);
     }
     if (status != UCS_OK) {
         return status;
     }
 
-    status = uct_ze_append_copies(slot->list, segments, count, NULL);
+    status = (slot->route == UCT_ZE_ROUTE_KERNEL) ?
+                     uct_ze_slot_append_launch(slot, segments, count) :
+                     uct_ze_append_copies(slot->list, segments, count, NULL);
     if (status == UCS_OK) {
         status = UCT_ZE_CALL(zeCommandListClose, slot->list);
     }
@@ -166,81 +215,113 @@ static ucs_status_t uct_ze_slot_run_list(uct_ze_slot_t *slot,
     return status;
 }
 
-static ucs_status_t
-uct_ze_slot_run_kernel(uct_ze_slot_t *slot, uct_ze_gather_t *gather,
-                       const uct_ze_segment_t *segments, unsigned count)
-{
-    uct_ze_lane_t *lane = slot->lane;
-    ucs_status_t status;
-
-    status = uct_ze_need_host_memory(
-            lane->device, lane->config->batch_size * sizeof(*segments),
-            &slot->table);
-    if (status == UCS_OK) {
-        status = uct_ze_slot_need_event(slot);
-    }
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    memcpy(slot->table, segments, count * sizeof(*segments));
-    return uct_ze_gather_launch(gather, slot->table, count, slot->event);
-}
-
 ucs_status_t uct_ze_lane_submit(uct_ze_lane_t *lane, uct_ze_route_t route,
-                                uct_ze_gather_t *gather,
                                 const uct_ze_segment_t *segments,
                                 unsigned count, uct_ze_slot_t **slot_p)
 {
     uct_ze_slot_t *slot = lane->free;
-    ucs_status_t status;
+    ucs_status_t status =
+            (route == UCT_ZE_ROUTE_KERNEL) ?
+                    uct_ze_gather_bind(&lane->gather, segments, count) :
+                    UCS_OK;
 
-    if (route == UCT_ZE_ROUTE_KERNEL) {
-        status = uct_ze_slot_run_kernel(slot, gather, segments, count);
-    } else if (route == UCT_ZE_ROUTE_LIST) {
-        status = uct_ze_slot_run_list(slot, segments, count);
-    } else {
-        status = uct_ze_slot_run_immediate(slot, segments, count);
+    if (status != UCS_OK) {
+        return status;
     }
 
+    slot->route = route;
+    status      = (route == UCT_ZE_ROUTE_IMMEDIATE) ?
+                          uct_ze_slot_run_immediate(slot, segments, count) :
+                          uct_ze_slot_run_list(slot, segments, count);
     if (status == UCS_OK) {
-        lane->free       = slot->next_free;
-        slot->route      = route;
-        slot->waited     = 0;
-        slot->unanswered = 0;
-        *slot_p          = slot;
+        lane->free         = slot->next_free;
+        slot->waited       = 0;
+        slot->unanswered   = 0;
+        slot->give_up_at   = 0;
+        slot->is_cancelled = 0;
+        *slot_p            = slot;
     }
     return status;
+}
+
+void uct_ze_lane_report_timeout(const uct_ze_device_t *device, double seconds)
+{
+    ucs_error("ze: %s has not finished a batch of copies in %g seconds. It is "
+              "hung, or the application's own work blocks its copy engine, as "
+              "a command list that waits for an event does. Restart the "
+              "process to use it again, or raise UCX_ZE_IPC_TIMEOUT and "
+              "UCX_ZE_COPY_TIMEOUT.",
+              device->name, seconds);
 }
 
 /* What cannot be reset is made anew for the next submission. */
 static void uct_ze_slot_reset(uct_ze_slot_t *slot)
 {
-    if (slot->route != UCT_ZE_ROUTE_LIST) {
-        if (UCT_ZE_TRY(zeEventHostReset, slot->event) != UCS_OK) {
-            UCT_ZE_DESTROY(zeEventDestroy, slot->event);
-        }
-        return;
-    }
-
     /* Now and not at its next use: it names buffers that may be freed. */
-    if (UCT_ZE_TRY(zeCommandListReset, slot->list) != UCS_OK) {
-        UCT_ZE_DESTROY(zeCommandListDestroy, slot->list);
+    if (slot->route != UCT_ZE_ROUTE_IMMEDIATE) {
+        if (UCT_ZE_TRY(zeCommandListReset, slot->list) != UCS_OK) {
+            UCT_ZE_DESTROY(zeCommandListDestroy, slot->list);
+        }
+        if (UCT_ZE_TRY(zeFenceReset, slot->fence) != UCS_OK) {
+            UCT_ZE_DESTROY(zeFenceDestroy, slot->fence);
+        }
     }
-    if (UCT_ZE_TRY(zeFenceReset, slot->fence) != UCS_OK) {
-        UCT_ZE_DESTROY(zeFenceDestroy, slot->fence);
+    if ((slot->route != UCT_ZE_ROUTE_LIST) &&
+        (UCT_ZE_TRY(zeEventHostReset, slot->event) != UCS_OK)) {
+        UCT_ZE_DESTROY(zeEventDestroy, slot->event);
     }
 }
 
 ze_result_t uct_ze_slot_query(uct_ze_slot_t *slot)
 {
-    ze_result_t result = (slot->route == UCT_ZE_ROUTE_LIST) ?
-                                 zeFenceQueryStatus(slot->fence) :
-                                 zeEventQueryStatus(slot->event);
+    ze_result_t result = (slot->route == UCT_ZE_ROUTE_IMMEDIATE) ?
+                                 zeEventQueryStatus(slot->event) :
+                                 zeFenceQueryStatus(slot->fence);
 
     if (result == ZE_RESULT_SUCCESS) {
         uct_ze_slot_reset(slot);
         uct_ze_slot_release(slot);
     }
     return result;
+}
+
+/* Where the driver gives no answer, it may have. */
+int uct_ze_slot_has_started(const uct_ze_slot_t *slot)
+{
+    return zeEventQueryStatus(slot->event) != ZE_RESULT_NOT_READY;
+}
+
+/*
+ * The GPU signals and then reads the table; we empty the table and then read
+ * the signal. At least one of us sees what the other wrote.
+ */
+int uct_ze_slot_cancel(uct_ze_slot_t *slot)
+{
+    volatile uct_ze_segment_t *table = slot->table;
+
+    for (unsigned i = 0; i < slot->num_rows; ++i) {
+        table[i].length = 0;
+    }
+    slot->is_cancelled = 1;
+    __sync_synchronize();
+    if (uct_ze_slot_has_started(slot)) {
+        return 0;
+    }
+
+    slot->next_free       = slot->lane->cancelled;
+    slot->lane->cancelled = slot;
+    return 1;
+}
+
+int uct_ze_lane_is_blocked(uct_ze_lane_t *lane)
+{
+    while (lane->cancelled != NULL) {
+        uct_ze_slot_t *next = lane->cancelled->next_free;
+
+        if (uct_ze_slot_query(lane->cancelled) != ZE_RESULT_SUCCESS) {
+            return 1;
+        }
+        lane->cancelled = next;
+    }
+    return 0;
 }

@@ -1,5 +1,8 @@
 #include "ze_local.h"
+#include "ze_probe.h"
 
+#include <uct/ze/base/ze_compression.h>
+#include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_pair.h>
 
 /* The owner of device memory, else of managed memory, else none: the CPU */
@@ -26,6 +29,32 @@ static uct_ze_kind_t uct_ze_local_kind(const uct_ze_memory_t *dst,
                    UCT_ZE_KIND_PINNED;
 }
 
+static uct_ze_pair_t uct_ze_local_pair(const uct_ze_device_t *device,
+                                       const uct_ze_memory_t *far)
+{
+    const uct_ze_device_t *other = far->device;
+    uct_ze_pair_t pair = (device->driver == other->driver) ?
+                                 uct_ze_pair_check(device, other->card, other) :
+                                 UCT_ZE_PAIR_TWO_DRIVERS;
+    ucs_status_t status;
+
+    if ((pair != UCT_ZE_PAIR_DIRECT) || (device->card == other->card)) {
+        return pair;
+    }
+    if (!uct_ze_compression_spares_peers(other)) {
+        return UCT_ZE_PAIR_COMPRESSED;
+    }
+    if (uct_ze_handle_may_be_partial(far)) {
+        return UCT_ZE_PAIR_PARTIAL;
+    }
+
+    status = uct_ze_probe_check_local(device, other);
+    if (status == UCT_ZE_ERR_CORRUPT) {
+        return UCT_ZE_PAIR_CORRUPT;
+    }
+    return (status == UCS_OK) ? UCT_ZE_PAIR_DIRECT : UCT_ZE_PAIR_UNCHECKED;
+}
+
 static uct_ze_way_t uct_ze_local_way(const uct_ze_memory_t *dst,
                                      const uct_ze_memory_t *src)
 {
@@ -39,9 +68,7 @@ static uct_ze_way_t uct_ze_local_way(const uct_ze_memory_t *dst,
         return way;
     }
 
-    pair = (device->driver == other->driver) ?
-                   uct_ze_pair_check(device, other->card, other) :
-                   UCT_ZE_PAIR_TWO_DRIVERS;
+    pair = uct_ze_local_pair(device, dst_copies ? src : dst);
     if (pair != UCT_ZE_PAIR_DIRECT) {
         uct_ze_pair_report(device, other->card, pair);
         return uct_ze_way_relayed(src->device, dst->device);

@@ -29,9 +29,8 @@ ucs_status_t uct_ze_need_immediate_list(const uct_ze_device_t *device,
                        device->driver->context, device->handle, &desc);
 }
 
-ucs_status_t uct_ze_need_copy_list(const uct_ze_device_t *device,
-                                   uint32_t group,
-                                   ze_command_list_handle_t *list_p)
+ucs_status_t uct_ze_need_list(const uct_ze_device_t *device, uint32_t group,
+                              ze_command_list_handle_t *list_p)
 {
     ze_command_list_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
                                    .commandQueueGroupOrdinal = group};
@@ -40,9 +39,9 @@ ucs_status_t uct_ze_need_copy_list(const uct_ze_device_t *device,
                        device->handle, &desc);
 }
 
-ucs_status_t uct_ze_need_copy_queue(const uct_ze_device_t *device,
-                                    uint32_t group, uint32_t index,
-                                    ze_command_queue_handle_t *queue_p)
+ucs_status_t uct_ze_need_queue(const uct_ze_device_t *device, uint32_t group,
+                               uint32_t index,
+                               ze_command_queue_handle_t *queue_p)
 {
     ze_command_queue_desc_t desc = uct_ze_queue_desc(group, index);
 

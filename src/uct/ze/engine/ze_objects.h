@@ -18,12 +18,11 @@
 ucs_status_t uct_ze_need_immediate_list(const uct_ze_device_t *device,
                                         uint32_t group, uint32_t index,
                                         ze_command_list_handle_t *list_p);
-ucs_status_t uct_ze_need_copy_list(const uct_ze_device_t *device,
-                                   uint32_t group,
-                                   ze_command_list_handle_t *list_p);
-ucs_status_t uct_ze_need_copy_queue(const uct_ze_device_t *device,
-                                    uint32_t group, uint32_t index,
-                                    ze_command_queue_handle_t *queue_p);
+ucs_status_t uct_ze_need_list(const uct_ze_device_t *device, uint32_t group,
+                              ze_command_list_handle_t *list_p);
+ucs_status_t uct_ze_need_queue(const uct_ze_device_t *device, uint32_t group,
+                               uint32_t index,
+                               ze_command_queue_handle_t *queue_p);
 ucs_status_t uct_ze_need_fence(ze_command_queue_handle_t queue,
                                ze_fence_handle_t *fence_p);
 ucs_status_t uct_ze_need_event_pool(const uct_ze_device_t *device,

@@ -1,4 +1,8 @@
 #include "ze_queue.h"
+#include "ze_setup.h"
+#include "ze_shared.h"
+
+#include <math.h>
 
 /*
  * Intel's driver appends to a regular list in a third of the time that it takes
@@ -13,22 +17,24 @@
 struct uct_ze_queue {
     const uct_ze_device_t *device;
     const uct_ze_config_t *config;
+    uct_ze_counters_t *counters;
     ucs_status_t status; /* an error once the GPU is lost or hung */
     double next_health_check;
-    uct_ze_gather_t gather;
-    int gather_tried;
+    uct_ze_lane_t *kernel_lane;
     unsigned next_link_engine;
     uct_ze_lane_t *lanes[1 + UCT_ZE_MAX_LINK_ENGINES]; /* the main one first */
 };
 
 uct_ze_queue_t *uct_ze_queue_create(const uct_ze_device_t *device,
-                                    const uct_ze_config_t *config)
+                                    const uct_ze_config_t *config,
+                                    uct_ze_counters_t *counters)
 {
     uct_ze_queue_t *queue = ucs_calloc(1, sizeof(*queue), "ze_queue");
 
     if (queue != NULL) {
-        queue->device = device;
-        queue->config = config;
+        queue->device   = device;
+        queue->config   = config;
+        queue->counters = counters;
     }
     return queue;
 }
@@ -37,12 +43,13 @@ void uct_ze_queue_destroy(uct_ze_queue_t *queue)
 {
     /* Destroying what a hung GPU uses could block, and so could its context. */
     if (queue->status == UCT_ZE_ERR_HUNG) {
-        uct_ze_base_open();
+        uct_ze_shared_open();
         return;
     }
 
-    /* The kernel's list goes first: it may still refer to a lane's event. */
-    uct_ze_gather_cleanup(&queue->gather);
+    if (queue->kernel_lane != NULL) {
+        uct_ze_setup_retire(queue->kernel_lane);
+    }
     for (size_t i = 0; i < ucs_static_array_size(queue->lanes); ++i) {
         if (queue->lanes[i] != NULL) {
             uct_ze_lane_destroy(queue->lanes[i]);
@@ -51,45 +58,46 @@ void uct_ze_queue_destroy(uct_ze_queue_t *queue)
     ucs_free(queue);
 }
 
-static int uct_ze_queue_has_kernel(uct_ze_queue_t *queue)
-{
-    if (!queue->gather_tried) {
-        const char *reason = uct_ze_gather_init(&queue->gather, queue->device,
-                                                queue->config->gather_share);
-        ucs_log_level_t level = (queue->config->gather == UCS_YES) ?
-                                        UCS_LOG_LEVEL_WARN :
-                                        UCS_LOG_LEVEL_DIAG;
-
-        queue->gather_tried = 1;
-        if (reason != NULL) {
-            ucs_log(level,
-                    "ze_ipc: copy engines carry small blocks on %s, as the "
-                    "gather kernel cannot: %s",
-                    queue->device->name, reason);
-        }
-    }
-    return queue->gather.kernel != NULL;
-}
-
-static uct_ze_route_t uct_ze_queue_route(uct_ze_queue_t *queue, unsigned count,
-                                         uct_ze_kind_t kind)
+/* Returns NULL while the kernel is not ready, or would wait in its ring. */
+static uct_ze_lane_t *uct_ze_queue_kernel_lane(uct_ze_queue_t *queue,
+                                               unsigned count, int is_far)
 {
     const uct_ze_config_t *config = queue->config;
-    int wants_kernel =
-            (config->gather == UCS_YES) ||
-            ((config->gather != UCS_NO) && (count >= config->gather_min_count));
+    ze_module_handle_t module;
+    uct_ze_gather_t gather;
 
-    if ((kind == UCT_ZE_KIND_SMALL) && wants_kernel &&
-        uct_ze_queue_has_kernel(queue)) {
-        return UCT_ZE_ROUTE_KERNEL;
+    if ((config->gather == UCS_NO) ||
+        ((config->gather != UCS_YES) && (count < config->gather_min_count))) {
+        return NULL;
     }
 
+    module = uct_ze_setup_module(queue->device, is_far, config);
+    if (module == NULL) {
+        queue->counters->kernel_not_ready +=
+                !uct_ze_setup_has_failed(queue->device, is_far);
+        return NULL;
+    }
+
+    if ((queue->kernel_lane == NULL) &&
+        (uct_ze_gather_init(&gather, queue->device, module,
+                            config->gather_share) == UCS_OK)) {
+        queue->kernel_lane = uct_ze_lane_create_for_kernel(&gather, config);
+    }
+    if ((queue->kernel_lane != NULL) &&
+        uct_ze_lane_is_blocked(queue->kernel_lane)) {
+        ++queue->counters->kernel_held_up;
+        return NULL;
+    }
+    return queue->kernel_lane;
+}
+
+static uct_ze_route_t uct_ze_queue_route(unsigned count, uct_ze_kind_t kind)
+{
     /* Only an immediate list can copy pageable memory without pinning it. */
-    if ((kind == UCT_ZE_KIND_PAGEABLE) ||
-        (count < UCT_ZE_QUEUE_MIN_LIST_COPIES)) {
-        return UCT_ZE_ROUTE_IMMEDIATE;
-    }
-    return UCT_ZE_ROUTE_LIST;
+    return ((kind == UCT_ZE_KIND_PAGEABLE) ||
+            (count < UCT_ZE_QUEUE_MIN_LIST_COPIES)) ?
+                   UCT_ZE_ROUTE_IMMEDIATE :
+                   UCT_ZE_ROUTE_LIST;
 }
 
 /* Link engines take turns, and leave the main one to the card's own traffic. */
@@ -115,17 +123,15 @@ static ucs_status_t uct_ze_queue_try(uct_ze_queue_t *queue,
                                      unsigned count, uct_ze_kind_t kind,
                                      int is_far, uct_ze_slot_t **slot_p)
 {
-    uct_ze_route_t route = uct_ze_queue_route(queue, count, kind);
-    uct_ze_lane_t *lane =
-            uct_ze_queue_lane(queue, is_far && (route != UCT_ZE_ROUTE_KERNEL));
+    uct_ze_lane_t *lane = uct_ze_queue_lane(queue, is_far);
     ucs_status_t status;
 
     if (lane == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
 
-    status = uct_ze_lane_submit(lane, route, &queue->gather, segments, count,
-                                slot_p);
+    status = uct_ze_lane_submit(lane, uct_ze_queue_route(count, kind), segments,
+                                count, slot_p);
     if (status == UCT_ZE_ERR_HUNG) {
         ucs_error("ze: %s has not finished the start of a batch that failed. "
                   "Restart the process to use it again.",
@@ -140,11 +146,21 @@ ucs_status_t uct_ze_queue_submit(uct_ze_queue_t *queue,
                                  unsigned count, uct_ze_kind_t kind, int is_far,
                                  uct_ze_slot_t **slot_p)
 {
+    uct_ze_lane_t *lane;
     ucs_status_t status;
 
     /* Not "hung": the GPU gets nothing of this. */
     if (queue->status != UCS_OK) {
         return UCS_ERR_IO_ERROR;
+    }
+
+    lane = (kind == UCT_ZE_KIND_SMALL) ?
+                   uct_ze_queue_kernel_lane(queue, count, is_far) :
+                   NULL;
+    if ((lane != NULL) &&
+        (uct_ze_lane_submit(lane, UCT_ZE_ROUTE_KERNEL, segments, count,
+                            slot_p) == UCS_OK)) {
+        return UCS_OK;
     }
 
     status = uct_ze_queue_try(queue, segments, count, kind, is_far, slot_p);
@@ -158,10 +174,7 @@ ucs_status_t uct_ze_queue_submit(uct_ze_queue_t *queue,
      * end the endpoint, or in UCP's staging the process.
      */
     ucs_warn("ze: submitting a batch to %s once more", queue->device->name);
-    return uct_ze_queue_try(queue, segments, count,
-                            (kind == UCT_ZE_KIND_SMALL) ? UCT_ZE_KIND_PINNED :
-                                                          kind,
-                            is_far, slot_p);
+    return uct_ze_queue_try(queue, segments, count, kind, is_far, slot_p);
 }
 
 /*
@@ -200,13 +213,32 @@ static ucs_status_t uct_ze_queue_check_health(uct_ze_queue_t *queue,
         return UCT_ZE_ERR_HUNG;
     }
     if (slot->waited > queue->config->copy_timeout) {
-        ucs_error("ze: %s has not finished a batch of copies in %g seconds. "
-                  "Restart the process to use it again, or raise "
-                  "UCX_ZE_IPC_TIMEOUT and UCX_ZE_COPY_TIMEOUT.",
-                  queue->device->name, queue->config->copy_timeout);
+        uct_ze_lane_report_timeout(queue->device, queue->config->copy_timeout);
         return UCT_ZE_ERR_HUNG;
     }
     return UCS_OK;
+}
+
+/*
+ * A launch waits behind all that the application has put in the compute ring,
+ * which may in turn wait for this transfer. Its time runs from the first test,
+ * when the batches before it are done.
+ */
+static int uct_ze_queue_gives_up(uct_ze_queue_t *queue, uct_ze_slot_t *slot)
+{
+    double now = uct_ze_seconds();
+
+    if (slot->give_up_at == 0) {
+        slot->give_up_at = uct_ze_lane_is_blocked(queue->kernel_lane) ?
+                                   now :
+                                   now + queue->config->gather_wait;
+    }
+    if (now < slot->give_up_at) {
+        return 0;
+    }
+
+    slot->give_up_at = INFINITY;
+    return !uct_ze_slot_has_started(slot) && uct_ze_slot_cancel(slot);
 }
 
 ucs_status_t uct_ze_queue_test(uct_ze_queue_t *queue, uct_ze_slot_t *slot)
@@ -219,7 +251,11 @@ ucs_status_t uct_ze_queue_test(uct_ze_queue_t *queue, uct_ze_slot_t *slot)
 
     result = uct_ze_slot_query(slot);
     if (result == ZE_RESULT_SUCCESS) {
-        return UCS_OK;
+        return slot->is_cancelled ? UCT_ZE_ERR_GIVEN_UP : UCS_OK;
+    }
+    if ((slot->route == UCT_ZE_ROUTE_KERNEL) &&
+        uct_ze_queue_gives_up(queue, slot)) {
+        return UCT_ZE_ERR_GIVEN_UP;
     }
 
     queue->status = uct_ze_queue_check_health(queue, slot, result);

@@ -18,11 +18,27 @@ typedef enum {
 /* After this error, and no other, the GPU may yet touch the memory. */
 #define UCT_ZE_ERR_HUNG UCS_ERR_TIMED_OUT
 
+/* A launch was given up, and its segments need a copy engine. */
+#define UCT_ZE_ERR_GIVEN_UP UCS_ERR_BUSY
+
+typedef struct {
+    unsigned long bytes;           /* copied directly, without error */
+    unsigned long relayed_bytes;   /* through host memory, without error */
+    unsigned long segments;        /* after neighbours were joined */
+    unsigned long batches;         /* each with one event or fence */
+    unsigned long kernel_launches; /* batches that the gather kernel ran */
+
+    /* Batches fit for the kernel that copy engines ran, as it was */
+    unsigned long kernel_not_ready; /* still being built or checked */
+    unsigned long kernel_held_up;   /* behind the application's work */
+} uct_ze_counters_t;
+
 typedef struct uct_ze_queue uct_ze_queue_t;
 
-/* The configuration must outlive the queue. */
+/* The configuration and the counters must outlive the queue. */
 uct_ze_queue_t *uct_ze_queue_create(const uct_ze_device_t *device,
-                                    const uct_ze_config_t *config);
+                                    const uct_ze_config_t *config,
+                                    uct_ze_counters_t *counters);
 void uct_ze_queue_destroy(uct_ze_queue_t *queue);
 
 /* `is_far` says that one side is on another card. See uct_ze_lane_submit(). */

@@ -272,6 +272,18 @@ int uct_ze_ipc_cache_recall(const uct_ze_ipc_key_t *range, uint64_t address,
     return is_known;
 }
 
+int uct_ze_ipc_cache_show_puts(const uct_ze_ipc_mapping_t *mapping,
+                               uint64_t registration)
+{
+    int lock_fd;
+
+    pthread_mutex_lock(&uct_ze_ipc_cache_lock);
+    lock_fd =
+            uct_ze_ipc_table_lock(mapping->views.peer->table.fd, registration);
+    pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
+    return lock_fd;
+}
+
 void uct_ze_ipc_cache_watch(void)
 {
     pthread_mutex_lock(&uct_ze_ipc_cache_lock);

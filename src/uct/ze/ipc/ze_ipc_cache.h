@@ -43,6 +43,10 @@ void uct_ze_ipc_cache_put(uct_ze_ipc_mapping_t *mapping);
 int uct_ze_ipc_cache_recall(const uct_ze_ipc_key_t *range, uint64_t address,
                             uct_ze_ipc_key_t *piece);
 
+/* Locks the byte of a registration; see uct_ze_ipc_table_lock(). */
+int uct_ze_ipc_cache_show_puts(const uct_ze_ipc_mapping_t *mapping,
+                               uint64_t registration);
+
 /* Notices peers that died, and drops idle mappings of what peers gave up. */
 void uct_ze_ipc_cache_watch(void);
 

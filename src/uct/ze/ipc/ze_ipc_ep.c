@@ -24,7 +24,8 @@ uct_ze_ipc_ep_explain(uct_ze_ep_t *ep, const uct_ze_ipc_key_t *key,
                   "whether it is stopped, or raise UCX_ZE_IPC_PEER_TIMEOUT.",
                   pid, uct_ze_ipc_config.peer_timeout);
         uct_ze_engine_fail(&uct_ze_ep_iface(ep)->engine, &ep->channel, status);
-    } else if (status == UCT_ZE_IPC_ERR_LOST) {
+    } else if ((status == UCT_ZE_IPC_ERR_LOST) ||
+               (status == UCT_ZE_IPC_ERR_HUNG)) {
         uct_ze_engine_fail(&uct_ze_ep_iface(ep)->engine, &ep->channel, status);
     } else if (status == UCT_ZE_IPC_ERR_HOLE) {
         ucs_error("ze_ipc: process %u has no memory mapped at 0x%lx", pid,

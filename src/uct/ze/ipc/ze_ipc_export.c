@@ -1,5 +1,7 @@
 #include "ze_ipc_export.h"
 
+#include <uct/ze/engine/ze_probe.h>
+
 #include <ucs/datastruct/khash.h>
 
 #include <sys/resource.h>
@@ -163,29 +165,29 @@ static ucs_status_t uct_ze_ipc_export_describe(const uct_ze_memory_t *memory,
 {
     uct_ze_object_t object;
     ucs_status_t status;
-    off_t end;
 
     status = uct_ze_handle_export(memory, &object);
     if (status != UCS_OK) {
         return status;
     }
 
-    /* With a pool's whole size, one import serves all its allocations. */
-    end = lseek(object.fds.at[0], 0, SEEK_END);
     if (!uct_ze_ipc_may_keep(object.fds.at[object.fds.count - 1])) {
         uct_ze_fds_close(&object.fds);
     }
 
+    /* With a pool's whole size, one import serves all its allocations. */
     *description =
             (uct_ze_ipc_object_t){.id             = memory->id,
                                   .driver_index   = memory->driver->index,
                                   .driver_version = memory->driver->version,
-                                  .base   = memory->base - object.offset,
-                                  .size   = ucs_max(end, 0),
-                                  .fds    = object.fds,
-                                  .device = memory->device->uuid,
-                                  .card   = memory->device->card,
-                                  .handle = object.handle};
+                                  .base     = memory->base - object.offset,
+                                  .size     = object.size,
+                                  .fds      = object.fds,
+                                  .device   = memory->device->uuid,
+                                  .card     = memory->device->card,
+                                  .probe_fd = uct_ze_probe_fd(memory->device),
+                                  .is_compressed = object.compressed,
+                                  .handle        = object.handle};
     return UCS_OK;
 }
 

@@ -93,8 +93,6 @@ static int uct_ze_ipc_fetch_by_pidfd(const uct_ze_ipc_key_t *key,
     error   = (verdict != 0) ? verdict : error;
     if (error != 0) {
         uct_ze_ipc_message_close_fds(message);
-    } else {
-        __atomic_add_fetch(&uct_ze_ipc_pidfd_fetches, 1, __ATOMIC_RELAXED);
     }
     return error;
 }
@@ -112,11 +110,10 @@ static int uct_ze_ipc_reply_fits(const uct_ze_ipc_key_t *key,
 }
 
 static int uct_ze_ipc_fetch_by_socket(const uct_ze_ipc_key_t *key,
-                                      int is_patient,
+                                      uint8_t question, int is_patient,
                                       uct_ze_ipc_message_t *message)
 {
-    int error = uct_ze_ipc_ask(key, UCT_ZE_IPC_ASK_FDS, key->seal, is_patient,
-                               message);
+    int error = uct_ze_ipc_ask(key, question, key->seal, is_patient, message);
 
     if (error != 0) {
         return (error == UCT_ZE_IPC_E_HOLE) ? EPROTO : error;
@@ -127,8 +124,6 @@ static int uct_ze_ipc_fetch_by_socket(const uct_ze_ipc_key_t *key,
                     EPROTO;
     if (error != 0) {
         uct_ze_ipc_message_close_fds(message);
-    } else {
-        __atomic_add_fetch(&uct_ze_ipc_socket_fetches, 1, __ATOMIC_RELAXED);
     }
     return error;
 }
@@ -205,14 +200,16 @@ static ucs_status_t uct_ze_ipc_conclude(const uct_ze_ipc_key_t *key,
     }
 }
 
-ucs_status_t uct_ze_ipc_fetch_fds(const uct_ze_ipc_key_t *key, int is_patient,
-                                  int *table_fd_p, uct_ze_fds_t *fds)
+/* The key's descriptors are those that the question is about. */
+static ucs_status_t uct_ze_ipc_fetch(const uct_ze_ipc_key_t *key,
+                                     uint8_t question, int is_patient,
+                                     int *table_fd_p, uct_ze_fds_t *fds)
 {
     uct_ze_ipc_reply_t reply;
     uct_ze_ipc_message_t message = {.data = &reply};
     int was_silent               = uct_ze_ipc_is_silent(key);
     int by_pidfd                 = UCT_ZE_IPC_E_DISABLED;
-    int by_socket                = uct_ze_ipc_fetch_by_socket(key, 0, &message);
+    int by_socket = uct_ze_ipc_fetch_by_socket(key, question, 0, &message);
     ucs_status_t status;
 
     /* This one needs no help from the peer, so it comes before a second wait.
@@ -222,7 +219,13 @@ ucs_status_t uct_ze_ipc_fetch_fds(const uct_ze_ipc_key_t *key, int is_patient,
     }
     if (was_silent && is_patient && (by_socket == ETIMEDOUT) &&
         !uct_ze_ipc_is_final(by_pidfd)) {
-        by_socket = uct_ze_ipc_fetch_by_socket(key, 1, &message);
+        by_socket = uct_ze_ipc_fetch_by_socket(key, question, 1, &message);
+    }
+
+    /* The exporter has no probe, which the caller explains. */
+    if ((question == UCT_ZE_IPC_ASK_PROBE) && !uct_ze_ipc_is_final(by_pidfd) &&
+        (by_socket == UCT_ZE_IPC_E_EXPORT)) {
+        return UCS_ERR_NO_ELEM;
     }
 
     status = uct_ze_ipc_conclude(key, by_socket, by_pidfd);
@@ -230,11 +233,41 @@ ucs_status_t uct_ze_ipc_fetch_fds(const uct_ze_ipc_key_t *key, int is_patient,
         return status;
     }
 
+    if (question == UCT_ZE_IPC_ASK_FDS) {
+        __atomic_add_fetch((by_socket == 0) ? &uct_ze_ipc_socket_fetches :
+                                              &uct_ze_ipc_pidfd_fetches,
+                           1, __ATOMIC_RELAXED);
+    }
+
     *table_fd_p = message.fds[0];
     for (fds->count = 0; fds->count + 1U < message.num_fds; ++fds->count) {
         fds->at[fds->count] = message.fds[fds->count + 1];
     }
     return UCS_OK;
+}
+
+ucs_status_t uct_ze_ipc_fetch_fds(const uct_ze_ipc_key_t *key, int is_patient,
+                                  int *table_fd_p, uct_ze_fds_t *fds)
+{
+    return uct_ze_ipc_fetch(key, UCT_ZE_IPC_ASK_FDS, is_patient, table_fd_p,
+                            fds);
+}
+
+ucs_status_t uct_ze_ipc_fetch_probe(const uct_ze_ipc_key_t *key, int is_patient,
+                                    uct_ze_fds_t *fds)
+{
+    uct_ze_ipc_key_t probe = *key;
+    ucs_status_t status;
+    int table_fd;
+
+    probe.object.fds =
+            (uct_ze_fds_t){key->object.probe_fd >= 0, {key->object.probe_fd}};
+    status = uct_ze_ipc_fetch(&probe, UCT_ZE_IPC_ASK_PROBE, is_patient,
+                              &table_fd, fds);
+    if (status == UCS_OK) {
+        close(table_fd);
+    }
+    return status;
 }
 
 /* An exporter must not send us on to another process. */

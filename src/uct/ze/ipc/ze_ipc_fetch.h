@@ -29,6 +29,10 @@ extern unsigned long uct_ze_ipc_socket_fetches, uct_ze_ipc_pidfd_fetches;
 ucs_status_t uct_ze_ipc_fetch_fds(const uct_ze_ipc_key_t *key, int is_patient,
                                   int *table_fd_p, uct_ze_fds_t *fds);
 
+/* The probe of the key's card. Also fails with UCS_ERR_NO_ELEM, silently. */
+ucs_status_t uct_ze_ipc_fetch_probe(const uct_ze_ipc_key_t *key, int is_patient,
+                                    uct_ze_fds_t *fds);
+
 /* The key of the allocation that holds this address of a range */
 ucs_status_t uct_ze_ipc_fetch_piece(const uct_ze_ipc_key_t *range,
                                     uint64_t address, int is_patient,

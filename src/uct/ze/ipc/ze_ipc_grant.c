@@ -159,6 +159,28 @@ const _Atomic uint64_t *uct_ze_ipc_grant_own_table(const uct_ze_ipc_key_t *key)
                    NULL;
 }
 
+int uct_ze_ipc_grant_has_puts(uint64_t registration)
+{
+    int has_puts;
+
+    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+    has_puts =
+            (uct_ze_ipc_grants.id != 0) &&
+            uct_ze_ipc_table_has_puts(&uct_ze_ipc_grants.table, registration);
+    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
+    return has_puts;
+}
+
+int uct_ze_ipc_grant_show_puts(uint64_t registration)
+{
+    int lock_fd;
+
+    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+    lock_fd = uct_ze_ipc_table_lock(uct_ze_ipc_grants.table.fd, registration);
+    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
+    return lock_fd;
+}
+
 void uct_ze_ipc_grant_disown(void)
 {
     if (uct_ze_ipc_grants.id != 0) {

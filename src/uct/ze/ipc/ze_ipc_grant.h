@@ -49,6 +49,10 @@ void uct_ze_ipc_grant_for_each(void (*function)(uct_ze_ipc_grant_t *));
 /* The table if this process made the key, or else NULL. Needs no lock. */
 const _Atomic uint64_t *uct_ze_ipc_grant_own_table(const uct_ze_ipc_key_t *key);
 
+/* These two take the lock themselves. See uct_ze_ipc_table_lock(). */
+int uct_ze_ipc_grant_has_puts(uint64_t registration);
+int uct_ze_ipc_grant_show_puts(uint64_t registration);
+
 /* For a forked child: from now on, nothing here reaches the parent's table. */
 void uct_ze_ipc_grant_disown(void);
 

@@ -29,7 +29,9 @@ static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
          "place\n"
          "of copy engines. 'auto' does so from GATHER_MIN_COUNT blocks on, and "
          "'y'\n"
-         "always. A kernel that fails its check on a GPU is never used there.",
+         "for any number. 'y' also waits for the kernel to be built. One that "
+         "fails\n"
+         "its check on a GPU is never used there.",
          offsetof(uct_ze_config_t, gather), UCS_CONFIG_TYPE_TERNARY_AUTO},
 
         {"GATHER_MIN_COUNT", "8",
@@ -44,6 +46,12 @@ static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
         {"GATHER_SHARE", "25",
          "Most that one launch takes of the GPU's compute units, in percent.",
          offsetof(uct_ze_config_t, gather_share), UCS_CONFIG_TYPE_ULUNITS},
+
+        {"GATHER_WAIT", "1ms",
+         "Time for which a launch may wait behind the application's kernels, "
+         "before\n"
+         "copy engines take its blocks.",
+         offsetof(uct_ze_config_t, gather_wait), UCS_CONFIG_TYPE_TIME},
 
         {.name = NULL}};
 

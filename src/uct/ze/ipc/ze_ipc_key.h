@@ -22,7 +22,7 @@
 BEGIN_C_DECLS
 
 /* Covers all formats here. A key of another version is out of reach. */
-#define UCT_ZE_IPC_VERSION 2
+#define UCT_ZE_IPC_VERSION 3
 
 /* Proves to the exporter that its bearer was given the key. */
 typedef struct {
@@ -52,6 +52,8 @@ typedef struct {
     uct_ze_fds_t fds; /* none if the exporter makes them on request */
     ze_device_uuid_t device;
     uint64_t card;
+    int32_t probe_fd; /* of that card, or -1; see ze_probe.h */
+    uint8_t is_compressed;
     ze_ipc_mem_handle_t handle;
 } UCS_S_PACKED uct_ze_ipc_object_t;
 
@@ -59,6 +61,9 @@ typedef struct {
 typedef struct {
     uint8_t version;
     uint8_t is_range; /* and then the object is zero */
+
+    /* Its bearer shows its puts in the table. Zero in a grant's own key. */
+    uint8_t shows_puts;
     uct_ze_ipc_exporter_t exporter;
     uct_ze_ipc_ticket_t ticket;
     uint64_t registration; /* which a range and its pieces share */
@@ -70,7 +75,8 @@ typedef struct {
 
 enum {
     UCT_ZE_IPC_ASK_FDS   = 1, /* with the key's seal */
-    UCT_ZE_IPC_ASK_PIECE = 2  /* of a range, with an address in it */
+    UCT_ZE_IPC_ASK_PIECE = 2, /* of a range, with an address in it */
+    UCT_ZE_IPC_ASK_PROBE = 4  /* of the object's card, with the key's seal */
 };
 
 /* A datagram that carries the socket on which to answer */

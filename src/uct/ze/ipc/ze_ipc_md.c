@@ -3,7 +3,7 @@
 #include "ze_ipc_process.h"
 #include "ze_ipc_rkey.h"
 
-#include <uct/ze/base/ze_md.h>
+#include <uct/ze/engine/ze_md.h>
 
 typedef struct {
     uct_ze_md_config_t super;
@@ -109,7 +109,10 @@ uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
     return (*memh_p != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
-/* Every deregistration invalidates, so the flag only asks for a completion. */
+/*
+ * Every deregistration ends access, and the flag also waits for puts in flight.
+ * UCP keeps the completion on its stack, so that cannot be called later.
+ */
 static ucs_status_t
 uct_ze_ipc_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
 {
@@ -123,24 +126,35 @@ uct_ze_ipc_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
         return UCS_ERR_INVALID_PARAM;
     }
 
-    uct_ze_ipc_memh_destroy(params->memh);
-    if (notify && (--params->comp->count == 0)) {
+    if (!notify) {
+        uct_ze_ipc_memh_destroy(params->memh);
+        return UCS_OK;
+    }
+
+    uct_completion_update_status(params->comp,
+                                 uct_ze_ipc_memh_invalidate(params->memh));
+    if (--params->comp->count == 0) {
         params->comp->func(params->comp);
     }
     return UCS_OK;
 }
 
-static ucs_status_t uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh,
-                                         void *address, size_t length,
-                                         const void *params, void *packed)
+static ucs_status_t
+uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh, void *address,
+                     size_t length, const uct_md_mkey_pack_params_t *params,
+                     void *packed)
 {
     uct_ze_ipc_memh_t *memh = tl_memh;
+    int shows_puts = (params->field_mask & UCT_MD_MKEY_PACK_FIELD_FLAGS) &&
+                     (params->flags & UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA);
 
     /* UCT's first API passes no range. */
     if (address == NULL) {
-        uct_ze_ipc_memh_pack(memh, memh->address, memh->length, packed);
+        uct_ze_ipc_memh_pack(memh, memh->address, memh->length, shows_puts,
+                             packed);
     } else {
-        uct_ze_ipc_memh_pack(memh, (uintptr_t)address, length, packed);
+        uct_ze_ipc_memh_pack(memh, (uintptr_t)address, length, shows_puts,
+                             packed);
     }
     return UCS_OK;
 }

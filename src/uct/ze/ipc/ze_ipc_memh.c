@@ -1,5 +1,9 @@
 #include "ze_ipc_memh.h"
+#include "ze_ipc_config.h"
 #include "ze_ipc_server.h"
+
+#include <uct/ze/base/ze_compression.h>
+#include <uct/ze/engine/ze_probe.h>
 
 /* More than one, so that the search for freed objects outruns new exports */
 #define UCT_ZE_IPC_SEARCH_PER_EXPORT 4
@@ -9,6 +13,8 @@
 
 /* Each costs a call to the driver, also in a process that is idle. */
 #define UCT_ZE_IPC_SEARCH_PER_WATCH 4096UL
+
+#define UCT_ZE_IPC_PUTS_POLL_US 100
 
 /* The table of grants is full. UCS_ERR_EXCEEDS_LIMIT stands for descriptors. */
 #define UCT_ZE_IPC_ERR_NO_WORD UCS_ERR_NO_RESOURCE
@@ -140,6 +146,31 @@ static void uct_ze_ipc_memh_check_pieces(uct_ze_ipc_memh_t *memh,
     }
 }
 
+/*
+ * A peer that meets a piece which can never be imported has no fallback left.
+ * So the pieces up to the first hole are exported now.
+ */
+static ucs_status_t uct_ze_ipc_memh_export_pieces(uct_ze_ipc_memh_t *memh,
+                                                  uintptr_t address,
+                                                  size_t length)
+{
+    uct_ze_ipc_key_t piece;
+    uct_ze_memory_t memory;
+
+    for (uintptr_t at = address; (at - address < length) &&
+                                 (uct_ze_memory_query(at, &memory) == UCS_OK) &&
+                                 (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE);
+         at           = memory.base + memory.size) {
+        ucs_status_t status = uct_ze_ipc_memh_key(memh, &memory, 1, &piece);
+
+        if ((status == UCT_ZE_ERR_OFFSET) || (status == UCS_ERR_UNSUPPORTED) ||
+            (status == UCT_ZE_ERR_MAYBE_COMPRESSED)) {
+            return status;
+        }
+    }
+    return UCS_OK;
+}
+
 static ucs_status_t uct_ze_ipc_memh_range_key(uct_ze_ipc_memh_t *memh,
                                               uintptr_t address, size_t length,
                                               uct_ze_ipc_key_t *key)
@@ -157,7 +188,7 @@ static ucs_status_t uct_ze_ipc_memh_range_key(uct_ze_ipc_memh_t *memh,
     key->base = address;
     key->size = length;
     key->seal = uct_ze_ipc_key_checksum(key);
-    return UCS_OK;
+    return uct_ze_ipc_memh_export_pieces(memh, address, length);
 }
 
 /* Staging from such a GPU would end our process, so its memory is a hole. */
@@ -193,6 +224,12 @@ static ucs_status_t uct_ze_ipc_memh_try_pack(uct_ze_ipc_memh_t *memh,
     is_single =
             (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
             uct_ze_range_contains(memory.base, memory.size, address, length);
+
+    /* A peer that uses pidfd_getfd cannot ask for it. */
+    if (is_single) {
+        uct_ze_probe_offer(memory.device);
+    }
+
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
     if (is_single) {
         status = uct_ze_ipc_memh_key(memh, &memory, 0, key);
@@ -210,6 +247,19 @@ static void uct_ze_ipc_memh_explain(uintptr_t address, ucs_status_t status)
         UCT_ZE_WARN_ONCE(
                 "ze_ipc: the GPU's driver gives IPC handles of an unknown "
                 "layout; peers stage through the host. Update the plugin.");
+    } else if (status == UCT_ZE_ERR_OFFSET) {
+        UCT_ZE_WARN_ONCE(
+                "ze_ipc: virtual memory at 0x%lx maps a part of a physical "
+                "object, and the driver does not tell which; peers stage it "
+                "through the host. Map whole physical objects.",
+                address);
+    } else if (status == UCT_ZE_ERR_MAYBE_COMPRESSED) {
+        UCT_ZE_WARN_ONCE(
+                "ze_ipc: the buffer at 0x%lx may be compressed, which drivers "
+                "up to 26.09 do not tell a peer; peers stage it through the "
+                "host. Start this process with " UCT_ZE_COMPRESSION_OFF
+                ", or allocate virtual memory.",
+                address);
     } else if (status == UCT_ZE_IPC_ERR_NO_WORD) {
         UCT_ZE_WARN_ONCE("ze_ipc: a process can have %u keys out at once; "
                          "peers stage further buffers through the host. "
@@ -225,7 +275,7 @@ static void uct_ze_ipc_memh_explain(uintptr_t address, ucs_status_t status)
 }
 
 void uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
-                          size_t length, uct_ze_ipc_key_t *key)
+                          size_t length, int shows_puts, uct_ze_ipc_key_t *key)
 {
     ucs_status_t status =
             uct_ze_ipc_memh_try_pack(memh, address, ucs_max(length, 1), key);
@@ -234,6 +284,9 @@ void uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
         uct_ze_ipc_memh_explain(address, status);
         *key      = (uct_ze_ipc_key_t){.version = UCT_ZE_IPC_VERSION};
         key->seal = uct_ze_ipc_key_checksum(key);
+    } else if (shows_puts) {
+        key->shows_puts = 1;
+        key->seal       = uct_ze_ipc_key_checksum(key);
     }
 }
 
@@ -302,32 +355,54 @@ static void uct_ze_ipc_memh_answer_fds(uct_ze_ipc_grant_t *grant, int client)
     uct_ze_fds_close(&made);
 }
 
-static void uct_ze_ipc_memh_answer_for(uct_ze_ipc_grant_t *grant,
-                                       const uct_ze_ipc_request_t *request,
-                                       int client)
+/* Without the lock, as making the probe takes the GPU's time. */
+static void uct_ze_ipc_memh_answer_probe(const uct_ze_ipc_key_t *key,
+                                         int client)
 {
-    uct_ze_ipc_reply_t reply = {.answer = UCT_ZE_IPC_WITHDRAWN};
+    const ze_device_uuid_t uuid = key->object.device;
+    uct_ze_fds_t fds = {1, {uct_ze_probe_offer(uct_ze_device_by_uuid(&uuid))}};
+    uct_ze_ipc_reply_t reply = {.answer = (fds.at[0] >= 0) ?
+                                                  UCT_ZE_IPC_GRANTED :
+                                                  UCT_ZE_IPC_CANNOT};
 
-    if ((grant != NULL) && (request->question == UCT_ZE_IPC_ASK_FDS) &&
-        !grant->key.is_range && (request->argument == grant->key.seal)) {
-        uct_ze_ipc_memh_answer_fds(grant, client);
-        return;
-    }
+    uct_ze_ipc_server_reply(client, &reply, key->exporter.table_fd, &fds);
+}
 
-    if ((grant != NULL) && (request->question == UCT_ZE_IPC_ASK_PIECE) &&
-        grant->key.is_range) {
-        reply.answer = uct_ze_ipc_memh_piece(grant->memh, request->argument,
-                                             &reply.piece);
+static int uct_ze_ipc_request_fits(const uct_ze_ipc_request_t *request,
+                                   const uct_ze_ipc_key_t *key)
+{
+    if (key->is_range) {
+        return request->question == UCT_ZE_IPC_ASK_PIECE;
     }
-    uct_ze_ipc_server_reply(client, &reply, -1, NULL);
+    return ((request->question == UCT_ZE_IPC_ASK_FDS) ||
+            (request->question == UCT_ZE_IPC_ASK_PROBE)) &&
+           (request->argument == key->seal);
 }
 
 void uct_ze_ipc_memh_answer(const uct_ze_ipc_request_t *request, int client)
 {
+    uct_ze_ipc_reply_t reply = {.answer = UCT_ZE_IPC_WITHDRAWN};
+    uct_ze_ipc_key_t probed  = {0};
+    uct_ze_ipc_grant_t *grant;
+
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    uct_ze_ipc_memh_answer_for(uct_ze_ipc_grant_find(&request->ticket), request,
-                               client);
+    grant = uct_ze_ipc_grant_find(&request->ticket);
+    if ((grant == NULL) || !uct_ze_ipc_request_fits(request, &grant->key)) {
+        uct_ze_ipc_server_reply(client, &reply, -1, NULL);
+    } else if (request->question == UCT_ZE_IPC_ASK_FDS) {
+        uct_ze_ipc_memh_answer_fds(grant, client);
+    } else if (request->question == UCT_ZE_IPC_ASK_PIECE) {
+        reply.answer = uct_ze_ipc_memh_piece(grant->memh, request->argument,
+                                             &reply.piece);
+        uct_ze_ipc_server_reply(client, &reply, -1, NULL);
+    } else {
+        probed = grant->key;
+    }
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
+
+    if (probed.version != 0) {
+        uct_ze_ipc_memh_answer_probe(&probed, client);
+    }
 }
 
 uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length)
@@ -358,6 +433,26 @@ void uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh)
 
     uct_ze_ipc_keyset_cleanup(allocations);
     ucs_free(memh);
+}
+
+ucs_status_t uct_ze_ipc_memh_invalidate(uct_ze_ipc_memh_t *memh)
+{
+    double end  = uct_ze_coarse_seconds() + uct_ze_ipc_config.peer_timeout;
+    uint64_t id = memh->id;
+    uintptr_t address = memh->address;
+
+    uct_ze_ipc_memh_destroy(memh);
+    while (uct_ze_ipc_grant_has_puts(id)) {
+        if (uct_ze_coarse_seconds() > end) {
+            ucs_warn("ze_ipc: a peer has not reported the end of its put to "
+                     "0x%lx in %g seconds. It is stopped or calls no progress; "
+                     "if its GPU is held up too, the put may still land.",
+                     address, uct_ze_ipc_config.peer_timeout);
+            return UCS_ERR_TIMED_OUT;
+        }
+        usleep(UCT_ZE_IPC_PUTS_POLL_US);
+    }
+    return UCS_OK;
 }
 
 void uct_ze_ipc_memh_on_free(uintptr_t address)

@@ -26,9 +26,15 @@ typedef struct uct_ze_ipc_memh {
 uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length);
 void uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh);
 
+/*
+ * Destroys it, and waits up to PEER_TIMEOUT for the puts that GPUs have been
+ * given through keys that show them.
+ */
+ucs_status_t uct_ze_ipc_memh_invalidate(uct_ze_ipc_memh_t *memh);
+
 /* Where export fails, the key makes the peer fall back to staging. */
 void uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
-                          size_t length, uct_ze_ipc_key_t *key);
+                          size_t length, int shows_puts, uct_ze_ipc_key_t *key);
 
 /* For an allocation that is about to be freed, or a piece just unmapped */
 void uct_ze_ipc_memh_on_free(uintptr_t address);

@@ -1,6 +1,7 @@
 #include "ze_ipc_peer.h"
 
 #include <uct/ze/base/ze_base.h>
+#include <uct/ze/engine/ze_shared.h>
 
 #include <pthread.h>
 #include <stdio.h>
@@ -50,7 +51,7 @@ uct_ze_ipc_peer_t *uct_ze_ipc_peer_get(uint64_t id, const ucs_rcache_ops_t *ops,
 
     /* A key may outlive the last memory domain, and needs the contexts. */
     peer = ucs_calloc(1, sizeof(*peer), "ze_ipc_peer");
-    if ((peer == NULL) || (uct_ze_base_open() != UCS_OK)) {
+    if ((peer == NULL) || (uct_ze_shared_open() != UCS_OK)) {
         ucs_free(peer);
         return NULL;
     }
@@ -61,7 +62,7 @@ uct_ze_ipc_peer_t *uct_ze_ipc_peer_get(uint64_t id, const ucs_rcache_ops_t *ops,
         UCT_ZE_WARN_ONCE("ze_ipc: cannot create a cache of mappings; staging "
                          "through the host. Raise the limit on open files "
                          "(ulimit -n) if it is reached.");
-        uct_ze_base_close();
+        uct_ze_shared_close();
         ucs_free(peer);
         return NULL;
     }
@@ -82,7 +83,7 @@ void uct_ze_ipc_peer_put(uct_ze_ipc_peer_t *peer)
     if (peer->table.words != NULL) {
         uct_ze_ipc_table_detach(&peer->table);
     }
-    uct_ze_base_close();
+    uct_ze_shared_close();
     ucs_free(peer);
 }
 

@@ -39,6 +39,25 @@ static void uct_ze_ipc_rkey_destroy(uct_ze_hold_t *hold)
     pthread_mutex_unlock(&uct_ze_ipc_rkeys_lock);
 }
 
+static void uct_ze_ipc_rkey_count_puts(uct_ze_hold_t *hold, int change)
+{
+    uct_ze_ipc_rkey_t *rkey = ucs_container_of(hold, uct_ze_ipc_rkey_t, hold);
+    uint64_t registration   = rkey->key.registration;
+
+    pthread_mutex_lock(&rkey->lock);
+    if (rkey->num_puts == 0) {
+        rkey->puts_fd = (rkey->mapping != NULL) ?
+                                uct_ze_ipc_cache_show_puts(rkey->mapping,
+                                                           registration) :
+                                uct_ze_ipc_grant_show_puts(registration);
+    }
+    rkey->num_puts += change;
+    if ((rkey->num_puts == 0) && (rkey->puts_fd >= 0)) {
+        uct_ze_ipc_table_unlock(rkey->puts_fd);
+    }
+    pthread_mutex_unlock(&rkey->lock);
+}
+
 static ucs_status_t uct_ze_ipc_rkey_init_pool(void)
 {
     static const ucs_mpool_ops_t ops = {.chunk_alloc   = ucs_mpool_chunk_malloc,
@@ -70,7 +89,7 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
 
     if (rkey != NULL) {
         *rkey = (uct_ze_ipc_rkey_t){
-                .hold    = {1, &always, 1, uct_ze_ipc_rkey_destroy},
+                .hold    = {1, &always, 1, uct_ze_ipc_rkey_destroy, NULL},
                 .kind    = UCT_ZE_IPC_RKEY_PIECES,
                 .key     = *key,
                 .sys_dev = sys_dev,
@@ -205,7 +224,8 @@ static ucs_status_t uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey,
         return UCS_ERR_NO_MEMORY;
     }
 
-    status = uct_ze_ipc_rkey_map(piece, is_patient);
+    piece->hold.count_puts = rkey->hold.count_puts;
+    status                 = uct_ze_ipc_rkey_map(piece, is_patient);
     if (status == UCS_OK) {
         status = uct_ze_ipc_keyset_add(&rkey->pieces, &piece->key);
     }
@@ -305,6 +325,13 @@ ucs_status_t uct_ze_ipc_rkey_unpack(uct_component_h component,
                             UCS_SYS_DEVICE_ID_UNKNOWN);
     if (rkey == NULL) {
         return UCS_ERR_NO_MEMORY;
+    }
+
+    /* The exporter knows the key by its seal without that flag. */
+    if (rkey->key.shows_puts) {
+        rkey->hold.count_puts = uct_ze_ipc_rkey_count_puts;
+        rkey->key.shows_puts  = 0;
+        rkey->key.seal        = uct_ze_ipc_key_checksum(&rkey->key);
     }
 
     /*

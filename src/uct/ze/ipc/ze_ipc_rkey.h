@@ -34,7 +34,9 @@ typedef struct {
     const uct_ze_device_t *device; /* that can have a view of it */
     uct_ze_ipc_key_t key;
     ucs_sys_device_t sys_dev; /* the local GPU, if UCX named it */
-    pthread_mutex_t lock;     /* guards the pieces */
+    pthread_mutex_t lock;     /* guards the members below */
+    int num_puts;             /* runs that a GPU has, if the key shows them */
+    int puts_fd;              /* while there are any; may be -1 */
     uct_ze_ipc_keyset_t pieces;
 } uct_ze_ipc_rkey_t;
 

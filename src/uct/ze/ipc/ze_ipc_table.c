@@ -26,10 +26,15 @@ static void *uct_ze_ipc_table_map(_Atomic uint64_t *address, int protection,
                            flags | ((address != NULL) ? MAP_FIXED : 0), fd, 0L);
 }
 
-/* A lock belongs to an open file, so this must be one that no peer is given. */
-static int uct_ze_ipc_table_lock(int fd)
+static struct flock uct_ze_ipc_table_byte(short type, uint64_t offset)
 {
-    struct flock lock = {.l_type = F_RDLCK};
+    return (struct flock){.l_type = type, .l_start = (off_t)offset, .l_len = 1};
+}
+
+/* A lock belongs to an open file, so this must be one that no peer is given. */
+int uct_ze_ipc_table_lock(int fd, uint64_t offset)
+{
+    struct flock lock = uct_ze_ipc_table_byte(F_RDLCK, offset);
     char path[32];
     int lock_fd;
 
@@ -40,6 +45,29 @@ static int uct_ze_ipc_table_lock(int fd)
         return -1;
     }
     return lock_fd;
+}
+
+/* A forked child may have the file open too, so closing is not enough. */
+void uct_ze_ipc_table_unlock(int lock_fd)
+{
+    struct flock all = {.l_type = F_UNLCK};
+
+    fcntl(lock_fd, F_OFD_SETLK, &all);
+    close(lock_fd);
+}
+
+/* Returns 1, 0, or -1 where it cannot tell. */
+static int uct_ze_ipc_table_is_locked(int fd, uint64_t offset)
+{
+    struct flock lock = uct_ze_ipc_table_byte(F_WRLCK, offset);
+
+    return (fcntl(fd, F_OFD_GETLK, &lock) == 0) ? lock.l_type != F_UNLCK : -1;
+}
+
+int uct_ze_ipc_table_has_puts(const uct_ze_ipc_table_t *table,
+                              uint64_t registration)
+{
+    return uct_ze_ipc_table_is_locked(table->fd, registration) == 1;
 }
 
 int uct_ze_ipc_table_create(uct_ze_ipc_table_t *table, uint64_t id)
@@ -63,7 +91,7 @@ int uct_ze_ipc_table_create(uct_ze_ipc_table_t *table, uint64_t id)
     /* Where the kernel is too old for this, peers are trusted not to write. */
     fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
     table->fd                        = fd;
-    table->lock_fd                   = uct_ze_ipc_table_lock(fd);
+    table->lock_fd                   = uct_ze_ipc_table_lock(fd, 0);
     table->words                     = words;
     words[UCT_ZE_IPC_WORD_IS_LOCKED] = table->lock_fd >= 0;
     words[UCT_ZE_IPC_WORD_ID]        = id;
@@ -137,9 +165,6 @@ void uct_ze_ipc_table_detach(uct_ze_ipc_table_t *table)
 
 int uct_ze_ipc_table_is_orphaned(const uct_ze_ipc_table_t *table)
 {
-    struct flock lock = {.l_type = F_WRLCK};
-
     return (table->words[UCT_ZE_IPC_WORD_IS_LOCKED] != 0) &&
-           (fcntl(table->fd, F_OFD_GETLK, &lock) == 0) &&
-           (lock.l_type == F_UNLCK);
+           (uct_ze_ipc_table_is_locked(table->fd, 0) == 0);
 }

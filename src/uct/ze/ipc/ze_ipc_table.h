@@ -3,6 +3,10 @@
  * Importers can only read it. A grant's word holds the grant's serial number
  * until access is withdrawn.
  *
+ * Locks on the table's file say the rest, as the kernel drops them when their
+ * holder dies. The exporter locks byte 0 for life. An importer locks the byte
+ * at a registration's number while its GPU has puts to that registration.
+ *
  * A table that has ended reads as zeros at the same address, so any thread may
  * read its words at any time. All else is for one thread at a time.
  */
@@ -45,6 +49,13 @@ int uct_ze_ipc_table_check(int fd, const uct_ze_ipc_key_t *key);
 /* Takes a descriptor that passed the check. Returns 0 or -1. */
 int uct_ze_ipc_table_attach(uct_ze_ipc_table_t *table, int fd);
 void uct_ze_ipc_table_detach(uct_ze_ipc_table_t *table);
+
+/* Returns a descriptor that holds a lock on one byte, or -1. */
+int uct_ze_ipc_table_lock(int fd, uint64_t offset);
+void uct_ze_ipc_table_unlock(int lock_fd);
+
+int uct_ze_ipc_table_has_puts(const uct_ze_ipc_table_t *table,
+                              uint64_t registration);
 
 /* Whether the exporter died without a word. It works across PID namespaces. */
 int uct_ze_ipc_table_is_orphaned(const uct_ze_ipc_table_t *table);

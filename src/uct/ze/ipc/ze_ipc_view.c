@@ -2,6 +2,7 @@
 
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_pair.h>
+#include <uct/ze/engine/ze_probe.h>
 
 unsigned long uct_ze_ipc_imports;
 
@@ -132,10 +133,47 @@ static ucs_status_t uct_ze_ipc_views_obtain(uct_ze_ipc_views_t *views,
 
     pair = uct_ze_pair_check(device, key->object.card,
                              uct_ze_ipc_key_owner(key));
+
+    /* Linux lets only the owning card bind compressed memory. */
+    if ((pair == UCT_ZE_PAIR_DIRECT) && key->object.is_compressed &&
+        (device->card != key->object.card)) {
+        pair = UCT_ZE_PAIR_COMPRESSED;
+    }
     if (pair != UCT_ZE_PAIR_DIRECT) {
         return uct_ze_ipc_views_refuse(views, key, device, flags, pair);
     }
     return uct_ze_ipc_views_import(views, key, device, flags, view_p);
+}
+
+/* An import and a bind that succeed do not prove the way between two cards. */
+static ucs_status_t
+uct_ze_ipc_views_probe(uct_ze_ipc_views_t *views, const uct_ze_ipc_key_t *key,
+                       const uct_ze_device_t *device, unsigned flags)
+{
+    ucs_status_t status;
+    uct_ze_fds_t fds;
+
+    if ((device->card == key->object.card) ||
+        uct_ze_probe_has_passed(device, key->object.card)) {
+        return UCS_OK;
+    }
+
+    status = uct_ze_ipc_fetch_probe(key, (flags & UCT_ZE_IPC_VIEW_PATIENT) != 0,
+                                    &fds);
+    if (status == UCS_OK) {
+        status = uct_ze_probe_check_import(device, key->object.card, &fds);
+        uct_ze_fds_close(&fds);
+    } else if (status != UCS_ERR_NO_ELEM) {
+        return status;
+    }
+
+    if ((status == UCS_OK) || (status == UCT_ZE_IPC_ERR_HUNG)) {
+        return status;
+    }
+    return uct_ze_ipc_views_refuse(views, key, device, flags,
+                                   (status == UCT_ZE_ERR_CORRUPT) ?
+                                           UCT_ZE_PAIR_CORRUPT :
+                                           UCT_ZE_PAIR_UNCHECKED);
 }
 
 static ucs_status_t
@@ -155,10 +193,14 @@ uct_ze_ipc_views_add(uct_ze_ipc_views_t *views, const uct_ze_ipc_key_t *key,
         return status;
     }
 
-    if (uct_ze_handle_make_resident(device, view, views->size) != UCS_OK) {
+    status =
+            (uct_ze_handle_make_resident(device, view, views->size) == UCS_OK) ?
+                    uct_ze_ipc_views_probe(views, key, device, flags) :
+                    uct_ze_ipc_views_refuse(views, key, device, flags,
+                                            UCT_ZE_PAIR_NO_ACCESS);
+    if (status != UCS_OK) {
         uct_ze_handle_close(device, view);
-        return uct_ze_ipc_views_refuse(views, key, device, flags,
-                                       UCT_ZE_PAIR_NO_ACCESS);
+        return status;
     }
 
     if (flags & UCT_ZE_IPC_VIEW_TRIAL) {

@@ -18,6 +18,9 @@
 /* This GPU can do nothing any more, not even stage. */
 #define UCT_ZE_IPC_ERR_LOST UCS_ERR_IO_ERROR
 
+/* Nor can it finish a test copy. */
+#define UCT_ZE_IPC_ERR_HUNG UCS_ERR_TIMED_OUT
+
 enum {
     /* Only find out that it works: the object is not left resident. */
     UCT_ZE_IPC_VIEW_TRIAL = UCS_BIT(0),

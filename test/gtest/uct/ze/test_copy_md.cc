@@ -256,7 +256,7 @@ TEST(copy_md, dmabuf_offset_counts_from_the_start_of_a_pool)
         expect_dmabuf_shows(uct, pooled, 7);
     };
 
-    run_alone(body, on_software_driver(one_gpu));
+    run_alone(body, on_software_driver(uncompressed(one_gpu)));
 }
 
 TEST(copy_md, compressed_memory_gets_no_dmabuf)

@@ -1,6 +1,7 @@
 /* ze_ipc's keys: making them, unpacking them, and taking them back. */
 
 #include <common/keys.h>
+#include <contract/objects.h>
 
 #include <deque>
 #include <fcntl.h>
@@ -46,6 +47,19 @@ TEST(ipc_md, registers_only_device_memory)
     });
 }
 
+/* test_intel.py watches the emulated kernel during this. */
+TEST(ipc_md, an_untouched_buffer_can_be_exported)
+{
+    run_alone([](const Rank &) {
+        Gpu gpu(0);
+        Untouched fresh(gpu, 4 * MiB);
+        Uct uct("ze_ipc");
+
+        EXPECT_EQ(Remote(fresh.address(), uct.pack(uct.reg(fresh))).status,
+                  UCS_OK);
+    });
+}
+
 TEST(ipc_md, keys_compare_equal_only_for_one_registration)
 {
     auto compare = [](const Rank &rank) {
@@ -81,7 +95,7 @@ TEST(ipc_md, keys_compare_equal_only_for_one_registration)
 TEST(ipc_md, a_key_of_another_version_is_unreachable)
 {
     run_with_key([](Uct &, uint64_t address, const std::string &packed) {
-        ExpectLog log("a peer's key has version 3");
+        ExpectLog log("a peer's key has version 4");
 
         EXPECT_EQ(Remote(address,
                          altered(packed, [](auto &key) { ++key.version; }))
@@ -182,7 +196,10 @@ TEST(ipc_md, an_import_without_descriptors_fails_clearly_and_recovers)
 {
     run_with_key([](Uct &uct, uint64_t address, const std::string &packed) {
         ExpectLog remedy("Raise the limit on open files", ExpectLog::some),
-                cause("pipe() returned -1", ExpectLog::some);
+                cause("pipe() returned -1", ExpectLog::some),
+                probe("the test copy between them could not be made",
+                      ExpectLog::perhaps),
+                memory("zeMemAllocHost failed", ExpectLog::perhaps);
         Gpu gpu(0);
         Buffer local(gpu, MiB, own_seed);
         ucs_status_t status = UCS_ERR_UNREACHABLE;
@@ -509,13 +526,14 @@ TEST(ipc_md, closing_the_domain_returns_every_descriptor)
 
 TEST(ipc_md, every_handle_layout_of_intels_driver_works)
 {
-    for (const char *layout :
-         {"raw-0", "raw-1", "raw-2", "opaque-a", "opaque-b"}) {
+    for (const char *layout : {"raw-0", "raw-1", "raw-2", "opaque-0",
+                               "opaque-a", "opaque-b", "opaque-c"}) {
         for (const char *mask : {"", "0"}) {
             SCOPED_TRACE(layout);
             run_initiator(4 * KiB, expect_reads,
-                          on_software_driver({{"ZE_SIM_HANDLE", layout},
-                                              {"ZE_AFFINITY_MASK", mask}}));
+                          on_software_driver(
+                                  uncompressed({{"ZE_SIM_HANDLE", layout},
+                                                {"ZE_AFFINITY_MASK", mask}})));
         }
     }
 }
@@ -534,7 +552,7 @@ TEST(ipc_md, a_compressed_buffer_is_not_imported_by_another_driver_version)
         EXPECT_EQ(Remote(address, packed).status, UCS_OK);
     };
 
-    run_with_key(body, on_software_driver({{"ZE_SIM_FAULT", "compressed"}}));
+    run_with_key(body, on_software_driver(one_gpu));
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 /* A peer's memory is resident only where, and only while, it is used. */
 
 #include <common/uct.h>
+#include <contract/objects.h>
 #include <contract/simulated.h>
 
 extern "C" {
@@ -13,6 +14,9 @@ namespace
 {
 
 constexpr size_t size = 32 * MiB, card_size = 256 * MiB;
+
+/* What the check of a pair keeps on the owner's GPU, and on each that copies */
+constexpr size_t probe = MiB, tested = size + (128 * KiB);
 
 /* The importer works on GPU 0 and has a buffer on 2; 1 is the owner. */
 struct Machine {
@@ -80,7 +84,7 @@ TEST(residency, only_the_gpu_that_copies_is_touched_and_release_ends_access)
 
         EXPECT_TRUE(uct.reads(local, remote, peer_seed));
         EXPECT_EQ(machine.resident(), Bytes({size, 0, 0, 0}));
-        EXPECT_EQ(machine.used(), Bytes({size, size, size, 0}));
+        EXPECT_EQ(machine.used(), Bytes({tested, size + probe, tested, 0}));
         for (unsigned ordinal : {1, 2, 3}) {
             EXPECT_TRUE(machine.has_no_new_queue(ordinal));
         }
@@ -90,8 +94,12 @@ TEST(residency, only_the_gpu_that_copies_is_touched_and_release_ends_access)
         EXPECT_EQ(machine.resident(), Bytes({size, 0, 0, 0}));
 
         rank.meet();
-        await([&] { return machine.used() == Bytes({size, 0, size, 0}); });
-        await([] { return driver_stats().live.imports == 0; });
+        await([&] {
+            return machine.used() == Bytes({tested, probe, tested, 0});
+        });
+        await([] {
+            return driver_stats().live.imports == 2; /* probes */
+        });
         EXPECT_EQ(machine.resident(), Bytes({0, 0, 0, 0}));
         rank.meet();
     };
@@ -123,11 +131,27 @@ TEST(residency, without_the_cache_it_ends_with_the_key)
         EXPECT_EQ(device_stats(self.gpu.device).resident_peer_bytes, 4 * MiB);
         self.remote.release();
         EXPECT_EQ(device_stats(self.gpu.device).resident_peer_bytes, 0U);
-        EXPECT_EQ(driver_stats().live.imports, 0U);
+        EXPECT_EQ(driver_stats().live.imports, 1U); /* the probe */
     };
 
     run_initiator(4 * MiB, body,
                   on_software_driver({{"UCX_ZE_IPC_ENABLE_CACHE", "n"}}));
+}
+
+/* Linux would back it with the host's RAM. */
+TEST(residency, a_buffer_is_bound_before_it_is_exported)
+{
+    auto body = [](const Rank &) {
+        Gpu gpu(0);
+        Untouched fresh(gpu, 4 * MiB);
+        Uct uct("ze_ipc");
+
+        uct.pack(uct.reg(fresh));
+        EXPECT_GT(driver_stats().exports, 0U);
+        EXPECT_EQ(driver_stats().unbound_exports, 0U);
+    };
+
+    run_alone(body, on_software_driver({}));
 }
 
 } // namespace

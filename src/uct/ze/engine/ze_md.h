@@ -3,7 +3,7 @@
 #ifndef UCT_ZE_MD_H
 #define UCT_ZE_MD_H
 
-#include "ze_memory.h"
+#include <uct/ze/base/ze_memory.h>
 
 /* One memory domain if there is a GPU, else none */
 ucs_status_t uct_ze_query_md_resources(uct_component_h component,

@@ -1,5 +1,7 @@
 #include "ze_md.h"
-#include "ze_pair.h"
+#include "ze_shared.h"
+
+#include <uct/ze/base/ze_pair.h>
 
 #include <ucs/sys/string.h>
 
@@ -38,7 +40,14 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
         return UCS_ERR_NO_MEMORY;
     }
 
-    status = uct_ze_base_open();
+    status = uct_ze_shared_open();
+
+    if (uct_ze_is_inherited) {
+        UCT_ZE_WARN_ONCE("ze: this process was forked after the GPU's driver "
+                         "had started, so it can move host memory only. Fork "
+                         "before UCX first opens, or start it with exec, as "
+                         "Python's 'spawn' method does.");
+    }
 
     uct_ze_abi_allow_top_addresses();
     md->super.ops       = ops;
@@ -64,7 +73,7 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
 void uct_ze_md_close(uct_md_h md)
 {
     if (ucs_derived_of(md, uct_ze_md_t)->has_base) {
-        uct_ze_base_close();
+        uct_ze_shared_close();
     }
     ucs_free(md);
 }

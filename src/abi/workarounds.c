@@ -1,11 +1,4 @@
-/*
- * Mends a fault of UCX that only Level Zero memory meets.
- *
- * Intel's driver puts small allocations at the very top of the address space.
- * ucs_pgtable_search_range() steps through addresses, and there a step can wrap
- * around to 0, after which it never ends. Every registration cache searches on
- * a miss and on a free, so ucp_mem_map() of such a buffer would hang.
- */
+/* Keeps clear of the faults of UCX that the plugin would otherwise meet. */
 
 #include "abi.h"
 #include "ucm.h"
@@ -13,6 +6,8 @@
 #include <ucs/datastruct/pgtable.h>
 
 #include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
 
 typedef struct {
     const ucs_pgtable_t *table;
@@ -62,6 +57,12 @@ static void uct_ze_abi_search_range(const ucs_pgtable_t *table,
     }
 }
 
+/*
+ * Intel's driver puts small allocations at the very top of the address space.
+ * ucs_pgtable_search_range() steps through addresses, and there a step can wrap
+ * around to 0, after which it never ends. Every registration cache searches on
+ * a miss and on a free, so ucp_mem_map() of such a buffer would hang.
+ */
 static void uct_ze_abi_patch_search(void)
 {
     static ucm_reloc_patch_t patch = {.symbol = "ucs_pgtable_search_range",
@@ -79,4 +80,18 @@ void uct_ze_abi_allow_top_addresses(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, uct_ze_abi_patch_search);
+}
+
+/*
+ * UCX holds its topology lock while it looks a device up in sysfs, and takes it
+ * again for the debug line that reports a miss.
+ */
+int uct_ze_abi_topology_takes(const ucs_sys_bus_id_t *bus_id)
+{
+    char path[64];
+
+    snprintf(path, sizeof(path), "/sys/bus/pci/devices/%04x:%02x:%02x.%x",
+             bus_id->domain, bus_id->bus, bus_id->slot, bus_id->function);
+    return !ucs_log_is_enabled(UCS_LOG_LEVEL_DEBUG) ||
+           (access(path, F_OK) == 0);
 }

@@ -1,0 +1,77 @@
+#include "ze_compression.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Intel's driver version is this plus the third number of the release. */
+#define UCT_ZE_BUILD(_number) (0x01030000U + (_number))
+
+/* 25.48 stopped compressing while a peer is visible. */
+#define UCT_ZE_FIRST_TO_SPARE_PEERS UCT_ZE_BUILD(36300)
+
+/* 26.09 got the flag in an update, which has the same version. */
+#define UCT_ZE_LAST_WITHOUT_FLAG UCT_ZE_BUILD(37435)
+
+/* Compression by default came with Xe2. Only Arc B heeds its peers. */
+#define UCT_ZE_IP(_architecture, _release) \
+    (((_architecture) << 22) | ((_release) << 14))
+#define UCT_ZE_IP_XE2       UCT_ZE_IP(20U, 0U)
+#define UCT_ZE_IP_ARC_B     UCT_ZE_IP(20U, 1U)
+#define UCT_ZE_IP_ARC_B_END UCT_ZE_IP(20U, 3U)
+
+static int uct_ze_variable_is(const char *name, const char *value)
+{
+    const char *text = getenv(name);
+
+    return (text != NULL) && (strcmp(text, value) == 0);
+}
+
+static int uct_ze_driver_heeds_peers(const uct_ze_device_t *device)
+{
+    return (device->driver->version >= UCT_ZE_FIRST_TO_SPARE_PEERS) &&
+           (device->ip_version >= UCT_ZE_IP_ARC_B) &&
+           (device->ip_version < UCT_ZE_IP_ARC_B_END);
+}
+
+/* The driver asked the same as it started, and remembers the answers. */
+static int uct_ze_device_has_peer(const uct_ze_device_t *device)
+{
+    const uct_ze_device_t *other;
+    ze_bool_t can = 0;
+
+    for (unsigned i = 0; !can && ((other = uct_ze_device_at(i)) != NULL); ++i) {
+        if ((other->driver == device->driver) &&
+            (other->card != device->card)) {
+            UCT_ZE_TRY(zeDeviceCanAccessPeer, device->handle, other->handle,
+                       &can);
+        }
+    }
+    return can;
+}
+
+static int uct_ze_device_never_compresses(const uct_ze_device_t *device)
+{
+    return (device->ip_version < UCT_ZE_IP_XE2) ||
+           (uct_ze_variable_is("NEOReadDebugKeys", "1") &&
+            uct_ze_variable_is("RenderCompressedBuffersEnabled", "0"));
+}
+
+/* A driver that can decompress on export compresses beside a peer too. */
+int uct_ze_compression_is_off(const uct_ze_device_t *device)
+{
+    return uct_ze_device_never_compresses(device) ||
+           (!uct_ze_compression_is_flagged(device->driver) &&
+            uct_ze_driver_heeds_peers(device) &&
+            uct_ze_device_has_peer(device));
+}
+
+int uct_ze_compression_is_flagged(const uct_ze_driver_t *driver)
+{
+    return driver->version > UCT_ZE_LAST_WITHOUT_FLAG;
+}
+
+int uct_ze_compression_spares_peers(const uct_ze_device_t *device)
+{
+    return (device->driver->version >= UCT_ZE_FIRST_TO_SPARE_PEERS) ||
+           uct_ze_device_never_compresses(device);
+}

@@ -1,0 +1,49 @@
+#include "ze_shared.h"
+#include "ze_probe.h"
+#include "ze_setup.h"
+
+#include <pthread.h>
+
+static struct {
+    pthread_mutex_t lock; /* held only while the base is open */
+    unsigned users;
+    int keeps_base; /* for what could not be released */
+} uct_ze_shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+ucs_status_t uct_ze_shared_open(void)
+{
+    ucs_status_t status = uct_ze_base_open();
+
+    if ((status == UCS_OK) && !uct_ze_is_inherited) {
+        pthread_mutex_lock(&uct_ze_shared.lock);
+        ++uct_ze_shared.users;
+        pthread_mutex_unlock(&uct_ze_shared.lock);
+    }
+    return status;
+}
+
+static void uct_ze_shared_release(void)
+{
+    int is_free = uct_ze_setup_cleanup() && uct_ze_probe_cleanup();
+
+    if (is_free && uct_ze_shared.keeps_base) {
+        uct_ze_base_close();
+    } else if (!is_free && !uct_ze_shared.keeps_base) {
+        uct_ze_base_open();
+    }
+    uct_ze_shared.keeps_base = !is_free;
+}
+
+void uct_ze_shared_close(void)
+{
+    if (uct_ze_is_inherited) {
+        return;
+    }
+
+    pthread_mutex_lock(&uct_ze_shared.lock);
+    if (--uct_ze_shared.users == 0) {
+        uct_ze_shared_release();
+    }
+    pthread_mutex_unlock(&uct_ze_shared.lock);
+    uct_ze_base_close();
+}

@@ -1,0 +1,146 @@
+/* Memory that Intel's driver compresses, with each card in its own process. */
+
+#include <common/seats.h>
+#include <common/uct.h>
+#include <contract/objects.h>
+
+#include <optional>
+
+namespace
+{
+
+const char *const is_compressed =
+                          "as that memory is compressed. Start the process "
+                          "that owns it with "
+                          "NEOReadDebugKeys=1 RenderCompressedBuffersEnabled=0",
+                  *const may_be_compressed = "may be compressed";
+
+/* The message comes from the rank that is named; NULL stands for direct. */
+void expect_path(Gpu &gpu, Ucp &ucp, const char *message, unsigned speaker)
+{
+    std::optional<ExpectLog> log;
+
+    if ((message != nullptr) && (ucp.rank.index == speaker)) {
+        log.emplace(message);
+    }
+    for (size_t size : {16 * KiB, 3 * MiB}) {
+        Buffer local(gpu, size, 0);
+        size_t moved = get_and_put(ucp, local);
+
+        EXPECT_EQ(ucp.direct_bytes(), (message == nullptr) ? moved : 0);
+    }
+
+    /* Virtual memory is never compressed. */
+    VirtualRange range(gpu, 2);
+    Region pieces(gpu, range.data, 2 * VirtualRange::piece);
+    size_t moved = get_and_put(ucp, pieces);
+    EXPECT_EQ(ucp.direct_bytes(), moved);
+}
+
+void expect_under_masks(const char *first, const char *second,
+                        const char *message, Environment environment)
+{
+    auto body = [=](const Rank &rank) {
+        need_simulated_arc();
+        setenv("ZE_AFFINITY_MASK", (rank.index == 0) ? first : second, 1);
+        Gpu gpu(0);
+        Ucp ucp(rank);
+
+        expect_path(gpu, ucp, message, 0);
+    };
+
+    environment.emplace("NEOReadDebugKeys", "");
+    run_pair(body, environment);
+}
+
+TEST(compression, between_two_cards_it_is_staged_with_its_own_message)
+{
+    expect_under_masks("0", "1", is_compressed, {});
+}
+
+TEST(compression, turned_off_as_the_message_says_it_goes_direct)
+{
+    expect_under_masks("0", "1", nullptr, uncompressed({}));
+}
+
+TEST(compression, an_owner_that_sees_both_cards_goes_direct)
+{
+    expect_under_masks("0", "0,1", nullptr, {});
+}
+
+TEST(compression, on_one_card_it_goes_direct)
+{
+    expect_under_masks("1", "1", nullptr, {});
+}
+
+TEST(compression, a_linux_that_decompresses_on_export_lets_it_go_direct)
+{
+    if (driver_name() != "intel") {
+        GTEST_SKIP() << "only the emulation poses as such a kernel";
+    }
+    expect_under_masks("0", "1", nullptr, {{"XE_EMULATION_DECOMPRESS", "1"}});
+}
+
+void expect_with_layout(const char *layout, Seat first, Seat second,
+                        const char *message, Environment environment = {})
+{
+    SCOPED_TRACE(layout);
+    environment.insert({{"ZE_SIM_HANDLE", layout}, {"NEOReadDebugKeys", ""}});
+    run_seated(environment, first, second, [=](Gpu &gpu, Ucp &ucp) {
+        expect_path(gpu, ucp, message, (message == is_compressed) ? 0 : 1);
+    });
+}
+
+TEST(once_compression, a_handle_without_the_flag_is_staged_even_on_one_card)
+{
+    for (const char *layout : {"raw-2", "opaque-0"}) {
+        expect_with_layout(layout, {"0", 0}, {"1", 0}, may_be_compressed);
+        expect_with_layout(layout, {"0", 0}, {"0", 0}, may_be_compressed);
+    }
+    expect_with_layout("raw-2", {"", 0}, {"", 1}, may_be_compressed);
+    expect_with_layout("opaque-a", {"0", 0}, {"1", 0}, is_compressed);
+}
+
+TEST(once_compression, a_handle_without_the_flag_goes_direct_where_it_is_off)
+{
+    expect_with_layout("raw-2", {"0", 0}, {"1", 0}, nullptr, uncompressed({}));
+    expect_with_layout("opaque-0", {"", 0}, {"", 1}, nullptr);
+    expect_with_layout("opaque-a", {"0", 0}, {"0", 0}, nullptr);
+    expect_with_layout("raw-2", {"0", 0}, {"2", 0}, nullptr,
+                       {{"ZE_SIM_MACHINE", "pvc"}});
+}
+
+TEST(once_compression, an_importer_that_sees_the_owners_card_relays_through_it)
+{
+    run_seated({{"NEOReadDebugKeys", ""}}, {"", 0}, {"1", 0},
+               [](Gpu &gpu, Ucp &ucp) {
+                   ExpectLog log(is_compressed, (ucp.rank.index == 0) ?
+                                                        ExpectLog::once :
+                                                        ExpectLog::perhaps);
+                   Buffer local(gpu, MiB, 0);
+                   size_t moved = get_and_put(ucp, local);
+
+                   EXPECT_EQ(ze_tool_counter("ze_ipc", "relayed_bytes"),
+                             (ucp.rank.index == 0) ? moved : 0);
+               });
+}
+
+TEST(once_compression, an_old_driver_relays_between_two_gpus_of_one_process)
+{
+    auto body = [](const Rank &) {
+        ExpectLog log(is_compressed);
+        Gpu first(0), second(1);
+        Buffer to(first, MiB, 1), from(second, MiB, 2);
+        Uct uct("ze_copy");
+
+        uct.connect(uct.address());
+        EXPECT_EQ(uct.get(to.data, MiB, from.address(), 0), UCS_INPROGRESS);
+        MUST(uct.flush());
+        EXPECT_TRUE(to.holds({{0, MiB, 2, 0}}));
+        EXPECT_EQ(uct.counter("relayed_bytes"), MiB);
+    };
+
+    run_alone(body, on_software_driver({{"ZE_SIM_HANDLE", "raw-2"}}));
+}
+
+} // namespace

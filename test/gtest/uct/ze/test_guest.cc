@@ -1,0 +1,200 @@
+/*
+ * The application's own work holds up an engine, and goes on only once our
+ * transfer is done. A transfer that waited for it would wait for ever.
+ */
+
+#include <common/uct.h>
+#include <contract/objects.h>
+
+#include <optional>
+
+namespace
+{
+
+constexpr size_t size = 4 * MiB;
+
+const Environment default_wait = {{"UCX_ZE_IPC_GATHER_WAIT", ""}};
+
+void offer(const Rank &rank)
+{
+    Gpu gpu(1);
+    Buffer buffer(gpu, size, peer_seed);
+    Uct uct("ze_ipc");
+
+    uct.connect(rank);
+    uct.offer(rank, buffer);
+    rank.meet();
+}
+
+void get_blocks(Initiator &self, const char *when)
+{
+    const auto blocks            = scatter(512, 4 * KiB, peer_seed);
+    const unsigned long bytes    = self.uct.counter("bytes"),
+                        launches = self.uct.counter("kernel_launches");
+
+    self.local.fill(own_seed);
+    show_time(std::string("512 gets beside a held compute ring, ") + when, [&] {
+        self.uct.get(self.local, self.remote, blocks);
+        MUST(self.uct.flush());
+    });
+    EXPECT_TRUE(self.local.holds(blocks));
+    EXPECT_EQ(self.uct.counter("bytes") - bytes, 2 * MiB);
+    EXPECT_EQ(self.uct.counter("kernel_launches"), launches);
+}
+
+void get_beside_a_held_ring(Initiator &self)
+{
+    need_kernels();
+    for (const auto &[when, cause] :
+         {std::pair{"as the first transfer", "kernel_not_ready"},
+          {"later", "kernel_held_up"}}) {
+        {
+            Gate gate(self.gpu, compute_group);
+
+            get_blocks(self, when);
+            get_blocks(self, "and again");
+        }
+        EXPECT_GT(self.uct.counter(cause), 0U);
+        self.await_kernel();
+    }
+}
+
+TEST(guest, gets_pass_a_held_compute_ring_and_the_kernel_returns_afterwards)
+{
+    run_initiator(size, get_beside_a_held_ring, default_wait);
+}
+
+TEST(guest, gets_pass_a_held_compute_ring_even_where_the_kernel_is_asked_for)
+{
+    Environment environment = default_wait;
+
+    environment["UCX_ZE_IPC_GATHER"] = "y";
+    run_initiator(size, get_beside_a_held_ring, environment);
+}
+
+TEST(guest, a_launch_that_was_given_up_never_writes)
+{
+    const auto pushed = scatter(512, 4 * KiB, own_seed);
+    auto body         = [&](Initiator &self) {
+        need_kernels();
+        self.await_kernel();
+        {
+            Gate gate(self.gpu, compute_group);
+
+            get_blocks(self, "before the buffer is reused");
+            self.local.fill(own_seed);
+        }
+        self.await_kernel();
+        EXPECT_TRUE(self.local.holds());
+
+        {
+            Gate gate(self.gpu, compute_group);
+
+            self.uct.put(self.local, self.remote, pushed);
+            MUST(self.uct.flush());
+            self.local.fill(3);
+        }
+
+        /* This follows our launch in the ring. */
+        Gate(self.gpu, compute_group).open();
+    };
+
+    run_initiator(size, body, default_wait, pushed);
+}
+
+TEST(guest, a_launch_that_was_given_up_holds_up_no_free_and_no_close)
+{
+    auto body = [](Initiator &self) {
+        need_kernels();
+        const auto blocks = scatter(512, 4 * KiB, peer_seed);
+
+        self.await_kernel();
+        {
+            Gate gate(self.gpu, compute_group);
+            Buffer passing(self.gpu, size, own_seed);
+            Uct second("ze_ipc");
+
+            second.connect(self.peer_address);
+            second.get(passing, self.remote, blocks);
+            MUST(second.flush());
+            EXPECT_TRUE(passing.holds(blocks));
+        }
+        self.await_kernel();
+    };
+
+    run_initiator(size, body, default_wait);
+}
+
+/* With a warm kernel a launch is left in the ring, and else its check. */
+TEST(guest, ucx_closes_beside_a_held_compute_ring)
+{
+    for (bool is_warm : {false, true}) {
+        auto initiate = [=](const Rank &rank) {
+            need_kernels();
+            Initiator self(rank, size);
+
+            if (is_warm) {
+                self.await_kernel();
+            }
+
+            Gate gate(self.gpu, compute_group);
+            get_blocks(self, "before the close");
+            self.remote.release();
+            self.uct.~Uct();
+            rank.meet();
+            Rank::vanish();
+        };
+
+        run_ranks({initiate, offer}, default_wait);
+    }
+}
+
+TEST(guest, a_process_can_exit_while_the_kernel_is_being_built)
+{
+    auto body = [](Initiator &self) {
+        need_kernels();
+        const auto blocks = scatter(8, 64, peer_seed);
+
+        self.uct.get(self.local, self.remote, blocks);
+        MUST(self.uct.flush());
+        EXPECT_TRUE(self.local.holds(blocks));
+        self.rank.meet();
+        exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+    };
+
+    run_initiator(size, body, {{"ZEL_ENABLE_BASIC_LEAK_CHECKER", ""}});
+}
+
+/* Unpacked first, the key has had its pair checked; else that check waits. */
+TEST(guest, a_held_copy_ring_is_named_as_the_cause_of_the_timeout)
+{
+    for (bool is_unpacked : {true, false}) {
+        auto initiate = [=](const Rank &rank) {
+            need_simulated_arc();
+            ExpectLog log("the application's own work blocks its copy engine");
+            Gpu gpu(0);
+            Buffer local(gpu, size, own_seed);
+            Uct uct("ze_ipc");
+            std::optional<Remote> remote;
+
+            uct.connect(rank);
+            uct.reg(local);
+            if (is_unpacked) {
+                remote.emplace(rank);
+            }
+
+            Gate gate(gpu, gpu.copy_group);
+            const Remote &key =
+                    is_unpacked ? remote.value() : remote.emplace(rank);
+            uct.get(local.data, KiB, key.address, key.bundle.rkey);
+            EXPECT_EQ(uct.flush(), UCS_ERR_TIMED_OUT);
+            EXPECT_EQ(log.count, 1U);
+            rank.meet();
+            Rank::vanish();
+        };
+
+        run_ranks({initiate, offer}, {{"UCX_ZE_IPC_TIMEOUT", "1s"}});
+    }
+}
+
+} // namespace
