@@ -24,6 +24,8 @@ from ze_counters import counters, ucx_version
 # A 4096-token prompt in blocks of 16: 32 layers of 8 KV heads, and 80 layers of 1
 SHAPES = [Shape(64, 256, 32 << 10), Shape(160, 256, 4 << 10)]
 
+MAX_WARM_UP = 10  # seconds
+
 Record = dict[str, Any]
 
 
@@ -74,9 +76,20 @@ def time_transfers(side: Side, operation: str, epoch: int, count: int) -> list[f
     return times
 
 
+def warm_up(side: Side, operation: str, epoch: int) -> None:
+    """Connects, and goes on while copy engines stand in for the gather kernel."""
+    end = time.monotonic() + MAX_WARM_UP
+    is_early = True
+    while is_early:
+        before = sum(counters("kernel_not_ready"))
+        time_transfers(side, operation, epoch, 1)
+        is_early = sum(counters("kernel_not_ready")) > before and time.monotonic() < end
+        is_early |= side.exchange(is_early)
+
+
 def measure(side: Side, operation: str, epoch: int, repeats: int) -> Record:
     shape = side.shape
-    time_transfers(side, operation, epoch, 1)  # connects, and builds the kernel
+    warm_up(side, operation, epoch)
     before = {name: sum(counters(name)) for name in ("bytes", "kernel_launches")}
     times = time_transfers(side, operation, epoch + 1, repeats)
     added = {name: sum(counters(name)) - value for name, value in before.items()}

@@ -12,6 +12,7 @@
 #include <sys/param.h>
 
 #define BENCH_MIN_REPEATS 5
+#define BENCH_MAX_WARM_UP 10 /* seconds */
 #define BENCH_MAX_REPEATS 10000
 
 /* Staging is so slow that this much shows its rate. */
@@ -151,6 +152,21 @@ static void bench_measure(bench_t *bench, bench_ends_t *ends, bench_op_t op,
     }
 }
 
+/* Copy engines carry the blocks while the gather kernel is being built. */
+static void bench_warm_up(bench_ends_t *ends, bench_op_t op,
+                          const bench_plan_t *plan)
+{
+    double end = ze_tool_now() + BENCH_MAX_WARM_UP;
+    unsigned long before;
+
+    do {
+        before = ze_tool_counter("ze_ipc", "kernel_not_ready");
+        bench_post_all(ends, op, plan);
+        bench_finish(ends, plan);
+    } while ((ze_tool_counter("ze_ipc", "kernel_not_ready") > before) &&
+             (ze_tool_now() < end));
+}
+
 static void bench_run_op(bench_t *bench, bench_ends_t *ends, bench_op_t op,
                          const bench_plan_t *plan, bench_result_t *result)
 {
@@ -164,8 +180,7 @@ static void bench_run_op(bench_t *bench, bench_ends_t *ends, bench_op_t op,
     if (ends->plays[0]) {
         bench_name_transport(ends, op, plan, result->transport,
                              sizeof(result->transport));
-        bench_post_all(ends, op, plan);
-        bench_finish(ends, plan);
+        bench_warm_up(ends, op, plan);
     }
 
     /* After the warm-up, so that the check sees what the timed runs wrote. */
