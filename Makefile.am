@@ -1,6 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src $(PREFIX_CPPFLAGS) $(SYSCALL_CPPFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src $(PREFIX_CPPFLAGS) $(SYSCALL_CPPFLAGS) \
+              $(ASSERT_CPPFLAGS)
 AM_CFLAGS   = -std=gnu11 -pthread -fvisibility=hidden $(WARNINGS)
 AM_CXXFLAGS = -std=c++17 -pthread $(WARNINGS)
 

@@ -26,6 +26,13 @@ WARNINGS="-Wall -Wextra -Wno-unused-parameter"
 AS_IF([test "x$enable_werror" = xyes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 
+AC_ARG_ENABLE([assertions],
+              [AS_HELP_STRING([--enable-assertions],
+                              [check the plugin's invariants as it runs])])
+AS_IF([test "x$enable_assertions" = xyes],
+      [ASSERT_CPPFLAGS=-DUCT_ZE_ASSERTIONS=1])
+AC_SUBST([ASSERT_CPPFLAGS])
+
 dnl Linux 5.6 has these calls, but not every C library's headers.
 for ze_call in SYS_pidfd_open=434 SYS_pidfd_getfd=438; do
     AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <sys/syscall.h>]],

@@ -48,6 +48,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/base/ze_base.h \
 	src/uct/ze/base/ze_compression.c \
 	src/uct/ze/base/ze_compression.h \
+	src/uct/ze/base/ze_error.c \
+	src/uct/ze/base/ze_error.h \
 	src/uct/ze/base/ze_fds.h \
 	src/uct/ze/base/ze_handle.c \
 	src/uct/ze/base/ze_handle.h \
@@ -60,79 +62,84 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/copy/ze_copy_ep.h \
 	src/uct/ze/copy/ze_copy_iface.c \
 	src/uct/ze/copy/ze_copy_md.c \
+	src/uct/ze/engine/check/ze_gather_test.c \
+	src/uct/ze/engine/check/ze_gather_test.h \
+	src/uct/ze/engine/check/ze_probe.c \
+	src/uct/ze/engine/check/ze_probe.h \
+	src/uct/ze/engine/check/ze_tester.c \
+	src/uct/ze/engine/check/ze_tester.h \
 	src/uct/ze/engine/ze_batch.c \
 	src/uct/ze/engine/ze_batch.h \
-	src/uct/ze/engine/ze_config.c \
+	src/uct/ze/engine/ze_cmdq.c \
+	src/uct/ze/engine/ze_cmdq.h \
 	src/uct/ze/engine/ze_config.h \
+	src/uct/ze/engine/ze_dispatcher.c \
+	src/uct/ze/engine/ze_dispatcher.h \
 	src/uct/ze/engine/ze_engine.c \
 	src/uct/ze/engine/ze_engine.h \
-	src/uct/ze/engine/ze_ep.c \
-	src/uct/ze/engine/ze_ep.h \
 	src/uct/ze/engine/ze_gather.c \
 	src/uct/ze/engine/ze_gather.h \
-	src/uct/ze/engine/ze_gather_test.c \
-	src/uct/ze/engine/ze_gather_test.h \
-	src/uct/ze/engine/ze_iface.c \
-	src/uct/ze/engine/ze_iface.h \
-	src/uct/ze/engine/ze_lane.c \
-	src/uct/ze/engine/ze_lane.h \
-	src/uct/ze/engine/ze_local.c \
-	src/uct/ze/engine/ze_local.h \
-	src/uct/ze/engine/ze_md.c \
-	src/uct/ze/engine/ze_md.h \
 	src/uct/ze/engine/ze_objects.c \
 	src/uct/ze/engine/ze_objects.h \
-	src/uct/ze/engine/ze_pending.c \
-	src/uct/ze/engine/ze_pending.h \
-	src/uct/ze/engine/ze_probe.c \
-	src/uct/ze/engine/ze_probe.h \
-	src/uct/ze/engine/ze_queue.c \
-	src/uct/ze/engine/ze_queue.h \
 	src/uct/ze/engine/ze_segment.h \
+	src/uct/ze/engine/ze_sequence.c \
+	src/uct/ze/engine/ze_sequence.h \
 	src/uct/ze/engine/ze_setup.c \
 	src/uct/ze/engine/ze_setup.h \
 	src/uct/ze/engine/ze_shared.c \
 	src/uct/ze/engine/ze_shared.h \
-	src/uct/ze/engine/ze_tester.c \
-	src/uct/ze/engine/ze_tester.h \
-	src/uct/ze/engine/ze_wakeup.c \
-	src/uct/ze/engine/ze_wakeup.h \
+	src/uct/ze/ipc/export/ze_ipc_export.c \
+	src/uct/ze/ipc/export/ze_ipc_export.h \
+	src/uct/ze/ipc/export/ze_ipc_grant.c \
+	src/uct/ze/ipc/export/ze_ipc_grant.h \
+	src/uct/ze/ipc/export/ze_ipc_listener.c \
+	src/uct/ze/ipc/export/ze_ipc_listener.h \
+	src/uct/ze/ipc/export/ze_ipc_memh.c \
+	src/uct/ze/ipc/export/ze_ipc_memh.h \
+	src/uct/ze/ipc/export/ze_ipc_server.c \
+	src/uct/ze/ipc/export/ze_ipc_server.h \
+	src/uct/ze/ipc/import/ze_ipc_cache.c \
+	src/uct/ze/ipc/import/ze_ipc_cache.h \
+	src/uct/ze/ipc/import/ze_ipc_fetch.c \
+	src/uct/ze/ipc/import/ze_ipc_fetch.h \
+	src/uct/ze/ipc/import/ze_ipc_import.c \
+	src/uct/ze/ipc/import/ze_ipc_import.h \
+	src/uct/ze/ipc/import/ze_ipc_rkey.c \
+	src/uct/ze/ipc/import/ze_ipc_rkey.h \
+	src/uct/ze/ipc/wire/ze_ipc_config.c \
+	src/uct/ze/ipc/wire/ze_ipc_config.h \
+	src/uct/ze/ipc/wire/ze_ipc_key.c \
+	src/uct/ze/ipc/wire/ze_ipc_key.h \
+	src/uct/ze/ipc/wire/ze_ipc_keyset.c \
+	src/uct/ze/ipc/wire/ze_ipc_keyset.h \
+	src/uct/ze/ipc/wire/ze_ipc_socket.c \
+	src/uct/ze/ipc/wire/ze_ipc_socket.h \
+	src/uct/ze/ipc/wire/ze_ipc_table.c \
+	src/uct/ze/ipc/wire/ze_ipc_table.h \
 	src/uct/ze/ipc/ze_ipc.h \
-	src/uct/ze/ipc/ze_ipc_cache.c \
-	src/uct/ze/ipc/ze_ipc_cache.h \
-	src/uct/ze/ipc/ze_ipc_client.c \
-	src/uct/ze/ipc/ze_ipc_client.h \
-	src/uct/ze/ipc/ze_ipc_config.h \
 	src/uct/ze/ipc/ze_ipc_ep.c \
 	src/uct/ze/ipc/ze_ipc_ep.h \
-	src/uct/ze/ipc/ze_ipc_export.c \
-	src/uct/ze/ipc/ze_ipc_export.h \
-	src/uct/ze/ipc/ze_ipc_fetch.c \
-	src/uct/ze/ipc/ze_ipc_fetch.h \
-	src/uct/ze/ipc/ze_ipc_grant.c \
-	src/uct/ze/ipc/ze_ipc_grant.h \
 	src/uct/ze/ipc/ze_ipc_iface.c \
-	src/uct/ze/ipc/ze_ipc_key.c \
-	src/uct/ze/ipc/ze_ipc_key.h \
-	src/uct/ze/ipc/ze_ipc_keyset.c \
-	src/uct/ze/ipc/ze_ipc_keyset.h \
 	src/uct/ze/ipc/ze_ipc_md.c \
-	src/uct/ze/ipc/ze_ipc_memh.c \
-	src/uct/ze/ipc/ze_ipc_memh.h \
-	src/uct/ze/ipc/ze_ipc_peer.c \
-	src/uct/ze/ipc/ze_ipc_peer.h \
 	src/uct/ze/ipc/ze_ipc_process.c \
 	src/uct/ze/ipc/ze_ipc_process.h \
-	src/uct/ze/ipc/ze_ipc_rkey.c \
-	src/uct/ze/ipc/ze_ipc_rkey.h \
-	src/uct/ze/ipc/ze_ipc_server.c \
-	src/uct/ze/ipc/ze_ipc_server.h \
-	src/uct/ze/ipc/ze_ipc_socket.c \
-	src/uct/ze/ipc/ze_ipc_socket.h \
-	src/uct/ze/ipc/ze_ipc_table.c \
-	src/uct/ze/ipc/ze_ipc_table.h \
-	src/uct/ze/ipc/ze_ipc_view.c \
-	src/uct/ze/ipc/ze_ipc_view.h \
+	src/uct/ze/tl/ze_ep.c \
+	src/uct/ze/tl/ze_ep.h \
+	src/uct/ze/tl/ze_iface.c \
+	src/uct/ze/tl/ze_iface.h \
+	src/uct/ze/tl/ze_local.c \
+	src/uct/ze/tl/ze_local.h \
+	src/uct/ze/tl/ze_md.c \
+	src/uct/ze/tl/ze_md.h \
+	src/uct/ze/tl/ze_pending.c \
+	src/uct/ze/tl/ze_pending.h \
+	src/uct/ze/tl/ze_settings.c \
+	src/uct/ze/tl/ze_settings.h \
+	src/uct/ze/tl/ze_tl.h \
+	src/uct/ze/tl/ze_trace.c \
+	src/uct/ze/tl/ze_trace.h \
+	src/uct/ze/tl/ze_wakeup.c \
+	src/uct/ze/tl/ze_wakeup.h \
 	src/uct/ze/ze_module.c
 
 libucm_ze_la_LDFLAGS = $(MODULE_LDFLAGS)

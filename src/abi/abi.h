@@ -26,6 +26,7 @@ typedef struct {
     unsigned minor;
     int has_assertions;
     ucs_global_opts_t *global_opts;
+    struct ucs_memtype_cache **memtype_cache;
     ucs_list_link_t *event_installers;
     ucs_config_field_t *iface_config_table;
     ucs_class_t *iface_class;
@@ -49,6 +50,12 @@ const char *uct_ze_abi_bind(const void *caller, int need_uct);
 
 /* Must come before UCX meets a GPU address; workarounds.c says why. */
 void uct_ze_abi_allow_top_addresses(void);
+
+/* Has UCP ask us about each buffer, and not its memory type cache. */
+void uct_ze_abi_bypass_memtype_cache(void);
+
+/* Sets has_assertions. */
+void uct_ze_abi_probe_assertions(void);
 
 /* Whether UCX's topology can have a device at this address without hanging */
 int uct_ze_abi_topology_takes(const ucs_sys_bus_id_t *bus_id);

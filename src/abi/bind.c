@@ -9,9 +9,6 @@
 /* A process holds few UCX libraries; this bounds the search for them. */
 #define UCT_ZE_ABI_MAX_LIBRARIES 16
 
-/* Of ucs_async_context_t, without assertions */
-#define UCT_ZE_ABI_ASYNC_SIZE 80
-
 #define UCT_ZE_ABI_DEFINE_JUMP(_name) \
     __attribute__((used)) void *uct_ze_abi_##_name; \
     __asm__(".pushsection .text\n" \
@@ -46,6 +43,7 @@ uct_ze_abi_data_t uct_ze_abi;
 static const uct_ze_abi_symbol_t uct_ze_abi_ucs_symbols[] = {
     UCT_ZE_ABI_UCS_FUNCTIONS(UCT_ZE_ABI_FUNCTION)
     UCT_ZE_ABI_DATA(ucs_global_opts, global_opts)
+    UCT_ZE_ABI_DATA(ucs_memtype_cache_global_instance, memtype_cache)
     UCT_ZE_ABI_DATA(ucm_event_installer_list, event_installers)
     {.name = NULL}
 };
@@ -189,29 +187,6 @@ static const char *uct_ze_abi_bind_uct(void *uct)
     return reason;
 }
 
-/*
- * Assertions make the asynchronous context longer, and no symbol tells of them.
- * So have UCX fill one in, and see how far it writes.
- */
-static int uct_ze_abi_probe_assertions(void)
-{
-    uint64_t probe[32], untouched[32];
-    size_t end = UCT_ZE_ABI_ASYNC_SIZE / sizeof(uint64_t);
-    int is_longer;
-
-    memset(untouched, 0xa5, sizeof(untouched));
-    memcpy(probe, untouched, sizeof(probe));
-    if (ucs_async_context_init((ucs_async_context_t *)probe,
-                               UCS_ASYNC_MODE_POLL) != UCS_OK) {
-        return 0;
-    }
-
-    is_longer = memcmp(&probe[end], &untouched[end],
-                       sizeof(probe) - UCT_ZE_ABI_ASYNC_SIZE) != 0;
-    ucs_async_context_cleanup((ucs_async_context_t *)probe);
-    return is_longer;
-}
-
 const char *uct_ze_abi_bind(const void *caller, int need_uct)
 {
     /* Both stay open for good, as the jumps lead into them. */
@@ -243,9 +218,6 @@ const char *uct_ze_abi_bind(const void *caller, int need_uct)
     }
     if (reason == NULL) {
         reason = uct_ze_abi_resolve(ucs, uct_ze_abi_ucs_symbols);
-    }
-    if ((reason == NULL) && need_uct) {
-        uct_ze_abi.has_assertions = uct_ze_abi_probe_assertions();
     }
     return reason;
 }

@@ -57,11 +57,13 @@
     _(ucs_empty_function) \
     _(ucs_empty_function_return_success) \
     _(ucs_empty_function_return_unsupported) \
+    _(ucs_fatal_error_format) \
     _(ucs_free) \
     _(ucs_get_system_id) \
     _(ucs_global_opts_set_value) \
     _(ucs_log_dispatch) \
     _(ucs_log_flush) \
+    _(ucs_memtype_cache_lookup) \
     _(ucs_memtype_cache_update) \
     _(ucs_mpool_chunk_free) \
     _(ucs_mpool_chunk_malloc) \
@@ -70,6 +72,9 @@
     _(ucs_mpool_init) \
     _(ucs_mpool_params_reset) \
     _(ucs_mpool_put) \
+    _(ucs_pgtable_init) \
+    _(ucs_pgtable_insert) \
+    _(ucs_pgtable_purge) \
     _(ucs_pgtable_search_range) \
     _(ucs_rcache_create) \
     _(ucs_rcache_destroy) \

@@ -23,6 +23,22 @@ ucs_status_t ucs_async_context_init(ucs_async_context_t *async,
                                     ucs_async_mode_t mode);
 void ucs_async_context_cleanup(ucs_async_context_t *async);
 
+void ucs_fatal_error_format(const char *file, unsigned line,
+                            const char *function, const char *format,
+                            ...) UCS_F_NORETURN;
+
+/* As in UCX, a build without --enable-assertions does not evaluate it. */
+#ifndef UCT_ZE_ASSERTIONS
+#define UCT_ZE_ASSERTIONS 0
+#endif
+#define ucs_assert(_condition) \
+    do { \
+        if (UCT_ZE_ASSERTIONS && !(_condition)) { \
+            ucs_fatal_error_format(__FILE__, __LINE__, __func__, \
+                                   "Assertion `%s' failed", #_condition); \
+        } \
+    } while (0)
+
 void *ucs_calloc(size_t count, size_t size, const char *purpose);
 void ucs_free(void *pointer);
 

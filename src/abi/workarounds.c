@@ -1,13 +1,21 @@
-/* Keeps clear of the faults of UCX that the plugin would otherwise meet. */
+/*
+ * Keeps clear of the faults of UCX that the plugin would otherwise meet. A
+ * workaround that did not take effect says so, with what the user can do.
+ */
 
 #include "abi.h"
 #include "ucm.h"
 
 #include <ucs/datastruct/pgtable.h>
+#include <ucs/memory/memtype_cache.h>
 
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
+
+/* Of ucs_async_context_t, without assertions */
+#define UCT_ZE_ABI_ASYNC_SIZE 80
 
 typedef struct {
     const ucs_pgtable_t *table;
@@ -42,6 +50,8 @@ static void uct_ze_abi_walk(uct_ze_abi_walk_t *walk, ucs_pgt_entry_t entry,
     }
 }
 
+static _Thread_local int uct_ze_abi_has_searched;
+
 static void uct_ze_abi_search_range(const ucs_pgtable_t *table,
                                     ucs_pgt_addr_t from, ucs_pgt_addr_t to,
                                     ucs_pgt_search_callback_t callback,
@@ -49,12 +59,32 @@ static void uct_ze_abi_search_range(const ucs_pgtable_t *table,
 {
     uct_ze_abi_walk_t walk = {table, from, to, callback, arg, NULL};
 
+    uct_ze_abi_has_searched = 1;
     if (!(to & UCS_BIT(63))) {
         ucs_pgtable_search_range(table, from, to, callback, arg);
     } else if (from <= to) {
         uct_ze_abi_walk(&walk, table->root, table->base,
                         table->base + UCS_MASK(table->shift));
     }
+}
+
+static ucs_pgt_dir_t *uct_ze_abi_no_directory(const ucs_pgtable_t *table)
+{
+    return NULL;
+}
+
+/* Emptying a table searches it, and one of one entry needs no directory. */
+static int uct_ze_abi_search_is_ours(void)
+{
+    ucs_pgt_region_t region = {UCS_PGT_ADDR_ALIGN, 2 * UCS_PGT_ADDR_ALIGN};
+    ucs_pgtable_t table;
+
+    ucs_pgtable_init(&table, uct_ze_abi_no_directory, NULL);
+    if (ucs_pgtable_insert(&table, &region) == UCS_OK) {
+        ucs_pgtable_purge(&table, (ucs_pgt_search_callback_t)ucs_empty_function,
+                          NULL);
+    }
+    return uct_ze_abi_has_searched;
 }
 
 /*
@@ -68,7 +98,7 @@ static void uct_ze_abi_patch_search(void)
     static ucm_reloc_patch_t patch = {.symbol = "ucs_pgtable_search_range",
                                       .value  = uct_ze_abi_search_range};
 
-    if (ucm_reloc_modify(&patch) != UCS_OK) {
+    if ((ucm_reloc_modify(&patch) != UCS_OK) || !uct_ze_abi_search_is_ours()) {
         ucs_warn("ze: cannot mend UCX's search of GPU addresses. Set "
                  "UCX_RCACHE_ENABLE=n, or registering a small GPU buffer may "
                  "hang.");
@@ -94,4 +124,65 @@ int uct_ze_abi_topology_takes(const ucs_sys_bus_id_t *bus_id)
              bus_id->domain, bus_id->bus, bus_id->slot, bus_id->function);
     return !ucs_log_is_enabled(UCS_LOG_LEVEL_DEBUG) ||
            (access(path, F_OK) == 0);
+}
+
+/*
+ * UCX takes any address that its memory type cache lacks for host memory, and
+ * only hooks fill that cache. SYCL and PyTorch allocate past them, so with the
+ * cache on UCX would read GPU addresses with the CPU.
+ */
+void uct_ze_abi_bypass_memtype_cache(void)
+{
+    static const char nothing;
+    const ucs_memtype_cache_t *cache;
+    ucs_memory_info_t info;
+
+    if (ucs_global_opts.enable_memtype_cache != UCS_NO) {
+        ucs_log((ucs_global_opts.enable_memtype_cache == UCS_YES) ?
+                        UCS_LOG_LEVEL_DIAG :
+                        UCS_LOG_LEVEL_DEBUG,
+                "ze_copy: turning the memory type cache off, as it cannot see "
+                "all "
+                "Level Zero allocations");
+        ucs_global_opts_set_value("MEMTYPE_CACHE", "n");
+    }
+
+    /* UCP's fast paths trust an existing cache that is empty, even when off. */
+    ucs_memtype_cache_update(&nothing, 1, UCS_MEMORY_TYPE_UNKNOWN,
+                             UCS_SYS_DEVICE_ID_UNKNOWN, 0);
+
+    cache = *uct_ze_abi.memtype_cache;
+    if ((ucs_memtype_cache_lookup(&info, 1, &info) != UCS_ERR_UNSUPPORTED) ||
+        ((cache != NULL) && (cache->pgtable.num_regions == 0))) {
+        ucs_warn("ze_copy: cannot turn UCX's memory type cache off. Set "
+                 "UCX_MEMTYPE_CACHE=n, or UCX may take GPU memory for host "
+                 "memory.");
+    }
+}
+
+/*
+ * Assertions make the asynchronous context longer, and no symbol tells of them.
+ * So have UCX fill one in, and see how far it writes.
+ */
+void uct_ze_abi_probe_assertions(void)
+{
+    const size_t end = UCT_ZE_ABI_ASYNC_SIZE / sizeof(uint64_t);
+    uint64_t probe[32], untouched[32];
+    int reaches_end = 0, is_longer = 0;
+
+    memset(untouched, 0xa5, sizeof(untouched));
+    memcpy(probe, untouched, sizeof(probe));
+    if (ucs_async_context_init((ucs_async_context_t *)probe,
+                               UCS_ASYNC_MODE_POLL) == UCS_OK) {
+        reaches_end = probe[end - 1] != untouched[end - 1];
+        is_longer   = memcmp(&probe[end], &untouched[end],
+                             sizeof(probe) - UCT_ZE_ABI_ASYNC_SIZE) != 0;
+        ucs_async_context_cleanup((ucs_async_context_t *)probe);
+    }
+
+    uct_ze_abi.has_assertions = is_longer || !reaches_end;
+    if (!is_longer && !reaches_end) {
+        ucs_warn("ze: cannot tell whether this UCX has assertions, so ze-host "
+                 "and ze-managed memory pass for ze-device");
+    }
 }

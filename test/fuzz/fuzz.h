@@ -7,7 +7,8 @@
 #ifndef FUZZ_H
 #define FUZZ_H
 
-#include <uct/ze/ipc/ze_ipc_client.h>
+#include <uct/ze/ipc/wire/ze_ipc_key.h>
+#include <uct/ze/ipc/wire/ze_ipc_socket.h>
 
 #include <uct/api/uct.h>
 

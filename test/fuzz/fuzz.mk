@@ -9,11 +9,13 @@ CC      = $(WORK)/fuzz/bin/clang-19
 SANITIZE = -fsanitize=fuzzer,address,undefined -fno-sanitize=null,function \
            -fno-sanitize-recover=all
 
-CFLAGS   = -std=gnu11 -D_GNU_SOURCE -gline-tables-only -MMD $(SANITIZE) \
+CFLAGS   = -std=gnu11 -D_GNU_SOURCE -DUCT_ZE_ASSERTIONS=1 \
+           -gline-tables-only -MMD $(SANITIZE) \
            -I$(ROOT)/src -I$(WORK)/obj -isystem $(RUNTIME)/include
 LDLIBS   = -L$(RUNTIME)/lib -Wl,-rpath,$(RUNTIME)/lib -luct -lucs -lze_loader
 
-SOURCES = $(wildcard $(ROOT)/src/abi/*.c $(ROOT)/src/uct/ze/*/*.c) \
+SOURCES = $(wildcard $(ROOT)/src/abi/*.c $(ROOT)/src/uct/ze/*/*.c \
+                     $(ROOT)/src/uct/ze/*/*/*.c) \
           $(ROOT)/src/tools/common/gpu.c
 OBJECTS = $(patsubst $(ROOT)/%.c,%.o,$(filter-out $(ROOT)/src/uct/ze/copy/%,$(SOURCES)))
 

@@ -2,7 +2,7 @@
 
 #include "fuzz.h"
 
-#include <uct/ze/engine/ze_ep.h>
+#include <uct/ze/tl/ze_ep.h>
 
 typedef struct {
     uint64_t machine;
@@ -58,7 +58,7 @@ void fuzz_one(fuzz_input_t *input)
 
     fuzz_alter(input, &address, sizeof(address));
     if (fuzz_byte(input) % 2 == 0) {
-        address.iface.seal = uct_ze_address_seal(address.iface.id);
+        address.iface.checksum = uct_ze_address_checksum(address.iface.id);
     }
     params.device_addr_length = sizeof(address.machine) - device_cut;
     params.iface_addr_length  = sizeof(address.iface) - iface_cut;
@@ -67,12 +67,12 @@ void fuzz_one(fuzz_input_t *input)
 
     if (((uct_ze_iface_t *)iface)
                 ->internal_ops.iface_is_reachable_v2(iface, &params)) {
-        FUZZ_CHECK(
-                (device_cut == 0) && (iface_cut == 0) &&
-                (address.machine == genuine[0].machine) &&
-                (address.iface.version == UCT_ZE_ADDRESS_VERSION) &&
-                (address.iface.seal == uct_ze_address_seal(address.iface.id)) &&
-                (address.iface.id != genuine[1].iface.id));
+        FUZZ_CHECK((device_cut == 0) && (iface_cut == 0) &&
+                   (address.machine == genuine[0].machine) &&
+                   (address.iface.version == UCT_ZE_ADDRESS_VERSION) &&
+                   (address.iface.checksum ==
+                    uct_ze_address_checksum(address.iface.id)) &&
+                   (address.iface.id != genuine[1].iface.id));
         fuzz_connect(&params);
     } else {
         FUZZ_CHECK((device_cut != 0) || (iface_cut != 0) ||

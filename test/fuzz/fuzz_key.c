@@ -2,7 +2,8 @@
 
 #include "fuzz.h"
 
-#include <uct/ze/ipc/ze_ipc_config.h>
+#include <uct/ze/ipc/import/ze_ipc_cache.h>
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
 
 static fuzz_keys_t keys;
 
@@ -26,13 +27,13 @@ void fuzz_one(fuzz_input_t *input)
     key.exporter.pid = genuine->exporter.pid;
     key.exporter.id  = (flags & 2) ? 0 : genuine->exporter.id;
     if (!(flags & 4)) {
-        key.seal = uct_ze_ipc_key_checksum(&key);
+        key.checksum = uct_ze_ipc_key_checksum(&key);
     }
 
     uct_ze_ipc_config.route = (flags >> 3) % UCT_ZE_IPC_ROUTE_LAST;
     outcome                 = fuzz_get(&key, keys.buffer.base, offset);
 
-    if (key.seal != uct_ze_ipc_key_checksum(&key)) {
+    if (key.checksum != uct_ze_ipc_key_checksum(&key)) {
         FUZZ_CHECK(outcome == FUZZ_NOT_UNPACKED);
     }
 
@@ -42,6 +43,11 @@ void fuzz_one(fuzz_input_t *input)
         FUZZ_CHECK((outcome == FUZZ_RIGHT_BYTES) ||
                    (offset >= FUZZ_BUFFER_SIZE) ||
                    (memcmp(&key, genuine, sizeof(key)) != 0));
+    } else if (memcmp(&key.object.fds, &genuine->object.fds,
+                      sizeof(key.object.fds)) != 0) {
+        /* Nor must the next input find that in the cache. */
+        uct_ze_ipc_cache_stop();
+        uct_ze_ipc_cache_start();
     }
     fuzz_check_fds();
 }

@@ -2,9 +2,9 @@
 
 #include "fuzz.h"
 
-#include <uct/ze/ipc/ze_ipc_config.h>
-#include <uct/ze/ipc/ze_ipc_fetch.h>
-#include <uct/ze/ipc/ze_ipc_table.h>
+#include <uct/ze/ipc/import/ze_ipc_fetch.h>
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
+#include <uct/ze/ipc/wire/ze_ipc_table.h>
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -29,10 +29,10 @@ static void fuzz_answer(const uct_ze_ipc_request_t *request, int client)
     if (fuzz_alter(script, reply, sizeof(*reply))) {
         was_honest = 0;
         if (fuzz_byte(script) % 4 != 1) {
-            reply->piece.seal = uct_ze_ipc_key_checksum(&reply->piece);
+            reply->piece.checksum = uct_ze_ipc_key_checksum(&reply->piece);
         }
         has_forged |=
-                reply->piece.seal == uct_ze_ipc_key_checksum(&reply->piece);
+                reply->piece.checksum == uct_ze_ipc_key_checksum(&reply->piece);
     }
 
     message.length =
@@ -66,10 +66,10 @@ static void *fuzz_serve(void *unused)
 static void fuzz_adopt(uct_ze_ipc_key_t *key, uint64_t id,
                        uct_ze_ipc_table_t *table)
 {
-    key->exporter.id               = id;
-    key->registration              = keys.range.registration;
-    key->seal                      = uct_ze_ipc_key_checksum(key);
-    table->words[key->ticket.word] = key->ticket.serial;
+    key->exporter.id                  = id;
+    key->registration                 = keys.range.registration;
+    key->checksum                     = uct_ze_ipc_key_checksum(key);
+    table->entries[key->ticket.entry] = key->ticket.serial;
 }
 
 void fuzz_start(void)
@@ -86,7 +86,7 @@ void fuzz_start(void)
     fuzz_open();
     uct_ze_ipc_config.route = UCT_ZE_IPC_ROUTE_SOCKET;
     FUZZ_CHECK(uct_ze_ipc_fetch_fds(&keys.buffer, 1, &fds[2], &buffer) ==
-               UCS_OK);
+               UCT_ZE_OK);
     FUZZ_CHECK((getentropy(&id, sizeof(id)) == 0) &&
                (uct_ze_ipc_table_create(&table, id) == 0));
     fuzz_adopt(&keys.buffer, id, &table);

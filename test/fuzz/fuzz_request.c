@@ -49,12 +49,13 @@ static uint8_t fuzz_ask(uct_ze_ipc_message_t *request, unsigned reply_at,
 
 void fuzz_one(fuzz_input_t *input)
 {
-    int wants_piece             = fuzz_byte(input) % 2;
-    const uct_ze_ipc_key_t *key = wants_piece ? &keys.range : &keys.buffer;
-    const uct_ze_ipc_request_t genuine = {
-            UCT_ZE_IPC_VERSION,
-            wants_piece ? UCT_ZE_IPC_ASK_PIECE : UCT_ZE_IPC_ASK_FDS,
-            key->ticket, wants_piece ? key->base : key->seal};
+    static const uint8_t questions[] = {
+            UCT_ZE_IPC_ASK_FDS, UCT_ZE_IPC_ASK_PIECE, UCT_ZE_IPC_ASK_PROBE};
+    uint8_t question = questions[fuzz_byte(input) % sizeof(questions)];
+    int wants_piece  = question == UCT_ZE_IPC_ASK_PIECE;
+    const uct_ze_ipc_key_t *key  = wants_piece ? &keys.range : &keys.buffer;
+    uct_ze_ipc_request_t genuine = {UCT_ZE_IPC_VERSION, question, key->ticket,
+                                    wants_piece ? key->base : key->checksum};
     uct_ze_ipc_request_t request[2] = {genuine};
     uct_ze_ipc_message_t message    = {.data = request};
     uct_ze_ipc_reply_t reply;
@@ -65,7 +66,14 @@ void fuzz_one(fuzz_input_t *input)
     for (unsigned i = 0; i < message.num_fds; ++i) {
         message.fds[i] = odd_fds[fuzz_byte(input) % 3];
     }
-    is_due = !fuzz_alter(input, request, sizeof(genuine));
+    fuzz_alter(input, request, sizeof(genuine));
+
+    /* A buffer's key is good for both questions. */
+    if (!wants_piece && ((request->question == UCT_ZE_IPC_ASK_FDS) ||
+                         (request->question == UCT_ZE_IPC_ASK_PROBE))) {
+        genuine.question = request->question;
+    }
+    is_due = memcmp(request, &genuine, sizeof(genuine)) == 0;
     if (wants_piece) {
         is_due = (memcmp(request, &genuine,
                          offsetof(uct_ze_ipc_request_t, argument)) == 0) &&

@@ -2,9 +2,9 @@
 
 #include "config.h"
 
-#include "base/ze_init.h"
-#include "copy/ze_copy.h"
-#include "ipc/ze_ipc.h"
+#include <uct/ze/base/ze_init.h>
+#include <uct/ze/copy/ze_copy.h>
+#include <uct/ze/ipc/ze_ipc.h>
 
 #include <stdio.h>
 
@@ -14,6 +14,7 @@ ucs_status_t ucs_module_global_init(void)
     const char *reason = uct_ze_abi_bind(__builtin_return_address(0), 1);
 
     if (reason == NULL) {
+        uct_ze_abi_probe_assertions();
         uct_ze_abi_register(&uct_ze_copy_component, &uct_ze_copy_tl);
         uct_ze_abi_register(&uct_ze_ipc_component, &uct_ze_ipc_tl);
         return UCS_OK;

@@ -5,7 +5,7 @@
 
 #include "uct.h"
 
-#include <uct/ze/ipc/ze_ipc_key.h>
+#include <uct/ze/ipc/wire/ze_ipc_key.h>
 
 /* Seals it anew, as a forger would. */
 inline std::string
@@ -15,7 +15,7 @@ altered(std::string packed,
     auto &key = *reinterpret_cast<uct_ze_ipc_key_t *>(packed.data());
 
     change(key);
-    key.seal = uct_ze_ipc_key_checksum(&key);
+    key.checksum = uct_ze_ipc_key_checksum(&key);
     return packed;
 }
 

@@ -85,8 +85,8 @@ static void uct_ze_find_groups(uct_ze_device_t *device)
     for (uint32_t i = 0; i < count; ++i) {
         groups[i].stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES;
     }
-    if (!uct_ze_is_found(UCT_ZE_INSIST(zeDeviceGetCommandQueueGroupProperties,
-                                       device->handle, &count, groups))) {
+    if (!uct_ze_is_found(UCT_ZE_TRY(zeDeviceGetCommandQueueGroupProperties,
+                                    device->handle, &count, groups))) {
         count = 0;
     }
 
@@ -119,7 +119,7 @@ static void uct_ze_add_to_topology(uct_ze_device_t *device)
     ucs_sys_bus_id_t bus_id;
 
     device->sys_dev = UCS_SYS_DEVICE_ID_UNKNOWN;
-    if (UCT_ZE_INSIST(zeDevicePciGetPropertiesExt, device->handle, &pci) !=
+    if (UCT_ZE_TRY(zeDevicePciGetPropertiesExt, device->handle, &pci) !=
         UCS_OK) {
         return;
     }
@@ -163,8 +163,7 @@ static uct_ze_device_t *uct_ze_add_device(const uct_ze_driver_t *driver,
             .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES, .pNext = &ip};
     uct_ze_device_t *device;
 
-    if (!uct_ze_is_found(
-                UCT_ZE_INSIST(zeDeviceGetProperties, handle, &props)) ||
+    if (!uct_ze_is_found(UCT_ZE_TRY(zeDeviceGetProperties, handle, &props)) ||
         (props.type != ZE_DEVICE_TYPE_GPU)) {
         return NULL;
     }
@@ -217,7 +216,7 @@ static void uct_ze_add_root(const uct_ze_driver_t *driver,
 
     /* If in doubt, its allocations may span tiles. */
     root->num_tiles = UCT_ZE_MAX_TILES;
-    if (UCT_ZE_INSIST(zeDeviceGetSubDevices, handle, &count, tiles) == UCS_OK) {
+    if (UCT_ZE_TRY(zeDeviceGetSubDevices, handle, &count, tiles) == UCS_OK) {
         root->num_tiles = count;
         for (uint32_t i = 0; i < count; ++i) {
             uct_ze_add_device(driver, tiles[i], (int)i);
@@ -235,9 +234,8 @@ static void uct_ze_add_driver(ze_driver_handle_t handle)
     ze_device_handle_t roots[UCT_ZE_MAX_DEVICES] = {0};
     uint32_t count                               = UCT_ZE_MAX_DEVICES;
 
-    if (!uct_ze_is_found(
-                UCT_ZE_INSIST(zeDriverGetProperties, handle, &props)) ||
-        !uct_ze_is_found(UCT_ZE_INSIST(zeDeviceGet, handle, &count, roots))) {
+    if (!uct_ze_is_found(UCT_ZE_TRY(zeDriverGetProperties, handle, &props)) ||
+        !uct_ze_is_found(UCT_ZE_TRY(zeDeviceGet, handle, &count, roots))) {
         return;
     }
 
@@ -319,7 +317,7 @@ int uct_ze_has_missed_devices(void)
 
 int uct_ze_device_is_lost(const uct_ze_device_t *device)
 {
-    ucs_status_t status = UCT_ZE_INSIST(zeDeviceGetStatus, device->handle);
+    ucs_status_t status = UCT_ZE_TRY(zeDeviceGetStatus, device->handle);
 
     return (status != UCS_OK) && (status != UCS_ERR_UNSUPPORTED);
 }
@@ -361,8 +359,8 @@ static ucs_status_t uct_ze_create_contexts(void)
 
     for (unsigned i = 0; i < uct_ze_base.num_drivers; ++i) {
         uct_ze_driver_t *driver = &uct_ze_base.drivers[i];
-        ucs_status_t status     = UCT_ZE_INSIST(zeContextCreate, driver->handle,
-                                                &desc, &driver->context);
+        ucs_status_t status = UCT_ZE_TRY(zeContextCreate, driver->handle, &desc,
+                                         &driver->context);
 
         if (status != UCS_OK) {
             ucs_error("ze: the driver cannot create a context (%s). "

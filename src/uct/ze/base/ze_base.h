@@ -7,6 +7,7 @@
 #ifndef UCT_ZE_BASE_H
 #define UCT_ZE_BASE_H
 
+#include "ze_error.h"
 #include "ze_fds.h"
 #include "ze_init.h"
 
@@ -28,7 +29,7 @@ typedef struct {
 } uct_ze_driver_t;
 
 /* A root device or a sub-device */
-typedef struct {
+typedef struct uct_ze_device {
     const uct_ze_driver_t *driver;
     ze_device_handle_t handle;
     unsigned index;
@@ -62,26 +63,9 @@ extern int uct_ze_is_inherited;
 #define UCT_ZE_CALL(_function, ...) \
     UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_ERROR, _function, __VA_ARGS__)
 
-/* For calls whose failure has a fallback */
+/* For calls whose failure has a fallback, or a message of its own */
 #define UCT_ZE_TRY(_function, ...) \
     UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_DIAG, _function, __VA_ARGS__)
-
-/* For calls without a fallback, whose failure may be a passing one */
-#define UCT_ZE_INSIST(_function, ...) \
-    ((UCT_ZE_TRY(_function, __VA_ARGS__) == UCS_OK) ? \
-             UCS_OK : \
-             UCT_ZE_TRY(_function, __VA_ARGS__))
-
-/* Warns the first time that this line is reached, and is a diagnostic later. */
-#define UCT_ZE_WARN_ONCE(...) \
-    do { \
-        static int _warned; \
-        ucs_log_level_t _level = \
-                __atomic_exchange_n(&_warned, 1, __ATOMIC_RELAXED) ? \
-                        UCS_LOG_LEVEL_DIAG : \
-                        UCS_LOG_LEVEL_WARN; \
-        ucs_log(_level, __VA_ARGS__); \
-    } while (0)
 
 ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
                           ze_result_t result);

@@ -9,10 +9,6 @@
 
 #include "ze_base.h"
 
-/* The driver's own settings that turn compression off, for messages */
-#define UCT_ZE_COMPRESSION_OFF \
-    "NEOReadDebugKeys=1 RenderCompressedBuffersEnabled=0"
-
 /* Whether no allocation that this process makes on the GPU is compressed */
 int uct_ze_compression_is_off(const uct_ze_device_t *device);
 

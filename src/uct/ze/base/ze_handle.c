@@ -45,29 +45,23 @@ typedef ze_result_t (*uct_ze_open_handles_func_t)(
         uct_ze_handle_t *, ze_ipc_memory_flags_t, void **address_p);
 
 /* Never as number 0, which would lead into the driver's cache of imports */
-static ucs_status_t uct_ze_fds_add_duplicate(uct_ze_fds_t *fds, int fd)
+static int uct_ze_fds_add_duplicate(uct_ze_fds_t *fds, int fd)
 {
     int duplicate = fcntl(fd, F_DUPFD_CLOEXEC, 1);
 
-    if (duplicate < 0) {
-        ucs_diag("ze: cannot duplicate a buffer's descriptor: %m");
-        return UCS_ERR_EXCEEDS_LIMIT;
+    if (duplicate >= 0) {
+        fds->at[fds->count++] = duplicate;
     }
-    fds->at[fds->count++] = duplicate;
-    return UCS_OK;
+    return duplicate >= 0;
 }
 
-/* The driver has no error of its own for that. */
-static int uct_ze_fds_are_exhausted(const uct_ze_fds_t *fds)
+/* Returns whether it could copy all. The caller closes the copies. */
+static int uct_ze_fds_duplicate(const uct_ze_fds_t *fds, uct_ze_fds_t *copies)
 {
-    uct_ze_fds_t spare  = {0};
-    ucs_status_t status = UCS_OK;
-
-    while ((status == UCS_OK) && (spare.count < fds->count)) {
-        status = uct_ze_fds_add_duplicate(&spare, fds->at[0]);
+    while ((copies->count < fds->count) &&
+           uct_ze_fds_add_duplicate(copies, fds->at[copies->count])) {
     }
-    uct_ze_fds_close(&spare);
-    return status != UCS_OK;
+    return copies->count == fds->count;
 }
 
 int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle)
@@ -77,9 +71,9 @@ int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle)
     return memcmp(handle, &zeros, sizeof(zeros)) == 0;
 }
 
-static ucs_status_t uct_ze_handle_parse(uct_ze_handle_t parsed,
-                                        const uct_ze_memory_t *memory,
-                                        uct_ze_object_t *object)
+static uct_ze_error_t uct_ze_handle_parse(uct_ze_handle_t parsed,
+                                          const uct_ze_memory_t *memory,
+                                          uct_ze_object_t *object)
 {
     const uct_ze_handle_layout_t fields = parsed.fields;
     int is_known;
@@ -97,7 +91,7 @@ static ucs_status_t uct_ze_handle_parse(uct_ze_handle_t parsed,
                    uct_ze_handle_is_portable(&parsed.handle);
     }
     if (!is_known || (fields.fd > INT_MAX) || (fields.offset > memory->base)) {
-        return UCS_ERR_UNSUPPORTED;
+        return UCT_ZE_ERR_LAYOUT;
     }
 
     object->handle = parsed.handle;
@@ -111,7 +105,9 @@ static ucs_status_t uct_ze_handle_parse(uct_ze_handle_t parsed,
                         uct_ze_compression_is_flagged(memory->driver));
 
     /* The driver may close its fd at any later free, so keep a duplicate. */
-    return uct_ze_fds_add_duplicate(&object->fds, (int)fields.fd);
+    return uct_ze_fds_add_duplicate(&object->fds, (int)fields.fd) ?
+                   UCT_ZE_OK :
+                   UCT_ZE_ERR_NO_FDS;
 }
 
 /* The driver drops the offset of any pointer but the base. */
@@ -125,28 +121,27 @@ static ucs_status_t uct_ze_handle_get(const uct_ze_memory_t *memory,
     /* This call would silently give the first tile's part alone. */
     if (memory->device->num_tiles <= 1) {
         *count = 1;
-        return UCT_ZE_INSIST(zeMemGetIpcHandle, context, base,
-                             &handles->handle);
+        return UCT_ZE_TRY(zeMemGetIpcHandle, context, base, &handles->handle);
     }
 
     *count = 0;
-    if ((UCT_ZE_INSIST(zeDriverGetExtensionFunctionAddress,
-                       memory->driver->handle, "zexMemGetIpcHandles",
-                       (void **)&zexMemGetIpcHandles) != UCS_OK) ||
+    if ((UCT_ZE_TRY(zeDriverGetExtensionFunctionAddress, memory->driver->handle,
+                    "zexMemGetIpcHandles",
+                    (void **)&zexMemGetIpcHandles) != UCS_OK) ||
         (zexMemGetIpcHandles == NULL) ||
-        (UCT_ZE_INSIST(zexMemGetIpcHandles, context, base, count, NULL) !=
+        (UCT_ZE_TRY(zexMemGetIpcHandles, context, base, count, NULL) !=
          UCS_OK) ||
         (*count == 0) || (*count > UCT_ZE_MAX_TILES)) {
         return UCS_ERR_IO_ERROR;
     }
-    return UCT_ZE_INSIST(zexMemGetIpcHandles, context, base, count, handles);
+    return UCT_ZE_TRY(zexMemGetIpcHandles, context, base, count, handles);
 }
 
-ucs_status_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
-                                      uct_ze_object_t *object)
+uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
+                                        uct_ze_object_t *object)
 {
     uct_ze_handle_t handles[UCT_ZE_MAX_TILES] = {0};
-    ucs_status_t status                       = UCS_OK;
+    uct_ze_error_t error                      = UCT_ZE_OK;
     uint32_t count;
 
     /* Linux gives host pages to an object that is exported before its bind. */
@@ -154,22 +149,22 @@ ucs_status_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
 
     *object = (uct_ze_object_t){0};
     if (uct_ze_handle_get(memory, handles, &count) != UCS_OK) {
-        return UCS_ERR_IO_ERROR;
+        return UCT_ZE_ERR_DRIVER;
     }
 
     for (uint32_t i = 0; i < count; ++i) {
-        if (status == UCS_OK) {
-            status = uct_ze_handle_parse(handles[i], memory, object);
+        if (error == UCT_ZE_OK) {
+            error = uct_ze_handle_parse(handles[i], memory, object);
         }
 
         /* At once, as a later put could release another buffer's descriptor. */
         UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_DEBUG, zeMemPutIpcHandle,
                         memory->driver->context, handles[i].handle);
     }
-    if (status != UCS_OK) {
+    if (error != UCT_ZE_OK) {
         uct_ze_fds_close(&object->fds);
     }
-    return status;
+    return error;
 }
 
 /* Success means virtual memory, and an invalid argument any other. */
@@ -184,14 +179,14 @@ static ze_result_t uct_ze_handle_ask_virtual(const uct_ze_memory_t *memory)
 }
 
 /* Refuses what the driver would export with success, and a peer misread. */
-static ucs_status_t uct_ze_handle_check(const uct_ze_memory_t *memory,
-                                        const uct_ze_object_t *object)
+static uct_ze_error_t uct_ze_handle_check(const uct_ze_memory_t *memory,
+                                          const uct_ze_object_t *object)
 {
     /* Releases up to 26.31 leave a mapping's offset out of the handle. */
     if ((object->offset == 0) && (object->size > memory->size) &&
         (uct_ze_handle_ask_virtual(memory) !=
          ZE_RESULT_ERROR_INVALID_ARGUMENT)) {
-        return UCT_ZE_ERR_OFFSET;
+        return UCT_ZE_ERR_PARTIAL;
     }
 
     /* Virtual memory is never compressed. */
@@ -199,26 +194,26 @@ static ucs_status_t uct_ze_handle_check(const uct_ze_memory_t *memory,
         (uct_ze_handle_ask_virtual(memory) != ZE_RESULT_SUCCESS)) {
         return UCT_ZE_ERR_MAYBE_COMPRESSED;
     }
-    return UCS_OK;
+    return UCT_ZE_OK;
 }
 
-ucs_status_t uct_ze_handle_export(const uct_ze_memory_t *memory,
-                                  uct_ze_object_t *object)
+uct_ze_error_t uct_ze_handle_export(const uct_ze_memory_t *memory,
+                                    uct_ze_object_t *object)
 {
-    ucs_status_t status = uct_ze_handle_export_own(memory, object);
+    uct_ze_error_t error = uct_ze_handle_export_own(memory, object);
     off_t end;
 
-    if (status != UCS_OK) {
-        return status;
+    if (error != UCT_ZE_OK) {
+        return error;
     }
 
     end          = lseek(object->fds.at[0], 0, SEEK_END);
     object->size = ucs_max(end, 0);
-    status       = uct_ze_handle_check(memory, object);
-    if (status != UCS_OK) {
+    error        = uct_ze_handle_check(memory, object);
+    if (error != UCT_ZE_OK) {
         uct_ze_fds_close(&object->fds);
     }
-    return status;
+    return error;
 }
 
 int uct_ze_handle_may_be_partial(const uct_ze_memory_t *memory)
@@ -234,7 +229,7 @@ int uct_ze_handle_may_be_partial(const uct_ze_memory_t *memory)
         return 0;
     }
     if (uct_ze_handle_ask_virtual(memory) != ZE_RESULT_ERROR_INVALID_ARGUMENT) {
-        if (uct_ze_handle_export(memory, &object) != UCS_OK) {
+        if (uct_ze_handle_export(memory, &object) != UCT_ZE_OK) {
             return 1;
         }
         uct_ze_fds_close(&object.fds);
@@ -261,18 +256,18 @@ static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,
     }
 
     if (fds->count == 1) {
-        return UCT_ZE_INSIST(zeMemOpenIpcHandle, context, device->handle,
-                             local[0].handle, 0, address_p);
+        return UCT_ZE_TRY(zeMemOpenIpcHandle, context, device->handle,
+                          local[0].handle, 0, address_p);
     }
 
-    status = UCT_ZE_INSIST(zeDriverGetExtensionFunctionAddress,
-                           device->driver->handle, "zexMemOpenIpcHandles",
-                           (void **)&zexMemOpenIpcHandles);
+    status = UCT_ZE_TRY(zeDriverGetExtensionFunctionAddress,
+                        device->driver->handle, "zexMemOpenIpcHandles",
+                        (void **)&zexMemOpenIpcHandles);
     if ((status != UCS_OK) || (zexMemOpenIpcHandles == NULL)) {
         return UCS_ERR_UNSUPPORTED;
     }
-    return UCT_ZE_INSIST(zexMemOpenIpcHandles, context, device->handle,
-                         fds->count, local, 0, address_p);
+    return UCT_ZE_TRY(zexMemOpenIpcHandles, context, device->handle, fds->count,
+                      local, 0, address_p);
 }
 
 static ucs_status_t uct_ze_handle_check_size(const uct_ze_device_t *device,
@@ -282,8 +277,8 @@ static ucs_status_t uct_ze_handle_check_size(const uct_ze_device_t *device,
     void *base    = NULL;
     ucs_status_t status;
 
-    status = UCT_ZE_INSIST(zeMemGetAddressRange, device->driver->context,
-                           address, &base, &mapped);
+    status = UCT_ZE_TRY(zeMemGetAddressRange, device->driver->context, address,
+                        &base, &mapped);
     if ((status == UCS_OK) &&
         !uct_ze_range_contains((uintptr_t)base, mapped, (uintptr_t)address,
                                size)) {
@@ -293,37 +288,29 @@ static ucs_status_t uct_ze_handle_check_size(const uct_ze_device_t *device,
     return status;
 }
 
-ucs_status_t uct_ze_handle_open(const uct_ze_device_t *device,
-                                const ze_ipc_mem_handle_t *handle,
-                                const uct_ze_fds_t *fds, size_t size,
-                                uintptr_t *address_p)
+uct_ze_error_t uct_ze_handle_open(const uct_ze_device_t *device,
+                                  const ze_ipc_mem_handle_t *handle,
+                                  const uct_ze_fds_t *fds, size_t size,
+                                  uintptr_t *address_p)
 {
-    ucs_status_t status = UCS_OK;
-    uct_ze_fds_t own    = {0};
-    void *address       = NULL;
+    uct_ze_error_t error = UCT_ZE_OK;
+    uct_ze_fds_t own = {0}, spare = {0};
+    void *address = NULL;
 
-    for (unsigned i = 0; (i < fds->count) && (status == UCS_OK); ++i) {
-        status = uct_ze_fds_add_duplicate(&own, fds->at[i]);
-    }
-    if (status == UCS_OK) {
-        status = uct_ze_handle_import(device, handle, &own, &address);
-    }
-    if ((status != UCS_OK) && uct_ze_fds_are_exhausted(fds)) {
-        status = UCS_ERR_EXCEEDS_LIMIT;
-    }
-    uct_ze_fds_close(&own);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    status = uct_ze_handle_check_size(device, address, size);
-    if (status != UCS_OK) {
+    /* The driver has no error of its own for a lack of descriptors. */
+    if (!uct_ze_fds_duplicate(fds, &own) ||
+        (uct_ze_handle_import(device, handle, &own, &address) != UCS_OK)) {
+        error = uct_ze_fds_duplicate(fds, &spare) ? UCT_ZE_ERR_NO_IMPORT :
+                                                    UCT_ZE_ERR_NO_FDS;
+    } else if (uct_ze_handle_check_size(device, address, size) != UCS_OK) {
         uct_ze_handle_close(device, (uintptr_t)address);
-        return status;
+        error = UCT_ZE_ERR_NO_IMPORT;
     }
 
+    uct_ze_fds_close(&spare);
+    uct_ze_fds_close(&own);
     *address_p = (uintptr_t)address;
-    return UCS_OK;
+    return error;
 }
 
 void uct_ze_handle_close(const uct_ze_device_t *device, uintptr_t address)
@@ -334,8 +321,8 @@ void uct_ze_handle_close(const uct_ze_device_t *device, uintptr_t address)
 ucs_status_t uct_ze_handle_make_resident(const uct_ze_device_t *device,
                                          uintptr_t address, size_t size)
 {
-    return UCT_ZE_INSIST(zeContextMakeMemoryResident, device->driver->context,
-                         device->handle, (void *)address, size);
+    return UCT_ZE_TRY(zeContextMakeMemoryResident, device->driver->context,
+                      device->handle, (void *)address, size);
 }
 
 void uct_ze_handle_evict(const uct_ze_device_t *device, uintptr_t address,

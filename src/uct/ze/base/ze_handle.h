@@ -23,22 +23,13 @@ typedef struct {
     ze_ipc_mem_handle_t handle; /* without descriptor, offset and process */
 } uct_ze_object_t;
 
-/* Virtual memory that maps only a part of its physical object */
-#define UCT_ZE_ERR_OFFSET UCS_ERR_OUT_OF_RANGE
-
-/* Memory that may be compressed, with a handle that would not say so */
-#define UCT_ZE_ERR_MAYBE_COMPRESSED UCS_ERR_NOT_IMPLEMENTED
-
-/*
- * Returns one of those, or UCS_ERR_UNSUPPORTED for an unknown layout. This and
- * an open return UCS_ERR_EXCEEDS_LIMIT for lack of descriptors.
- */
-ucs_status_t uct_ze_handle_export(const uct_ze_memory_t *memory,
-                                  uct_ze_object_t *object);
+/* Refuses memory that a peer would misread, though the driver exports it. */
+uct_ze_error_t uct_ze_handle_export(const uct_ze_memory_t *memory,
+                                    uct_ze_object_t *object);
 
 /* For a buffer that we allocated as exportable, and so know to be plain */
-ucs_status_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
-                                      uct_ze_object_t *object);
+uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
+                                        uct_ze_object_t *object);
 
 /*
  * Whether it is virtual memory that may map a part of its physical object. The
@@ -50,10 +41,10 @@ int uct_ze_handle_may_be_partial(const uct_ze_memory_t *memory);
 int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle);
 
 /* Maps at least `size` bytes. The descriptors stay the caller's. */
-ucs_status_t uct_ze_handle_open(const uct_ze_device_t *device,
-                                const ze_ipc_mem_handle_t *handle,
-                                const uct_ze_fds_t *fds, size_t size,
-                                uintptr_t *address_p);
+uct_ze_error_t uct_ze_handle_open(const uct_ze_device_t *device,
+                                  const ze_ipc_mem_handle_t *handle,
+                                  const uct_ze_fds_t *fds, size_t size,
+                                  uintptr_t *address_p);
 void uct_ze_handle_close(const uct_ze_device_t *device, uintptr_t address);
 
 /* An open alone succeeds even where this GPU cannot reach the other. */

@@ -19,17 +19,7 @@ static ucs_memory_type_t uct_ze_memory_type(ze_memory_type_t type)
     }
 }
 
-/*
- * A pointer of unknown type would pass for host memory, and meet the CPU. So a
- * query that fails, as for a passing lack of memory, is tried again. It is not
- * logged, as some drivers answer so for every host buffer.
- */
-#define UCT_ZE_ASK(_function, ...) \
-    ({ \
-        ze_result_t _result = _function(__VA_ARGS__); \
-        (_result == ZE_RESULT_SUCCESS) ? _result : _function(__VA_ARGS__); \
-    })
-
+/* A failure is not logged, as some drivers answer so for every host buffer. */
 static ucs_status_t uct_ze_memory_ask(const uct_ze_driver_t *driver,
                                       const void *address,
                                       uct_ze_memory_t *memory)
@@ -40,15 +30,15 @@ static ucs_status_t uct_ze_memory_ask(const uct_ze_driver_t *driver,
     void *base;
 
     if ((driver->context == NULL) ||
-        (UCT_ZE_ASK(zeMemGetAllocProperties, driver->context, address, &props,
-                    &device) != ZE_RESULT_SUCCESS) ||
+        (zeMemGetAllocProperties(driver->context, address, &props, &device) !=
+         ZE_RESULT_SUCCESS) ||
         (uct_ze_memory_type(props.type) == UCS_MEMORY_TYPE_HOST)) {
         return UCS_ERR_NO_ELEM;
     }
 
     /* A free piece of a pool still has properties, but no range. */
-    if (UCT_ZE_ASK(zeMemGetAddressRange, driver->context, address, &base,
-                   &memory->size) != ZE_RESULT_SUCCESS) {
+    if (zeMemGetAddressRange(driver->context, address, &base, &memory->size) !=
+        ZE_RESULT_SUCCESS) {
         return UCS_ERR_INVALID_ADDR;
     }
 

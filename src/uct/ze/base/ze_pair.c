@@ -1,5 +1,4 @@
 #include "ze_pair.h"
-#include "ze_compression.h"
 #include "ze_link.h"
 
 #include <pthread.h>
@@ -29,7 +28,7 @@ enum {
 
 static pthread_mutex_t uct_ze_pair_lock = PTHREAD_MUTEX_INITIALIZER;
 static uct_ze_pair_set_t uct_ze_staged_pairs, uct_ze_corrupt_pairs;
-static uct_ze_pair_set_t uct_ze_reported_pairs[UCT_ZE_PAIR_UNCHECKED + 1];
+static uct_ze_pair_set_t uct_ze_reported_pairs[UCT_ZE_ERR_LAST];
 static atomic_uchar uct_ze_access[UCT_ZE_MAX_DEVICES][UCT_ZE_MAX_DEVICES];
 
 static int uct_ze_pair_set_has(const uct_ze_pair_set_t *set, uint64_t first,
@@ -129,32 +128,32 @@ static int uct_ze_pair_has_access(const uct_ze_device_t *device,
     ze_bool_t can       = 0;
 
     if ((*known == UCT_ZE_ACCESS_NOT_ASKED) &&
-        (UCT_ZE_INSIST(zeDeviceCanAccessPeer, device->handle, owner->handle,
-                       &can) == UCS_OK)) {
+        (UCT_ZE_TRY(zeDeviceCanAccessPeer, device->handle, owner->handle,
+                    &can) == UCS_OK)) {
         *known = can ? UCT_ZE_ACCESS_YES : UCT_ZE_ACCESS_NO;
     }
     return *known == UCT_ZE_ACCESS_YES;
 }
 
-uct_ze_pair_t uct_ze_pair_check(const uct_ze_device_t *device, uint64_t card,
-                                const uct_ze_device_t *owner)
+uct_ze_error_t uct_ze_pair_check(const uct_ze_device_t *device, uint64_t card,
+                                 const uct_ze_device_t *owner)
 {
     if (device->card == card) {
-        return UCT_ZE_PAIR_DIRECT;
+        return UCT_ZE_OK;
     }
     if (uct_ze_pair_set_has(&uct_ze_staged_pairs, device->card, card) ||
         uct_ze_pair_set_has(&uct_ze_staged_pairs, UCT_ZE_ANY_CARD,
                             UCT_ZE_ANY_CARD)) {
-        return UCT_ZE_PAIR_STAGED;
+        return UCT_ZE_ERR_STAGE_PAIRS;
     }
     if (uct_ze_pair_set_has(&uct_ze_corrupt_pairs, device->card, card)) {
-        return UCT_ZE_PAIR_CORRUPT;
+        return UCT_ZE_ERR_CORRUPT;
     }
     if ((owner != NULL) && (owner->driver == device->driver) &&
         !uct_ze_pair_has_access(device, owner)) {
-        return UCT_ZE_PAIR_NO_ACCESS;
+        return UCT_ZE_ERR_NO_ACCESS;
     }
-    return UCT_ZE_PAIR_DIRECT;
+    return UCT_ZE_OK;
 }
 
 void uct_ze_pair_ban(const uct_ze_device_t *device, uint64_t card)
@@ -173,34 +172,9 @@ const char *uct_ze_card_name(uint64_t card, char *text, size_t max)
 }
 
 void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
-                        uct_ze_pair_t cause)
+                        uct_ze_error_t error)
 {
-    static const char *const causes[] = {
-            [UCT_ZE_PAIR_STAGED] = "UCX_ZE_STAGE_PAIRS says so.",
-            [UCT_ZE_PAIR_NO_ACCESS] =
-                    "they have no peer access. Put them behind one PCIe switch "
-                    "or root complex, with ACS off.",
-            [UCT_ZE_PAIR_NO_IMPORT] =
-                    "the driver refused the import. UCX_LOG_LEVEL=diag and the "
-                    "kernel log may say why.",
-            [UCT_ZE_PAIR_TWO_DRIVERS] = "they belong to different drivers.",
-            [UCT_ZE_PAIR_COMPRESSED] =
-                    "that memory is compressed. Start the process that owns it "
-                    "with " UCT_ZE_COMPRESSION_OFF
-                    ", or allocate it as virtual memory. With driver 25.48 or "
-                    "later, showing that process both cards helps too, and so "
-                    "does a Linux that decompresses on export, with driver "
-                    "26.14.",
-            [UCT_ZE_PAIR_PARTIAL] =
-                    "that virtual memory maps a part of a physical object. Map "
-                    "whole physical objects.",
-            [UCT_ZE_PAIR_CORRUPT] =
-                    "a test copy between them succeeded with wrong bytes. The "
-                    "PCIe path between the two cards is at fault.",
-            [UCT_ZE_PAIR_UNCHECKED] =
-                    "the test copy between them could not be made. "
-                    "UCX_LOG_LEVEL=diag shows why, in both processes."};
-    uct_ze_pair_set_t *reported = &uct_ze_reported_pairs[cause];
+    uct_ze_pair_set_t *reported = &uct_ze_reported_pairs[error];
     char names[2][24];
 
     /* Where a card could not import its own memory, that has said it all. */
@@ -210,13 +184,15 @@ void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
         return;
     }
 
-    ucs_log((cause == UCT_ZE_PAIR_STAGED) ? UCS_LOG_LEVEL_DIAG :
-                                            UCS_LOG_LEVEL_WARN,
-            "ze: %s at %s cannot map the memory of the GPU at %s; staging "
-            "through the host, as %s",
+    UCT_ZE_LOG_ERROR(
+            (error == UCT_ZE_ERR_STAGE_PAIRS) ? UCS_LOG_LEVEL_DIAG :
+                                                UCS_LOG_LEVEL_WARN,
+            error,
+            "ze: %s at %s cannot map the memory of the GPU at %s, so that data "
+            "is relayed or staged through the host",
             device->name,
             uct_ze_card_name(device->card, names[0], sizeof(names[0])),
-            uct_ze_card_name(card, names[1], sizeof(names[1])), causes[cause]);
+            uct_ze_card_name(card, names[1], sizeof(names[1])));
 }
 
 static double uct_ze_bandwidth;

@@ -8,24 +8,12 @@
 
 #include "ze_base.h"
 
-typedef enum {
-    UCT_ZE_PAIR_DIRECT,
-    UCT_ZE_PAIR_STAGED, /* as UCX_ZE_STAGE_PAIRS asks */
-    UCT_ZE_PAIR_NO_ACCESS,
-    UCT_ZE_PAIR_NO_IMPORT,
-    UCT_ZE_PAIR_TWO_DRIVERS,
-    UCT_ZE_PAIR_COMPRESSED,
-    UCT_ZE_PAIR_PARTIAL,
-    UCT_ZE_PAIR_CORRUPT,
-    UCT_ZE_PAIR_UNCHECKED
-} uct_ze_pair_t;
-
 /* Adds a value of UCX_ZE_STAGE_PAIRS, which holds for the process's life. */
 ucs_status_t uct_ze_pair_stage(const char *setting);
 
 /* `owner` is a device on that card, or NULL where a mask hides it. */
-uct_ze_pair_t uct_ze_pair_check(const uct_ze_device_t *device, uint64_t card,
-                                const uct_ze_device_t *owner);
+uct_ze_error_t uct_ze_pair_check(const uct_ze_device_t *device, uint64_t card,
+                                 const uct_ze_device_t *owner);
 
 /* From now on, the check says that the pair is corrupt, in either direction. */
 void uct_ze_pair_ban(const uct_ze_device_t *device, uint64_t card);
@@ -35,7 +23,7 @@ const char *uct_ze_card_name(uint64_t card, char *text, size_t max);
 
 /* Says once for each pair and cause why its data goes through the host. */
 void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
-                        uct_ze_pair_t cause);
+                        uct_ze_error_t error);
 
 /* Nominal bytes a second to another card, by the slowest link that shows */
 double uct_ze_pair_bandwidth(void);

@@ -1,5 +1,4 @@
 #include "ze_usage.h"
-
 #include "ze_init.h"
 #include "ze_link.h"
 

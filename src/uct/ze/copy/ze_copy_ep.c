@@ -1,6 +1,6 @@
 #include "ze_copy_ep.h"
 
-#include <uct/ze/engine/ze_local.h>
+#include <uct/ze/tl/ze_local.h>
 
 static ssize_t uct_ze_copy_ep_add(uct_ze_ep_t *ep,
                                   const uct_ze_transfer_t *transfer)
@@ -14,16 +14,16 @@ static ucs_status_t uct_ze_copy_ep_short(uct_ep_h tl_ep,
     uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
     ucs_status_t status;
 
-    status = uct_ze_ep_end(
-            ep,
-            uct_ze_ep_add(ep, uct_ze_copy_ep_add, transfer, ep->channel.status),
-            NULL);
+    status = uct_ze_ep_end(ep,
+                           uct_ze_ep_add(ep, uct_ze_copy_ep_add, transfer,
+                                         ep->sequence.status),
+                           NULL);
     if (status != UCS_INPROGRESS) {
         return status;
     }
 
     uct_ze_engine_wait(&uct_ze_ep_iface(ep)->engine);
-    return ep->channel.status;
+    return ep->sequence.status;
 }
 
 ucs_status_t uct_ze_copy_ep_put_short(uct_ep_h ep, const void *buffer,
@@ -55,14 +55,14 @@ static ucs_status_t
 uct_ze_copy_ep_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
                      uct_ze_transfer_t transfer, uct_completion_t *comp)
 {
-    uct_ze_channel_t *channel = &ucs_derived_of(tl_ep, uct_ze_ep_t)->channel;
+    uct_ze_sequence_t *sequence = &ucs_derived_of(tl_ep, uct_ze_ep_t)->sequence;
     ucs_status_t status;
 
-    channel->is_unwatched |= (transfer.rkey == UCT_INVALID_RKEY);
+    sequence->is_unwatched |= (transfer.rkey == UCT_INVALID_RKEY);
     status = uct_ze_ep_post_iov(tl_ep, uct_ze_copy_ep_add, iov, iovcnt,
                                 transfer, comp);
     if (UCS_STATUS_IS_ERR(status)) {
-        uct_ze_channel_stop_if_unwatched(channel, status);
+        uct_ze_sequence_stop_if_unwatched(sequence, status);
     }
     return status;
 }

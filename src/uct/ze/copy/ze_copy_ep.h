@@ -3,7 +3,7 @@
 #ifndef UCT_ZE_COPY_EP_H
 #define UCT_ZE_COPY_EP_H
 
-#include <uct/ze/engine/ze_ep.h>
+#include <uct/ze/tl/ze_ep.h>
 
 /* These two take any length, and have finished when they return. */
 ucs_status_t uct_ze_copy_ep_put_short(uct_ep_h ep, const void *buffer,

@@ -2,6 +2,7 @@
 #include "ze_copy_ep.h"
 
 #include <uct/ze/base/ze_pair.h>
+#include <uct/ze/tl/ze_iface.h>
 
 /* Between a GPU and pageable memory, which the driver has to pin or stage */
 #define UCT_ZE_COPY_MAX_BANDWIDTH 10e9

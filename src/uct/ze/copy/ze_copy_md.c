@@ -1,11 +1,8 @@
 #include "ze_copy.h"
 
-#include <uct/ze/base/ze_compression.h>
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_usage.h>
-#include <uct/ze/engine/ze_md.h>
-
-#include <ucs/memory/memtype_cache.h>
+#include <uct/ze/tl/ze_md.h>
 
 #include <stdio.h>
 
@@ -168,7 +165,7 @@ static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
                                      uct_md_mem_attr_v2_t *attr)
 {
     uct_ze_object_t object;
-    ucs_status_t status;
+    uct_ze_error_t error;
 
     attr->dmabuf_fd     = UCT_DMABUF_FD_INVALID;
     attr->dmabuf_offset = 0;
@@ -177,11 +174,11 @@ static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
         return;
     }
 
-    status = uct_ze_handle_export(memory, &object);
-    if (status != UCS_OK) {
-        ucs_diag("ze_copy: the buffer at 0x%lx has no dma-buf that a NIC could "
-                 "trust (%s)",
-                 memory->base, ucs_status_string(status));
+    error = uct_ze_handle_export(memory, &object);
+    if (error != UCT_ZE_OK) {
+        UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_DIAG, error,
+                         "ze_copy: the buffer at 0x%lx has no dma-buf",
+                         memory->base);
         return;
     }
 
@@ -192,10 +189,9 @@ static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
     }
 
     if (object.compressed) {
-        UCT_ZE_WARN_ONCE(
-                "ze_copy: the buffer at 0x%lx is compressed, so a NIC cannot "
-                "read it. Start this process with " UCT_ZE_COMPRESSION_OFF ".",
-                memory->base);
+        UCT_ZE_WARN_ERROR(UCT_ZE_ERR_COMPRESSED,
+                          "ze_copy: a NIC cannot read the buffer at 0x%lx",
+                          memory->base);
     } else if ((object.fds.count > 1) ||
                !uct_ze_range_contains(memory->base, memory->size, address,
                                       length)) {
@@ -265,31 +261,6 @@ static const uct_md_ops_t uct_ze_copy_md_ops = {
         UCT_ZE_ABI_MD_STUBS,
 };
 
-/*
- * UCX takes any address that its memory type cache lacks for host memory, and
- * only hooks fill that cache. SYCL and PyTorch allocate past them, so with the
- * cache on UCX would read GPU addresses with the CPU.
- */
-static void uct_ze_copy_bypass_memtype_cache(void)
-{
-    static const char nothing;
-
-    if (ucs_global_opts.enable_memtype_cache == UCS_NO) {
-        return;
-    }
-
-    ucs_log((ucs_global_opts.enable_memtype_cache == UCS_YES) ?
-                    UCS_LOG_LEVEL_DIAG :
-                    UCS_LOG_LEVEL_DEBUG,
-            "ze_copy: turning the memory type cache off, as it cannot see all "
-            "Level Zero allocations");
-    ucs_global_opts_set_value("MEMTYPE_CACHE", "n");
-
-    /* UCP's fast paths trust an existing cache that is empty, even when off. */
-    ucs_memtype_cache_update(&nothing, 1, UCS_MEMORY_TYPE_UNKNOWN,
-                             UCS_SYS_DEVICE_ID_UNKNOWN, 0);
-}
-
 static ucs_status_t
 uct_ze_copy_md_open(uct_component_h component, const char *name,
                     const uct_md_config_t *md_config, uct_md_h *md_p)
@@ -298,7 +269,7 @@ uct_ze_copy_md_open(uct_component_h component, const char *name,
                                          (const void *)md_config, md_p);
 
     if (status == UCS_OK) {
-        uct_ze_copy_bypass_memtype_cache();
+        uct_ze_abi_bypass_memtype_cache();
     }
     return status;
 }

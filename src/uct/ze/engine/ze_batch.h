@@ -1,17 +1,43 @@
-/* One submission's worth of copies, and its way over the GPU. For the engine.
+/*
+ * One submission's worth of copies, from its start on a GPU to its end. Only
+ * the thread that holds the worker may call these functions.
  */
 
 #ifndef UCT_ZE_BATCH_H
 #define UCT_ZE_BATCH_H
 
-#include "ze_engine.h"
+#include "ze_dispatcher.h"
+#include "ze_sequence.h"
+
+#include <stdatomic.h>
 
 /* The most that a relayed batch holds */
 #define UCT_ZE_RELAY_SIZE (4UL << 20)
 
-/* Consecutive segments of one channel, through one key, in one direction */
+/* Keeps a peer's memory mapped, and shows whether the peer still allows it. */
+typedef struct uct_ze_hold {
+    atomic_uint refcount;
+    const _Atomic uint64_t *entry;
+    uint64_t valid; /* the entry's value until the peer revokes access */
+    void (*destroy)(struct uct_ze_hold *hold);
+
+    /* If set, it hears of each run of puts as the GPU gets it and ends it. */
+    void (*count_puts)(struct uct_ze_hold *hold, int change);
+} uct_ze_hold_t;
+
+/* How a copy is carried out. All copies of a batch have one method. */
 typedef struct {
-    uct_ze_channel_t *channel;
+    const uct_ze_device_t *device; /* that copies, or NULL for the CPU */
+
+    /* If set, `device` copies into host memory, and this one from there. */
+    const uct_ze_device_t *relay_to;
+    uct_ze_kind_t kind;
+    int is_cross_card; /* one side is on another card than `device` */
+} uct_ze_method_t;
+
+/* Consecutive segments of one sequence, through one key, in one direction */
+typedef struct {
+    uct_ze_sequence_t *sequence;
     uct_ze_hold_t *hold;
     unsigned count;
     int is_get;
@@ -19,20 +45,20 @@ typedef struct {
 
 typedef struct {
     uct_completion_t *comp; /* NULL once it was called */
-    uct_ze_channel_t *channel;
+    uct_ze_sequence_t *sequence;
 } uct_ze_waiter_t;
 
 /* Each of the three arrays has room for batch_size entries. */
-struct uct_ze_batch {
+typedef struct {
     ucs_list_link_t link;
     uint64_t number;
-    uct_ze_way_t way;
+    uct_ze_method_t method;
     size_t bytes;
     size_t max_bytes;
     int is_bulk;
     int is_fenced;
     ucs_status_t status;
-    uct_ze_queue_t *queue; /* with the slot, while a GPU has it */
+    uct_ze_dispatcher_t *dispatcher; /* with the slot, while a GPU has it */
     uct_ze_slot_t *slot;
     struct uct_ze_bounce *bounce; /* while it is relayed */
     int is_on_second_leg;
@@ -45,15 +71,41 @@ struct uct_ze_batch {
     uct_ze_run_t *runs;
     uct_ze_waiter_t *waiters;
     uct_ze_segment_t segments[];
-};
+} uct_ze_batch_t;
 
-/* Both return the batch's new status, which is UCS_INPROGRESS until it ends. */
-ucs_status_t uct_ze_batch_start(uct_ze_engine_t *engine, uct_ze_batch_t *batch);
-ucs_status_t uct_ze_batch_test(uct_ze_engine_t *engine, uct_ze_batch_t *batch);
+/* What the batches of one engine run on */
+typedef struct {
+    const uct_ze_config_t *config;
+    uct_ze_counters_t counters;
+    ucs_list_link_t bounces; /* that no batch uses */
+    uct_ze_dispatcher_t *dispatchers[UCT_ZE_MAX_DEVICES];
+} uct_ze_runner_t;
 
-/* Passes its status on to its channels, and lets go of what it held. */
-void uct_ze_batch_finish(uct_ze_engine_t *engine, uct_ze_batch_t *batch);
+/* The runner must be zeroed, and the configuration outlive it. */
+void uct_ze_runner_init(uct_ze_runner_t *runner, const uct_ze_config_t *config);
+void uct_ze_runner_cleanup(uct_ze_runner_t *runner);
 
-void uct_ze_batch_free_bounces(uct_ze_engine_t *engine);
+/*
+ * Both return the batch's new status, which is UCS_INPROGRESS until it ends. In
+ * a forked child it is cancelled, and the parent carries it out.
+ */
+ucs_status_t uct_ze_batch_start(uct_ze_runner_t *runner, uct_ze_batch_t *batch);
+ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch);
+
+/* Passes its status on to its sequences, and lets go of what it held. */
+void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch);
+
+static inline int uct_ze_hold_is_valid(const uct_ze_hold_t *hold)
+{
+    return *hold->entry == hold->valid;
+}
+
+static inline void uct_ze_hold_release(uct_ze_hold_t *hold)
+{
+    ucs_assert(hold->refcount > 0);
+    if (--hold->refcount == 0) {
+        hold->destroy(hold);
+    }
+}
 
 #endif

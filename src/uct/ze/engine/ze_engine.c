@@ -1,9 +1,7 @@
 #include "ze_engine.h"
-#include "ze_batch.h"
 
 #include <ucs/sys/math.h>
 
-#include <stdlib.h>
 #include <string.h>
 
 /* The pieces of a copy are whole pages, and so as well aligned as it is. */
@@ -22,8 +20,8 @@ ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
     ucs_list_head_init(&engine->waiting);
     ucs_list_head_init(&engine->running);
     ucs_list_head_init(&engine->done);
-    ucs_list_head_init(&engine->failed);
-    ucs_list_head_init(&engine->bounces);
+    ucs_list_head_init(&engine->failures.sequences);
+    uct_ze_runner_init(&engine->runner, &engine->config);
 
     ucs_mpool_params_reset(&params);
     params.elem_size = sizeof(uct_ze_batch_t) + (config->batch_size * entry);
@@ -39,54 +37,6 @@ static void uct_ze_engine_forget_buffers(uct_ze_engine_t *engine)
     engine->located[UCT_ZE_REMOTE].size = 0;
 }
 
-void uct_ze_channel_stop_if_unwatched(const uct_ze_channel_t *channel,
-                                      ucs_status_t status)
-{
-    if (channel->is_unwatched) {
-        ucs_error("ze_copy: a copy that UCP stages through the host failed "
-                  "(%s). UCP cannot report that and would deliver wrong bytes, "
-                  "so the process stops.",
-                  ucs_status_string(status));
-        ucs_log_flush();
-        abort();
-    }
-}
-
-static ucs_status_t uct_ze_engine_report(uct_ze_engine_t *engine)
-{
-    ucs_status_t status = engine->unreported;
-
-    engine->unreported = UCS_OK;
-    return status;
-}
-
-void uct_ze_engine_fail(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
-                        ucs_status_t status)
-{
-    uct_ze_channel_stop_if_unwatched(channel, status);
-    if (channel->status == UCS_OK) {
-        channel->status    = status;
-        engine->unreported = status;
-        ucs_list_add_tail(&engine->failed, &channel->failed);
-    }
-}
-
-void uct_ze_engine_note_refusal(uct_ze_engine_t *engine,
-                                uct_ze_channel_t *channel, ucs_status_t status)
-{
-    channel->refusal   = status;
-    engine->unreported = status;
-}
-
-/* For a flush, which reports a refusal once */
-static ucs_status_t uct_ze_channel_report(uct_ze_channel_t *channel)
-{
-    ucs_status_t refusal = channel->refusal;
-
-    channel->refusal = UCS_OK;
-    return (channel->status != UCS_OK) ? channel->status : refusal;
-}
-
 static void uct_ze_engine_poll(uct_ze_engine_t *engine)
 {
     while (!ucs_list_is_empty(&engine->running)) {
@@ -94,7 +44,7 @@ static void uct_ze_engine_poll(uct_ze_engine_t *engine)
                 ucs_list_head(&engine->running, uct_ze_batch_t, link);
 
         if (batch->status == UCS_INPROGRESS) {
-            batch->status = uct_ze_batch_test(engine, batch);
+            batch->status = uct_ze_batch_test(&engine->runner, batch);
         }
         if (batch->status == UCS_INPROGRESS) {
             return;
@@ -103,7 +53,7 @@ static void uct_ze_engine_poll(uct_ze_engine_t *engine)
         ucs_list_del(&batch->link);
         ucs_list_add_tail(&engine->done, &batch->link);
         --engine->num_running;
-        uct_ze_batch_finish(engine, batch);
+        uct_ze_batch_finish(&engine->runner, batch);
         uct_ze_engine_forget_buffers(engine);
     }
 }
@@ -132,17 +82,17 @@ static void uct_ze_engine_submit(uct_ze_engine_t *engine)
         ucs_list_del(&batch->link);
         ucs_list_add_tail(&engine->running, &batch->link);
         ++engine->num_running;
-        batch->status = uct_ze_batch_start(engine, batch);
+        batch->status = uct_ze_batch_start(&engine->runner, batch);
     }
 }
 
 static void uct_ze_batch_spare_kernel(uct_ze_batch_t *batch,
                                       const uct_ze_config_t *config)
 {
-    if ((batch->way.kind == UCT_ZE_KIND_SMALL) && batch->way.is_far &&
-        (config->gather != UCS_YES) &&
+    if ((batch->method.kind == UCT_ZE_KIND_SMALL) &&
+        batch->method.is_cross_card && (config->gather != UCS_YES) &&
         (batch->bytes / batch->num_segments > config->gather_max_size)) {
-        batch->way.kind = UCT_ZE_KIND_PINNED;
+        batch->method.kind = UCT_ZE_KIND_PINNED;
     }
 }
 
@@ -187,7 +137,7 @@ static uct_ze_batch_t *uct_ze_engine_open(uct_ze_engine_t *engine)
 
 /* The last run, if the copy can continue it */
 static uct_ze_run_t *uct_ze_batch_run_for(uct_ze_batch_t *batch,
-                                          const uct_ze_channel_t *channel,
+                                          const uct_ze_sequence_t *sequence,
                                           const uct_ze_copy_t *copy)
 {
     uct_ze_run_t *run;
@@ -197,7 +147,7 @@ static uct_ze_run_t *uct_ze_batch_run_for(uct_ze_batch_t *batch,
     }
 
     run = &batch->runs[batch->num_runs - 1];
-    return ((run->channel == channel) && (run->hold == copy->hold) &&
+    return ((run->sequence == sequence) && (run->hold == copy->hold) &&
             (run->is_get == copy->is_get)) ?
                    run :
                    NULL;
@@ -221,25 +171,25 @@ static int uct_ze_batch_join(uct_ze_batch_t *batch, const uct_ze_copy_t *copy,
     return 1;
 }
 
-static int uct_ze_way_is_spread(const uct_ze_way_t *way)
+static int uct_ze_method_is_spread(const uct_ze_method_t *method)
 {
-    return way->is_far && (way->device->num_link_engines > 1) &&
-           (way->kind != UCT_ZE_KIND_SMALL);
+    return method->is_cross_card && (method->device->num_link_engines > 1) &&
+           (method->kind != UCT_ZE_KIND_SMALL);
 }
 
 static int uct_ze_batch_takes(const uct_ze_batch_t *batch,
                               const uct_ze_copy_t *copy, size_t batch_size)
 {
-    return (batch->way.device == copy->way.device) &&
-           (batch->way.relay_to == copy->way.relay_to) &&
-           (batch->way.kind == copy->way.kind) &&
-           (batch->way.is_far == copy->way.is_far) &&
+    return (batch->method.device == copy->method.device) &&
+           (batch->method.relay_to == copy->method.relay_to) &&
+           (batch->method.kind == copy->method.kind) &&
+           (batch->method.is_cross_card == copy->method.is_cross_card) &&
            (batch->num_segments < batch_size) &&
            (batch->bytes + copy->segment.length <= batch->max_bytes);
 }
 
 static uct_ze_batch_t *uct_ze_engine_open_for(uct_ze_engine_t *engine,
-                                              const uct_ze_way_t *way)
+                                              const uct_ze_method_t *method)
 {
     uct_ze_batch_t *batch = uct_ze_engine_open(engine);
 
@@ -247,11 +197,11 @@ static uct_ze_batch_t *uct_ze_engine_open_for(uct_ze_engine_t *engine,
         return NULL;
     }
 
-    batch->way       = *way;
+    batch->method    = *method;
     batch->max_bytes = SIZE_MAX;
-    if (way->relay_to != NULL) {
+    if (method->relay_to != NULL) {
         batch->max_bytes = UCT_ZE_RELAY_SIZE;
-    } else if (uct_ze_way_is_spread(way)) {
+    } else if (uct_ze_method_is_spread(method)) {
         batch->max_bytes = engine->config.split_size;
     }
     return batch;
@@ -259,7 +209,7 @@ static uct_ze_batch_t *uct_ze_engine_open_for(uct_ze_engine_t *engine,
 
 /* A batch takes its first segment whatever its length. */
 static UCS_F_ALWAYS_INLINE ucs_status_t
-uct_ze_engine_push(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+uct_ze_engine_push(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
                    const uct_ze_copy_t *copy)
 {
     uct_ze_batch_t *batch = engine->open;
@@ -268,18 +218,18 @@ uct_ze_engine_push(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
     if (ucs_unlikely(
                 (batch == NULL) ||
                 !uct_ze_batch_takes(batch, copy, engine->config.batch_size))) {
-        batch = uct_ze_engine_open_for(engine, &copy->way);
+        batch = uct_ze_engine_open_for(engine, &copy->method);
         if (batch == NULL) {
             return UCS_ERR_NO_MEMORY;
         }
     }
 
     batch->bytes += copy->segment.length;
-    channel->last_batch = batch->number;
-    run                 = uct_ze_batch_run_for(batch, channel, copy);
+    sequence->last_batch = batch->number;
+    run                  = uct_ze_batch_run_for(batch, sequence, copy);
     if (run == NULL) {
         run  = &batch->runs[batch->num_runs++];
-        *run = (uct_ze_run_t){channel, copy->hold, 0, copy->is_get};
+        *run = (uct_ze_run_t){sequence, copy->hold, 0, copy->is_get};
         if (copy->hold != NULL) {
             ++copy->hold->refcount;
         }
@@ -300,33 +250,33 @@ static size_t uct_ze_engine_piece_size(const uct_ze_engine_t *engine,
 {
     size_t length = copy->segment.length, pieces;
 
-    if (copy->way.relay_to != NULL) {
+    if (copy->method.relay_to != NULL) {
         return UCT_ZE_RELAY_SIZE;
     }
 
     pieces = length / engine->config.split_size;
-    if (!uct_ze_way_is_spread(&copy->way) || (pieces < 2)) {
+    if (!uct_ze_method_is_spread(&copy->method) || (pieces < 2)) {
         return length;
     }
-    pieces = ucs_min(pieces, copy->way.device->num_link_engines);
+    pieces = ucs_min(pieces, copy->method.device->num_link_engines);
     return ucs_div_round_up(length, pieces * UCT_ZE_PAGE_SIZE) *
            UCT_ZE_PAGE_SIZE;
 }
 
 static ucs_status_t uct_ze_engine_push_bulk(uct_ze_engine_t *engine,
-                                            uct_ze_channel_t *channel,
+                                            uct_ze_sequence_t *sequence,
                                             uct_ze_copy_t copy)
 {
     size_t left = copy.segment.length, piece;
 
-    if (copy.way.kind == UCT_ZE_KIND_SMALL) {
-        copy.way.kind = UCT_ZE_KIND_PINNED;
+    if (copy.method.kind == UCT_ZE_KIND_SMALL) {
+        copy.method.kind = UCT_ZE_KIND_PINNED;
     }
 
     for (piece = uct_ze_engine_piece_size(engine, &copy); left > 0;
          left -= copy.segment.length) {
         copy.segment.length = ucs_min(left, piece);
-        if (uct_ze_engine_push(engine, channel, &copy) != UCS_OK) {
+        if (uct_ze_engine_push(engine, sequence, &copy) != UCS_OK) {
             return UCS_ERR_NO_MEMORY;
         }
         copy.segment.dst += copy.segment.length;
@@ -336,7 +286,7 @@ static ucs_status_t uct_ze_engine_push_bulk(uct_ze_engine_t *engine,
     return UCS_OK;
 }
 
-ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
                           const uct_ze_copy_t *copy)
 {
     size_t length = copy->segment.length;
@@ -344,22 +294,24 @@ ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
 
     if (ucs_likely((length < engine->config.bulk_thresh) &&
                    ((length <= UCT_ZE_RELAY_SIZE) ||
-                    (copy->way.relay_to == NULL)))) {
-        status = uct_ze_engine_push(engine, channel, copy);
+                    (copy->method.relay_to == NULL)))) {
+        status = uct_ze_engine_push(engine, sequence, copy);
     } else {
-        status = uct_ze_engine_push_bulk(engine, channel, *copy);
+        status = uct_ze_engine_push_bulk(engine, sequence, *copy);
     }
     return (status == UCS_OK) ? (ssize_t)length : status;
 }
 
-void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
                           uct_completion_t *comp)
 {
     uct_ze_batch_t *batch = engine->open;
 
     /* An open batch has room: it is closed as its last place is taken. */
+    ucs_assert(batch->num_waiters < engine->config.batch_size);
     if (comp != NULL) {
-        batch->waiters[batch->num_waiters++] = (uct_ze_waiter_t){comp, channel};
+        batch->waiters[batch->num_waiters++] =
+                (uct_ze_waiter_t){comp, sequence};
     }
     if (batch->is_bulk || (batch->num_waiters >= engine->open_limit) ||
         (batch->num_segments >= engine->open_limit)) {
@@ -374,19 +326,19 @@ void uct_ze_engine_abort(uct_ze_engine_t *engine)
 }
 
 ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
-                                 uct_ze_channel_t *channel,
+                                 uct_ze_sequence_t *sequence,
                                  uct_completion_t *comp)
 {
     uct_ze_batch_t *batch = engine->newest;
 
-    if (channel == NULL) {
+    if (sequence == NULL) {
         if (uct_ze_engine_is_idle(engine) ||
             ((batch == NULL) && (comp != NULL))) {
-            return uct_ze_engine_report(engine);
+            return uct_ze_failures_report(&engine->failures);
         }
     } else if ((batch == NULL) ||
-               (channel->last_batch <= engine->last_retired)) {
-        return uct_ze_channel_report(channel);
+               (sequence->last_batch <= engine->last_retired)) {
+        return uct_ze_sequence_report(sequence);
     }
 
     if (comp != NULL) {
@@ -397,10 +349,12 @@ ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
             return UCS_ERR_NO_MEMORY;
         }
 
-        batch->waiters[batch->num_waiters++] = (uct_ze_waiter_t){comp, channel};
-        if (channel != NULL) {
-            channel->last_batch = batch->number;
-            uct_completion_update_status(comp, uct_ze_channel_report(channel));
+        batch->waiters[batch->num_waiters++] =
+                (uct_ze_waiter_t){comp, sequence};
+        if (sequence != NULL) {
+            sequence->last_batch = batch->number;
+            uct_completion_update_status(comp,
+                                         uct_ze_sequence_report(sequence));
         }
     }
 
@@ -424,9 +378,10 @@ static void uct_ze_waiter_complete(uct_ze_engine_t *engine,
     }
 
     waiter->comp = NULL;
-    uct_completion_update_status(comp, (waiter->channel != NULL) ?
-                                               waiter->channel->status :
-                                               uct_ze_engine_report(engine));
+    uct_completion_update_status(
+            comp, (waiter->sequence != NULL) ?
+                          waiter->sequence->status :
+                          uct_ze_failures_report(&engine->failures));
     if (--comp->count == 0) {
         comp->func(comp);
     }
@@ -437,6 +392,7 @@ static void uct_ze_engine_retire(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
 {
     int is_oldest = ucs_list_is_first(&engine->done, &batch->link);
 
+    ucs_assert(batch->status != UCS_INPROGRESS);
     if (engine->newest == batch) {
         engine->newest =
                 is_oldest ? NULL :
@@ -493,52 +449,28 @@ unsigned uct_ze_engine_progress(uct_ze_engine_t *engine)
     return retired;
 }
 
-uct_ze_channel_t *uct_ze_engine_next_failure(uct_ze_engine_t *engine)
-{
-    uct_ze_channel_t *channel;
-
-    if (ucs_list_is_empty(&engine->failed)) {
-        return NULL;
-    }
-
-    channel = ucs_list_extract_head(&engine->failed, uct_ze_channel_t, failed);
-    ucs_list_head_init(&channel->failed);
-    return channel;
-}
-
-void uct_ze_engine_add_channel(uct_ze_channel_t *channel)
-{
-    *channel = (uct_ze_channel_t){.status = UCS_OK};
-    ucs_list_head_init(&channel->failed);
-}
-
-void uct_ze_engine_remove_channel(uct_ze_engine_t *engine,
-                                  uct_ze_channel_t *channel)
+void uct_ze_engine_remove_sequence(uct_ze_engine_t *engine,
+                                   uct_ze_sequence_t *sequence)
 {
     uct_ze_batch_t *batch;
 
     /* A copy cannot be called back, and its buffers are about to be freed. */
-    if (channel->last_batch > engine->last_retired) {
+    if (sequence->last_batch > engine->last_retired) {
         uct_ze_engine_wait(engine);
         ucs_list_for_each (batch, &engine->done, link) {
             for (unsigned i = 0; i < batch->num_waiters; ++i) {
-                if (batch->waiters[i].channel == channel) {
+                if (batch->waiters[i].sequence == sequence) {
                     uct_ze_waiter_complete(engine, &batch->waiters[i]);
                 }
             }
         }
     }
-    ucs_list_del(&channel->failed);
+    ucs_list_del(&sequence->link);
 }
 
 void uct_ze_engine_cleanup(uct_ze_engine_t *engine)
 {
     uct_ze_engine_wait(engine);
-    for (unsigned i = 0; i < UCT_ZE_MAX_DEVICES; ++i) {
-        if (engine->queues[i] != NULL) {
-            uct_ze_queue_destroy(engine->queues[i]);
-        }
-    }
-    uct_ze_batch_free_bounces(engine);
+    uct_ze_runner_cleanup(&engine->runner);
     ucs_mpool_cleanup(&engine->batch_pool, 0);
 }

@@ -5,49 +5,17 @@
  *
  * A batch is open, then waits for room on the GPU, then runs, then is done.
  * Callbacks come only from uct_ze_engine_progress() and
- * uct_ze_engine_remove_channel(), and may call the engine.
+ * uct_ze_engine_remove_sequence(), and may call the engine.
  */
 
 #ifndef UCT_ZE_ENGINE_H
 #define UCT_ZE_ENGINE_H
 
-#include "ze_queue.h"
+#include "ze_batch.h"
 
 #include <uct/ze/base/ze_memory.h>
 
 #include <ucs/datastruct/mpool.h>
-
-#include <stdatomic.h>
-
-/* The operations of one endpoint. They fail together, and for good. */
-typedef struct {
-    ucs_status_t status;
-    ucs_status_t refusal;   /* of one operation, for the next flush to report */
-    uint64_t last_batch;    /* number of the newest that holds any of them */
-    ucs_list_link_t failed; /* in the engine's list until that is reported */
-    int is_unwatched;       /* its user takes every operation for a success */
-} uct_ze_channel_t;
-
-/* Keeps a peer's memory mapped, and shows whether the peer still allows it. */
-typedef struct uct_ze_hold {
-    atomic_uint refcount;
-    const _Atomic uint64_t *word;
-    uint64_t valid; /* the word's value until the peer revokes access */
-    void (*destroy)(struct uct_ze_hold *hold);
-
-    /* If set, it hears of each run of puts as the GPU gets it and ends it. */
-    void (*count_puts)(struct uct_ze_hold *hold, int change);
-} uct_ze_hold_t;
-
-/* How a copy is carried out. All copies of a batch go one way. */
-typedef struct {
-    const uct_ze_device_t *device; /* that copies, or NULL for the CPU */
-
-    /* If set, `device` copies into host memory, and this one from there. */
-    const uct_ze_device_t *relay_to;
-    uct_ze_kind_t kind;
-    int is_far; /* one side is on another card than `device` */
-} uct_ze_way_t;
 
 typedef enum {
     UCT_ZE_LOCAL,
@@ -56,15 +24,13 @@ typedef enum {
 
 typedef struct {
     uct_ze_segment_t segment;
-    uct_ze_way_t way;
+    uct_ze_method_t method;
     /* The allocation on each side, as no copy may span two */
     uintptr_t dst_base;
     uintptr_t src_base;
     uct_ze_hold_t *hold; /* NULL if both sides are local */
     int is_get;
 } uct_ze_copy_t;
-
-typedef struct uct_ze_batch uct_ze_batch_t;
 
 typedef struct {
     uct_ze_config_t config;
@@ -73,19 +39,16 @@ typedef struct {
     ucs_list_link_t waiting;
     ucs_list_link_t running;
     ucs_list_link_t done;
-    ucs_list_link_t failed;   /* channels */
-    ucs_list_link_t bounces;  /* that no batch uses */
+    uct_ze_failures_t failures;
     unsigned long num_closed; /* waiting, running or done */
     unsigned long num_running;
     unsigned long open_limit; /* operations after which the open batch starts */
     uint64_t last_opened;     /* batches are numbered from 1 */
     uint64_t last_retired;
     int fence_next;
-    ucs_status_t unreported; /* a failure that no flush of all has shown */
     uct_ze_memory_t located[2];
     ucs_mpool_t batch_pool;
-    uct_ze_counters_t counters;
-    uct_ze_queue_t *queues[UCT_ZE_MAX_DEVICES];
+    uct_ze_runner_t runner;
 } uct_ze_engine_t;
 
 /* The engine must be zeroed. */
@@ -93,43 +56,27 @@ ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
                                 const uct_ze_config_t *config);
 void uct_ze_engine_cleanup(uct_ze_engine_t *engine);
 
-void uct_ze_engine_add_channel(uct_ze_channel_t *channel);
-
-/* Ends the process if an error would otherwise pass for data. */
-void uct_ze_channel_stop_if_unwatched(const uct_ze_channel_t *channel,
-                                      ucs_status_t status);
-
-/* The channel's operations end with this error, and its queued copies never
- * run. */
-void uct_ze_engine_fail(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
-                        ucs_status_t status);
-
-/* Has the next flush report the error of an operation, and the channel go on.
- */
-void uct_ze_engine_note_refusal(uct_ze_engine_t *engine,
-                                uct_ze_channel_t *channel, ucs_status_t status);
-
-/* Waits for the channel's copies, and completes its operations. */
-void uct_ze_engine_remove_channel(uct_ze_engine_t *engine,
-                                  uct_ze_channel_t *channel);
+/* Waits for the sequence's copies, and completes its operations. */
+void uct_ze_engine_remove_sequence(uct_ze_engine_t *engine,
+                                   uct_ze_sequence_t *sequence);
 
 /*
  * An operation is any number of copies, then a commit or an abort. An abort
  * waits for the GPU, so that the caller's buffers are free when it sees the
  * error. Adding returns the copy's length, or a negative status.
  */
-ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
                           const uct_ze_copy_t *copy);
-void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_channel_t *channel,
+void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
                           uct_completion_t *comp);
 void uct_ze_engine_abort(uct_ze_engine_t *engine);
 
 /*
- * Covers all that the channel has posted. With NULL it covers all channels, and
- * reports a failure once.
+ * Covers all that the sequence has posted. With NULL it covers all sequences,
+ * and reports a failure once.
  */
 ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
-                                 uct_ze_channel_t *channel,
+                                 uct_ze_sequence_t *sequence,
                                  uct_completion_t *comp);
 
 /* No later copy starts before all earlier ones are done. */
@@ -139,9 +86,6 @@ void uct_ze_engine_fence(uct_ze_engine_t *engine);
 void uct_ze_engine_wait(uct_ze_engine_t *engine);
 
 unsigned uct_ze_engine_progress(uct_ze_engine_t *engine);
-
-/* Returns each failed channel once. */
-uct_ze_channel_t *uct_ze_engine_next_failure(uct_ze_engine_t *engine);
 
 /*
  * Describes a local buffer of the operation being posted.
@@ -161,10 +105,10 @@ uct_ze_engine_locate(uct_ze_engine_t *engine, uct_ze_side_t side,
     return uct_ze_memory_query(address, memory);
 }
 
-static inline uct_ze_way_t uct_ze_way_relayed(const uct_ze_device_t *from,
-                                              const uct_ze_device_t *to)
+static inline uct_ze_method_t uct_ze_method_relayed(const uct_ze_device_t *from,
+                                                    const uct_ze_device_t *to)
 {
-    return (uct_ze_way_t){from, to, UCT_ZE_KIND_PINNED, 0};
+    return (uct_ze_method_t){from, to, UCT_ZE_KIND_PINNED, 0};
 }
 
 /* Makes each side source or destination, as copy->is_get says. */
@@ -182,24 +126,13 @@ static inline void uct_ze_copy_set_sides(uct_ze_copy_t *copy, uintptr_t local,
 
 static inline int uct_ze_engine_is_idle(const uct_ze_engine_t *engine)
 {
-    return (engine->newest == NULL) && ucs_list_is_empty(&engine->failed);
+    return (engine->newest == NULL) &&
+           ucs_list_is_empty(&engine->failures.sequences);
 }
 
 static inline int uct_ze_engine_is_full(const uct_ze_engine_t *engine)
 {
     return engine->num_closed >= engine->config.max_batches;
-}
-
-static inline int uct_ze_hold_is_valid(const uct_ze_hold_t *hold)
-{
-    return *hold->word == hold->valid;
-}
-
-static inline void uct_ze_hold_release(uct_ze_hold_t *hold)
-{
-    if (--hold->refcount == 0) {
-        hold->destroy(hold);
-    }
 }
 
 #endif

@@ -1,9 +1,9 @@
 #include "ze_setup.h"
-#include "ze_gather_test.h"
 #include "ze_objects.h"
-#include "ze_probe.h"
 
 #include <uct/ze/base/ze_pair.h>
+#include <uct/ze/engine/check/ze_gather_test.h>
+#include <uct/ze/engine/check/ze_probe.h>
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -21,7 +21,7 @@ typedef struct {
     atomic_int has_passed;
     atomic_uint num_cards; /* of uct_ze_probe_passed(), that passed here too */
     atomic_int has_failed; /* this and the next hold for the process's life */
-    atomic_int has_failed_far;
+    atomic_int has_failed_cross_card;
     const uct_ze_device_t *device;
     ze_module_handle_t module;
     uct_ze_config_t config;
@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct {
     ucs_list_link_t link;
-    uct_ze_lane_t *lane;
+    uct_ze_cmdq_t *cmdq;
 } uct_ze_retired_t;
 
 static uct_ze_setup_t uct_ze_setups[UCT_ZE_MAX_DEVICES];
@@ -47,9 +47,9 @@ static struct {
                   .retired = UCS_LIST_INITIALIZER(&uct_ze_setup.retired,
                                                   &uct_ze_setup.retired)};
 
-static int uct_ze_setup_may_pass(ucs_status_t status)
+static int uct_ze_setup_may_pass(uct_ze_error_t error)
 {
-    return (status == UCS_ERR_NO_MEMORY) || (status == UCS_ERR_CANCELED);
+    return (error == UCT_ZE_ERR_NO_MEMORY) || (error == UCT_ZE_ERR_BUSY);
 }
 
 static void uct_ze_setup_fail(uct_ze_setup_t *setup, const char *reason)
@@ -61,83 +61,84 @@ static void uct_ze_setup_fail(uct_ze_setup_t *setup, const char *reason)
     setup->has_failed = 1;
 }
 
-static ucs_status_t uct_ze_setup_check_cards(uct_ze_setup_t *setup)
+static uct_ze_error_t uct_ze_setup_check_cards(uct_ze_setup_t *setup)
 {
     const uct_ze_probed_t *next;
-    ucs_status_t status;
+    uct_ze_error_t error;
     char name[24];
 
-    while (!setup->has_failed_far &&
+    while (!setup->has_failed_cross_card &&
            ((next = uct_ze_probe_passed(setup->device, setup->num_cards)) !=
             NULL)) {
-        status = uct_ze_probe_test(&setup->tester, next->probe);
-        if (status == UCT_ZE_ERR_CORRUPT) {
+        error = uct_ze_probe_test(&setup->tester, next->probe);
+        if (error == UCT_ZE_ERR_CORRUPT) {
             ucs_warn("ze_ipc: a test copy by the gather kernel between %s and "
                      "the GPU at %s succeeded with wrong bytes. Copy engines, "
                      "which passed, carry all blocks to and from other cards.",
                      setup->device->name,
                      uct_ze_card_name(next->card, name, sizeof(name)));
-            setup->has_failed_far = 1;
-        } else if (status == UCS_OK) {
+            setup->has_failed_cross_card = 1;
+        } else if (error == UCT_ZE_OK) {
             ++setup->num_cards;
         } else {
-            return status;
+            return error;
         }
     }
-    return UCS_OK;
+    return UCT_ZE_OK;
 }
 
-static ucs_status_t uct_ze_setup_check(uct_ze_setup_t *setup)
+static uct_ze_error_t uct_ze_setup_check(uct_ze_setup_t *setup)
 {
-    ucs_status_t status;
+    uct_ze_error_t error;
 
     /* A launch that we stopped waiting for, as UCX closed, may be there yet. */
     if (uct_ze_tester_is_stuck(&setup->tester)) {
-        return UCS_ERR_CANCELED;
+        return UCT_ZE_ERR_BUSY;
     }
 
-    status = uct_ze_gather_test_allocate(&setup->tester, setup->device);
-    if (status == UCS_OK) {
-        status = uct_ze_tester_use_kernel(&setup->tester, setup->module,
-                                          &setup->config);
+    error = uct_ze_gather_test_allocate(&setup->tester, setup->device);
+    if (error == UCT_ZE_OK) {
+        error = uct_ze_tester_use_kernel(&setup->tester, setup->module,
+                                         &setup->config);
     }
-    if ((status == UCS_OK) && !setup->has_passed) {
-        status            = uct_ze_gather_test(&setup->tester);
-        setup->has_passed = (status == UCS_OK);
+    if ((error == UCT_ZE_OK) && !setup->has_passed) {
+        error             = uct_ze_gather_test(&setup->tester);
+        setup->has_passed = (error == UCT_ZE_OK);
     }
-    if (status == UCS_OK) {
-        status = uct_ze_setup_check_cards(setup);
+    if (error == UCT_ZE_OK) {
+        error = uct_ze_setup_check_cards(setup);
     }
     uct_ze_tester_cleanup(&setup->tester);
-    return status;
+    return error;
 }
 
 static void *uct_ze_setup_work(void *arg)
 {
     uct_ze_setup_t *setup = arg;
     const char *reason    = uct_ze_gather_obstacle(setup->device);
-    ucs_status_t status   = (reason == NULL) ? UCS_OK : UCS_ERR_UNSUPPORTED;
+    uct_ze_error_t error  = (reason == NULL) ? UCT_ZE_OK : UCT_ZE_ERR_DRIVER;
 
     pthread_setname_np(pthread_self(), "ze_gather_setup");
-    if ((status == UCS_OK) && (setup->module == NULL)) {
-        status = uct_ze_gather_build(setup->device, &setup->module);
+    if ((error == UCT_ZE_OK) && (setup->module == NULL)) {
+        error = uct_ze_error_of(
+                uct_ze_gather_build(setup->device, &setup->module));
         reason = "the driver could not build it (is Intel's graphics compiler "
                  "installed?)";
     }
-    if (status == UCS_OK) {
-        status = uct_ze_setup_check(setup);
-        reason = (status == UCS_ERR_TIMED_OUT) ? "its check did not finish" :
-                                                 "it failed its check";
+    if (error == UCT_ZE_OK) {
+        error  = uct_ze_setup_check(setup);
+        reason = (error == UCT_ZE_ERR_HUNG) ? "its check did not finish" :
+                                              "it failed its check";
     }
 
-    if (uct_ze_setup_may_pass(status)) {
+    if (uct_ze_setup_may_pass(error)) {
         setup->pause =
                 ucs_min(ucs_max(2 * setup->pause, UCT_ZE_SETUP_MIN_PAUSE),
                         UCT_ZE_SETUP_MAX_PAUSE);
         setup->next_try = uct_ze_coarse_seconds() + setup->pause;
         ucs_diag("ze_ipc: the gather kernel is not ready on %s (%s)",
-                 setup->device->name, ucs_status_string(status));
-    } else if (status != UCS_OK) {
+                 setup->device->name, uct_ze_errors[error].cause);
+    } else if (error != UCT_ZE_OK) {
         uct_ze_setup_fail(setup, reason);
     }
     setup->is_working = 0;
@@ -160,8 +161,8 @@ static void uct_ze_setup_reap(void)
     uct_ze_retired_t *retired, *next;
 
     ucs_list_for_each_safe (retired, next, &uct_ze_setup.retired, link) {
-        if (!uct_ze_lane_is_blocked(retired->lane)) {
-            uct_ze_lane_destroy(retired->lane);
+        if (!uct_ze_cmdq_is_blocked(retired->cmdq)) {
+            uct_ze_cmdq_destroy(retired->cmdq);
             ucs_list_del(&retired->link);
             ucs_free(retired);
         }
@@ -209,29 +210,31 @@ static void uct_ze_setup_register(void)
     }
 }
 
-static int uct_ze_setup_is_ready(const uct_ze_device_t *device, int is_far)
+static int uct_ze_setup_is_ready(const uct_ze_device_t *device,
+                                 int is_cross_card)
 {
     const uct_ze_setup_t *setup = &uct_ze_setups[device->index];
 
     return setup->has_passed && !setup->has_failed &&
-           (!is_far || (uct_ze_probe_passed(device, setup->num_cards) == NULL));
+           (!is_cross_card ||
+            (uct_ze_probe_passed(device, setup->num_cards) == NULL));
 }
 
-int uct_ze_setup_has_failed(const uct_ze_device_t *device, int is_far)
+int uct_ze_setup_has_failed(const uct_ze_device_t *device, int is_cross_card)
 {
     const uct_ze_setup_t *setup = &uct_ze_setups[device->index];
 
-    return setup->has_failed || (is_far && setup->has_failed_far);
+    return setup->has_failed || (is_cross_card && setup->has_failed_cross_card);
 }
 
 /* Returns whether a thread works on what is missing. */
-static int uct_ze_setup_start(const uct_ze_device_t *device, int is_far,
+static int uct_ze_setup_start(const uct_ze_device_t *device, int is_cross_card,
                               const uct_ze_config_t *config)
 {
     static pthread_once_t once  = PTHREAD_ONCE_INIT;
     const uct_ze_setup_t *setup = &uct_ze_setups[device->index];
 
-    if (uct_ze_setup_has_failed(device, is_far)) {
+    if (uct_ze_setup_has_failed(device, is_cross_card)) {
         return 0;
     }
 
@@ -239,7 +242,7 @@ static int uct_ze_setup_start(const uct_ze_device_t *device, int is_far,
     pthread_mutex_lock(&uct_ze_setup.lock);
     if (!setup->is_working && !setup->has_failed && !uct_ze_setup.is_exiting &&
         (uct_ze_coarse_seconds() >= setup->next_try) &&
-        !uct_ze_setup_is_ready(device, is_far)) {
+        !uct_ze_setup_is_ready(device, is_cross_card)) {
         uct_ze_setup_launch(device, config);
     }
     pthread_mutex_unlock(&uct_ze_setup.lock);
@@ -247,33 +250,33 @@ static int uct_ze_setup_start(const uct_ze_device_t *device, int is_far,
 }
 
 ze_module_handle_t uct_ze_setup_module(const uct_ze_device_t *device,
-                                       int is_far,
+                                       int is_cross_card,
                                        const uct_ze_config_t *config)
 {
     const uct_ze_setup_t *setup = &uct_ze_setups[device->index];
 
-    while (!uct_ze_setup_is_ready(device, is_far) &&
-           uct_ze_setup_start(device, is_far, config) &&
+    while (!uct_ze_setup_is_ready(device, is_cross_card) &&
+           uct_ze_setup_start(device, is_cross_card, config) &&
            (config->gather == UCS_YES) && !setup->tester.is_held_up) {
         usleep(UCT_ZE_SETUP_POLL_US);
     }
-    return uct_ze_setup_is_ready(device, is_far) ? setup->module : NULL;
+    return uct_ze_setup_is_ready(device, is_cross_card) ? setup->module : NULL;
 }
 
-void uct_ze_setup_retire(uct_ze_lane_t *lane)
+void uct_ze_setup_retire(uct_ze_cmdq_t *cmdq)
 {
     uct_ze_retired_t *retired;
 
-    if (uct_ze_is_inherited || !uct_ze_lane_is_blocked(lane)) {
-        uct_ze_lane_destroy(lane);
+    if (uct_ze_is_inherited || !uct_ze_cmdq_is_blocked(cmdq)) {
+        uct_ze_cmdq_destroy(cmdq);
         return;
     }
 
-    retired = ucs_calloc(1, sizeof(*retired), "ze_retired_lane");
+    retired = ucs_calloc(1, sizeof(*retired), "ze_retired_cmdq");
     pthread_mutex_lock(&uct_ze_setup.lock);
     uct_ze_setup_reap();
     if (retired != NULL) {
-        retired->lane = lane;
+        retired->cmdq = cmdq;
         ucs_list_add_tail(&uct_ze_setup.retired, &retired->link);
     }
     pthread_mutex_unlock(&uct_ze_setup.lock);

@@ -6,23 +6,24 @@
 #ifndef UCT_ZE_SETUP_H
 #define UCT_ZE_SETUP_H
 
-#include "ze_lane.h"
+#include "ze_cmdq.h"
 
 /*
  * Returns the module if the kernel has copied rightly on this GPU and, with
- * `is_far`, to and from every card that the GPU uses. Otherwise it has the rest
- * done, and returns NULL. With GATHER=y it first waits for that, though not for
- * the application's kernels.
+ * `is_cross_card`, to and from every card that the GPU uses. Otherwise it has
+ * the rest done, and returns NULL. With GATHER=y it first waits for that,
+ * though not for the application's kernels.
  */
 ze_module_handle_t uct_ze_setup_module(const uct_ze_device_t *device,
-                                       int is_far,
+                                       int is_cross_card,
                                        const uct_ze_config_t *config);
 
 /* Whether that module will never come. The user has been told why. */
-int uct_ze_setup_has_failed(const uct_ze_device_t *device, int is_far);
+int uct_ze_setup_has_failed(const uct_ze_device_t *device, int is_cross_card);
 
-/* Destroys a lane of the kernel: now, or else once it is no longer blocked. */
-void uct_ze_setup_retire(uct_ze_lane_t *lane);
+/* Destroys a command queue of the kernel: now, or else once it is no longer
+ * blocked. */
+void uct_ze_setup_retire(uct_ze_cmdq_t *cmdq);
 
 /* Returns whether it could release all. No other thread may be here. */
 int uct_ze_setup_cleanup(void);

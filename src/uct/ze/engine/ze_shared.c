@@ -1,6 +1,7 @@
 #include "ze_shared.h"
-#include "ze_probe.h"
 #include "ze_setup.h"
+
+#include <uct/ze/engine/check/ze_probe.h>
 
 #include <pthread.h>
 

@@ -1,42 +1,37 @@
 #include "ze_ipc_ep.h"
-#include "ze_ipc_config.h"
-#include "ze_ipc_rkey.h"
 
-#include <uct/ze/engine/ze_local.h>
+#include <uct/ze/ipc/import/ze_ipc_rkey.h>
+#include <uct/ze/tl/ze_local.h>
 
-/* Says why a key cannot be used. A peer that is gone fails the endpoint. */
+/* Tells the user, fails the endpoint if that follows, and gives the status. */
 static UCS_F_NOINLINE ucs_status_t
-uct_ze_ipc_ep_explain(uct_ze_ep_t *ep, const uct_ze_ipc_key_t *key,
-                      uint64_t address, ucs_status_t status)
+uct_ze_ipc_ep_handle_error(uct_ze_ep_t *ep, const uct_ze_ipc_key_t *key,
+                           uint64_t address, uct_ze_error_t error)
 {
-    uint32_t pid = key->exporter.pid;
+    static char has_warned_of_withdrawal;
+    ucs_log_level_t level = UCS_LOG_LEVEL_ERROR;
 
-    if (status == UCT_ZE_IPC_ERR_WITHDRAWN) {
-        UCT_ZE_WARN_ONCE("ze_ipc: process %u has deregistered or freed the "
-                         "buffer at 0x%lx. Get a new key from it.",
-                         pid, key->base);
-    } else if (status == UCT_ZE_IPC_ERR_GONE) {
-        ucs_diag("ze_ipc: process %u has closed UCX or exited", pid);
-        status = UCS_ERR_CONNECTION_RESET;
-        uct_ze_engine_fail(&uct_ze_ep_iface(ep)->engine, &ep->channel, status);
-    } else if (status == UCT_ZE_IPC_ERR_SILENT) {
-        ucs_error("ze_ipc: process %u has not answered in %g seconds. See "
-                  "whether it is stopped, or raise UCX_ZE_IPC_PEER_TIMEOUT.",
-                  pid, uct_ze_ipc_config.peer_timeout);
-        uct_ze_engine_fail(&uct_ze_ep_iface(ep)->engine, &ep->channel, status);
-    } else if ((status == UCT_ZE_IPC_ERR_LOST) ||
-               (status == UCT_ZE_IPC_ERR_HUNG)) {
-        uct_ze_engine_fail(&uct_ze_ep_iface(ep)->engine, &ep->channel, status);
-    } else if (status == UCT_ZE_IPC_ERR_HOLE) {
-        ucs_error("ze_ipc: process %u has no memory mapped at 0x%lx", pid,
-                  address);
-    } else {
-        ucs_error("ze_ipc: cannot map 0x%lx of process %u, and it is too late "
-                  "for UCX to stage it. Unpack the key again.",
-                  address, pid);
-        status = (status == UCS_ERR_NO_MEMORY) ? status : UCS_ERR_UNREACHABLE;
+    if (uct_ze_error_has_fallback(error)) {
+        ucs_error(
+                "ze_ipc: cannot map 0x%lx of process %u, and it is too late "
+                "for UCX to stage it. Get a new key from it, and unpack that.",
+                address, key->exporter.pid);
+        return uct_ze_errors[error].status;
     }
-    return status;
+
+    /* Applications expect both of a peer that has finished. */
+    if (error == UCT_ZE_ERR_GONE) {
+        level = UCS_LOG_LEVEL_DIAG;
+    } else if (error == UCT_ZE_ERR_WITHDRAWN) {
+        level = uct_ze_warning_level(&has_warned_of_withdrawal);
+    }
+
+    UCT_ZE_LOG_ERROR(level, error, "ze_ipc: cannot reach 0x%lx of process %u",
+                     address, key->exporter.pid);
+    if (uct_ze_errors[error].effect == UCT_ZE_FAIL_ENDPOINT) {
+        uct_ze_sequence_fail(&ep->sequence, uct_ze_errors[error].status);
+    }
+    return uct_ze_errors[error].status;
 }
 
 static ucs_status_t uct_ze_ipc_ep_map_pieces(uct_ze_ep_t *ep,
@@ -46,10 +41,10 @@ static ucs_status_t uct_ze_ipc_ep_map_pieces(uct_ze_ep_t *ep,
     uct_ze_ipc_rkey_t *piece;
 
     while (address < end) {
-        ucs_status_t status = uct_ze_ipc_rkey_piece(rkey, address, 1, &piece);
+        uct_ze_error_t error = uct_ze_ipc_rkey_piece(rkey, address, 1, &piece);
 
-        if (status != UCS_OK) {
-            return uct_ze_ipc_ep_explain(ep, &rkey->key, address, status);
+        if (error != UCT_ZE_OK) {
+            return uct_ze_ipc_ep_handle_error(ep, &rkey->key, address, error);
         }
         address = piece->key.base + piece->key.size;
         uct_ze_hold_release(&piece->hold);
@@ -78,9 +73,8 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_check_remote(
         return UCS_ERR_INVALID_ADDR;
     }
     if (ucs_unlikely(!uct_ze_hold_is_valid(&rkey->hold))) {
-        return uct_ze_ipc_ep_explain(
-                ep, &rkey->key, address,
-                uct_ze_ipc_ticket_status(rkey->table, &rkey->key.ticket));
+        return uct_ze_ipc_ep_handle_error(ep, &rkey->key, address,
+                                          uct_ze_ipc_rkey_test(rkey));
     }
     if (ucs_unlikely(rkey->kind == UCT_ZE_IPC_RKEY_PIECES)) {
         return uct_ze_ipc_ep_map_pieces(ep, rkey, address, address + length);
@@ -98,28 +92,30 @@ static uct_ze_kind_t uct_ze_ipc_kind(const uct_ze_memory_t *local,
                                                UCT_ZE_KIND_PAGEABLE;
 }
 
-/* Gives the copy's GPU a view, or else relays the copy through one that can. */
-static UCS_F_NOINLINE ucs_status_t
-uct_ze_ipc_find_view(uct_ze_ipc_rkey_t *rkey, const uct_ze_memory_t *local,
-                     uct_ze_copy_t *copy, uintptr_t *view_p)
+/* Gives the copy's GPU an import, or else relays the copy through one that can.
+ */
+static UCS_F_NOINLINE uct_ze_error_t
+uct_ze_ipc_find_import(uct_ze_ipc_rkey_t *rkey, const uct_ze_memory_t *local,
+                       uct_ze_copy_t *copy, uintptr_t *import_p)
 {
-    uct_ze_ipc_views_t *views     = &rkey->mapping->views;
-    const uct_ze_device_t *device = copy->way.device;
-    ucs_status_t status;
+    uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
+    const uct_ze_device_t *device = copy->method.device;
+    uct_ze_error_t error;
 
     /* Later keys need not guess. */
     uct_ze_memory_note_use(local);
-    status = uct_ze_ipc_views_open(views, &rkey->key, device,
-                                   UCT_ZE_IPC_VIEW_PATIENT);
-    if ((status == UCT_ZE_IPC_ERR_REFUSED) || (status == UCS_ERR_UNREACHABLE)) {
-        copy->way = copy->is_get ? uct_ze_way_relayed(rkey->device, device) :
-                                   uct_ze_way_relayed(device, rkey->device);
-        device    = rkey->device;
-        status    = uct_ze_ipc_views_open(views, &rkey->key, device,
-                                          UCT_ZE_IPC_VIEW_PATIENT);
+    error = uct_ze_ipc_imports_open(imports, &rkey->key, device,
+                                    UCT_ZE_IPC_IMPORT_FOR_OPERATION);
+    if (uct_ze_error_has_fallback(error)) {
+        copy->method = copy->is_get ?
+                               uct_ze_method_relayed(rkey->device, device) :
+                               uct_ze_method_relayed(device, rkey->device);
+        device       = rkey->device;
+        error        = uct_ze_ipc_imports_open(imports, &rkey->key, device,
+                                               UCT_ZE_IPC_IMPORT_FOR_OPERATION);
     }
-    *view_p = views->at[device->index];
-    return status;
+    *import_p = imports->at[device->index];
+    return error;
 }
 
 static UCS_F_ALWAYS_INLINE ssize_t
@@ -130,30 +126,34 @@ uct_ze_ipc_ep_add_mapped(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     const uct_ze_device_t *device;
     const uct_ze_memory_t *local;
     ucs_status_t status;
-    uintptr_t view;
+    uintptr_t import;
 
     status = uct_ze_ep_locate(ep, transfer, UCT_ZE_LOCAL, &length, &local);
     if (ucs_unlikely(status != UCS_OK)) {
         return status;
     }
 
-    device   = (local->device != NULL) ? local->device : rkey->device;
-    copy.way = (uct_ze_way_t){.device = device,
-                              .kind   = uct_ze_ipc_kind(local, device),
-                              .is_far = device->card != rkey->key.object.card};
-    view     = rkey->mapping->views.at[device->index];
-    if (ucs_unlikely(view == 0)) {
-        status = uct_ze_ipc_find_view(rkey, local, &copy, &view);
-        if (status != UCS_OK) {
-            return uct_ze_ipc_ep_explain(ep, &rkey->key, transfer->remote,
-                                         status);
+    device      = (local->device != NULL) ? local->device : rkey->device;
+    copy.method = (uct_ze_method_t){.device = device,
+                                    .kind   = uct_ze_ipc_kind(local, device),
+                                    .is_cross_card = device->card !=
+                                                     rkey->key.object.card};
+    import      = rkey->mapping->imports.at[device->index];
+    if (ucs_unlikely(import == 0)) {
+        uct_ze_error_t error =
+                uct_ze_ipc_find_import(rkey, local, &copy, &import);
+
+        if (error != UCT_ZE_OK) {
+            return uct_ze_ipc_ep_handle_error(ep, &rkey->key, transfer->remote,
+                                              error);
         }
     }
 
     uct_ze_copy_set_sides(&copy, transfer->local, local->base,
-                          view + (transfer->remote - rkey->key.object.base),
-                          view, length);
-    return uct_ze_engine_add(&uct_ze_ep_iface(ep)->engine, &ep->channel, &copy);
+                          import + (transfer->remote - rkey->key.object.base),
+                          import, length);
+    return uct_ze_engine_add(&uct_ze_ep_iface(ep)->engine, &ep->sequence,
+                             &copy);
 }
 
 static UCS_F_NOINLINE ssize_t
@@ -161,12 +161,13 @@ uct_ze_ipc_ep_add_piece(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                         uct_ze_ipc_rkey_t *rkey)
 {
     uct_ze_ipc_rkey_t *piece;
-    ucs_status_t status;
+    uct_ze_error_t error;
     ssize_t added;
 
-    status = uct_ze_ipc_rkey_piece(rkey, transfer->remote, 1, &piece);
-    if (status != UCS_OK) {
-        return uct_ze_ipc_ep_explain(ep, &rkey->key, transfer->remote, status);
+    error = uct_ze_ipc_rkey_piece(rkey, transfer->remote, 1, &piece);
+    if (error != UCT_ZE_OK) {
+        return uct_ze_ipc_ep_handle_error(ep, &rkey->key, transfer->remote,
+                                          error);
     }
 
     added = uct_ze_ipc_ep_add_mapped(

@@ -1,9 +1,9 @@
-/* The operations of ze_ipc. See ze_iface.h for who may call them. */
+/* The operations of ze_ipc. See ze_tl.h for who may call them. */
 
 #ifndef UCT_ZE_IPC_EP_H
 #define UCT_ZE_IPC_EP_H
 
-#include <uct/ze/engine/ze_ep.h>
+#include <uct/ze/tl/ze_ep.h>
 
 ucs_status_t uct_ze_ipc_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,
                                      size_t iovcnt, uint64_t remote_addr,

@@ -2,6 +2,7 @@
 #include "ze_ipc_ep.h"
 
 #include <uct/ze/base/ze_pair.h>
+#include <uct/ze/tl/ze_iface.h>
 
 #include <ucs/sys/string.h>
 

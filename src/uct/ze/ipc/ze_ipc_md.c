@@ -1,9 +1,10 @@
 #include "ze_ipc.h"
-#include "ze_ipc_memh.h"
 #include "ze_ipc_process.h"
-#include "ze_ipc_rkey.h"
 
-#include <uct/ze/engine/ze_md.h>
+#include <uct/ze/ipc/export/ze_ipc_memh.h>
+#include <uct/ze/ipc/export/ze_ipc_server.h>
+#include <uct/ze/ipc/import/ze_ipc_rkey.h>
+#include <uct/ze/tl/ze_md.h>
 
 typedef struct {
     uct_ze_md_config_t super;
@@ -148,6 +149,8 @@ uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh, void *address,
     int shows_puts = (params->field_mask & UCT_MD_MKEY_PACK_FIELD_FLAGS) &&
                      (params->flags & UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA);
 
+    uct_ze_ipc_server_start();
+
     /* UCT's first API passes no range. */
     if (address == NULL) {
         uct_ze_ipc_memh_pack(memh, memh->address, memh->length, shows_puts,
@@ -157,6 +160,20 @@ uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh, void *address,
                              packed);
     }
     return UCS_OK;
+}
+
+static ucs_status_t uct_ze_ipc_unpack(uct_component_h component,
+                                      const void *packed,
+                                      const uct_rkey_unpack_params_t *params,
+                                      uct_rkey_t *rkey_p, void **handle_p)
+{
+    *handle_p = NULL;
+    return uct_ze_ipc_rkey_unpack(
+            packed,
+            (params->field_mask & UCT_RKEY_UNPACK_FIELD_SYS_DEVICE) ?
+                    params->sys_device :
+                    UCS_SYS_DEVICE_ID_UNKNOWN,
+            &uct_ze_ipc_grant_table, rkey_p);
 }
 
 static void uct_ze_ipc_md_close(uct_md_h md)
@@ -207,7 +224,7 @@ uct_component_t uct_ze_ipc_component = {
         .name               = "ze_ipc",
         .query_md_resources = uct_ze_query_md_resources,
         .md_open            = uct_ze_ipc_md_open,
-        .rkey_unpack        = uct_ze_ipc_rkey_unpack,
+        .rkey_unpack        = uct_ze_ipc_unpack,
         .rkey_release       = uct_ze_ipc_rkey_release,
         .rkey_compare       = uct_ze_ipc_rkey_compare,
         .md_config          = {.name   = "ze_ipc memory domain",

@@ -1,13 +1,12 @@
 #include "ze_ipc_process.h"
-#include "ze_ipc_memh.h"
-#include "ze_ipc_rkey.h"
-#include "ze_ipc_server.h"
+
+#include <uct/ze/ipc/export/ze_ipc_memh.h>
+#include <uct/ze/ipc/export/ze_ipc_server.h>
+#include <uct/ze/ipc/import/ze_ipc_rkey.h>
 
 #include <ucm/api/ucm.h>
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 /* An exporter and then its importer each take up to this long to notice a free.
  */
@@ -20,39 +19,7 @@ static struct {
     unsigned users;
     int has_timer;
     int timer;
-    char socket_dir[UCT_ZE_IPC_MAX_SOCKET_DIR + 1];
 } uct_ze_ipc_process = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-uct_ze_ipc_config_t uct_ze_ipc_config = {
-        .socket_dir = uct_ze_ipc_process.socket_dir, .peer_timeout = 1};
-
-static ucs_status_t uct_ze_ipc_config_check(const uct_ze_ipc_config_t *config)
-{
-    const char *folder = config->socket_dir;
-    struct stat info;
-
-    if (!(config->peer_timeout >= 0.01)) {
-        ucs_error("UCX_ZE_IPC_PEER_TIMEOUT must be 10ms or more");
-        return UCS_ERR_INVALID_PARAM;
-    }
-    if ((*folder != '\0') &&
-        ((*folder != '/') || (strlen(folder) > UCT_ZE_IPC_MAX_SOCKET_DIR) ||
-         (stat(folder, &info) != 0) || !S_ISDIR(info.st_mode))) {
-        ucs_error("UCX_ZE_IPC_SOCKET_DIR must be the absolute path of a "
-                  "directory, of at most %d characters",
-                  UCT_ZE_IPC_MAX_SOCKET_DIR);
-        return UCS_ERR_INVALID_PARAM;
-    }
-    return UCS_OK;
-}
-
-static void uct_ze_ipc_config_set(const uct_ze_ipc_config_t *config)
-{
-    snprintf(uct_ze_ipc_process.socket_dir,
-             sizeof(uct_ze_ipc_process.socket_dir), "%s", config->socket_dir);
-    uct_ze_ipc_config            = *config;
-    uct_ze_ipc_config.socket_dir = uct_ze_ipc_process.socket_dir;
-}
 
 static void uct_ze_ipc_process_watch(int timer, ucs_event_set_types_t events,
                                      void *arg)

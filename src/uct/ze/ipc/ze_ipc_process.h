@@ -7,9 +7,8 @@
 #ifndef UCT_ZE_IPC_PROCESS_H
 #define UCT_ZE_IPC_PROCESS_H
 
-#include "ze_ipc_config.h"
-
 #include <uct/ze/base/ze_base.h>
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
 
 /*
  * The first caller's settings hold. A bad one is named, and gives an error, but

@@ -1,0 +1,205 @@
+#include "ze_tester.h"
+
+#include <uct/ze/engine/ze_objects.h>
+
+#include <unistd.h>
+
+/* So few that each work-group takes several segments */
+#define UCT_ZE_TESTER_GROUPS 5
+
+#define UCT_ZE_TESTER_POLL_US     50
+#define UCT_ZE_TESTER_MAX_POLL_US 2000
+
+/* In seconds: for an idle GPU to start a launch, and between two polls */
+#define UCT_ZE_TESTER_GRACE    0.1
+#define UCT_ZE_TESTER_MAX_STEP 0.05
+
+uct_ze_error_t uct_ze_tester_allocate(uct_ze_tester_t *tester,
+                                      const uct_ze_device_t *device,
+                                      size_t host_size, size_t scratch_size)
+{
+    ze_external_memory_export_desc_t exportable = {
+            .stype = ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC,
+            .flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF};
+    ze_device_mem_alloc_desc_t desc = {
+            .stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
+            .pNext = &exportable};
+    uct_ze_error_t error;
+    void *scratch;
+
+    tester->device = device;
+    if (tester->scratch == 0) {
+        error = uct_ze_error_of(
+                UCT_ZE_TRY(zeMemAllocDevice, device->driver->context, &desc,
+                           scratch_size, 0, device->handle, &scratch));
+        if (error != UCT_ZE_OK) {
+            return error;
+        }
+        tester->scratch = (uintptr_t)scratch;
+    }
+    return uct_ze_error_of(
+            uct_ze_need_host_memory(device, host_size, (void **)&tester->host));
+}
+
+static uct_ze_error_t uct_ze_tester_configure(uct_ze_tester_t *tester,
+                                              uct_ze_mode_t mode,
+                                              double timeout)
+{
+    if (!uct_ze_tester_rest(tester)) {
+        return UCT_ZE_ERR_HUNG;
+    }
+
+    tester->mode   = mode;
+    tester->config = (uct_ze_config_t){.max_cmd_lists = 1,
+                                       .batch_size = UCT_ZE_TESTER_MAX_SEGMENTS,
+                                       .copy_timeout = timeout};
+    return UCT_ZE_OK;
+}
+
+uct_ze_error_t uct_ze_tester_use_copy_engine(uct_ze_tester_t *tester,
+                                             uct_ze_mode_t mode,
+                                             int is_cross_card, double timeout)
+{
+    const uct_ze_device_t *device = tester->device;
+    uct_ze_error_t error = uct_ze_tester_configure(tester, mode, timeout);
+
+    if (error != UCT_ZE_OK) {
+        return error;
+    }
+
+    tester->cmdq = uct_ze_cmdq_create(
+            device,
+            (is_cross_card && (device->num_link_engines > 0)) ?
+                    device->link_group :
+                    device->copy_group,
+            0, &tester->config);
+    return (tester->cmdq != NULL) ? UCT_ZE_OK : UCT_ZE_ERR_NO_MEMORY;
+}
+
+uct_ze_error_t uct_ze_tester_use_kernel(uct_ze_tester_t *tester,
+                                        ze_module_handle_t module,
+                                        const uct_ze_config_t *config)
+{
+    uct_ze_error_t error = uct_ze_tester_configure(tester, UCT_ZE_MODE_KERNEL,
+                                                   config->copy_timeout);
+    uct_ze_gather_t gather;
+
+    if (error == UCT_ZE_OK) {
+        error = uct_ze_error_of(
+                uct_ze_gather_init(&gather, tester->device, module, 100));
+    }
+    if (error != UCT_ZE_OK) {
+        return error;
+    }
+
+    gather.max_groups          = UCT_ZE_TESTER_GROUPS;
+    tester->config.gather_wait = config->gather_wait;
+    tester->cmdq = uct_ze_cmdq_create_for_kernel(&gather, &tester->config);
+    return (tester->cmdq != NULL) ? UCT_ZE_OK : UCT_ZE_ERR_NO_MEMORY;
+}
+
+/* Returns how long it slept, less any time that the process was stopped. */
+static double uct_ze_tester_sleep(double waited)
+{
+    double start = uct_ze_seconds();
+
+    usleep(ucs_min(UCT_ZE_TESTER_POLL_US + (unsigned long)(waited * 1e5),
+                   UCT_ZE_TESTER_MAX_POLL_US));
+    return ucs_min(uct_ze_seconds() - start, UCT_ZE_TESTER_MAX_STEP);
+}
+
+/* An event on a lost GPU stays "not ready" for ever, but its work is over. */
+static int uct_ze_tester_finds_loss(uct_ze_tester_t *tester, double waited)
+{
+    if ((waited < UCT_ZE_TESTER_MAX_STEP) ||
+        (zeDeviceGetStatus(tester->device->handle) !=
+         ZE_RESULT_ERROR_DEVICE_LOST)) {
+        return 0;
+    }
+    tester->unfinished = NULL;
+    return 1;
+}
+
+static uct_ze_error_t uct_ze_tester_await_start(uct_ze_tester_t *tester)
+{
+    double waited = 0;
+
+    while (!uct_ze_slot_has_started(tester->unfinished)) {
+        tester->is_held_up = waited > tester->config.gather_wait;
+        if (uct_ze_tester_finds_loss(tester, waited)) {
+            return UCT_ZE_ERR_LOST;
+        }
+        if (tester->must_stop &&
+            (waited > ucs_min(tester->config.gather_wait + UCT_ZE_TESTER_GRACE,
+                              tester->config.copy_timeout))) {
+            return UCT_ZE_ERR_BUSY;
+        }
+        waited += uct_ze_tester_sleep(waited);
+    }
+    tester->is_held_up = 0;
+    return UCT_ZE_OK;
+}
+
+static uct_ze_error_t uct_ze_tester_await_end(uct_ze_tester_t *tester)
+{
+    double waited = 0;
+
+    while (uct_ze_tester_is_stuck(tester)) {
+        if (uct_ze_tester_finds_loss(tester, waited)) {
+            return UCT_ZE_ERR_LOST;
+        }
+        if (waited > tester->config.copy_timeout) {
+            return UCT_ZE_ERR_HUNG;
+        }
+        waited += uct_ze_tester_sleep(waited);
+    }
+    return UCT_ZE_OK;
+}
+
+uct_ze_error_t uct_ze_tester_copy(uct_ze_tester_t *tester,
+                                  const uct_ze_segment_t *segments,
+                                  unsigned count)
+{
+    uct_ze_error_t error = uct_ze_error_of(uct_ze_cmdq_submit(
+            tester->cmdq, tester->mode, segments, count, &tester->unfinished));
+
+    tester->is_hung = (error == UCT_ZE_ERR_HUNG);
+    if ((error == UCT_ZE_OK) && (tester->mode == UCT_ZE_MODE_KERNEL)) {
+        error = uct_ze_tester_await_start(tester);
+    }
+    return (error == UCT_ZE_OK) ? uct_ze_tester_await_end(tester) : error;
+}
+
+int uct_ze_tester_is_stuck(uct_ze_tester_t *tester)
+{
+    if ((tester->unfinished != NULL) &&
+        (uct_ze_slot_query(tester->unfinished) == ZE_RESULT_SUCCESS)) {
+        tester->unfinished = NULL;
+    }
+    return tester->is_hung || (tester->unfinished != NULL);
+}
+
+int uct_ze_tester_rest(uct_ze_tester_t *tester)
+{
+    if (uct_ze_tester_is_stuck(tester)) {
+        return 0;
+    }
+    if (tester->cmdq != NULL) {
+        uct_ze_cmdq_destroy(tester->cmdq);
+        tester->cmdq = NULL;
+    }
+    return 1;
+}
+
+int uct_ze_tester_cleanup(uct_ze_tester_t *tester)
+{
+    if (!uct_ze_tester_rest(tester)) {
+        return 0;
+    }
+
+    uct_ze_free_memory(tester->device, (void *)tester->scratch);
+    uct_ze_free_memory(tester->device, tester->host);
+    tester->scratch = 0;
+    tester->host    = NULL;
+    return 1;
+}

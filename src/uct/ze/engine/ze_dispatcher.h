@@ -1,0 +1,54 @@
+/*
+ * Runs lists of segments on one GPU, by the cheapest mode and on the engine
+ * that suits each, and notices when that GPU is lost or hangs. One thread at a
+ * time may use a dispatcher.
+ */
+
+#ifndef UCT_ZE_DISPATCHER_H
+#define UCT_ZE_DISPATCHER_H
+
+#include "ze_cmdq.h"
+
+typedef enum {
+    UCT_ZE_KIND_SMALL,  /* short, and between GPU buffers: fit for the kernel */
+    UCT_ZE_KIND_PINNED, /* other memory that the driver allocated */
+    UCT_ZE_KIND_PAGEABLE /* one side is ordinary host memory */
+} uct_ze_kind_t;
+
+typedef struct {
+    unsigned long bytes;           /* copied directly, without error */
+    unsigned long relayed_bytes;   /* through host memory, without error */
+    unsigned long segments;        /* after neighbours were joined */
+    unsigned long batches;         /* each with one event or fence */
+    unsigned long kernel_launches; /* batches that the gather kernel ran */
+
+    /* Batches fit for the kernel that copy engines ran, as it was */
+    unsigned long kernel_not_ready; /* still being built or checked */
+    unsigned long kernel_held_up;   /* behind the application's work */
+} uct_ze_counters_t;
+
+typedef struct uct_ze_dispatcher uct_ze_dispatcher_t;
+
+/* The configuration and the counters must outlive the dispatcher. */
+uct_ze_dispatcher_t *uct_ze_dispatcher_create(const uct_ze_device_t *device,
+                                              const uct_ze_config_t *config,
+                                              uct_ze_counters_t *counters);
+void uct_ze_dispatcher_destroy(uct_ze_dispatcher_t *dispatcher);
+
+/* `is_cross_card` says that one side is on another card. See
+ * uct_ze_cmdq_submit(). */
+ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
+                                      const uct_ze_segment_t *segments,
+                                      unsigned count, uct_ze_kind_t kind,
+                                      int is_cross_card,
+                                      uct_ze_slot_t **slot_p);
+
+/*
+ * Any result but UCS_INPROGRESS ends the submission. UCS_ERR_BUSY means that a
+ * launch was given up, and its segments need a copy engine. After
+ * UCS_ERR_TIMED_OUT, and no other error, the GPU may yet touch the memory.
+ */
+ucs_status_t uct_ze_dispatcher_test(uct_ze_dispatcher_t *dispatcher,
+                                    uct_ze_slot_t *slot);
+
+#endif

@@ -1,0 +1,70 @@
+#include "ze_sequence.h"
+
+#include <stdlib.h>
+
+void uct_ze_sequence_init(uct_ze_sequence_t *sequence,
+                          uct_ze_failures_t *failures)
+{
+    *sequence = (uct_ze_sequence_t){.status = UCS_OK, .failures = failures};
+    ucs_list_head_init(&sequence->link);
+}
+
+void uct_ze_sequence_stop_if_unwatched(const uct_ze_sequence_t *sequence,
+                                       ucs_status_t status)
+{
+    if (sequence->is_unwatched) {
+        ucs_error("ze_copy: a copy that UCP stages through the host failed "
+                  "(%s). UCP cannot report that and would deliver wrong bytes, "
+                  "so the process stops.",
+                  ucs_status_string(status));
+        ucs_log_flush();
+        abort();
+    }
+}
+
+void uct_ze_sequence_fail(uct_ze_sequence_t *sequence, ucs_status_t status)
+{
+    ucs_assert(UCS_STATUS_IS_ERR(status));
+    uct_ze_sequence_stop_if_unwatched(sequence, status);
+    if (sequence->status == UCS_OK) {
+        sequence->status               = status;
+        sequence->failures->unreported = status;
+        ucs_list_add_tail(&sequence->failures->sequences, &sequence->link);
+    }
+}
+
+void uct_ze_sequence_refuse(uct_ze_sequence_t *sequence, ucs_status_t status)
+{
+    sequence->refusal              = status;
+    sequence->failures->unreported = status;
+}
+
+ucs_status_t uct_ze_sequence_report(uct_ze_sequence_t *sequence)
+{
+    ucs_status_t refusal = sequence->refusal;
+
+    sequence->refusal = UCS_OK;
+    return (sequence->status != UCS_OK) ? sequence->status : refusal;
+}
+
+ucs_status_t uct_ze_failures_report(uct_ze_failures_t *failures)
+{
+    ucs_status_t status = failures->unreported;
+
+    failures->unreported = UCS_OK;
+    return status;
+}
+
+uct_ze_sequence_t *uct_ze_failures_next(uct_ze_failures_t *failures)
+{
+    uct_ze_sequence_t *sequence;
+
+    if (ucs_list_is_empty(&failures->sequences)) {
+        return NULL;
+    }
+
+    sequence = ucs_list_extract_head(&failures->sequences, uct_ze_sequence_t,
+                                     link);
+    ucs_list_head_init(&sequence->link);
+    return sequence;
+}

@@ -1,0 +1,47 @@
+/*
+ * A sequence is the operations of one endpoint, as the engine sees them. They
+ * complete in order, and fail together and for good. Only the thread that holds
+ * the worker may call these functions.
+ */
+
+#ifndef UCT_ZE_SEQUENCE_H
+#define UCT_ZE_SEQUENCE_H
+
+#include <abi/abi.h>
+
+/* What the sequences of one engine have yet to report */
+typedef struct {
+    ucs_list_link_t sequences;
+    ucs_status_t unreported; /* a failure that no flush of all has shown */
+} uct_ze_failures_t;
+
+typedef struct {
+    ucs_status_t status;
+    ucs_status_t refusal; /* of one operation, for the next flush to report */
+    uint64_t last_batch;  /* number of the newest that holds any of them */
+    uct_ze_failures_t *failures;
+    ucs_list_link_t link; /* in the failures, until that is reported */
+    int is_unwatched;     /* its user takes every operation for a success */
+} uct_ze_sequence_t;
+
+void uct_ze_sequence_init(uct_ze_sequence_t *sequence,
+                          uct_ze_failures_t *failures);
+
+/* Ends the process if an error would otherwise pass for data. */
+void uct_ze_sequence_stop_if_unwatched(const uct_ze_sequence_t *sequence,
+                                       ucs_status_t status);
+
+/* Its operations end with this error, and its queued copies never run. */
+void uct_ze_sequence_fail(uct_ze_sequence_t *sequence, ucs_status_t status);
+
+/* Has the next flush report an operation's error, and the sequence go on. */
+void uct_ze_sequence_refuse(uct_ze_sequence_t *sequence, ucs_status_t status);
+
+/* For flushes, which report a refusal, or a failure among all, once */
+ucs_status_t uct_ze_sequence_report(uct_ze_sequence_t *sequence);
+ucs_status_t uct_ze_failures_report(uct_ze_failures_t *failures);
+
+/* Returns each failed sequence once, and then NULL. */
+uct_ze_sequence_t *uct_ze_failures_next(uct_ze_failures_t *failures);
+
+#endif

@@ -1,0 +1,458 @@
+#include "ze_ipc_cache.h"
+#include "ze_ipc_fetch.h"
+
+#include <uct/ze/engine/ze_shared.h>
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
+
+#include <ucs/vfs/base/vfs_cb.h>
+#include <ucs/vfs/base/vfs_obj.h>
+
+#include <stdio.h>
+
+/* An exporter whose memory this process has mapped */
+typedef struct uct_ze_ipc_peer {
+    ucs_list_link_t link;
+    uint64_t id;
+    unsigned long refcount;
+    ucs_rcache_t *rcache;     /* over the peer's addresses */
+    uct_ze_ipc_table_t table; /* from the first import on */
+    uint64_t withdrawals;     /* as last seen there */
+} uct_ze_ipc_peer_t;
+
+pthread_mutex_t uct_ze_ipc_cache_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static UCS_LIST_HEAD(uct_ze_ipc_peers); /* the one found last first */
+
+/*
+ * The rcaches have limits of their own, but those hold for one peer, count what
+ * is in use, and act only on insertion. So one list of idle mappings serves
+ * all.
+ */
+static struct {
+    unsigned long max_regions; /* 0 while stopped */
+    size_t max_size;
+    ucs_list_link_t idle; /* the least recently used first */
+    unsigned long num_idle;
+    size_t idle_size;
+    int has_stale; /* perhaps among the idle */
+    unsigned long mappings;
+} uct_ze_ipc_cache = {.idle = UCS_LIST_INITIALIZER(&uct_ze_ipc_cache.idle,
+                                                   &uct_ze_ipc_cache.idle)};
+
+/* A region starts zeroed, and gets its imports outside the rcache's lock. */
+static ucs_status_t
+uct_ze_ipc_region_create(void *context, ucs_rcache_t *rcache, void *arg,
+                         ucs_rcache_region_t *region, uint16_t flags)
+{
+    return UCS_OK;
+}
+
+/* An overlap means that the old object is gone. */
+static void uct_ze_ipc_region_overlapped(void *context, ucs_rcache_t *rcache,
+                                         void *arg, ucs_rcache_region_t *region)
+{
+    ucs_derived_of(region, uct_ze_ipc_mapping_t)->is_stale = 1;
+    uct_ze_ipc_cache.has_stale                             = 1;
+}
+
+static void uct_ze_ipc_region_destroy(void *context, ucs_rcache_t *rcache,
+                                      ucs_rcache_region_t *region)
+{
+    uct_ze_ipc_mapping_t *mapping =
+            ucs_derived_of(region, uct_ze_ipc_mapping_t);
+
+    if (mapping->peer != NULL) {
+        uct_ze_ipc_imports_cleanup(&mapping->imports);
+    }
+}
+
+static void uct_ze_ipc_region_describe(void *context, ucs_rcache_t *rcache,
+                                       ucs_rcache_region_t *region, char *text,
+                                       size_t max)
+{
+    snprintf(text, max, "object %lu",
+             ucs_derived_of(region, uct_ze_ipc_mapping_t)->key.object.id);
+}
+
+static const ucs_rcache_ops_t uct_ze_ipc_region_ops = {
+        .mem_reg     = uct_ze_ipc_region_create,
+        .mem_dereg   = uct_ze_ipc_region_destroy,
+        .merge       = uct_ze_ipc_region_overlapped,
+        .dump_region = uct_ze_ipc_region_describe};
+
+static ucs_status_t uct_ze_ipc_peer_create_rcache(uct_ze_ipc_peer_t *peer)
+{
+    ucs_rcache_params_t params;
+    char name[32];
+
+    /* The addresses are the peer's: our events and page tables do not apply. */
+    ucs_rcache_set_default_params(&params);
+    params.region_struct_size = sizeof(uct_ze_ipc_mapping_t) +
+                                (uct_ze_num_devices() * sizeof(uintptr_t));
+    params.ops                = &uct_ze_ipc_region_ops;
+    params.flags              = UCS_RCACHE_FLAG_NO_PFN_CHECK;
+    snprintf(name, sizeof(name), "ze_ipc_cache_%016lx", peer->id);
+    return ucs_rcache_create(&params, name, ucs_stats_get_root(),
+                             &peer->rcache);
+}
+
+static uct_ze_ipc_peer_t *uct_ze_ipc_peer_find(uint64_t id)
+{
+    uct_ze_ipc_peer_t *peer;
+
+    ucs_list_for_each (peer, &uct_ze_ipc_peers, link) {
+        if (peer->id == id) {
+            ucs_list_del(&peer->link);
+            ucs_list_add_head(&uct_ze_ipc_peers, &peer->link);
+            return peer;
+        }
+    }
+    return NULL;
+}
+
+static uct_ze_ipc_peer_t *uct_ze_ipc_peer_get(uint64_t id)
+{
+    uct_ze_ipc_peer_t *peer = uct_ze_ipc_peer_find(id);
+
+    if (peer != NULL) {
+        ++peer->refcount;
+        return peer;
+    }
+
+    /* A key may outlive the last memory domain, and needs the contexts. */
+    peer = ucs_calloc(1, sizeof(*peer), "ze_ipc_peer");
+    if ((peer == NULL) || (uct_ze_shared_open() != UCS_OK)) {
+        ucs_free(peer);
+        return NULL;
+    }
+
+    peer->id       = id;
+    peer->refcount = 1;
+    if (uct_ze_ipc_peer_create_rcache(peer) != UCS_OK) {
+        UCT_ZE_WARN_ERROR(UCT_ZE_ERR_NO_FDS,
+                          "ze_ipc: cannot create a cache of mappings, so "
+                          "data is staged through the host");
+        uct_ze_shared_close();
+        ucs_free(peer);
+        return NULL;
+    }
+
+    ucs_list_add_head(&uct_ze_ipc_peers, &peer->link);
+    return peer;
+}
+
+static void uct_ze_ipc_peer_put(uct_ze_ipc_peer_t *peer)
+{
+    /* A child would take the cache out of the event set of its parent. */
+    if (uct_ze_is_inherited || (--peer->refcount > 0)) {
+        return;
+    }
+
+    ucs_list_del(&peer->link);
+    ucs_rcache_destroy(peer->rcache);
+    uct_ze_ipc_table_detach(&peer->table);
+    uct_ze_shared_close();
+    ucs_free(peer);
+}
+
+/* Whether it has withdrawn any grant since the last call */
+static int uct_ze_ipc_peer_has_news(uct_ze_ipc_peer_t *peer)
+{
+    uint64_t seen = peer->withdrawals;
+
+    if (peer->table.entries != NULL) {
+        peer->withdrawals = peer->table.entries[UCT_ZE_IPC_ENTRY_WITHDRAWALS];
+    }
+    return peer->withdrawals != seen;
+}
+
+static uct_ze_error_t uct_ze_ipc_peer_test(const uct_ze_ipc_peer_t *peer,
+                                           const uct_ze_ipc_key_t *key)
+{
+    return uct_ze_ipc_table_test(&peer->table, key->ticket.entry,
+                                 key->ticket.serial);
+}
+
+/* No later key will find it. */
+static void uct_ze_ipc_mapping_unlist(uct_ze_ipc_peer_t *peer,
+                                      uct_ze_ipc_mapping_t *mapping)
+{
+    if (!mapping->is_stale) {
+        mapping->is_stale = 1;
+        ucs_rcache_region_invalidate(
+                peer->rcache, &mapping->super,
+                (ucs_rcache_invalidate_comp_func_t)ucs_empty_function, NULL);
+    }
+}
+
+/* Also gives up one reference to its region. */
+static void uct_ze_ipc_mapping_drop(uct_ze_ipc_peer_t *peer,
+                                    uct_ze_ipc_mapping_t *mapping)
+{
+    uct_ze_ipc_mapping_unlist(peer, mapping);
+    ucs_rcache_region_put(peer->rcache, &mapping->super);
+}
+
+static void uct_ze_ipc_mapping_wake(uct_ze_ipc_mapping_t *mapping)
+{
+    ucs_list_del(&mapping->idle_link);
+    uct_ze_ipc_cache.num_idle -= 1;
+    uct_ze_ipc_cache.idle_size -= mapping->imports.size;
+}
+
+static void uct_ze_ipc_mapping_evict(uct_ze_ipc_mapping_t *mapping)
+{
+    uct_ze_ipc_peer_t *peer = mapping->peer;
+
+    ucs_assert(mapping->users == 0);
+    ucs_debug("ze_ipc: evicting object %lu of process %u",
+              mapping->key.object.id, mapping->key.exporter.pid);
+    uct_ze_ipc_mapping_wake(mapping);
+    uct_ze_ipc_mapping_drop(peer, mapping);
+    uct_ze_ipc_peer_put(peer);
+    __atomic_sub_fetch(&uct_ze_ipc_cache.mappings, 1, __ATOMIC_RELAXED);
+}
+
+/* An idle mapping of memory that the peer freed only keeps it from reuse. */
+static int uct_ze_ipc_mapping_is_dead(const uct_ze_ipc_mapping_t *mapping)
+{
+    return mapping->is_stale ||
+           (uct_ze_ipc_peer_test(mapping->peer, &mapping->key) != UCT_ZE_OK);
+}
+
+static void uct_ze_ipc_cache_evict_dead(void)
+{
+    uct_ze_ipc_mapping_t *mapping, *next;
+
+    uct_ze_ipc_cache.has_stale = 0;
+    ucs_list_for_each_safe (mapping, next, &uct_ze_ipc_cache.idle, idle_link) {
+        if (uct_ze_ipc_mapping_is_dead(mapping)) {
+            uct_ze_ipc_mapping_evict(mapping);
+        }
+    }
+}
+
+static void uct_ze_ipc_cache_trim(void)
+{
+    /* The newest may be of any size, or each send from a large pool would map
+     * it. */
+    while ((uct_ze_ipc_cache.num_idle > uct_ze_ipc_cache.max_regions) ||
+           ((uct_ze_ipc_cache.num_idle > 1) &&
+            (uct_ze_ipc_cache.idle_size > uct_ze_ipc_cache.max_size))) {
+        uct_ze_ipc_mapping_evict(ucs_list_head(
+                &uct_ze_ipc_cache.idle, uct_ze_ipc_mapping_t, idle_link));
+    }
+}
+
+static int uct_ze_ipc_mapping_matches(const uct_ze_ipc_mapping_t *mapping,
+                                      const uct_ze_ipc_object_t *object)
+{
+    return (mapping->key.object.id == object->id) &&
+           (mapping->key.object.driver_index == object->driver_index) &&
+           (mapping->key.object.base == object->base) &&
+           (mapping->imports.size >= object->size);
+}
+
+/* Returns the region that covers the range, with a reference. It may be new. */
+static uct_ze_ipc_mapping_t *
+uct_ze_ipc_cache_region(uct_ze_ipc_peer_t *peer, uint64_t address, size_t size)
+{
+    ucs_rcache_region_t *region;
+
+    if (ucs_rcache_get(peer->rcache, (void *)address, size,
+                       UCS_RCACHE_MIN_ALIGNMENT, PROT_READ | PROT_WRITE, NULL,
+                       &region) != UCS_OK) {
+        return NULL;
+    }
+    return ucs_derived_of(region, uct_ze_ipc_mapping_t);
+}
+
+/* The rcache extends a new region over the old ones that it overlaps. */
+static int uct_ze_ipc_region_is_exact(const ucs_rcache_region_t *region,
+                                      const uct_ze_ipc_object_t *object)
+{
+    return (object->base - region->super.start < UCS_RCACHE_MIN_ALIGNMENT) &&
+           (region->super.end - (object->base + object->size) <
+            UCS_RCACHE_MIN_ALIGNMENT);
+}
+
+static void uct_ze_ipc_mapping_init(uct_ze_ipc_mapping_t *mapping,
+                                    uct_ze_ipc_peer_t *peer, size_t size)
+{
+    uct_ze_ipc_imports_init(&mapping->imports, &peer->table, size,
+                            mapping->import_addresses);
+    mapping->peer  = peer;
+    mapping->users = 1;
+    ++peer->refcount;
+    __atomic_add_fetch(&uct_ze_ipc_cache.mappings, 1, __ATOMIC_RELAXED);
+    if (uct_ze_ipc_peer_has_news(peer) || uct_ze_ipc_cache.has_stale) {
+        uct_ze_ipc_cache_evict_dead();
+    }
+}
+
+/* A mapping owns one reference to its region, and counts its users itself. */
+static uct_ze_ipc_mapping_t *
+uct_ze_ipc_cache_find(uct_ze_ipc_peer_t *peer,
+                      const uct_ze_ipc_object_t *object)
+{
+    uct_ze_ipc_mapping_t *mapping;
+
+    while ((mapping = uct_ze_ipc_cache_region(peer, object->base,
+                                              object->size)) != NULL) {
+        if ((mapping->peer == NULL) &&
+            uct_ze_ipc_region_is_exact(&mapping->super, object)) {
+            uct_ze_ipc_mapping_init(mapping, peer, object->size);
+            break;
+        }
+        if ((mapping->peer != NULL) &&
+            uct_ze_ipc_mapping_matches(mapping, object)) {
+            ucs_rcache_region_put(peer->rcache, &mapping->super);
+            if (mapping->users++ == 0) {
+                uct_ze_ipc_mapping_wake(mapping);
+            }
+            break;
+        }
+
+        uct_ze_ipc_mapping_drop(peer, mapping);
+        uct_ze_ipc_cache.has_stale = 1;
+    }
+    return mapping;
+}
+
+static uct_ze_error_t uct_ze_ipc_cache_serve(const uct_ze_ipc_key_t *key,
+                                             uct_ze_ipc_mapping_t **mapping_p)
+{
+    uct_ze_ipc_peer_t *peer = uct_ze_ipc_peer_get(key->exporter.id);
+    uct_ze_error_t error;
+
+    if (peer == NULL) {
+        return UCT_ZE_ERR_NO_FDS;
+    }
+
+    /* An old key must not push out the mapping that took its place. */
+    error = uct_ze_ipc_peer_test(peer, key);
+    if (error == UCT_ZE_OK) {
+        *mapping_p = uct_ze_ipc_cache_find(peer, &key->object);
+        error      = (*mapping_p != NULL) ? UCT_ZE_OK : UCT_ZE_ERR_NO_MEMORY;
+    }
+    if (error == UCT_ZE_OK) {
+        (*mapping_p)->key = *key;
+    }
+    uct_ze_ipc_peer_put(peer);
+    return error;
+}
+
+uct_ze_error_t uct_ze_ipc_cache_get(const uct_ze_ipc_key_t *key,
+                                    uct_ze_ipc_mapping_t **mapping_p)
+{
+    uct_ze_error_t error;
+
+    pthread_mutex_lock(&uct_ze_ipc_cache_lock);
+    error = uct_ze_ipc_cache_serve(key, mapping_p);
+    pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
+    return error;
+}
+
+void uct_ze_ipc_cache_put(uct_ze_ipc_mapping_t *mapping)
+{
+    pthread_mutex_lock(&uct_ze_ipc_cache_lock);
+    ucs_assert(mapping->users > 0);
+    if (--mapping->users == 0) {
+        ucs_list_add_tail(&uct_ze_ipc_cache.idle, &mapping->idle_link);
+        uct_ze_ipc_cache.num_idle += 1;
+        uct_ze_ipc_cache.idle_size += mapping->imports.size;
+        if (uct_ze_ipc_mapping_is_dead(mapping) ||
+            uct_ze_ipc_imports_are_empty(&mapping->imports)) {
+            uct_ze_ipc_mapping_evict(mapping);
+        }
+        uct_ze_ipc_cache_trim();
+    }
+    pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
+}
+
+/* In packing a range, the exporter checked only that registration's pieces. */
+int uct_ze_ipc_cache_recall(const uct_ze_ipc_key_t *range, uint64_t address,
+                            uct_ze_ipc_key_t *piece)
+{
+    uct_ze_ipc_mapping_t *mapping = NULL;
+    uct_ze_ipc_peer_t *peer;
+    int is_known = 0;
+
+    pthread_mutex_lock(&uct_ze_ipc_cache_lock);
+    peer = uct_ze_ipc_peer_find(range->exporter.id);
+    if ((peer != NULL) && (peer->table.entries != NULL)) {
+        mapping = uct_ze_ipc_cache_region(peer, address, 1);
+    }
+    if ((mapping != NULL) && (mapping->peer == NULL)) {
+        uct_ze_ipc_mapping_drop(peer, mapping);
+    } else if (mapping != NULL) {
+        *piece   = mapping->key;
+        is_known = (piece->registration == range->registration) &&
+                   uct_ze_ipc_key_has(piece, address) &&
+                   !uct_ze_ipc_mapping_is_dead(mapping);
+        ucs_rcache_region_put(peer->rcache, &mapping->super);
+    }
+    pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
+    return is_known;
+}
+
+void uct_ze_ipc_cache_watch(void)
+{
+    uct_ze_ipc_peer_t *peer;
+    int has_news = 0;
+
+    pthread_mutex_lock(&uct_ze_ipc_cache_lock);
+    ucs_list_for_each (peer, &uct_ze_ipc_peers, link) {
+        /* All its grants then read as withdrawn, for keys in use too. */
+        has_news |= uct_ze_ipc_table_end_if_orphaned(&peer->table);
+        has_news |= uct_ze_ipc_peer_has_news(peer);
+    }
+    if (has_news) {
+        uct_ze_ipc_cache_evict_dead();
+    }
+    pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
+}
+
+static void uct_ze_ipc_cache_limit(unsigned long max_regions, size_t max_size)
+{
+    pthread_mutex_lock(&uct_ze_ipc_cache_lock);
+    uct_ze_ipc_cache.max_regions = (max_size > 0) ? max_regions : 0;
+    uct_ze_ipc_cache.max_size    = max_size;
+    uct_ze_ipc_cache_trim();
+    pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
+}
+
+/* Other threads count meanwhile, which UCX's own reader does not expect. */
+static void uct_ze_ipc_cache_show(void *object, ucs_string_buffer_t *text,
+                                  void *counter, uint64_t unused)
+{
+    unsigned long value =
+            __atomic_load_n((unsigned long *)counter, __ATOMIC_RELAXED);
+
+    ucs_vfs_show_primitive(object, text, &value, UCS_VFS_TYPE_ULONG);
+}
+
+static void uct_ze_ipc_cache_publish(const char *name, unsigned long *counter)
+{
+    ucs_vfs_obj_add_ro_file(&uct_ze_ipc_cache, uct_ze_ipc_cache_show, counter,
+                            0, "%s", name);
+}
+
+void uct_ze_ipc_cache_start(void)
+{
+    uct_ze_ipc_cache_limit(
+            uct_ze_ipc_config.max_regions,
+            uct_ze_ipc_config.enable_cache ? uct_ze_ipc_config.max_size : 0);
+
+    ucs_vfs_obj_add_dir(NULL, &uct_ze_ipc_cache, "uct/ze/ze_ipc_cache");
+    uct_ze_ipc_cache_publish("imports", &uct_ze_ipc_num_imports);
+    uct_ze_ipc_cache_publish("mappings", &uct_ze_ipc_cache.mappings);
+    uct_ze_ipc_cache_publish("socket_fetches", &uct_ze_ipc_socket_fetches);
+    uct_ze_ipc_cache_publish("pidfd_fetches", &uct_ze_ipc_pidfd_fetches);
+}
+
+void uct_ze_ipc_cache_stop(void)
+{
+    ucs_vfs_obj_remove(&uct_ze_ipc_cache);
+    uct_ze_ipc_cache_limit(0, 0);
+}

@@ -1,0 +1,51 @@
+/*
+ * ze_ipc_cache: the process's mappings of its peers' memory. UCX unpacks keys
+ * without naming a memory domain, so there is one cache for all. Any thread may
+ * call these functions.
+ *
+ * Each peer has a ucs_rcache over its own address space, which finds the
+ * mapping at an address and frees it after its last use. The cache decides
+ * which mappings stay. An address proves nothing, as the peer may have freed
+ * and allocated there, so each hit is checked against the id of the backing
+ * object.
+ */
+
+#ifndef UCT_ZE_IPC_CACHE_H
+#define UCT_ZE_IPC_CACHE_H
+
+#include "ze_ipc_import.h"
+
+#include <ucs/memory/rcache.h>
+
+/* One backing object of a peer. Only `imports` is for use outside the cache. */
+typedef struct {
+    ucs_rcache_region_t super;
+    uct_ze_ipc_imports_t imports;
+    struct uct_ze_ipc_peer *peer; /* NULL in a region that is new */
+    uct_ze_ipc_key_t key;         /* the last that it served */
+    unsigned long users;
+    int is_stale; /* no later key will find it */
+    ucs_list_link_t idle_link;
+    _Atomic uintptr_t import_addresses[];
+} uct_ze_ipc_mapping_t;
+
+/* Never held while waiting for a peer. Others take it only around a fork. */
+extern pthread_mutex_t uct_ze_ipc_cache_lock;
+
+/* Called as the first memory domain opens and the last one closes */
+void uct_ze_ipc_cache_start(void);
+void uct_ze_ipc_cache_stop(void);
+
+/* Returns the mapping of an allocation's key, which has no imports if new. */
+uct_ze_error_t uct_ze_ipc_cache_get(const uct_ze_ipc_key_t *key,
+                                    uct_ze_ipc_mapping_t **mapping_p);
+void uct_ze_ipc_cache_put(uct_ze_ipc_mapping_t *mapping);
+
+/* Whether the piece at this address of a range is known, and still granted */
+int uct_ze_ipc_cache_recall(const uct_ze_ipc_key_t *range, uint64_t address,
+                            uct_ze_ipc_key_t *piece);
+
+/* Notices peers that died, and drops idle mappings of what peers gave up. */
+void uct_ze_ipc_cache_watch(void);
+
+#endif

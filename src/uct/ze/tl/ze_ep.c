@@ -1,0 +1,139 @@
+#include "ze_ep.h"
+#include "ze_pending.h"
+
+ucs_status_t uct_ze_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+{
+    uct_ze_iface_t *iface = ucs_derived_of(params->iface, uct_ze_iface_t);
+    ucs_status_t status;
+    uct_ze_ep_t *ep;
+
+    if (!(params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) ||
+        !uct_ze_address_is_valid((const void *)params->iface_addr)) {
+        ucs_error("ze: an endpoint needs a valid interface address");
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    ep = ucs_calloc(1, sizeof(*ep), "ze_ep");
+    if (ep == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    status = uct_ze_abi_ep_init(&ep->super, &iface->super);
+    if (status != UCS_OK) {
+        ucs_free(ep);
+        return status;
+    }
+
+    uct_ze_sequence_init(&ep->sequence, &iface->engine.failures);
+    ep->peer = ((const uct_ze_iface_addr_t *)params->iface_addr)->id;
+    *ep_p    = &ep->super.super;
+    return UCS_OK;
+}
+
+void uct_ze_ep_destroy(uct_ep_h tl_ep)
+{
+    uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
+
+    uct_ze_ep_pending_purge(tl_ep, NULL, NULL);
+    uct_ze_engine_remove_sequence(&uct_ze_ep_iface(ep)->engine, &ep->sequence);
+    uct_ze_abi_ep_cleanup(&ep->super);
+    ucs_free(ep);
+}
+
+int uct_ze_ep_is_connected(uct_ep_h tl_ep,
+                           const uct_ep_is_connected_params_t *params)
+{
+    const uct_ze_iface_addr_t *addr = (const void *)params->iface_addr;
+
+    return (params->field_mask & UCT_EP_IS_CONNECTED_FIELD_IFACE_ADDR) &&
+           uct_ze_address_is_valid(addr) &&
+           (addr->id == ucs_derived_of(tl_ep, uct_ze_ep_t)->peer);
+}
+
+ucs_status_t uct_ze_ep_flush(uct_ep_h tl_ep, unsigned flags,
+                             uct_completion_t *comp)
+{
+    uct_ze_ep_t *ep       = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
+    ucs_status_t status;
+
+    uct_ze_wakeup_end_run(&iface->wakeup);
+
+    /*
+     * A flush takes its turn behind pending requests. One that cancels does
+     * not, but it still waits for the GPU, which cannot be stopped.
+     */
+    if (!(flags & UCT_FLUSH_FLAG_CANCEL) && (ep->num_pending > 0) &&
+        (iface->dispatching != ep)) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+
+    /*
+     * UCP shares one completion among its lanes. If another ends later, that
+     * status replaces the error that we return.
+     */
+    status = uct_ze_engine_flush(&iface->engine, &ep->sequence, comp);
+    if (UCS_STATUS_IS_ERR(status) && (comp != NULL)) {
+        uct_completion_update_status(comp, status);
+    }
+    return status;
+}
+
+ucs_status_t uct_ze_ep_fence(uct_ep_h tl_ep, unsigned flags)
+{
+    return uct_ze_iface_fence(tl_ep->iface, flags);
+}
+
+ucs_status_t uct_ze_ep_refuse(uct_ze_ep_t *ep, ucs_status_t status)
+{
+    uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
+
+    /* Its poster saw no error, and may keep no request but the flush. */
+    if (iface->dispatching == ep) {
+        uct_ze_sequence_refuse(&ep->sequence, status);
+    }
+
+    uct_ze_wakeup_on_post(&iface->wakeup);
+    return status;
+}
+
+ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
+                           uct_completion_t *comp)
+{
+    uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
+
+    if (ucs_unlikely(UCS_STATUS_IS_ERR(status))) {
+        uct_ze_engine_abort(&iface->engine);
+        return uct_ze_ep_refuse(ep, status);
+    }
+
+    if (ucs_likely(status == UCS_INPROGRESS)) {
+        uct_ze_engine_commit(&iface->engine, &ep->sequence, comp);
+    }
+    uct_ze_wakeup_on_post(&iface->wakeup);
+    return status;
+}
+
+ucs_status_t uct_ze_ep_post_iov(uct_ep_h tl_ep, uct_ze_add_func_t add,
+                                const uct_iov_t *iov, size_t iovcnt,
+                                uct_ze_transfer_t transfer,
+                                uct_completion_t *comp)
+{
+    uct_ze_ep_t *ep     = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    ucs_status_t status = uct_ze_ep_can_post(ep);
+
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    for (size_t i = 0; i < iovcnt; ++i) {
+        transfer.local  = (uintptr_t)iov[i].buffer;
+        transfer.length = iov[i].length;
+        for (unsigned block = 0; block < iov[i].count; ++block) {
+            status = uct_ze_ep_add(ep, add, transfer, status);
+            transfer.local += iov[i].stride;
+            transfer.remote += iov[i].length;
+        }
+    }
+    return uct_ze_ep_end(ep, status, comp);
+}

@@ -1,0 +1,109 @@
+#include "ze_local.h"
+
+#include <uct/ze/base/ze_compression.h>
+#include <uct/ze/base/ze_handle.h>
+#include <uct/ze/base/ze_pair.h>
+#include <uct/ze/engine/check/ze_probe.h>
+
+/* The owner of device memory, else of managed memory, else none: the CPU */
+static int uct_ze_local_dst_copies(const uct_ze_memory_t *dst,
+                                   const uct_ze_memory_t *src)
+{
+    return (dst->type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+           ((src->type != UCS_MEMORY_TYPE_ZE_DEVICE) && (dst->device != NULL));
+}
+
+static uct_ze_kind_t uct_ze_local_kind(const uct_ze_memory_t *dst,
+                                       const uct_ze_memory_t *src)
+{
+    /* To one driver, another's memory is ordinary host memory. */
+    if ((dst->driver != src->driver) || (dst->driver == NULL)) {
+        return UCT_ZE_KIND_PAGEABLE;
+    }
+
+    /* The driver makes another GPU's memory resident for a copy only. */
+    return ((dst->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
+            (src->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
+            (dst->device == src->device)) ?
+                   UCT_ZE_KIND_SMALL :
+                   UCT_ZE_KIND_PINNED;
+}
+
+/* Whether `device` may copy to and from memory of another GPU */
+static uct_ze_error_t uct_ze_local_check(const uct_ze_device_t *device,
+                                         const uct_ze_memory_t *memory)
+{
+    const uct_ze_device_t *owner = memory->device;
+    uct_ze_error_t error =
+            (device->driver == owner->driver) ?
+                    uct_ze_pair_check(device, owner->card, owner) :
+                    UCT_ZE_ERR_TWO_DRIVERS;
+
+    if ((error != UCT_ZE_OK) || (device->card == owner->card)) {
+        return error;
+    }
+    if (!uct_ze_compression_spares_peers(owner)) {
+        return UCT_ZE_ERR_COMPRESSED;
+    }
+    if (uct_ze_handle_may_be_partial(memory)) {
+        return UCT_ZE_ERR_PARTIAL;
+    }
+    return uct_ze_probe_check_local(device, owner);
+}
+
+static uct_ze_method_t uct_ze_local_method(const uct_ze_memory_t *dst,
+                                           const uct_ze_memory_t *src)
+{
+    int dst_copies                = uct_ze_local_dst_copies(dst, src);
+    const uct_ze_device_t *device = dst_copies ? dst->device : src->device;
+    const uct_ze_device_t *other  = dst_copies ? src->device : dst->device;
+    uct_ze_method_t method        = {.device = device,
+                                     .kind   = uct_ze_local_kind(dst, src)};
+    uct_ze_error_t error;
+
+    if ((device == NULL) || (other == NULL) || (device == other)) {
+        return method;
+    }
+
+    error = uct_ze_local_check(device, dst_copies ? src : dst);
+    if (error != UCT_ZE_OK) {
+        uct_ze_pair_report(device, other->card, error);
+        return uct_ze_method_relayed(src->device, dst->device);
+    }
+
+    method.is_cross_card = device->card != other->card;
+    return method;
+}
+
+ssize_t uct_ze_local_add(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
+                         uct_ze_hold_t *hold)
+{
+    const uct_ze_memory_t *local, *remote, *dst, *src;
+    uct_ze_copy_t copy = {.hold = hold, .is_get = transfer->is_get};
+    size_t length      = transfer->length;
+    ucs_status_t status;
+
+    status = uct_ze_ep_locate(ep, transfer, UCT_ZE_LOCAL, &length, &local);
+    if (status == UCS_OK) {
+        status =
+                uct_ze_ep_locate(ep, transfer, UCT_ZE_REMOTE, &length, &remote);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    /* A hole in virtual memory looks like host memory. */
+    if ((hold != NULL) && (remote->type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
+        ucs_error("ze_ipc: the peer has no memory mapped at 0x%lx",
+                  transfer->remote);
+        return UCS_ERR_INVALID_ADDR;
+    }
+
+    dst         = transfer->is_get ? local : remote;
+    src         = transfer->is_get ? remote : local;
+    copy.method = uct_ze_local_method(dst, src);
+    uct_ze_copy_set_sides(&copy, transfer->local, local->base, transfer->remote,
+                          remote->base, length);
+    return uct_ze_engine_add(&uct_ze_ep_iface(ep)->engine, &ep->sequence,
+                             &copy);
+}

@@ -1,0 +1,79 @@
+#include "ze_md.h"
+
+#include <uct/ze/base/ze_pair.h>
+#include <uct/ze/engine/ze_shared.h>
+
+#include <ucs/sys/string.h>
+
+ucs_config_field_t uct_ze_md_shared_config_table[] = {
+        {"STAGE_PAIRS", "",
+         "Pairs of GPUs whose data always goes through host memory, for "
+         "direct\n"
+         "copies that are corrupt: 'all', or PCI addresses as in\n"
+         "0000:18:00.0/0000:3a:00.0, with commas between pairs.",
+         0, UCS_CONFIG_TYPE_STRING},
+
+        {.name = NULL}};
+
+ucs_status_t uct_ze_query_md_resources(uct_component_h component,
+                                       uct_md_resource_desc_t **list_p,
+                                       unsigned *count_p)
+{
+    if (uct_ze_num_devices() > 0) {
+        return uct_md_query_single_md_resource(component, list_p, count_p);
+    }
+
+    /* With no domain, UCX would take that GPU's memory for host memory. */
+    return uct_ze_has_missed_devices() ?
+                   UCS_ERR_IO_ERROR :
+                   uct_md_query_empty_md_resource(list_p, count_p);
+}
+
+ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
+                            const uct_ze_md_config_t *config, uct_md_h *md_p)
+{
+    unsigned long device_ordinal = config->device_ordinal;
+    uct_ze_md_t *md              = ucs_calloc(1, sizeof(*md), "ze_md");
+    ucs_status_t status;
+
+    if (md == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    status = uct_ze_shared_open();
+
+    if (uct_ze_is_inherited) {
+        UCT_ZE_WARN_ONCE("ze: this process was forked after the GPU's driver "
+                         "had started, so it can move host memory only. Fork "
+                         "before UCX first opens, or start it with exec, as "
+                         "Python's 'spawn' method does.");
+    }
+
+    uct_ze_abi_allow_top_addresses();
+    md->super.ops       = ops;
+    md->super.component = component;
+    md->device          = uct_ze_device_by_ordinal(device_ordinal);
+    md->has_base        = (status == UCS_OK);
+    md->config_status = md->has_base ?
+                                uct_ze_pair_stage(config->shared.stage_pairs) :
+                                status;
+
+    /* Failing would leave UCX to take GPU memory for host memory. */
+    if ((md->device == NULL) && (device_ordinal != UCS_ULUNITS_AUTO)) {
+        ucs_warn("ignoring UCX_%sDEVICE_ORDINAL=%ld, which names no GPU. Use "
+                 "auto, or a number from 0 to %u.",
+                 component->md_config.prefix, (long)device_ordinal,
+                 uct_ze_device_at(uct_ze_num_devices() - 1)->ordinal);
+    }
+
+    *md_p = &md->super;
+    return UCS_OK;
+}
+
+void uct_ze_md_close(uct_md_h md)
+{
+    if (ucs_derived_of(md, uct_ze_md_t)->has_base) {
+        uct_ze_shared_close();
+    }
+    ucs_free(md);
+}

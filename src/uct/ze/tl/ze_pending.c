@@ -1,0 +1,126 @@
+#include "ze_pending.h"
+
+/* Lives in the request's private bytes, which its callback may overwrite. */
+typedef struct {
+    ucs_list_link_t link;
+    uct_ze_ep_t *ep;
+    int fence_after;
+} UCS_S_MAY_ALIAS uct_ze_pending_t;
+
+_Static_assert(sizeof(uct_ze_pending_t) <= UCT_PENDING_REQ_PRIV_LEN,
+               "fits a request");
+
+static uct_pending_req_t *uct_ze_pending_request(uct_ze_pending_t *pending)
+{
+    return ucs_container_of(pending, uct_pending_req_t, priv);
+}
+
+/* Puts a fence behind `link`, which is a request or the head of the list. */
+static void uct_ze_pending_fence_after(uct_ze_iface_t *iface,
+                                       ucs_list_link_t *link)
+{
+    if (link == &iface->pending) {
+        uct_ze_engine_fence(&iface->engine);
+    } else {
+        ucs_container_of(link, uct_ze_pending_t, link)->fence_after = 1;
+    }
+}
+
+ucs_status_t uct_ze_iface_fence(uct_iface_h tl_iface, unsigned flags)
+{
+    uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
+
+    /* The operations around it may go to the engine, or wait for room. */
+    uct_ze_engine_fence(&iface->engine);
+    if (!ucs_list_is_empty(&iface->pending)) {
+        uct_ze_pending_fence_after(iface, iface->pending.prev);
+    }
+    return UCS_OK;
+}
+
+ucs_status_t uct_ze_ep_pending_add(uct_ep_h tl_ep, uct_pending_req_t *req,
+                                   unsigned flags)
+{
+    uct_ze_ep_t *ep           = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    uct_ze_pending_t *pending = (uct_ze_pending_t *)req->priv;
+
+    /* Never busy after a refusal, or the caller would retry for ever. */
+    if ((ep->num_pending == 0) &&
+        (uct_ze_ep_can_post(ep) != UCS_ERR_NO_RESOURCE)) {
+        return UCS_ERR_BUSY;
+    }
+
+    pending->ep          = ep;
+    pending->fence_after = 0;
+    ucs_list_add_tail(&uct_ze_ep_iface(ep)->pending, &pending->link);
+    ++ep->num_pending;
+    return UCS_OK;
+}
+
+void uct_ze_ep_pending_purge(uct_ep_h tl_ep,
+                             uct_pending_purge_callback_t callback, void *arg)
+{
+    uct_ze_ep_t *ep       = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
+    uct_ze_pending_t *pending, *next;
+    UCS_LIST_HEAD(purged);
+
+    if (ep->num_pending == 0) {
+        return;
+    }
+
+    ucs_list_for_each_safe (pending, next, &iface->pending, link) {
+        if (pending->ep != ep) {
+            continue;
+        }
+        if (pending->fence_after) {
+            uct_ze_pending_fence_after(iface, pending->link.prev);
+        }
+        ucs_list_del(&pending->link);
+        ucs_list_add_tail(&purged, &pending->link);
+    }
+    ep->num_pending = 0;
+
+    if (callback == NULL) {
+        ucs_warn("ze: dropping the pending requests of endpoint %p", ep);
+        return;
+    }
+    ucs_list_for_each_safe (pending, next, &purged, link) {
+        callback(uct_ze_pending_request(pending), arg);
+    }
+}
+
+unsigned uct_ze_pending_dispatch(uct_ze_iface_t *iface)
+{
+    unsigned count = 0;
+
+    while (!ucs_list_is_empty(&iface->pending) &&
+           !uct_ze_engine_is_full(&iface->engine)) {
+        uct_ze_pending_t *pending =
+                ucs_list_extract_head(&iface->pending, uct_ze_pending_t, link);
+        uct_pending_req_t *req = uct_ze_pending_request(pending);
+        uct_ze_pending_t saved = *pending;
+        ucs_status_t status;
+
+        /* A request that finishes may destroy its endpoint. */
+        --saved.ep->num_pending;
+        iface->dispatching = saved.ep;
+        do {
+            status = req->func(req);
+        } while (status == UCS_INPROGRESS);
+        iface->dispatching = NULL;
+
+        if (status != UCS_OK) {
+            *pending = saved;
+            ucs_list_add_head(&iface->pending, &pending->link);
+            ++saved.ep->num_pending;
+            break;
+        }
+
+        if (saved.fence_after) {
+            uct_ze_engine_fence(&iface->engine);
+        }
+        ++count;
+    }
+    return count;
+}
