@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 OBJ = ROOT / ".build/obj"
+GTEST = OBJ / "ze_gtest"
 RUNTIME = ROOT / ".build/runtime"
 MODULES = ROOT / ".build/install/lib/ucx"
 DRIVER = os.environ["ZE_RUN_DRIVER"]
@@ -23,6 +24,9 @@ UNCOMPRESSED = {"NEOReadDebugKeys": 1, "RenderCompressedBuffersEnabled": 0}
 
 # Runs a command on Intel's driver with its compiler, and so with the kernel
 WITH_COMPILER = ["env", "XE_EMULATION_COMPILER=1", ROOT / "buildlib/run"]
+
+# Without it, small blocks get a warning that the kernel cannot be built.
+NO_KERNEL_ON_INTEL = {"UCX_ZE_IPC_GATHER": "n"} if DRIVER == "intel" else {}
 
 
 def environment(changes=None):
@@ -48,6 +52,12 @@ def run(*command, env=None, status=0, cwd=None):
     )
     assert status in (None, result.returncode), result.stdout + result.stderr
     return result
+
+
+def list_cases():
+    """Returns each googletest case with its needs; see gtest/common/needs.h."""
+    lines = run(GTEST, "--list-needs").stdout.splitlines()
+    return {case: set(needs) for case, *needs in map(str.split, lines)}
 
 
 def has_debian_mirror():

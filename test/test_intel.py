@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from helpers import OBJ, WITH_COMPILER, run
+from helpers import GTEST, OBJ, WITH_COMPILER, run
 
 BENCH = ["ucx_ze_bench", "--json", "--paths", "ze_ipc", "--sizes", "4k"]
 BENCH += ["--blocks", "1000", "--large", "1m", "--seconds", "0"]
@@ -52,7 +52,7 @@ def test_a_kernel_that_cannot_run_leaves_copy_engines_in_charge(wrapper, env, re
 def test_transfer_tests_fail_when_the_gpu_copies_nothing(operation):
     case = f"--gtest_filter=ucp.{operation}_is_right_at_odd_sizes_and_offsets"
 
-    result = run(OBJ / "ze_gtest", case, env={"XE_EMULATION_NO_COPY": "1"}, status=1)
+    result = run(GTEST, case, env={"XE_EMULATION_NO_COPY": "1"}, status=1)
 
     assert " is wrong" in result.stdout
 
@@ -81,7 +81,7 @@ def test_the_plugin_binds_a_buffer_before_it_exports_it():
     env = {"XE_EMULATION_REPORT_UNBOUND": 1, "ZE_AFFINITY_MASK": 0}
     case = "--gtest_filter=ipc_md.an_untouched_buffer_can_be_exported"
 
-    result = run(OBJ / "ze_gtest", case, env=env)
+    result = run(GTEST, case, env=env)
 
     assert "[  PASSED  ] 1 test." in result.stdout
     assert "never bound" not in result.stderr

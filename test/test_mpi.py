@@ -6,7 +6,16 @@ import re
 from typing import NamedTuple
 
 import pytest
-from helpers import DRIVER, ROOT, RUNTIME, SOFTWARE_DRIVER, needs_ucx_1_23, run
+from helpers import (
+    DRIVER,
+    NO_KERNEL_ON_INTEL,
+    ROOT,
+    RUNTIME,
+    SOFTWARE_DRIVER,
+    UNCOMPRESSED,
+    needs_ucx_1_23,
+    run,
+)
 
 RUN = ROOT / "buildlib/run"
 TITLES = {"openmpi": "Open MPI", "mpich": "MPICH"}
@@ -104,7 +113,7 @@ def launch(client, mpi):
         result = run(
             *(RUN, "--mpi", mpi, *(launcher or documented_launcher(mpi))),
             *("-n", ranks, *wrapper, client(mpi), *cases),
-            env={**ENV, **(env or {})},
+            env={**ENV, **NO_KERNEL_ON_INTEL, **(env or {})},
         )
         assert not re.search("UCX +(WARN|ERROR)", result.stdout + result.stderr)
         fields = ["arrived", "wrong", "ze_ipc", "ze_copy"]
@@ -158,7 +167,8 @@ def test_ranks_that_see_one_gpu_each(check):
     """The driver then pools allocations, and reuses what was freed."""
     rank = "${OMPI_COMM_WORLD_LOCAL_RANK:-$MPI_LOCALRANKID}"
     gpu = "0" if DRIVER == "system" else rank
-    wrapper = ["sh", "-c", f'ZE_AFFINITY_MASK={gpu} exec "$@"', "sh"]
+    wrapper = ["env", *(f"{name}={value}" for name, value in UNCOMPRESSED.items())]
+    wrapper += ["sh", "-c", f'ZE_AFFINITY_MASK={gpu} exec "$@"', "sh"]
 
     cases = grid(["send", "isend", "put", "get"], [4 * KIB], MIXES[:1], ["fresh"])
     check(cases, wrapper=wrapper)

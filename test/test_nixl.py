@@ -10,6 +10,7 @@ import pytest
 from helpers import (
     DRIVER,
     MODULES,
+    NO_KERNEL_ON_INTEL,
     ROOT,
     RUNTIME,
     SOFTWARE_DRIVER,
@@ -38,7 +39,7 @@ on_one_driver = pytest.mark.skipif(
 
 def python(*arguments, env=None, wrapper=(), **options):
     quiet = {"NIXL_LOG_LEVEL": "WARN", "OPENBLAS_NUM_THREADS": 1}
-    env = {"PYTHONPATH": EXAMPLES, **quiet, **(env or {})}
+    env = {"PYTHONPATH": EXAMPLES, **quiet, **NO_KERNEL_ON_INTEL, **(env or {})}
     return run(*wrapper, ROOT / "buildlib/nixl", *arguments, env=env, **options)
 
 

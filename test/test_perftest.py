@@ -5,7 +5,7 @@ import socket
 import subprocess
 
 import pytest
-from helpers import SOFTWARE_DRIVER, environment, run
+from helpers import NO_KERNEL_ON_INTEL, SOFTWARE_DRIVER, environment, run
 
 
 def free_port():
@@ -16,7 +16,7 @@ def free_port():
 
 def perftest(*options, both=(), env=None, status=0):
     """Returns what the client and the server printed."""
-    env = {"UCX_PROTO_INFO": "y", **(env or {})}
+    env = {"UCX_PROTO_INFO": "y", **NO_KERNEL_ON_INTEL, **(env or {})}
     port = free_port()
     with subprocess.Popen(
         ["stdbuf", "-oL", "ucx_perftest", "-p", port, *both],

@@ -2,8 +2,7 @@
 
 import re
 
-from helpers import ROOT
-from test_suites import list_cases
+from helpers import ROOT, list_cases
 
 PAGE = (ROOT / "docs/reliability.md").read_text()
 TABLE = PAGE.partition("## Failures seen elsewhere")[2].partition("\n## ")[0]

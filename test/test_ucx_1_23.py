@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from helpers import MODULES, OBJ, ROOT, needs_ucx_1_23, run
+from helpers import GTEST, MODULES, ROOT, list_cases, needs_ucx_1_23, run
 
 pytestmark = needs_ucx_1_23
 
@@ -38,9 +38,10 @@ def test_the_benchmark_goes_direct():
 
 @pytest.mark.parametrize("suite", ["ucp", "fallback", "ipc_ep", "events", "host_only"])
 def test_suite(suite):
-    cases = f"--gtest_filter={suite}.*:-*gibibyte"
+    large = [case for case, needs in list_cases().items() if "gibibytes" in needs]
+    cases = f"--gtest_filter={suite}.*:-{':'.join(large)}"
 
-    result = run(*ON_1_23, OBJ / "ze_gtest", cases, env={"UCX_MODULES": "^cuda"})
+    result = run(*ON_1_23, GTEST, cases, env={"UCX_MODULES": "^cuda"})
 
     assert re.search(r"\[  PASSED  \] [1-9]", result.stdout)
 

@@ -2,12 +2,14 @@
 if HAVE_GTEST
 check_PROGRAMS   += ze_gtest
 ze_gtest_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CPPFLAGS) -I$(srcdir)/test/gtest
-ze_gtest_LDADD    = libtoolucp.la libzeinit.la $(GTEST_LDFLAGS) -lgtest_main -lgtest -ldl
+ze_gtest_LDADD    = libtoolucp.la libzeinit.la $(GTEST_LDFLAGS) -lgtest -ldl
 ze_gtest_SOURCES  = \
 	test/gtest/common/buffer.cc \
 	test/gtest/common/buffer.h \
 	test/gtest/common/containers.h \
 	test/gtest/common/keys.h \
+	test/gtest/common/main.cc \
+	test/gtest/common/needs.h \
 	test/gtest/common/ranks.cc \
 	test/gtest/common/ranks.h \
 	test/gtest/common/seats.h \

@@ -22,8 +22,9 @@ void need_two_gpus();
 /* Shows a rank all GPUs, also in the run that gives each rank one. */
 inline const Environment all_gpus = {{"ZE_AFFINITY_MASK", ""}};
 
-/* Makes Intel's driver, and ours, pool and reuse allocations. */
-inline const Environment one_gpu = {{"ZE_AFFINITY_MASK", "0"}};
+/* Makes Intel's driver, and ours, pool, reuse and compress allocations. */
+inline const Environment one_gpu = {{"ZE_AFFINITY_MASK", "0"},
+                                    {"NEOReadDebugKeys", ""}};
 
 /* Bytes that came from another buffer */
 struct Piece {

@@ -334,8 +334,8 @@ Environment on_software_driver(Environment environment)
 
 Environment uncompressed(Environment environment)
 {
-    environment.insert({{"NEOReadDebugKeys", "1"},
-                        {"RenderCompressedBuffersEnabled", "0"}});
+    environment["NEOReadDebugKeys"]               = "1";
+    environment["RenderCompressedBuffersEnabled"] = "0";
     return environment;
 }
 

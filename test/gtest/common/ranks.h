@@ -8,9 +8,9 @@
 #ifndef TEST_RANKS_H
 #define TEST_RANKS_H
 
-#include <ucs/type/status.h>
+#include "needs.h"
 
-#include <gtest/gtest.h>
+#include <ucs/type/status.h>
 
 #include <cstring>
 #include <functional>

@@ -51,8 +51,8 @@ uint32_t build_number(const Gpu &gpu)
     return props.driverVersion - 0x01030000;
 }
 
-TEST(contract,
-     an_arc_b_card_has_ip_version_20_1_and_the_driver_its_build_number)
+TEST_WITH(ONE_SETUP, contract,
+          an_arc_b_card_has_ip_version_20_1_and_the_driver_its_build_number)
 {
     auto body = [](Gpu &gpu) {
         EXPECT_EQ(ip_version(gpu), (20U << 22) | (1U << 14));
@@ -63,7 +63,8 @@ TEST(contract,
     run_on_arc(body, all_gpus);
 }
 
-TEST(contract, a_lone_card_compresses_all_but_exportable_and_virtual_memory)
+TEST_WITH(ONE_SETUP, contract,
+          a_lone_card_compresses_all_but_exportable_and_virtual_memory)
 {
     auto body = [](Gpu &gpu) {
         ze_external_memory_export_desc_t exportable = {
@@ -81,7 +82,7 @@ TEST(contract, a_lone_card_compresses_all_but_exportable_and_virtual_memory)
     run_on_arc(body, one_gpu);
 }
 
-TEST(contract, the_uncompressed_hint_changes_nothing)
+TEST_WITH(ONE_SETUP, contract, the_uncompressed_hint_changes_nothing)
 {
     auto body = [](Gpu &gpu) {
         EXPECT_TRUE(is_compressed(
@@ -91,7 +92,8 @@ TEST(contract, the_uncompressed_hint_changes_nothing)
     run_on_arc(body, one_gpu);
 }
 
-TEST(contract, a_visible_peer_or_the_debug_key_turns_compression_off)
+TEST_WITH(ONE_SETUP, contract,
+          a_visible_peer_or_the_debug_key_turns_compression_off)
 {
     auto body = [](Gpu &gpu) {
         EXPECT_FALSE(is_compressed(gpu, Untouched(gpu, size).data));
@@ -101,7 +103,8 @@ TEST(contract, a_visible_peer_or_the_debug_key_turns_compression_off)
     run_on_arc(body, uncompressed(one_gpu));
 }
 
-TEST(contract, the_cpu_reads_plain_memory_through_its_mapping_to_the_host)
+TEST_WITH(ONE_SETUP, contract,
+          the_cpu_reads_plain_memory_through_its_mapping_to_the_host)
 {
     auto body = [](Gpu &gpu) {
         auto *map = find_function<sim_map_to_host_t>(gpu, map_to_host_name);
@@ -162,7 +165,8 @@ bool reads_owners_bytes(Gpu &gpu, const Handle &handle, int fd)
     return is_right;
 }
 
-TEST(contract, compressed_memory_can_be_imported_on_its_own_card)
+TEST_WITH(ONE_SETUP, contract,
+          compressed_memory_can_be_imported_on_its_own_card)
 {
     run_importer("0", [](Gpu &gpu, Handle &handle, int fd) {
         EXPECT_TRUE(handle.is_compressed());
@@ -170,7 +174,8 @@ TEST(contract, compressed_memory_can_be_imported_on_its_own_card)
     });
 }
 
-TEST(contract, on_another_card_compressed_memory_opens_and_cannot_be_bound)
+TEST_WITH(ONE_SETUP, contract,
+          on_another_card_compressed_memory_opens_and_cannot_be_bound)
 {
     run_importer("1", [](Gpu &gpu, Handle &handle, int fd) {
         Buffer own(gpu, size, 2);
@@ -186,7 +191,8 @@ TEST(contract, on_another_card_compressed_memory_opens_and_cannot_be_bound)
     });
 }
 
-TEST(contract, a_copy_that_could_not_be_bound_stays_in_its_immediate_list)
+TEST_WITH(ONE_SETUP, contract,
+          a_copy_that_could_not_be_bound_stays_in_its_immediate_list)
 {
     run_importer("1", [](Gpu &gpu, Handle &handle, int fd) {
         Buffer own(gpu, size, 2);
@@ -206,7 +212,8 @@ TEST(contract, a_copy_that_could_not_be_bound_stays_in_its_immediate_list)
     });
 }
 
-TEST(contract, without_its_flag_compressed_memory_gives_wrong_bytes_on_any_card)
+TEST_WITH(ONE_SETUP, contract,
+          without_its_flag_compressed_memory_gives_wrong_bytes_on_any_card)
 {
     for (const char *card : {"0", "1"}) {
         run_importer(card, [](Gpu &gpu, Handle &handle, int fd) {
@@ -216,7 +223,8 @@ TEST(contract, without_its_flag_compressed_memory_gives_wrong_bytes_on_any_card)
     }
 }
 
-TEST(contract, the_dma_buf_of_compressed_memory_gives_wrong_bytes)
+TEST_WITH(ONE_SETUP, contract,
+          the_dma_buf_of_compressed_memory_gives_wrong_bytes)
 {
     run_importer("0", [](Gpu &gpu, Handle &, int fd) {
         ze_external_memory_import_fd_t import = {
@@ -227,7 +235,8 @@ TEST(contract, the_dma_buf_of_compressed_memory_gives_wrong_bytes)
     });
 }
 
-TEST(contract, opening_several_handles_ignores_the_flag_and_gives_wrong_bytes)
+TEST_WITH(ONE_SETUP, contract,
+          opening_several_handles_ignores_the_flag_and_gives_wrong_bytes)
 {
     auto body = [](Gpu &gpu) {
         auto *open =
@@ -244,7 +253,8 @@ TEST(contract, opening_several_handles_ignores_the_flag_and_gives_wrong_bytes)
     run_on_arc(body, one_gpu);
 }
 
-TEST(software_driver, layouts_without_a_flag_import_wrong_bytes_on_any_card)
+TEST_WITH(ONE_DRIVER, software_driver,
+          layouts_without_a_flag_import_wrong_bytes_on_any_card)
 {
     auto body = [](Gpu &gpu, Handle &handle, int fd) {
         EXPECT_FALSE(reads_owners_bytes(gpu, handle, fd));
@@ -258,7 +268,8 @@ TEST(software_driver, layouts_without_a_flag_import_wrong_bytes_on_any_card)
     }
 }
 
-TEST(software_driver, release_25_18_gives_a_peer_in_the_process_wrong_bytes)
+TEST_WITH(ONE_DRIVER, software_driver,
+          release_25_18_gives_a_peer_in_the_process_wrong_bytes)
 {
     auto body = [](Gpu &gpu) {
         Gpu peer(1);
@@ -275,7 +286,8 @@ TEST(software_driver, release_25_18_gives_a_peer_in_the_process_wrong_bytes)
     run_simulated(body, {{"ZE_SIM_HANDLE", "raw-2"}});
 }
 
-TEST(software_driver, each_layout_has_the_number_and_functions_of_its_release)
+TEST_WITH(ONE_DRIVER, software_driver,
+          each_layout_has_the_number_and_functions_of_its_release)
 {
     const struct {
         const char *layout;
@@ -311,7 +323,8 @@ TEST(software_driver, each_layout_has_the_number_and_functions_of_its_release)
     }
 }
 
-TEST(software_driver, opaque_c_obeys_the_uncompressed_hint_outside_pools)
+TEST_WITH(ONE_DRIVER, software_driver,
+          opaque_c_obeys_the_uncompressed_hint_outside_pools)
 {
     auto body = [](Gpu &gpu) {
         EXPECT_FALSE(is_compressed(
@@ -324,7 +337,8 @@ TEST(software_driver, opaque_c_obeys_the_uncompressed_hint_outside_pools)
                   {{"ZE_SIM_HANDLE", "opaque-c"}, {"ZE_AFFINITY_MASK", "0"}});
 }
 
-TEST(software_driver, a_peer_without_access_leaves_compression_on)
+TEST_WITH(ONE_DRIVER, software_driver,
+          a_peer_without_access_leaves_compression_on)
 {
     auto body = [](Gpu &gpu) {
         EXPECT_TRUE(is_compressed(gpu, Untouched(gpu, size).data));
@@ -333,7 +347,8 @@ TEST(software_driver, a_peer_without_access_leaves_compression_on)
     run_simulated(body, {{"ZE_SIM_NO_PEER", "0>1,1>0"}});
 }
 
-TEST(software_driver, pvc_has_ip_version_12_60_7_and_never_compresses)
+TEST_WITH(ONE_DRIVER, software_driver,
+          pvc_has_ip_version_12_60_7_and_never_compresses)
 {
     auto body = [](Gpu &gpu) {
         EXPECT_EQ(ip_version(gpu), (12U << 22) | (60U << 14) | 7U);

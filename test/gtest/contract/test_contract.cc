@@ -313,7 +313,8 @@ TEST(contract, a_fence_covers_a_list_and_both_can_be_reset)
     });
 }
 
-TEST(contract, a_gpu_fault_shows_in_the_device_and_never_in_the_event)
+TEST_WITH(ENDS_ABRUPTLY, contract,
+          a_gpu_fault_shows_in_the_device_and_never_in_the_event)
 {
     run_alone([](const Rank &) {
         if ((driver_name() != "host") && (driver_name() != "intel")) {

@@ -24,7 +24,8 @@ std::string live_since(const sim_stats_t &before)
     return text;
 }
 
-TEST(software_driver, counts_live_objects_exports_imports_and_calls)
+TEST_WITH(ONE_DRIVER, software_driver,
+          counts_live_objects_exports_imports_and_calls)
 {
     run_simulated([](Gpu &gpu) {
         sim_stats_t before = driver_stats();
@@ -57,7 +58,7 @@ TEST(software_driver, counts_live_objects_exports_imports_and_calls)
     });
 }
 
-TEST(software_driver, fails_the_nth_call_once_or_from_then_on)
+TEST_WITH(ONE_DRIVER, software_driver, fails_the_nth_call_once_or_from_then_on)
 {
     run_simulated([](Gpu &gpu) {
         auto outcomes = [&](sim_failure_t plan) {
@@ -94,7 +95,7 @@ TEST(software_driver, fails_the_nth_call_once_or_from_then_on)
     });
 }
 
-TEST(software_driver, the_environment_fails_a_call_of_start_up)
+TEST_WITH(ONE_DRIVER, software_driver, the_environment_fails_a_call_of_start_up)
 {
     auto body = [](const Rank &) {
         EXPECT_EQ(ze_tool_gpu_count(), 0U);
@@ -106,7 +107,8 @@ TEST(software_driver, the_environment_fails_a_call_of_start_up)
                                         {"ZE_SIM_FAIL_LASTING", "1"}}));
 }
 
-TEST(software_driver, a_hanging_device_does_its_work_later_and_a_lost_one_never)
+TEST_WITH(ONE_DRIVER, software_driver,
+          a_hanging_device_does_its_work_later_and_a_lost_one_never)
 {
     run_simulated([](Gpu &gpu) {
         Gpu other(1);
@@ -138,7 +140,8 @@ TEST(software_driver, a_hanging_device_does_its_work_later_and_a_lost_one_never)
     });
 }
 
-TEST(software_driver, the_controls_work_while_other_threads_use_the_driver)
+TEST_WITH(ONE_DRIVER, software_driver,
+          the_controls_work_while_other_threads_use_the_driver)
 {
     run_simulated([](Gpu &gpu) {
         Buffer shared(gpu, KiB, 1);

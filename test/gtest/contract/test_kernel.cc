@@ -36,7 +36,8 @@ void run_with_kernel_on_arc(const std::function<void(Gpu &)> &body,
     run_with_kernel(checked, environment);
 }
 
-TEST(kernel_contract, a_regular_list_runs_again_and_skips_empty_rows)
+TEST_WITH(COMPUTE, kernel_contract,
+          a_regular_list_runs_again_and_skips_empty_rows)
 {
     run_with_kernel([](Gpu &gpu) {
         Buffer src(gpu, size, 1), dst(gpu, size, 2);
@@ -51,7 +52,7 @@ TEST(kernel_contract, a_regular_list_runs_again_and_skips_empty_rows)
     });
 }
 
-TEST(kernel_contract, the_table_is_read_when_the_launch_runs)
+TEST_WITH(COMPUTE, kernel_contract, the_table_is_read_when_the_launch_runs)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {
         Buffer src(gpu, size, 1), dst(gpu, size, 2);
@@ -70,7 +71,8 @@ TEST(kernel_contract, the_table_is_read_when_the_launch_runs)
     });
 }
 
-TEST(kernel_contract, a_free_waits_for_a_launch_that_has_it_as_an_argument)
+TEST_WITH(COMPUTE, kernel_contract,
+          a_free_waits_for_a_launch_that_has_it_as_an_argument)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {
         auto table = std::make_unique<Untouched>(gpu, size);
@@ -85,7 +87,8 @@ TEST(kernel_contract, a_free_waits_for_a_launch_that_has_it_as_an_argument)
     });
 }
 
-TEST(kernel_contract, memory_that_was_never_resident_loses_the_card)
+TEST_WITH(COMPUTE, kernel_contract,
+          memory_that_was_never_resident_loses_the_card)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {
         Untouched memory(gpu, size);
@@ -95,7 +98,8 @@ TEST(kernel_contract, memory_that_was_never_resident_loses_the_card)
     });
 }
 
-TEST(kernel_contract, a_call_a_copy_or_a_fill_makes_a_whole_allocation_resident)
+TEST_WITH(COMPUTE, kernel_contract,
+          a_call_a_copy_or_a_fill_makes_a_whole_allocation_resident)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {
         Untouched called(gpu, size), read(gpu, size), written(gpu, size),
@@ -113,7 +117,7 @@ TEST(kernel_contract, a_call_a_copy_or_a_fill_makes_a_whole_allocation_resident)
     });
 }
 
-TEST(kernel_contract, evicted_memory_of_each_kind_loses_the_card)
+TEST_WITH(COMPUTE, kernel_contract, evicted_memory_of_each_kind_loses_the_card)
 {
     auto expect_loss = [](Gpu &gpu, char *data) {
         Gather gather(gpu);
@@ -133,7 +137,7 @@ TEST(kernel_contract, evicted_memory_of_each_kind_loses_the_card)
             [&](Gpu &gpu) { expect_loss(gpu, VirtualRange(gpu, 1).data); });
 }
 
-TEST(kernel_contract, a_mapping_is_resident_from_the_start)
+TEST_WITH(COMPUTE, kernel_contract, a_mapping_is_resident_from_the_start)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {
         VirtualRange range(gpu, 2);
@@ -143,7 +147,8 @@ TEST(kernel_contract, a_mapping_is_resident_from_the_start)
     });
 }
 
-TEST(kernel_contract, an_import_is_not_resident_until_it_is_made_so)
+TEST_WITH(COMPUTE, kernel_contract,
+          an_import_is_not_resident_until_it_is_made_so)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {
         Gpu owner(1);
@@ -163,8 +168,8 @@ TEST(kernel_contract, an_import_is_not_resident_until_it_is_made_so)
     });
 }
 
-TEST(kernel_contract,
-     another_cards_allocation_can_be_made_resident_but_not_evicted)
+TEST_WITH(COMPUTE, kernel_contract,
+          another_cards_allocation_can_be_made_resident_but_not_evicted)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {
         Gpu owner(1);
@@ -177,7 +182,8 @@ TEST(kernel_contract,
     });
 }
 
-TEST(kernel_contract, a_pool_is_evicted_with_its_last_resident_piece)
+TEST_WITH(COMPUTE, kernel_contract,
+          a_pool_is_evicted_with_its_last_resident_piece)
 {
     auto body = [](Gpu &gpu) {
         Buffer used(gpu, 8 * KiB, 0);
@@ -195,7 +201,8 @@ TEST(kernel_contract, a_pool_is_evicted_with_its_last_resident_piece)
     run_with_kernel_on_arc(body, one_gpu);
 }
 
-TEST(kernel_contract, indirect_access_binds_new_memory_but_not_what_was_evicted)
+TEST_WITH(COMPUTE, kernel_contract,
+          indirect_access_binds_new_memory_but_not_what_was_evicted)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {
         Gpu other_context(0);
@@ -221,7 +228,8 @@ TEST(contract, residency_is_refused_for_a_range_beyond_the_allocation)
     });
 }
 
-TEST(software_driver, counts_exports_of_memory_that_was_never_resident)
+TEST_WITH(ONE_DRIVER, software_driver,
+          counts_exports_of_memory_that_was_never_resident)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0), peer(1);
@@ -246,7 +254,8 @@ TEST(software_driver, counts_exports_of_memory_that_was_never_resident)
     run_alone(body, on_software_driver({}));
 }
 
-TEST(software_driver, the_faulty_kernel_misses_a_row_of_a_padded_table)
+TEST_WITH(ONE_DRIVER, software_driver,
+          the_faulty_kernel_misses_a_row_of_a_padded_table)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);

@@ -98,7 +98,8 @@ char *open_own(const Gpu &gpu, const void *address)
     return static_cast<char *>(view);
 }
 
-TEST(contract, each_of_4096_pieces_has_its_own_id_and_can_be_imported)
+TEST_WITH(ONE_SETUP, contract,
+          each_of_4096_pieces_has_its_own_id_and_can_be_imported)
 {
     run_alone([](const Rank &) {
         const size_t count = 4096, stride = 61;
@@ -252,7 +253,8 @@ TEST(contract, a_copy_across_pieces_of_another_card_loses_the_device)
     expect_fault(1, all);
 }
 
-TEST(contract, an_allocation_above_4_gib_is_imported_whole)
+TEST_WITH(ONE_SETUP | GIBIBYTES, contract,
+          an_allocation_above_4_gib_is_imported_whole)
 {
     run_alone([](const Rank &) {
         const size_t size = 5 * GiB, far = (4 * GiB) + 8;
@@ -356,7 +358,8 @@ TEST(contract, sysman_ignores_the_mask_and_has_the_card_under_its_uuid)
     run_alone(body, {{"ZE_AFFINITY_MASK", "1"}});
 }
 
-TEST(software_driver, holds_100000_allocations_and_reuses_their_addresses)
+TEST_WITH(ONE_DRIVER | MANY_OPERATIONS, software_driver,
+          holds_100000_allocations_and_reuses_their_addresses)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);
@@ -395,7 +398,7 @@ TEST(software_driver, holds_100000_allocations_and_reuses_their_addresses)
     run_alone(body, on_software_driver(one_gpu));
 }
 
-TEST(software_driver, misuse_of_a_reservation_is_an_error)
+TEST_WITH(ONE_DRIVER, software_driver, misuse_of_a_reservation_is_an_error)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);

@@ -60,7 +60,8 @@ void run_one_way(const char *variable,
     run_pair(body, on_software_driver(uncompressed({{variable, "0>1"}})));
 }
 
-TEST(software_driver, without_peer_access_an_open_succeeds_and_its_use_fails)
+TEST_WITH(ONE_DRIVER, software_driver,
+          without_peer_access_an_open_succeeds_and_its_use_fails)
 {
     run_one_way("ZE_SIM_NO_PEER", [](Side &side) {
         void *peer;
@@ -75,7 +76,8 @@ TEST(software_driver, without_peer_access_an_open_succeeds_and_its_use_fails)
     });
 }
 
-TEST(software_driver, peer_access_is_missing_within_a_process_too)
+TEST_WITH(ONE_DRIVER, software_driver,
+          peer_access_is_missing_within_a_process_too)
 {
     auto body = [](const Rank &) {
         Gpu first(0), second(1);
@@ -94,7 +96,7 @@ TEST(software_driver, peer_access_is_missing_within_a_process_too)
     run_alone(body, on_software_driver({{"ZE_SIM_NO_PEER", "0>1"}}));
 }
 
-TEST(software_driver, a_pair_can_fail_at_the_open)
+TEST_WITH(ONE_DRIVER, software_driver, a_pair_can_fail_at_the_open)
 {
     run_one_way("ZE_SIM_NO_IMPORT", [](Side &side) {
         size_t fds = count_fds();
@@ -106,7 +108,8 @@ TEST(software_driver, a_pair_can_fail_at_the_open)
     });
 }
 
-TEST(software_driver, a_corrupting_pair_succeeds_with_wrong_bytes_both_ways)
+TEST_WITH(ONE_DRIVER, software_driver,
+          a_corrupting_pair_succeeds_with_wrong_bytes_both_ways)
 {
     run_one_way("ZE_SIM_CORRUPT", [](Side &side) {
         Buffer back(side.gpu, size, 7);
@@ -121,7 +124,8 @@ TEST(software_driver, a_corrupting_pair_succeeds_with_wrong_bytes_both_ways)
     });
 }
 
-TEST(software_driver, the_kernel_crosses_pieces_and_corrupts_only_with_the_pair)
+TEST_WITH(ONE_DRIVER, software_driver,
+          the_kernel_crosses_pieces_and_corrupts_only_with_the_pair)
 {
     run_one_way("ZE_SIM_CORRUPT", [](Side &side) {
         const size_t at = VirtualRange::piece - 100;
@@ -177,7 +181,8 @@ std::string corrupted_paths(Gpu &gpu)
     return text;
 }
 
-TEST(software_driver, corruption_can_be_limited_to_a_direction_or_a_path)
+TEST_WITH(ONE_DRIVER, software_driver,
+          corruption_can_be_limited_to_a_direction_or_a_path)
 {
     const std::pair<const char *, const char *> limits[] = {
             {"all", "rwrwrw"},       {"read", "r.r.r."}, {"write", ".w.w.w"},
@@ -193,7 +198,8 @@ TEST(software_driver, corruption_can_be_limited_to_a_direction_or_a_path)
     }
 }
 
-TEST(software_driver, peer_memory_is_resident_from_its_use_to_evict_or_close)
+TEST_WITH(ONE_DRIVER, software_driver,
+          peer_memory_is_resident_from_its_use_to_evict_or_close)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0), owner(1), other(2);
@@ -234,7 +240,8 @@ TEST(software_driver, peer_memory_is_resident_from_its_use_to_evict_or_close)
     run_alone(body, on_software_driver({{"ZE_SIM_GPUS", "3"}}));
 }
 
-TEST(software_driver, memory_counts_until_the_last_holder_lets_go)
+TEST_WITH(ONE_DRIVER, software_driver,
+          memory_counts_until_the_last_holder_lets_go)
 {
     SharedState state;
     auto import = [](const Rank &rank) {

@@ -40,8 +40,8 @@ TEST(contract, a_waiting_list_holds_up_all_later_work_on_the_copy_engine)
     run_on_arc([](Gpu &gpu) { expect_later_work_waits(gpu, gpu.copy_group); });
 }
 
-TEST(kernel_contract,
-     a_waiting_list_holds_up_all_later_work_on_the_compute_engine)
+TEST_WITH(COMPUTE, kernel_contract,
+          a_waiting_list_holds_up_all_later_work_on_the_compute_engine)
 {
     run_on_arc([](Gpu &gpu) {
         need_kernels();
@@ -59,7 +59,8 @@ TEST(contract, a_waiting_list_holds_up_no_other_card)
     });
 }
 
-TEST(kernel_contract, a_waiting_list_holds_up_no_other_engine_of_its_card)
+TEST_WITH(COMPUTE, kernel_contract,
+          a_waiting_list_holds_up_no_other_engine_of_its_card)
 {
     run_on_arc([](Gpu &gpu) {
         need_kernels();

@@ -9,7 +9,7 @@
 namespace
 {
 
-TEST(software_driver, device_memory_faults_on_the_cpu)
+TEST_WITH(ONE_DRIVER, software_driver, device_memory_faults_on_the_cpu)
 {
     run_simulated([](Gpu &gpu) {
         Buffer buffer(gpu, KiB, 0);
@@ -24,7 +24,8 @@ TEST(software_driver, device_memory_faults_on_the_cpu)
     });
 }
 
-TEST(software_driver, has_two_sparse_gpus_of_16_gib)
+TEST_WITH(ONE_DRIVER | GIBIBYTES, software_driver,
+          has_two_sparse_gpus_of_16_gib)
 {
     run_simulated([](Gpu &gpu) {
         ze_device_mem_alloc_desc_t strict = {
@@ -47,7 +48,8 @@ TEST(software_driver, has_two_sparse_gpus_of_16_gib)
     });
 }
 
-TEST(software_driver, a_queue_waits_for_an_event_while_another_engine_works)
+TEST_WITH(ONE_DRIVER, software_driver,
+          a_queue_waits_for_an_event_while_another_engine_works)
 {
     run_simulated([](Gpu &gpu) {
         Buffer src(gpu, KiB, 1), dst(gpu, KiB, 2);
@@ -65,7 +67,7 @@ TEST(software_driver, a_queue_waits_for_an_event_while_another_engine_works)
     });
 }
 
-TEST(software_driver, a_copy_finishes_though_nobody_asks)
+TEST_WITH(ONE_DRIVER, software_driver, a_copy_finishes_though_nobody_asks)
 {
     run_simulated([](Gpu &gpu) {
         Buffer dst(gpu, KiB, 0, UCS_MEMORY_TYPE_ZE_HOST);
@@ -84,7 +86,7 @@ TEST(software_driver, a_copy_finishes_though_nobody_asks)
     });
 }
 
-TEST(software_driver, misuse_is_an_error)
+TEST_WITH(ONE_DRIVER, software_driver, misuse_is_an_error)
 {
     run_simulated([](Gpu &gpu) {
         Buffer small(gpu, 100, 0), large(gpu, KiB, 0);
@@ -103,7 +105,7 @@ TEST(software_driver, misuse_is_an_error)
     });
 }
 
-TEST(software_driver, a_handle_opens_as_it_was_received)
+TEST_WITH(ONE_DRIVER, software_driver, a_handle_opens_as_it_was_received)
 {
     auto body = [](const Rank &rank) {
         Gpu gpu(rank.index);

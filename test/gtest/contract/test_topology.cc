@@ -37,7 +37,7 @@ std::string name_of(ze_device_handle_t device)
            ((root != nullptr) ? "*" : "");
 }
 
-TEST(software_driver, hierarchy_and_mask_choose_the_devices)
+TEST_WITH(ONE_DRIVER, software_driver, hierarchy_and_mask_choose_the_devices)
 {
     const std::array<const char *, 3> cases[] = {
             {"", "", "0.0 0.1 1.0 1.1 2.0 2.1 3.0 3.1 4.0 4.1 5.0 5.1 "},
@@ -66,7 +66,7 @@ TEST(software_driver, hierarchy_and_mask_choose_the_devices)
     }
 }
 
-TEST(software_driver, a_bad_variable_fails_start_up)
+TEST_WITH(ONE_DRIVER, software_driver, a_bad_variable_fails_start_up)
 {
     const Environment bad = {{"ZE_SIM_MACHINE", "max"},
                              {"ZE_FLAT_DEVICE_HIERARCHY", "flat"},
@@ -108,7 +108,7 @@ std::string link_between(const Gpu &first, const Gpu &second)
     return props.model + (" " + std::to_string(props.bandwidth));
 }
 
-TEST(software_driver, pvc_has_a_fabric_and_arc_only_pcie)
+TEST_WITH(ONE_DRIVER, software_driver, pvc_has_a_fabric_and_arc_only_pcie)
 {
     run_alone(
             [](const Rank &) {
@@ -137,7 +137,7 @@ TEST(software_driver, pvc_has_a_fabric_and_arc_only_pcie)
             on_software_driver({{"ZE_SIM_MACHINE", "arc"}}));
 }
 
-TEST(software_driver, the_queue_index_chooses_the_engine)
+TEST_WITH(ONE_DRIVER, software_driver, the_queue_index_chooses_the_engine)
 {
     auto body = [](const Rank &) {
         Gpu gpu(3);
@@ -173,7 +173,8 @@ TEST(software_driver, the_queue_index_chooses_the_engine)
     run_alone(body, pvc("FLAT"));
 }
 
-TEST(software_driver, memory_of_a_whole_card_has_a_handle_for_each_tile)
+TEST_WITH(ONE_DRIVER, software_driver,
+          memory_of_a_whole_card_has_a_handle_for_each_tile)
 {
     auto body = [](const Rank &) {
         const size_t page = 64 * KiB;
@@ -203,7 +204,8 @@ TEST(software_driver, memory_of_a_whole_card_has_a_handle_for_each_tile)
     run_alone(body, pvc("COMPOSITE"));
 }
 
-TEST(software_driver, sysman_lists_masked_cards_with_a_module_for_each_tile)
+TEST_WITH(ONE_DRIVER, software_driver,
+          sysman_lists_masked_cards_with_a_module_for_each_tile)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);
@@ -253,7 +255,8 @@ ze_result_t ask_sysman()
             &state);
 }
 
-TEST(software_driver, the_sources_of_free_memory_can_be_taken_away)
+TEST_WITH(ONE_DRIVER, software_driver,
+          the_sources_of_free_memory_can_be_taken_away)
 {
     const std::map<std::string, ze_result_t> cases = {
             {"sysman", ZE_RESULT_SUCCESS},

@@ -82,7 +82,8 @@ TEST(contract, a_physical_offset_must_be_aligned_and_within_the_memory)
     });
 }
 
-TEST(software_driver, opaque_c_has_the_physical_offset_in_the_handle)
+TEST_WITH(ONE_DRIVER, software_driver,
+          opaque_c_has_the_physical_offset_in_the_handle)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0), importer(1);

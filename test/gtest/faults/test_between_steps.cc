@@ -61,7 +61,7 @@ TEST(between, the_hook_and_the_unmap_a_get_does_not_pin_the_old_piece)
     run_ranks({get, offer});
 }
 
-TEST(once_lost_gpu, a_slow_one_is_not_hung_for_a_few_failed_queries)
+TEST_WITH(ONE_DRIVER, lost_gpu, a_slow_one_is_not_hung_for_a_few_failed_queries)
 {
     auto body = [](Initiator &self) {
         const sim_failure_t queries = {1, true, ZE_RESULT_ERROR_UNKNOWN,

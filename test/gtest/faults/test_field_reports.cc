@@ -16,7 +16,8 @@ namespace
 {
 
 /* Each buffer sends from its first half and receives into its second. */
-TEST(once_field, a_small_cache_never_evicts_what_slices_in_flight_use)
+TEST_WITH(ONE_DRIVER, field,
+          a_small_cache_never_evicts_what_slices_in_flight_use)
 {
     auto body = [](const Rank &rank) {
         constexpr size_t count = 56, rounds = 10, half = 256 * KiB;
@@ -87,7 +88,8 @@ unsigned gpus_in_use()
     return used;
 }
 
-TEST(once_field, no_gpu_is_touched_but_the_one_that_the_program_chooses)
+TEST_WITH(ONE_DRIVER, field,
+          no_gpu_is_touched_but_the_one_that_the_program_chooses)
 {
     for (unsigned first : {0, 2}) {
         auto body = [=](const Rank &rank) {
@@ -115,7 +117,8 @@ TEST(once_field, no_gpu_is_touched_but_the_one_that_the_program_chooses)
     }
 }
 
-TEST(once_field, puts_inside_a_block_and_up_to_its_end_land_in_place)
+TEST_WITH(ONE_DRIVER, field,
+          puts_inside_a_block_and_up_to_its_end_land_in_place)
 {
     constexpr size_t size = 4 * MiB;
 
@@ -160,7 +163,8 @@ TEST(field, sizes_from_one_base_are_right_in_either_order)
     });
 }
 
-TEST(once_field, memory_of_each_type_older_than_ucx_is_right_with_either_cache)
+TEST_WITH(ONE_DRIVER, field,
+          memory_of_each_type_older_than_ucx_is_right_with_either_cache)
 {
     auto body = [](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -191,7 +195,8 @@ TEST(once_field, memory_of_each_type_older_than_ucx_is_right_with_either_cache)
     run_pair(body, {{"UCX_MEMTYPE_CACHE", "n"}});
 }
 
-TEST(once_field, over_pcie_get_put_and_send_are_each_one_direct_copy)
+TEST_WITH(ONE_DRIVER, field,
+          over_pcie_get_put_and_send_are_each_one_direct_copy)
 {
     auto body = [](Gpu &gpu, Ucp &ucp) {
         Buffer local(gpu, 8 * MiB, seeds[ucp.rank.index]);
@@ -216,7 +221,8 @@ TEST(once_field, over_pcie_get_put_and_send_are_each_one_direct_copy)
                body);
 }
 
-TEST(once_field, shuffled_blocks_of_many_regions_take_few_submissions)
+TEST_WITH(ONE_DRIVER, field,
+          shuffled_blocks_of_many_regions_take_few_submissions)
 {
     auto body = [](const Rank &rank) {
         constexpr size_t regions = 64, count = 32768, block = 256,
@@ -273,7 +279,8 @@ TEST(once_field, shuffled_blocks_of_many_regions_take_few_submissions)
 }
 
 /* Two threads each keep ten contexts, and send through all of them. */
-TEST(once_field, twenty_contexts_import_nothing_and_keep_no_device_memory)
+TEST_WITH(ONE_DRIVER, field,
+          twenty_contexts_import_nothing_and_keep_no_device_memory)
 {
     auto worker = [](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -310,7 +317,7 @@ TEST(once_field, twenty_contexts_import_nothing_and_keep_no_device_memory)
     run_alone(body, on_software_driver({}));
 }
 
-TEST(once_field, a_message_after_a_flush_never_overtakes_the_data)
+TEST_WITH(ONE_DRIVER, field, a_message_after_a_flush_never_overtakes_the_data)
 {
     run_pair([](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -335,7 +342,7 @@ TEST(once_field, a_message_after_a_flush_never_overtakes_the_data)
     });
 }
 
-TEST(once_field, ze_copy_takes_every_entry_of_a_vector)
+TEST_WITH(ONE_DRIVER, field, ze_copy_takes_every_entry_of_a_vector)
 {
     run_alone([](const Rank &) {
         Gpu gpu(0);

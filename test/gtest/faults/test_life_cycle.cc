@@ -46,7 +46,7 @@ TEST(life_cycle, a_worker_can_be_destroyed_with_copies_in_flight)
     run_pair(body, {{"UCX_ZE_IPC_BATCH_SIZE", "100"}});
 }
 
-TEST(once_life_cycle, an_endpoint_on_a_hung_gpu_can_be_closed)
+TEST_WITH(ONE_DRIVER, life_cycle, an_endpoint_on_a_hung_gpu_can_be_closed)
 {
     auto body = [](Initiator &self) {
         ExpectLog log("has not finished a batch");
@@ -127,12 +127,12 @@ void expect_silent_exit(const std::function<void(const Rank &)> &before_exit)
     close(output);
 }
 
-TEST(exit, without_any_clean_up_is_silent)
+TEST_WITH(ONE_SETUP, exit, without_any_clean_up_is_silent)
 {
     expect_silent_exit([](const Rank &rank) { program = new Program(rank); });
 }
 
-TEST(exit, of_ucp_without_any_clean_up_is_silent)
+TEST_WITH(ONE_SETUP, exit, of_ucp_without_any_clean_up_is_silent)
 {
     expect_silent_exit([](const Rank &rank) {
         static auto *gpu   = new Gpu(rank.index);
@@ -144,7 +144,8 @@ TEST(exit, of_ucp_without_any_clean_up_is_silent)
     });
 }
 
-TEST(exit, with_clean_up_in_a_handler_older_than_the_driver_is_silent)
+TEST_WITH(ONE_SETUP, exit,
+          with_clean_up_in_a_handler_older_than_the_driver_is_silent)
 {
     expect_silent_exit([](const Rank &rank) {
         MUST(atexit(delete_program));
@@ -152,7 +153,8 @@ TEST(exit, with_clean_up_in_a_handler_older_than_the_driver_is_silent)
     });
 }
 
-TEST(exit, with_clean_up_in_a_handler_newer_than_the_plugin_is_silent)
+TEST_WITH(ONE_SETUP, exit,
+          with_clean_up_in_a_handler_newer_than_the_plugin_is_silent)
 {
     expect_silent_exit([](const Rank &rank) {
         program = new Program(rank);
@@ -160,7 +162,7 @@ TEST(exit, with_clean_up_in_a_handler_newer_than_the_plugin_is_silent)
     });
 }
 
-TEST(exit, after_the_programs_own_context_is_silent)
+TEST_WITH(ONE_SETUP, exit, after_the_programs_own_context_is_silent)
 {
     expect_silent_exit([](const Rank &rank) {
         program = new Program(rank);
@@ -172,7 +174,7 @@ TEST(exit, after_the_programs_own_context_is_silent)
     });
 }
 
-TEST(exit, with_keys_that_outlive_their_domain_is_silent)
+TEST_WITH(ONE_SETUP, exit, with_keys_that_outlive_their_domain_is_silent)
 {
     expect_silent_exit([](const Rank &rank) {
         program = new Program(rank);
@@ -268,7 +270,7 @@ void expect_parent_unharmed(const std::function<void(Initiator &)> &in_child,
     run_ranks({fork_midway, peer}, environment);
 }
 
-TEST(fork, a_child_that_exits_leaves_the_parent_unharmed)
+TEST_WITH(ONE_SETUP, fork, a_child_that_exits_leaves_the_parent_unharmed)
 {
     expect_parent_unharmed([](Initiator &) { exit(EXIT_SUCCESS); },
                            {{"ZEL_ENABLE_BASIC_LEAK_CHECKER", ""}});
@@ -282,13 +284,15 @@ void release_all(Initiator &self)
 
 const Environment no_cache = {{"UCX_ZE_IPC_ENABLE_CACHE", "n"}};
 
-TEST(fork, a_child_that_releases_everything_leaves_the_parent_unharmed)
+TEST_WITH(ONE_SETUP, fork,
+          a_child_that_releases_everything_leaves_the_parent_unharmed)
 {
     expect_parent_unharmed(release_all, no_cache);
 }
 
 /* A real driver would carry them out on the GPU that the parent is using. */
-TEST(once_fork, the_plugin_makes_no_request_of_the_driver_in_a_child)
+TEST_WITH(ONE_DRIVER, fork,
+          the_plugin_makes_no_request_of_the_driver_in_a_child)
 {
     auto in_child = [](Initiator &self) {
         sim_stats_t before = driver_stats();
@@ -302,7 +306,8 @@ TEST(once_fork, the_plugin_makes_no_request_of_the_driver_in_a_child)
     expect_parent_unharmed(in_child, on_software_driver(no_cache));
 }
 
-TEST(once_fork, a_child_can_release_keys_while_a_thread_was_unpacking_others)
+TEST_WITH(ONE_DRIVER, fork,
+          a_child_can_release_keys_while_a_thread_was_unpacking_others)
 {
     run_initiator(KiB, [](Initiator &self) {
         /* With a peer's key, the thread would wait at an earlier lock. */
@@ -369,7 +374,8 @@ void run_pair_after_ucx(const Body &body, const Environment &environment)
             environment);
 }
 
-TEST(once_fork, children_forked_after_ucx_has_closed_reach_each_other)
+TEST_WITH(ONE_DRIVER, fork,
+          children_forked_after_ucx_has_closed_reach_each_other)
 {
     auto body = [](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -383,7 +389,8 @@ TEST(once_fork, children_forked_after_ucx_has_closed_reach_each_other)
     run_pair_after_ucx(body, on_software_driver({}));
 }
 
-TEST(fork, a_child_of_intels_driver_is_told_and_still_moves_host_memory)
+TEST_WITH(ONE_SETUP, fork,
+          a_child_of_intels_driver_is_told_and_still_moves_host_memory)
 {
     auto body = [](const Rank &rank) {
         ExpectLog log(
@@ -406,7 +413,7 @@ TEST(fork, a_child_of_intels_driver_is_told_and_still_moves_host_memory)
     run_pair_after_ucx(body, {});
 }
 
-TEST(fork, a_child_that_execs_has_no_descriptor_of_ours)
+TEST_WITH(ONE_SETUP, fork, a_child_that_execs_has_no_descriptor_of_ours)
 {
     const std::set<int> older = inheritable_fds();
 
@@ -425,7 +432,8 @@ TEST(fork, a_child_that_execs_has_no_descriptor_of_ours)
 }
 
 /* posix_spawn and vfork run no handler, so the parent's flags must be right. */
-TEST(fork, a_transfer_opens_no_descriptor_that_could_survive_exec)
+TEST_WITH(ONE_SETUP, fork,
+          a_transfer_opens_no_descriptor_that_could_survive_exec)
 {
     for (const char *route : {"socket", "pidfd"}) {
         auto body = [](const Rank &rank) {
@@ -455,7 +463,7 @@ TEST(fork, a_transfer_opens_no_descriptor_that_could_survive_exec)
     }
 }
 
-TEST(fork, a_child_that_lives_on_does_not_keep_its_parent_alive)
+TEST_WITH(ONE_SETUP, fork, a_child_that_lives_on_does_not_keep_its_parent_alive)
 {
     auto import = [](const Rank &rank) {
         Initiator self(rank, KiB);

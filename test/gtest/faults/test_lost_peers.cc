@@ -258,8 +258,8 @@ Environment by(const char *route)
     return {{"UCX_ZE_IPC_FD_ROUTE", route}, {"UCX_KEEPALIVE_INTERVAL", "inf"}};
 }
 
-TEST(once_lost_peer,
-     one_killed_before_its_key_is_unpacked_fails_every_operation)
+TEST_WITH(ONE_DRIVER, lost_peer,
+          one_killed_before_its_key_is_unpacked_fails_every_operation)
 {
     auto harm = [](Survivor &self, Link &victim) {
         kill_rank(victim.pid);
@@ -314,7 +314,8 @@ TEST(lost_peer, one_killed_with_copies_in_flight_ends_each_operation_once)
     }
 }
 
-TEST(once_lost_peer, one_killed_before_a_gpus_first_import_fails_the_endpoint)
+TEST_WITH(ONE_DRIVER, lost_peer,
+          one_killed_before_a_gpus_first_import_fails_the_endpoint)
 {
     auto harm = [](Survivor &self, Link &victim) {
         victim.unpack();
@@ -340,7 +341,8 @@ Environment impatient(Environment environment)
     return on_software_driver(environment);
 }
 
-TEST(once_lost_peer, a_stopped_one_is_still_read_once_mapped_or_through_pidfd)
+TEST_WITH(ONE_DRIVER, lost_peer,
+          a_stopped_one_is_still_read_once_mapped_or_through_pidfd)
 {
     for (bool is_mapped : {true, false}) {
         auto harm = [=](Survivor &self, Link &victim) {
@@ -361,7 +363,8 @@ TEST(once_lost_peer, a_stopped_one_is_still_read_once_mapped_or_through_pidfd)
     }
 }
 
-TEST(once_lost_peer, a_stopped_one_that_cannot_be_mapped_fails_the_endpoint)
+TEST_WITH(ONE_DRIVER, lost_peer,
+          a_stopped_one_that_cannot_be_mapped_fails_the_endpoint)
 {
     for (bool is_unpacked : {false, true}) {
         auto harm = [=](Survivor &self, Link &victim) {
@@ -434,14 +437,14 @@ void expect_gpu_fails_one_endpoint(const char *message, ucs_status_t status,
     run_with_victim(harm, environment);
 }
 
-TEST(once_lost_gpu, a_lost_one_fails_only_the_endpoint_that_uses_it)
+TEST_WITH(ONE_DRIVER, lost_gpu, a_lost_one_fails_only_the_endpoint_that_uses_it)
 {
     expect_gpu_fails_one_endpoint("lost", UCS_ERR_IO_ERROR, [](const Gpu &gpu) {
         control().lose_device(gpu.device);
     });
 }
 
-TEST(once_lost_gpu, a_hung_one_fails_only_the_endpoint_that_uses_it)
+TEST_WITH(ONE_DRIVER, lost_gpu, a_hung_one_fails_only_the_endpoint_that_uses_it)
 {
     expect_gpu_fails_one_endpoint(
             "has not finished a batch", UCS_ERR_TIMED_OUT,
@@ -450,7 +453,7 @@ TEST(once_lost_gpu, a_hung_one_fails_only_the_endpoint_that_uses_it)
 
 /* A lost GPU could not stage either, and UCP would end the process over that.
  */
-TEST(once_lost_gpu, a_failed_import_on_it_fails_the_endpoint)
+TEST_WITH(ONE_DRIVER, lost_gpu, a_failed_import_on_it_fails_the_endpoint)
 {
     auto body = [](const Rank &rank) {
         Gpu gpu(0);
@@ -476,7 +479,8 @@ TEST(once_lost_gpu, a_failed_import_on_it_fails_the_endpoint)
     run_pair(body, on_software_driver({{"ZE_SIM_FAULT", "import"}}));
 }
 
-TEST(once_no_descriptors, transfers_are_staged_and_then_go_direct_again)
+TEST_WITH(ONE_DRIVER, no_descriptors,
+          transfers_are_staged_and_then_go_direct_again)
 {
     for (unsigned victim : {0, 1}) {
         auto body = [=](const Rank &rank) {
@@ -524,7 +528,8 @@ TEST(once_no_descriptors, transfers_are_staged_and_then_go_direct_again)
 
 /* UCP's flush ends with the status of its completion, if any lane takes time.
  */
-TEST(once_lost_gpu, a_flush_that_fails_at_once_says_so_in_its_completion_too)
+TEST_WITH(ONE_DRIVER, lost_gpu,
+          a_flush_that_fails_at_once_says_so_in_its_completion_too)
 {
     auto body = [](Initiator &self) {
         ExpectLog log("was lost with copies in flight");

@@ -107,7 +107,8 @@ TEST(memory_return, a_free_past_the_hooks_ends_the_idle_mapping)
 }
 
 /* With one GPU the driver keeps the buffer for reuse, and hides the free. */
-TEST(once_memory_return, a_buffer_that_the_driver_kept_follows_once_it_lets_go)
+TEST_WITH(ONE_DRIVER, memory_return,
+          a_buffer_that_the_driver_kept_follows_once_it_lets_go)
 {
     auto offer = [](const Rank &rank) {
         Gpu gpu(0);
@@ -159,7 +160,8 @@ void await_successor(const Rank &rank)
     rank.meet(2);
 }
 
-TEST(once_memory_return, it_can_be_allocated_again_however_the_exporter_ends)
+TEST_WITH(ONE_DRIVER, memory_return,
+          it_can_be_allocated_again_however_the_exporter_ends)
 {
     for (Ending ending : {HOOKED_FREE, UNHOOKED_FREE, CLOSE, KILL}) {
         SharedState state;
@@ -170,7 +172,8 @@ TEST(once_memory_return, it_can_be_allocated_again_however_the_exporter_ends)
     }
 }
 
-TEST(once_memory_return, a_departed_peers_memory_stays_only_while_it_is_used)
+TEST_WITH(ONE_DRIVER, memory_return,
+          a_departed_peers_memory_stays_only_while_it_is_used)
 {
     auto import = [](const Rank &rank) {
         Initiator self(rank, size);
@@ -198,7 +201,8 @@ TEST(once_memory_return, a_departed_peers_memory_stays_only_while_it_is_used)
 }
 
 /* No allocation may fail, and none waits: the next send frees the last. */
-TEST(once_memory_return, sends_from_ever_new_addresses_pin_one_dead_buffer)
+TEST_WITH(ONE_DRIVER, memory_return,
+          sends_from_ever_new_addresses_pin_one_dead_buffer)
 {
     constexpr unsigned rounds = 100;
 

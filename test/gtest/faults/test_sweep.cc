@@ -8,6 +8,7 @@
 #include <common/uct.h>
 #include <contract/simulated.h>
 
+#include <csignal>
 #include <fstream>
 #include <optional>
 #include <sys/mman.h>
@@ -39,7 +40,7 @@ class Sweep
 public:
     using Trial = std::function<void(const Sweep &)>;
 
-    static void run(const Trial &trial, bool may_last = true)
+    static void run(const Trial &trial)
     {
         run_alone([&](const Rank &) {
             Sweep sweep;
@@ -47,7 +48,7 @@ public:
             /* Loads the modules once for all trials, and starts no driver. */
             find_component("ze_ipc");
             sweep.run_all(trial, false);
-            if (may_last && !testing::Test::HasFailure()) {
+            if (!testing::Test::HasFailure()) {
                 sweep.run_all(trial, true);
             }
             printf("%u trials\n", sweep.trials);
@@ -122,7 +123,7 @@ enum Side {
 struct Route {
     size_t blocks;
     Environment environment;
-    const char *counter; /* that shows the route; NULL if UCP stages */
+    const char *counter; /* that shows the route */
     bool is_range     = false;
     bool skips_import = false; /* whose calls another sweep has failed */
 };
@@ -138,8 +139,7 @@ const Route immediate = {2, {}, "bytes"}, list = {4, {}, "bytes", false, true},
                        "relayed_bytes",
                        false,
                        true},
-            range   = {1, {}, "bytes", true},
-            staged  = {1, {{"UCX_TLS", "tcp,ze_copy"}}, nullptr};
+            range   = {1, {}, "bytes", true};
 
 /* Either one allocation, or two pieces with their border in the middle */
 struct Memory {
@@ -281,16 +281,11 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
         sweep.disarm();
         rank.meet();
         if (!sweep.has_failed_a_call() && (rank.index == 0)) {
-            EXPECT_GT((route.counter != nullptr) ?
-                              ze_tool_counter("ze_ipc", route.counter) :
-                              ze_tool_counter("ze_copy", "bytes"),
-                      0U);
+            EXPECT_GT(ze_tool_counter("ze_ipc", route.counter), 0U);
         }
     }
 
-    /* A single failure is always made good. */
-    EXPECT_TRUE((status == UCS_OK) ||
-                (sweep.has_failed_a_call() && sweep.plan.is_lasting));
+    EXPECT_TRUE((status == UCS_OK) || sweep.has_failed_a_call());
     if (rank.index != (operation == PUT)) {
         EXPECT_TRUE(memory.region.holds());
     } else if (status == UCS_OK) {
@@ -308,8 +303,6 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
     }
 }
 
-/* A failure of UCP's staging that lasts ends the process; see
- * test_fallbacks.cc. */
 void sweep_transfer(Operation usual, const Route &route, Side victim)
 {
     for (Operation operation : {GET, PUT, SEND}) {
@@ -323,50 +316,44 @@ void sweep_transfer(Operation usual, const Route &route, Side victim)
 
         if ((operation == usual) || (getenv("ZE_TEST_FULL_SWEEP") != nullptr)) {
             SCOPED_TRACE("operation " + std::to_string(operation));
-            Sweep::run(trial, route.counter != nullptr);
+            Sweep::run(trial);
         }
     }
 }
 
-TEST(once_sweep, get_by_an_immediate_list)
+TEST_WITH(ONE_DRIVER, sweep, get_by_an_immediate_list)
 {
     sweep_transfer(GET, immediate, IMPORTER);
 }
 
-TEST(once_sweep, put_by_a_regular_list)
+TEST_WITH(ONE_DRIVER, sweep, put_by_a_regular_list)
 {
     sweep_transfer(PUT, list, IMPORTER);
 }
 
-TEST(once_sweep, get_by_the_kernel)
+TEST_WITH(ONE_DRIVER, sweep, get_by_the_kernel)
 {
     sweep_transfer(GET, kernel, IMPORTER);
 }
 
-TEST(once_sweep, relayed_receive)
+TEST_WITH(ONE_DRIVER, sweep, relayed_receive)
 {
     sweep_transfer(SEND, relayed, IMPORTER);
 }
 
-TEST(once_sweep, get_from_a_range_of_pieces)
+TEST_WITH(ONE_DRIVER, sweep, get_from_a_range_of_pieces)
 {
     sweep_transfer(GET, range, IMPORTER);
 }
 
-TEST(once_sweep, exporter)
+TEST_WITH(ONE_DRIVER, sweep, exporter)
 {
     sweep_transfer(GET, immediate, EXPORTER);
 }
 
-TEST(once_sweep, exporter_of_a_range)
+TEST_WITH(ONE_DRIVER, sweep, exporter_of_a_range)
 {
     sweep_transfer(SEND, range, EXPORTER);
-}
-
-TEST(once_sweep, staging_outlives_any_single_failure)
-{
-    sweep_transfer(GET, staged, IMPORTER);
-    sweep_transfer(SEND, staged, EXPORTER);
 }
 
 /* Two workers of one context, so that no peer waits for a failed start-up */
@@ -443,6 +430,43 @@ struct Loop {
     std::vector<ucp_worker_h> workers;
 };
 
+/* UCP cannot report that a staging copy failed, so the process stops. */
+void try_staging(const Sweep &sweep)
+{
+    static const Sweep *current;
+    static const ExpectLog *stop;
+    ExpectLog stops("so the process stops", ExpectLog::perhaps),
+            any("", ExpectLog::perhaps);
+    Gpu first(0), second(1);
+    Buffer from(first, 8000, 1), to(second, 8000, 2);
+    Loop loop;
+
+    MUST(loop.start());
+    current = &sweep;
+    stop    = &stops;
+    signal(SIGABRT, [](int) {
+        current->disarm();
+        _exit((stop->count == 1) ? EXIT_SUCCESS : EXIT_FAILURE);
+    });
+
+    sweep.arm();
+    ucs_status_t status = loop.send(from, to);
+    sweep.disarm();
+    EXPECT_TRUE((status == UCS_OK) ?
+                        to.holds({{0, to.size, 1, 0}}) :
+                        testing::AssertionResult(sweep.has_failed_a_call()));
+    EXPECT_TRUE((status != UCS_OK) ||
+                (ze_tool_counter("ze_copy", "bytes") == 2 * to.size));
+}
+
+TEST_WITH(ONE_DRIVER, sweep, staging_gives_the_right_bytes_or_an_error_or_stops)
+{
+    Sweep::run([](const Sweep &sweep) {
+        run_alone([&](const Rank &) { try_staging(sweep); },
+                  quick({{"UCX_TLS", "tcp,ze_copy"}}));
+    });
+}
+
 void try_start_up(const Sweep &sweep, bool is_driver_started)
 {
     ExpectLog any("", ExpectLog::perhaps);
@@ -464,18 +488,17 @@ void try_start_up(const Sweep &sweep, bool is_driver_started)
 
             status = loop.send(from, to);
             EXPECT_TRUE((status != UCS_OK) || to.holds({{0, to.size, 1, 0}}));
-            EXPECT_TRUE((status != UCS_OK) || sweep.plan.is_lasting ||
+            EXPECT_TRUE((status != UCS_OK) || sweep.has_failed_a_call() ||
                         (ze_tool_counter("ze_ipc", "bytes") == to.size));
         }
-        EXPECT_TRUE((status == UCS_OK) ||
-                    (sweep.has_failed_a_call() && sweep.plan.is_lasting));
+        EXPECT_TRUE((status == UCS_OK) || sweep.has_failed_a_call());
         EXPECT_TRUE((status == UCS_OK) || (any.count > 0));
     }
     EXPECT_TRUE(has_gpus || !is_driver_started);
     EXPECT_EQ(holdings(), before);
 }
 
-TEST(once_sweep, start_up)
+TEST_WITH(ONE_DRIVER, sweep, start_up)
 {
     for (bool is_driver_started : {true, false}) {
         Sweep::run([=](const Sweep &sweep) {

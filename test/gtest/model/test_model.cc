@@ -256,7 +256,8 @@ void direct(uint64_t seed, double seconds)
     world.quit();
 }
 
-TEST(model, random_steps_in_four_processes_agree_with_a_reference)
+TEST_WITH(ONE_SETUP, model,
+          random_steps_in_four_processes_agree_with_a_reference)
 {
     const char *seed    = getenv("ZE_TEST_SEED");
     const char *seconds = getenv("ZE_TEST_SECONDS");

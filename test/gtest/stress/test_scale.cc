@@ -123,7 +123,8 @@ void read_buffers(const Rank &rank, size_t count)
     rank.meet();
 }
 
-TEST(once_scale, pooled_buffers_are_all_registered_and_read)
+TEST_WITH(ONE_DRIVER | MANY_OPERATIONS, scale,
+          pooled_buffers_are_all_registered_and_read)
 {
     const size_t count = scaled(100000);
 
@@ -140,7 +141,8 @@ TEST(once_scale, pooled_buffers_are_all_registered_and_read)
 }
 
 /* A test driver holds a descriptor for each, and the plugin at most another. */
-TEST(once_scale, separate_buffers_are_all_registered_and_read)
+TEST_WITH(ONE_DRIVER | MANY_OPERATIONS, scale,
+          separate_buffers_are_all_registered_and_read)
 {
     const size_t count = scaled(6000);
 
@@ -156,7 +158,8 @@ TEST(once_scale, separate_buffers_are_all_registered_and_read)
             all_gpus);
 }
 
-TEST(once_scale, a_key_beyond_the_limit_is_refused_until_another_goes)
+TEST_WITH(ONE_DRIVER | MANY_OPERATIONS, scale,
+          a_key_beyond_the_limit_is_refused_until_another_goes)
 {
     constexpr size_t limit = 1048573;
 
@@ -197,7 +200,8 @@ TEST(once_scale, a_key_beyond_the_limit_is_refused_until_another_goes)
     run_ranks({read, offer});
 }
 
-TEST(once_scale, many_peers_are_read_and_written_at_once)
+TEST_WITH(ONE_DRIVER | MANY_OPERATIONS, scale,
+          many_peers_are_read_and_written_at_once)
 {
     constexpr size_t size = 64 * KiB;
     const unsigned peers  = scaled(64);
@@ -249,7 +253,8 @@ TEST(once_scale, many_peers_are_read_and_written_at_once)
     run_ranks(bodies);
 }
 
-TEST(once_scale, blocks_are_all_posted_before_one_flush)
+TEST_WITH(ONE_DRIVER | MANY_OPERATIONS, scale,
+          blocks_are_all_posted_before_one_flush)
 {
     constexpr size_t size = 32;
     const size_t count    = scaled(1000000);

@@ -299,7 +299,8 @@ void run_importer(size_t count, size_t size, const Importer &body)
     run_ranks({import, offer}, {{"UCX_KEEPALIVE_INTERVAL", "inf"}});
 }
 
-TEST(threads, allocate_unpack_post_and_sleep_each_in_its_own_thread)
+TEST_WITH(ONE_SETUP, threads,
+          allocate_unpack_post_and_sleep_each_in_its_own_thread)
 {
     constexpr size_t count = 32, size = 100 * KiB;
 
@@ -340,7 +341,7 @@ TEST(threads, allocate_unpack_post_and_sleep_each_in_its_own_thread)
     });
 }
 
-TEST(threads, ten_workers_get_at_once)
+TEST_WITH(ONE_SETUP, threads, ten_workers_get_at_once)
 {
     constexpr size_t count = 10, size = 2000000, shifts = 1000;
     const size_t gets = is_full_load() ? shifts : 10;
@@ -380,7 +381,8 @@ TEST(threads, ten_workers_get_at_once)
             });
 }
 
-TEST(threads, a_worker_sleeps_while_idle_and_wakes_for_each_post)
+TEST_WITH(ONE_SETUP, threads,
+          a_worker_sleeps_while_idle_and_wakes_for_each_post)
 {
     constexpr size_t gets = 500, size = 4 * KiB;
 
@@ -413,7 +415,8 @@ TEST(threads, a_worker_sleeps_while_idle_and_wakes_for_each_post)
 }
 
 /* UCP arms a transport only from its first use on. */
-TEST(threads, the_first_post_wakes_a_thread_that_could_not_arm_yet)
+TEST_WITH(ONE_SETUP, threads,
+          the_first_post_wakes_a_thread_that_could_not_arm_yet)
 {
     run_initiator(4 * KiB, [](Initiator &self) {
         struct pollfd events = {-1, POLLIN, 0};
@@ -427,7 +430,8 @@ TEST(threads, the_first_post_wakes_a_thread_that_could_not_arm_yet)
     });
 }
 
-TEST(threads, share_one_key_of_a_range_whose_pieces_are_replaced)
+TEST_WITH(ONE_SETUP, threads,
+          share_one_key_of_a_range_whose_pieces_are_replaced)
 {
     constexpr size_t num_threads = 4, rounds = 6, pieces = 12;
     const size_t piece = (driver_name() == "cuda") ? 2 * MiB : 64 * KiB;

@@ -62,7 +62,8 @@ int other_system_call(const std::function<void()> &action)
     return found;
 }
 
-TEST(once_warm, sending_a_buffer_again_needs_no_export_import_or_system_call)
+TEST_WITH(ONE_DRIVER, warm,
+          sending_a_buffer_again_needs_no_export_import_or_system_call)
 {
     constexpr size_t size = 64 * KiB, warm_ups = 100, rounds = 200;
 

@@ -53,27 +53,29 @@ void expect_under_masks(const char *first, const char *second,
     run_pair(body, environment);
 }
 
-TEST(compression, between_two_cards_it_is_staged_with_its_own_message)
+TEST_WITH(ONE_SETUP, compression,
+          between_two_cards_it_is_staged_with_its_own_message)
 {
     expect_under_masks("0", "1", is_compressed, {});
 }
 
-TEST(compression, turned_off_as_the_message_says_it_goes_direct)
+TEST_WITH(ONE_SETUP, compression, turned_off_as_the_message_says_it_goes_direct)
 {
     expect_under_masks("0", "1", nullptr, uncompressed({}));
 }
 
-TEST(compression, an_owner_that_sees_both_cards_goes_direct)
+TEST_WITH(ONE_SETUP, compression, an_owner_that_sees_both_cards_goes_direct)
 {
     expect_under_masks("0", "0,1", nullptr, {});
 }
 
-TEST(compression, on_one_card_it_goes_direct)
+TEST_WITH(ONE_SETUP, compression, on_one_card_it_goes_direct)
 {
     expect_under_masks("1", "1", nullptr, {});
 }
 
-TEST(compression, a_linux_that_decompresses_on_export_lets_it_go_direct)
+TEST_WITH(ONE_SETUP, compression,
+          a_linux_that_decompresses_on_export_lets_it_go_direct)
 {
     if (driver_name() != "intel") {
         GTEST_SKIP() << "only the emulation poses as such a kernel";
@@ -91,7 +93,8 @@ void expect_with_layout(const char *layout, Seat first, Seat second,
     });
 }
 
-TEST(once_compression, a_handle_without_the_flag_is_staged_even_on_one_card)
+TEST_WITH(ONE_DRIVER, compression,
+          a_handle_without_the_flag_is_staged_even_on_one_card)
 {
     for (const char *layout : {"raw-2", "opaque-0"}) {
         expect_with_layout(layout, {"0", 0}, {"1", 0}, may_be_compressed);
@@ -101,7 +104,8 @@ TEST(once_compression, a_handle_without_the_flag_is_staged_even_on_one_card)
     expect_with_layout("opaque-a", {"0", 0}, {"1", 0}, is_compressed);
 }
 
-TEST(once_compression, a_handle_without_the_flag_goes_direct_where_it_is_off)
+TEST_WITH(ONE_DRIVER, compression,
+          a_handle_without_the_flag_goes_direct_where_it_is_off)
 {
     expect_with_layout("raw-2", {"0", 0}, {"1", 0}, nullptr, uncompressed({}));
     expect_with_layout("opaque-0", {"", 0}, {"", 1}, nullptr);
@@ -110,7 +114,8 @@ TEST(once_compression, a_handle_without_the_flag_goes_direct_where_it_is_off)
                        {{"ZE_SIM_MACHINE", "pvc"}});
 }
 
-TEST(once_compression, an_importer_that_sees_the_owners_card_relays_through_it)
+TEST_WITH(ONE_DRIVER, compression,
+          an_importer_that_sees_the_owners_card_relays_through_it)
 {
     run_seated({{"NEOReadDebugKeys", ""}}, {"", 0}, {"1", 0},
                [](Gpu &gpu, Ucp &ucp) {
@@ -125,7 +130,8 @@ TEST(once_compression, an_importer_that_sees_the_owners_card_relays_through_it)
                });
 }
 
-TEST(once_compression, an_old_driver_relays_between_two_gpus_of_one_process)
+TEST_WITH(ONE_DRIVER, compression,
+          an_old_driver_relays_between_two_gpus_of_one_process)
 {
     auto body = [](const Rank &) {
         ExpectLog log(is_compressed);

@@ -74,7 +74,8 @@ void expect_staged(const Rank &rank, const char *message)
     }
 }
 
-TEST(containers, a_put_needs_neither_pidfd_nor_the_targets_progress)
+TEST_WITH(ONE_SETUP, containers,
+          a_put_needs_neither_pidfd_nor_the_targets_progress)
 {
     run_pair([](const Rank &rank) {
         const Piece pushed = {3, 4 * MiB, seeds[0], 1};
@@ -96,7 +97,8 @@ TEST(containers, a_put_needs_neither_pidfd_nor_the_targets_progress)
     });
 }
 
-TEST(containers, pods_that_share_a_directory_copy_buffers_and_ranges_directly)
+TEST_WITH(ONE_SETUP, containers,
+          pods_that_share_a_directory_copy_buffers_and_ranges_directly)
 {
     SocketDir dir;
     auto body = [](const Rank &rank) {
@@ -115,7 +117,7 @@ TEST(containers, pods_that_share_a_directory_copy_buffers_and_ranges_directly)
     run_pair(body, with_sysv(dir.setting()));
 }
 
-TEST(once_containers, a_refused_pidfd_getfd_changes_nothing)
+TEST_WITH(ONE_DRIVER, containers, a_refused_pidfd_getfd_changes_nothing)
 {
     for (int error : {EPERM, ENOSYS}) {
         run_pair([=](const Rank &rank) {
@@ -125,7 +127,8 @@ TEST(once_containers, a_refused_pidfd_getfd_changes_nothing)
     }
 }
 
-TEST(once_containers, a_refused_pidfd_getfd_is_named_where_it_is_the_last_route)
+TEST_WITH(ONE_DRIVER, containers,
+          a_refused_pidfd_getfd_is_named_where_it_is_the_last_route)
 {
     for (int error : {EPERM, ENOSYS}) {
         std::string message =
@@ -142,7 +145,7 @@ TEST(once_containers, a_refused_pidfd_getfd_is_named_where_it_is_the_last_route)
     }
 }
 
-TEST(once_containers, pidfd_getfd_crosses_network_namespaces)
+TEST_WITH(ONE_DRIVER, containers, pidfd_getfd_crosses_network_namespaces)
 {
     auto body = [](const Rank &rank) {
         if (rank.index == 1) {
@@ -154,7 +157,7 @@ TEST(once_containers, pidfd_getfd_crosses_network_namespaces)
     run_pair(body, with_sysv());
 }
 
-TEST(once_containers, pods_with_one_gpu_each_get_64_mib_directly)
+TEST_WITH(ONE_DRIVER, containers, pods_with_one_gpu_each_get_64_mib_directly)
 {
     SocketDir dir;
 
@@ -183,7 +186,8 @@ TEST(once_containers, pods_with_one_gpu_each_get_64_mib_directly)
 }
 
 /* Each is process 1, so the peer's PID would name the importer itself. */
-TEST(once_containers, pods_that_share_nothing_stage_and_resolve_no_foreign_pid)
+TEST_WITH(ONE_DRIVER, containers,
+          pods_that_share_nothing_stage_and_resolve_no_foreign_pid)
 {
     auto body = [](const Rank &rank) {
         enter_namespaces(pod);
@@ -198,7 +202,7 @@ TEST(once_containers, pods_that_share_nothing_stage_and_resolve_no_foreign_pid)
     run_pair(body, with_sysv());
 }
 
-TEST(once_containers, pods_with_different_directories_stage)
+TEST_WITH(ONE_DRIVER, containers, pods_with_different_directories_stage)
 {
     SocketDir dirs[2];
     auto body = [&](const Rank &rank) {
@@ -210,7 +214,7 @@ TEST(once_containers, pods_with_different_directories_stage)
     run_pair(body, with_sysv());
 }
 
-TEST(once_containers, an_explicit_route_is_the_only_one_tried)
+TEST_WITH(ONE_DRIVER, containers, an_explicit_route_is_the_only_one_tried)
 {
     auto without_pidfd = [](const Rank &rank) {
         filter_call(SYS_pidfd_getfd, SECCOMP_RET_ERRNO | EPERM);
@@ -231,7 +235,8 @@ TEST(once_containers, an_explicit_route_is_the_only_one_tried)
     run_pair(without_socket, with_sysv({{"UCX_ZE_IPC_FD_ROUTE", "socket"}}));
 }
 
-TEST(once_containers, exporters_with_equal_pids_and_addresses_are_told_apart)
+TEST_WITH(ONE_DRIVER, containers,
+          exporters_with_equal_pids_and_addresses_are_told_apart)
 {
     auto import = [](const Rank &rank) {
         Gpu gpu(0);
@@ -271,7 +276,8 @@ void offer_from_pod_and_die(const Rank &rank)
     serve_buffer(rank, MiB, peer_seed, Rank::vanish);
 }
 
-TEST(once_containers, an_idle_importer_lets_go_of_a_dead_pods_memory)
+TEST_WITH(ONE_DRIVER, containers,
+          an_idle_importer_lets_go_of_a_dead_pods_memory)
 {
     SocketDir dir;
     auto import = [](const Rank &rank) {
@@ -287,7 +293,7 @@ TEST(once_containers, an_idle_importer_lets_go_of_a_dead_pods_memory)
     run_ranks({import, offer_from_pod_and_die}, dir.setting());
 }
 
-TEST(once_containers, the_key_of_a_dead_pod_fails_the_endpoint)
+TEST_WITH(ONE_DRIVER, containers, the_key_of_a_dead_pod_fails_the_endpoint)
 {
     SocketDir dir;
     auto import = [](const Rank &rank) {
@@ -326,7 +332,7 @@ void export_and(const SocketDir &dir, const std::function<void()> &end)
     run_alone(body, dir.setting());
 }
 
-TEST(once_containers, the_socket_file_goes_at_close_and_at_exit)
+TEST_WITH(ONE_DRIVER, containers, the_socket_file_goes_at_close_and_at_exit)
 {
     SocketDir dir;
     auto close = [&](const Rank &) {
@@ -349,7 +355,8 @@ TEST(once_containers, the_socket_file_goes_at_close_and_at_exit)
     EXPECT_TRUE(dir.files().empty());
 }
 
-TEST(once_containers, a_later_exporter_removes_stale_sockets_and_nothing_else)
+TEST_WITH(ONE_DRIVER, containers,
+          a_later_exporter_removes_stale_sockets_and_nothing_else)
 {
     SocketDir dir;
     auto age_files = [&] {
@@ -388,7 +395,7 @@ TEST(once_containers, a_later_exporter_removes_stale_sockets_and_nothing_else)
     run_pair(body, dir.setting());
 }
 
-TEST(once_containers, a_bad_setting_is_refused_by_name)
+TEST_WITH(ONE_DRIVER, containers, a_bad_setting_is_refused_by_name)
 {
     const std::pair<const char *, std::string> settings[] = {
             {"UCX_ZE_IPC_SOCKET_DIR", "."},

@@ -233,7 +233,7 @@ void expect_sender_stops(size_t sent, const Environment &environment)
     run_ranks({send, receive}, environment);
 }
 
-TEST(fallback, a_failed_staging_copy_never_passes_for_data)
+TEST_WITH(ENDS_ABRUPTLY, fallback, a_failed_staging_copy_never_passes_for_data)
 {
     expect_sender_stops(8 * MiB,
                         on_software_driver({{"UCX_TLS", "sm,ze_copy"}}));

@@ -34,12 +34,12 @@ void move_between_two_ranks(ucp_err_handling_mode_t mode)
     });
 }
 
-TEST(host_only, two_ranks_get_put_and_send)
+TEST_WITH(ONE_SETUP, host_only, two_ranks_get_put_and_send)
 {
     move_between_two_ranks(UCP_ERR_HANDLING_MODE_NONE);
 }
 
-TEST(host_only, two_ranks_get_put_and_send_in_peer_error_mode)
+TEST_WITH(ONE_SETUP, host_only, two_ranks_get_put_and_send_in_peer_error_mode)
 {
     move_between_two_ranks(UCP_ERR_HANDLING_MODE_PEER);
 }
@@ -90,7 +90,7 @@ void move_within(Ucp &ucp, Region &from, Region &to)
     MUST(ucp_mem_unmap(ucp.context, memh));
 }
 
-TEST(host_only, a_worker_sends_puts_and_gets_to_itself)
+TEST_WITH(ONE_SETUP, host_only, a_worker_sends_puts_and_gets_to_itself)
 {
     run_pair([](const Rank &rank) {
         Gpu gpu(rank.index);

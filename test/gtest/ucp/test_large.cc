@@ -36,7 +36,8 @@ struct Huge {
     const Region whole;
 };
 
-TEST(large, offsets_above_four_gibibytes_do_not_wrap)
+TEST_WITH(ONE_SETUP | GIBIBYTES, large,
+          offsets_above_four_gibibytes_do_not_wrap)
 {
     run_pair([](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -100,18 +101,21 @@ void expect_one_huge_get(Environment environment)
     run_pair(body, environment);
 }
 
-TEST(large, one_copy_above_four_gibibytes_completes_after_all_of_it)
+TEST_WITH(ONE_SETUP | GIBIBYTES, large,
+          one_copy_above_four_gibibytes_completes_after_all_of_it)
 {
     expect_one_huge_get({});
 }
 
-TEST(large, one_copy_above_four_gibibytes_is_right_over_several_engines)
+TEST_WITH(ONE_DRIVER | GIBIBYTES, large,
+          one_copy_above_four_gibibytes_is_right_over_several_engines)
 {
     expect_one_huge_get(on_software_driver(
             {{"ZE_SIM_MACHINE", "pvc"}, {"ZE_AFFINITY_MASK", "0,2"}}));
 }
 
-TEST(large, addresses_with_the_top_bit_set_work_throughout)
+TEST_WITH(ONE_SETUP | GIBIBYTES, large,
+          addresses_with_the_top_bit_set_work_throughout)
 {
     auto body = [](const Rank &rank) {
         Gpu gpu(rank.index);

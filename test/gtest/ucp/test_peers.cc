@@ -45,7 +45,7 @@ void expect_only_the_pair_is_relayed(const char *message,
     run_seated(environment, {"", 0}, {"", 1}, body);
 }
 
-TEST(peers, a_pair_without_access_is_relayed_with_one_message)
+TEST_WITH(ONE_SETUP, peers, a_pair_without_access_is_relayed_with_one_message)
 {
     expect_only_the_pair_is_relayed(
             "GPU0 at 0000:e0:00.0 cannot map the memory of the GPU at "
@@ -54,13 +54,15 @@ TEST(peers, a_pair_without_access_is_relayed_with_one_message)
             {{"ZE_SIM_NO_PEER", "0>1"}});
 }
 
-TEST(peers, a_pair_that_fails_at_import_is_relayed_with_one_message)
+TEST_WITH(ONE_SETUP, peers,
+          a_pair_that_fails_at_import_is_relayed_with_one_message)
 {
     expect_only_the_pair_is_relayed("as the driver refused the import",
                                     {{"ZE_SIM_NO_IMPORT", "0>1"}});
 }
 
-TEST(peers, one_setting_keeps_a_corrupting_pair_from_copying_directly)
+TEST_WITH(ONE_SETUP, peers,
+          one_setting_keeps_a_corrupting_pair_from_copying_directly)
 {
     expect_only_the_pair_is_relayed(
             nullptr, {{"ZE_SIM_CORRUPT", "0>1"},
@@ -68,7 +70,8 @@ TEST(peers, one_setting_keeps_a_corrupting_pair_from_copying_directly)
                        "0000:00:01.0/0000:00:02.0,0000:E1:00.0/0000:e0:00.0"}});
 }
 
-TEST(peers, a_pair_that_corrupts_in_any_way_is_relayed_with_no_setting)
+TEST_WITH(ONE_SETUP, peers,
+          a_pair_that_corrupts_in_any_way_is_relayed_with_no_setting)
 {
     for (const char *only : {"", "read", "write", "immediate", "list"}) {
         SCOPED_TRACE(only);
@@ -78,14 +81,15 @@ TEST(peers, a_pair_that_corrupts_in_any_way_is_relayed_with_no_setting)
     }
 }
 
-TEST(peers, a_corrupting_pair_is_found_by_pidfd_too)
+TEST_WITH(ONE_SETUP, peers, a_corrupting_pair_is_found_by_pidfd_too)
 {
     expect_only_the_pair_is_relayed(
             corrupts,
             {{"ZE_SIM_CORRUPT", "0>1"}, {"UCX_ZE_IPC_FD_ROUTE", "pidfd"}});
 }
 
-TEST(peers, a_pair_that_corrupts_only_under_the_kernel_keeps_its_copy_engines)
+TEST_WITH(ONE_SETUP, peers,
+          a_pair_that_corrupts_only_under_the_kernel_keeps_its_copy_engines)
 {
     auto body = [](Initiator &self) {
         ExpectLog log("a test copy by the gather kernel between GPU0 and the "
@@ -108,7 +112,7 @@ TEST(peers, a_pair_that_corrupts_only_under_the_kernel_keeps_its_copy_engines)
                                       {"UCX_ZE_IPC_GATHER", "y"}}));
 }
 
-TEST(peers, a_pair_is_checked_once)
+TEST_WITH(ONE_SETUP, peers, a_pair_is_checked_once)
 {
     auto body = [](Gpu &gpu, Ucp &ucp) {
         auto copied = [&] {
@@ -133,7 +137,7 @@ TEST(peers, a_pair_is_checked_once)
     run_seated({}, {"", 0}, {"", 1}, body);
 }
 
-TEST(peers, where_a_mask_hides_the_owner_ucp_stages)
+TEST_WITH(ONE_SETUP, peers, where_a_mask_hides_the_owner_ucp_stages)
 {
     const std::pair<Environment, const char *> cases[] = {
             {{{"ZE_SIM_NO_PEER", "0>1"}}, "as they have no peer access"},
@@ -161,7 +165,8 @@ TEST(peers, where_a_mask_hides_the_owner_ucp_stages)
     }
 }
 
-TEST(peers, a_key_serves_a_gpu_without_access_through_one_with_access)
+TEST_WITH(ONE_SETUP, peers,
+          a_key_serves_a_gpu_without_access_through_one_with_access)
 {
     auto body = [](Gpu &gpu, Ucp &ucp) {
         Buffer first(gpu, MiB, seeds[ucp.rank.index]);
@@ -187,7 +192,7 @@ TEST(peers, a_key_serves_a_gpu_without_access_through_one_with_access)
                {"0,1", 0}, {"2", 0}, body);
 }
 
-TEST(peers, a_malformed_list_of_pairs_is_refused_by_name)
+TEST_WITH(ONE_SETUP, peers, a_malformed_list_of_pairs_is_refused_by_name)
 {
     for (const char *value :
          {"0/1", "0000:e0:00.0", "0000:e0:00.0/0000:e0:00.0",

@@ -25,7 +25,7 @@ Environment pvc(const char *hierarchy, Environment more = {})
     return more;
 }
 
-TEST(topology, two_cards_on_pcie_go_direct_under_any_masks)
+TEST_WITH(ONE_SETUP, topology, two_cards_on_pcie_go_direct_under_any_masks)
 {
     const Environment arc = uncompressed({{"ZE_SIM_MACHINE", "arc"}});
 
@@ -35,7 +35,8 @@ TEST(topology, two_cards_on_pcie_go_direct_under_any_masks)
     run_seated(arc, {"", 1}, {"0", 0}, expect_direct);
 }
 
-TEST(topology, tiles_go_direct_in_the_flat_and_combined_hierarchies)
+TEST_WITH(ONE_SETUP, topology,
+          tiles_go_direct_in_the_flat_and_combined_hierarchies)
 {
     for (const char *hierarchy : {"FLAT", "COMBINED"}) {
         run_seated(pvc(hierarchy), {"", 0}, {"", 1}, expect_direct);
@@ -45,7 +46,7 @@ TEST(topology, tiles_go_direct_in_the_flat_and_combined_hierarchies)
     }
 }
 
-TEST(topology, allocations_that_span_two_tiles_go_direct)
+TEST_WITH(ONE_SETUP, topology, allocations_that_span_two_tiles_go_direct)
 {
     for (const char *route : {"socket", "pidfd"}) {
         Environment machine =
@@ -57,13 +58,14 @@ TEST(topology, allocations_that_span_two_tiles_go_direct)
     }
 }
 
-TEST(topology, single_tiles_go_direct_in_the_composite_hierarchy)
+TEST_WITH(ONE_SETUP, topology,
+          single_tiles_go_direct_in_the_composite_hierarchy)
 {
     run_seated(pvc("COMPOSITE"), {"0.0", 0}, {"0.1", 0}, expect_direct);
     run_seated(pvc("COMPOSITE"), {"4", 0}, {"0.1,1.0", 1}, expect_direct);
 }
 
-TEST(topology, one_process_uses_one_key_from_several_gpus)
+TEST_WITH(ONE_SETUP, topology, one_process_uses_one_key_from_several_gpus)
 {
     run_seated(pvc("FLAT"), {"", 0}, {"", 4}, [](Gpu &gpu, Ucp &ucp) {
         Buffer shared(gpu, MiB, seeds[1]);
@@ -125,7 +127,8 @@ void expect_engines(unsigned peer_tile, size_t size,
     });
 }
 
-TEST(topology, the_main_engine_serves_a_card_and_link_engines_share_the_rest)
+TEST_WITH(ONE_SETUP, topology,
+          the_main_engine_serves_a_card_and_link_engines_share_the_rest)
 {
     constexpr uint64_t part = 5 * MiB;
 
@@ -135,7 +138,7 @@ TEST(topology, the_main_engine_serves_a_card_and_link_engines_share_the_rest)
     expect_engines(2, part, {0, part, 0, 0, 0, 0, 0, 0});
 }
 
-TEST(topology, the_bandwidth_for_ucp_follows_the_link)
+TEST_WITH(ONE_SETUP, topology, the_bandwidth_for_ucp_follows_the_link)
 {
     const std::pair<Environment, double> cases[] = {
             {{}, 25e9},

@@ -105,7 +105,8 @@ TEST(ucp, send_is_right_at_odd_sizes_and_offsets)
     run_sizes(SEND, odd_sizes);
 }
 
-TEST(ucp, get_put_and_send_are_right_at_one_gibibyte)
+TEST_WITH(ONE_SETUP | GIBIBYTES, ucp,
+          get_put_and_send_are_right_at_one_gibibyte)
 {
     run_pair([](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -304,12 +305,14 @@ void run_many_gets(size_t count, const Environment &environment)
     run_pair(body, environment);
 }
 
-TEST(ucp, a_hundred_thousand_gets_before_one_flush_all_arrive)
+TEST_WITH(ONE_SETUP | MANY_OPERATIONS, ucp,
+          a_hundred_thousand_gets_before_one_flush_all_arrive)
 {
     run_many_gets(100000, {});
 }
 
-TEST(ucp, a_hundred_thousand_gets_all_arrive_under_back_pressure)
+TEST_WITH(ONE_SETUP | MANY_OPERATIONS, ucp,
+          a_hundred_thousand_gets_all_arrive_under_back_pressure)
 {
     run_many_gets(100000, {{"UCX_ZE_IPC_MAX_BATCHES", "2"},
                            {"UCX_ZE_IPC_GATHER", "n"}});

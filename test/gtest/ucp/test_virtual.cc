@@ -49,7 +49,8 @@ TEST(virtual_memory, a_range_of_several_pieces_goes_direct)
     });
 }
 
-TEST(virtual_memory, four_thousand_pieces_go_direct_with_one_import_each)
+TEST_WITH(ONE_SETUP | MANY_OPERATIONS, virtual_memory,
+          four_thousand_pieces_go_direct_with_one_import_each)
 {
     run_pair([](const Rank &rank) {
         constexpr size_t count = 4096, small = 64 * KiB;

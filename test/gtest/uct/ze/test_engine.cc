@@ -12,7 +12,7 @@ namespace
 
 const Environment copy_engines = {{"UCX_ZE_IPC_GATHER", "n"}};
 
-TEST(engine, thousands_of_blocks_take_a_few_submissions)
+TEST_WITH(MANY_OPERATIONS, engine, thousands_of_blocks_take_a_few_submissions)
 {
     auto body = [](Initiator &self) {
         std::vector<Piece> pieces = scatter(4096, KiB, peer_seed);

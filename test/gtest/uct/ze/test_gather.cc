@@ -46,7 +46,7 @@ unsigned long launches_for(Initiator &self, size_t count, size_t size,
     return launches_for(self, local, scatter(count, size, peer_seed));
 }
 
-TEST(gather, gets_any_alignment_and_length)
+TEST_WITH(COMPUTE, gather, gets_any_alignment_and_length)
 {
     run_initiator(8 * MiB, [](Initiator &self) {
         need_kernels();
@@ -56,7 +56,7 @@ TEST(gather, gets_any_alignment_and_length)
     });
 }
 
-TEST(gather, puts_any_alignment_and_length)
+TEST_WITH(COMPUTE, gather, puts_any_alignment_and_length)
 {
     auto body = [](Initiator &self) {
         need_kernels();
@@ -69,7 +69,7 @@ TEST(gather, puts_any_alignment_and_length)
     run_initiator(8 * MiB, body, {}, all_alignments(own_seed));
 }
 
-TEST(gather, copy_engines_take_any_alignment_and_length_too)
+TEST_WITH(COMPUTE, gather, copy_engines_take_any_alignment_and_length_too)
 {
     auto body = [](Initiator &self) {
         EXPECT_EQ(launches_for(self, self.local, all_alignments(peer_seed)),
@@ -79,7 +79,7 @@ TEST(gather, copy_engines_take_any_alignment_and_length_too)
     run_initiator(8 * MiB, body, {{"UCX_ZE_IPC_GATHER", "n"}});
 }
 
-TEST(gather, auto_takes_many_small_device_blocks_only)
+TEST_WITH(COMPUTE, gather, auto_takes_many_small_device_blocks_only)
 {
     run_initiator(16 * MiB, [](Initiator &self) {
         need_kernels();
@@ -92,7 +92,8 @@ TEST(gather, auto_takes_many_small_device_blocks_only)
     });
 }
 
-TEST(gather, auto_leaves_blocks_that_fill_the_link_to_copy_engines)
+TEST_WITH(COMPUTE, gather,
+          auto_leaves_blocks_that_fill_the_link_to_copy_engines)
 {
     auto expect = [](unsigned long launches, Environment environment) {
         run_initiator(
@@ -111,7 +112,7 @@ TEST(gather, auto_leaves_blocks_that_fill_the_link_to_copy_engines)
     expect(1, {{"ZE_SIM_MACHINE", "arc"}, {"ZE_AFFINITY_MASK", "0"}});
 }
 
-TEST(gather, yes_takes_even_one_block)
+TEST_WITH(COMPUTE, gather, yes_takes_even_one_block)
 {
     auto body = [](Initiator &self) {
         need_kernels();
@@ -135,17 +136,18 @@ void expect_copy_engines_take_over(const char *fault, const char *reason)
                   {{"UCX_ZE_IPC_GATHER", "y"}, {"ZE_SIM_FAULT", fault}});
 }
 
-TEST(gather, a_kernel_that_does_not_build_leaves_copy_engines_in_charge)
+TEST_WITH(COMPUTE, gather,
+          a_kernel_that_does_not_build_leaves_copy_engines_in_charge)
 {
     expect_copy_engines_take_over("kernel-build", "could not build it");
 }
 
-TEST(gather, a_kernel_that_copies_wrongly_never_touches_user_data)
+TEST_WITH(COMPUTE, gather, a_kernel_that_copies_wrongly_never_touches_user_data)
 {
     expect_copy_engines_take_over("kernel-wrong", "failed its check");
 }
 
-TEST(gather, a_lasting_failure_gives_one_warning_with_no_setting)
+TEST_WITH(COMPUTE, gather, a_lasting_failure_gives_one_warning_with_no_setting)
 {
     auto body = [](Initiator &self) {
         ExpectLog log("could not build it");
@@ -159,7 +161,8 @@ TEST(gather, a_lasting_failure_gives_one_warning_with_no_setting)
                   on_software_driver({{"ZE_SIM_FAULT", "kernel-build"}}));
 }
 
-TEST(gather, a_failure_for_want_of_memory_is_tried_again_without_a_warning)
+TEST_WITH(COMPUTE, gather,
+          a_failure_for_want_of_memory_is_tried_again_without_a_warning)
 {
     for (const char *function : {"zeModuleCreate", "zeMemAllocDevice"}) {
         auto body = [=](Initiator &self) {
@@ -181,7 +184,7 @@ TEST(gather, a_failure_for_want_of_memory_is_tried_again_without_a_warning)
     }
 }
 
-TEST(gather, two_workers_share_one_build)
+TEST_WITH(COMPUTE, gather, two_workers_share_one_build)
 {
     auto body = [](Initiator &self) {
         const auto blocks = scatter(10, 77, peer_seed);
@@ -200,7 +203,7 @@ TEST(gather, two_workers_share_one_build)
     run_initiator(MiB, body, on_software_driver({}));
 }
 
-TEST(gather, a_buffer_that_is_not_resident_is_made_so)
+TEST_WITH(COMPUTE, gather, a_buffer_that_is_not_resident_is_made_so)
 {
     run_initiator(8 * MiB, [](Initiator &self) {
         need_kernels();
@@ -215,7 +218,8 @@ TEST(gather, a_buffer_that_is_not_resident_is_made_so)
 }
 
 /* Had we made it resident, its free would evict the pool. */
-TEST(gather, a_pooled_buffer_is_left_to_copy_engines_and_its_pool_stays_bound)
+TEST_WITH(COMPUTE, gather,
+          a_pooled_buffer_is_left_to_copy_engines_and_its_pool_stays_bound)
 {
     auto body = [](Initiator &self) {
         need_simulated_arc();
@@ -243,7 +247,7 @@ TEST(gather, a_pooled_buffer_is_left_to_copy_engines_and_its_pool_stays_bound)
 
 /* Intel's driver would skip some for good under its flags for indirect access.
  */
-TEST(gather, buffers_allocated_during_launches_are_reached)
+TEST_WITH(COMPUTE, gather, buffers_allocated_during_launches_are_reached)
 {
     run_initiator(4 * MiB, [](Initiator &self) {
         need_kernels();

@@ -59,12 +59,14 @@ void get_beside_a_held_ring(Initiator &self)
     }
 }
 
-TEST(guest, gets_pass_a_held_compute_ring_and_the_kernel_returns_afterwards)
+TEST_WITH(COMPUTE, guest,
+          gets_pass_a_held_compute_ring_and_the_kernel_returns_afterwards)
 {
     run_initiator(size, get_beside_a_held_ring, default_wait);
 }
 
-TEST(guest, gets_pass_a_held_compute_ring_even_where_the_kernel_is_asked_for)
+TEST_WITH(ONE_SETUP | COMPUTE, guest,
+          gets_pass_a_held_compute_ring_even_where_the_kernel_is_asked_for)
 {
     Environment environment = default_wait;
 
@@ -72,7 +74,7 @@ TEST(guest, gets_pass_a_held_compute_ring_even_where_the_kernel_is_asked_for)
     run_initiator(size, get_beside_a_held_ring, environment);
 }
 
-TEST(guest, a_launch_that_was_given_up_never_writes)
+TEST_WITH(ONE_SETUP | COMPUTE, guest, a_launch_that_was_given_up_never_writes)
 {
     const auto pushed = scatter(512, 4 * KiB, own_seed);
     auto body         = [&](Initiator &self) {
@@ -102,7 +104,8 @@ TEST(guest, a_launch_that_was_given_up_never_writes)
     run_initiator(size, body, default_wait, pushed);
 }
 
-TEST(guest, a_launch_that_was_given_up_holds_up_no_free_and_no_close)
+TEST_WITH(ONE_SETUP | COMPUTE, guest,
+          a_launch_that_was_given_up_holds_up_no_free_and_no_close)
 {
     auto body = [](Initiator &self) {
         need_kernels();
@@ -126,7 +129,7 @@ TEST(guest, a_launch_that_was_given_up_holds_up_no_free_and_no_close)
 }
 
 /* With a warm kernel a launch is left in the ring, and else its check. */
-TEST(guest, ucx_closes_beside_a_held_compute_ring)
+TEST_WITH(ONE_SETUP | COMPUTE, guest, ucx_closes_beside_a_held_compute_ring)
 {
     for (bool is_warm : {false, true}) {
         auto initiate = [=](const Rank &rank) {
@@ -149,7 +152,8 @@ TEST(guest, ucx_closes_beside_a_held_compute_ring)
     }
 }
 
-TEST(guest, a_process_can_exit_while_the_kernel_is_being_built)
+TEST_WITH(ONE_SETUP | COMPUTE, guest,
+          a_process_can_exit_while_the_kernel_is_being_built)
 {
     auto body = [](Initiator &self) {
         need_kernels();
@@ -166,7 +170,8 @@ TEST(guest, a_process_can_exit_while_the_kernel_is_being_built)
 }
 
 /* Unpacked first, the key has had its pair checked; else that check waits. */
-TEST(guest, a_held_copy_ring_is_named_as_the_cause_of_the_timeout)
+TEST_WITH(ONE_SETUP | COMPUTE, guest,
+          a_held_copy_ring_is_named_as_the_cause_of_the_timeout)
 {
     for (bool is_unpacked : {true, false}) {
         auto initiate = [=](const Rank &rank) {

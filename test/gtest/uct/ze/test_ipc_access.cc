@@ -42,7 +42,8 @@ void run_with_exporter(const std::function<void(Gpu &, Uct &)> &body)
     });
 }
 
-TEST(once_access, a_request_that_differs_in_one_bit_or_in_length_gets_nothing)
+TEST_WITH(ONE_DRIVER, access,
+          a_request_that_differs_in_one_bit_or_in_length_gets_nothing)
 {
     run_with_exporter([](Gpu &gpu, Uct &uct) {
         Buffer buffer(gpu, MiB, 0), neighbour(gpu, MiB, 0);
@@ -67,7 +68,7 @@ TEST(once_access, a_request_that_differs_in_one_bit_or_in_length_gets_nothing)
     });
 }
 
-TEST(once_access, deregistration_revokes_a_key_for_good)
+TEST_WITH(ONE_DRIVER, access, deregistration_revokes_a_key_for_good)
 {
     run_with_exporter([](Gpu &gpu, Uct &uct) {
         Buffer buffer(gpu, MiB, 0);
@@ -91,7 +92,8 @@ TEST(once_access, deregistration_revokes_a_key_for_good)
     });
 }
 
-TEST(once_access, ucp_mem_unmap_revokes_unless_ucp_caches_the_registration)
+TEST_WITH(ONE_DRIVER, access,
+          ucp_mem_unmap_revokes_unless_ucp_caches_the_registration)
 {
     for (bool is_cached : {false, true}) {
         auto body = [=](const Rank &rank) {
@@ -120,7 +122,7 @@ TEST(once_access, ucp_mem_unmap_revokes_unless_ucp_caches_the_registration)
     }
 }
 
-TEST(once_access, a_range_gives_no_piece_outside_its_registration)
+TEST_WITH(ONE_DRIVER, access, a_range_gives_no_piece_outside_its_registration)
 {
     run_with_exporter([](Gpu &gpu, Uct &uct) {
         VirtualRange range(gpu, 4);
@@ -155,7 +157,8 @@ TEST(once_access, a_range_gives_no_piece_outside_its_registration)
 }
 
 /* Else a request could open a socket again as the server is being stopped. */
-TEST(once_access, a_missing_socket_is_made_for_a_new_key_and_not_for_a_request)
+TEST_WITH(ONE_DRIVER, access,
+          a_missing_socket_is_made_for_a_new_key_and_not_for_a_request)
 {
     SocketDir dir;
     auto body = [&](const Rank &) {
@@ -180,7 +183,7 @@ TEST(once_access, a_missing_socket_is_made_for_a_new_key_and_not_for_a_request)
     run_alone(body, dir.setting());
 }
 
-TEST(once_access, an_importer_cannot_write_the_table_of_grants)
+TEST_WITH(ONE_DRIVER, access, an_importer_cannot_write_the_table_of_grants)
 {
     run_with_exporter([](Gpu &gpu, Uct &uct) {
         Buffer buffer(gpu, MiB, 0);
@@ -226,7 +229,7 @@ void import_as_another_user(const std::string &settings, int namespaces)
     run_ranks({import, offer}, dir.setting());
 }
 
-TEST(once_access, two_users_share_memory_only_if_both_allow_it)
+TEST_WITH(ONE_DRIVER, access, two_users_share_memory_only_if_both_allow_it)
 {
     if (geteuid() != 0) {
         GTEST_SKIP() << "needs the right to become another user";
@@ -259,7 +262,7 @@ void note_caller(int /* signal */)
     }
 }
 
-TEST(once_access, only_the_driver_calls_prctl)
+TEST_WITH(ONE_DRIVER, access, only_the_driver_calls_prctl)
 {
     auto body = [](const Rank &rank) {
         void *frame;
@@ -327,7 +330,7 @@ void run_rogue(const std::function<void(const Key &, int server,
                                    {"UCX_ZE_IPC_PEER_TIMEOUT", "30s"}});
 }
 
-TEST(once_access, clients_that_stall_or_never_read_hold_up_nobody)
+TEST_WITH(ONE_DRIVER, access, clients_that_stall_or_never_read_hold_up_nobody)
 {
     run_rogue([](const Key &key, int server, const Import &import) {
         int pair[2];
@@ -346,7 +349,7 @@ TEST(once_access, clients_that_stall_or_never_read_hold_up_nobody)
     });
 }
 
-TEST(once_access, a_flood_holds_up_nobody)
+TEST_WITH(ONE_DRIVER, access, a_flood_holds_up_nobody)
 {
     run_rogue([](const Key &key, int server, const Import &import) {
         std::atomic<unsigned> sent = 0;
@@ -369,7 +372,7 @@ TEST(once_access, a_flood_holds_up_nobody)
     });
 }
 
-TEST(once_access, odd_descriptors_get_no_answer_and_are_closed)
+TEST_WITH(ONE_DRIVER, access, odd_descriptors_get_no_answer_and_are_closed)
 {
     run_rogue([](const Key &key, int server, const Import &import) {
         int ends[4][2];
@@ -435,7 +438,7 @@ void run_lingerer(
     });
 }
 
-TEST(once_access, a_socket_that_lingers_holds_up_nobody)
+TEST_WITH(ONE_DRIVER, access, a_socket_that_lingers_holds_up_nobody)
 {
     for (size_t before_it : {0, 100}) {
         run_lingerer([=](const Key &key, int server, int lingering) {
@@ -448,7 +451,7 @@ TEST(once_access, a_socket_that_lingers_holds_up_nobody)
     }
 }
 
-TEST(once_access, what_a_stranger_sends_never_reaches_the_exporter)
+TEST_WITH(ONE_DRIVER, access, what_a_stranger_sends_never_reaches_the_exporter)
 {
     run_lingerer([](Key key, int server, int lingering) {
         int pair[2];

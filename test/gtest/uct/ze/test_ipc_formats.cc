@@ -12,7 +12,7 @@ namespace
 
 using Key = uct_ze_ipc_key_t;
 
-TEST(once_formats, a_key_that_differs_in_one_bit_is_refused)
+TEST_WITH(ONE_DRIVER, formats, a_key_that_differs_in_one_bit_is_refused)
 {
     run_with_key([](Uct &, uint64_t address, const std::string &packed) {
         ExpectLog version("a peer's key has version"),
@@ -29,7 +29,7 @@ TEST(once_formats, a_key_that_differs_in_one_bit_is_refused)
 }
 
 /* UCT passes no length, so other bytes take the place of the missing ones. */
-TEST(once_formats, a_truncated_key_is_refused_whatever_follows_it)
+TEST_WITH(ONE_DRIVER, formats, a_truncated_key_is_refused_whatever_follows_it)
 {
     run_with_key([](Uct &, uint64_t address, const std::string &packed) {
         ExpectLog damage("key is damaged", ExpectLog::some);
@@ -49,7 +49,8 @@ TEST(once_formats, a_truncated_key_is_refused_whatever_follows_it)
     });
 }
 
-TEST(once_formats, of_another_versions_key_only_the_first_byte_is_read)
+TEST_WITH(ONE_DRIVER, formats,
+          of_another_versions_key_only_the_first_byte_is_read)
 {
     run_alone([](const Rank &) {
         ExpectLog log("a peer's key has version");
@@ -71,7 +72,7 @@ TEST(once_formats, of_another_versions_key_only_the_first_byte_is_read)
     });
 }
 
-TEST(once_formats, an_address_that_differs_in_one_bit_is_refused)
+TEST_WITH(ONE_DRIVER, formats, an_address_that_differs_in_one_bit_is_refused)
 {
     run_alone([](const Rank &) {
         ExpectLog log("needs a sound interface address", ExpectLog::some);
@@ -180,7 +181,8 @@ void run_stand_in(const std::function<void(const StandIn &)> &body)
                           {"UCX_ZE_IPC_PEER_TIMEOUT", "30s"}});
 }
 
-TEST(once_formats, an_answer_that_differs_in_one_bit_or_in_length_is_refused)
+TEST_WITH(ONE_DRIVER, formats,
+          an_answer_that_differs_in_one_bit_or_in_length_is_refused)
 {
     run_stand_in([](const StandIn &exporter) {
         auto expect_refused = [&](const std::function<std::string(
@@ -205,7 +207,7 @@ TEST(once_formats, an_answer_that_differs_in_one_bit_or_in_length_is_refused)
     });
 }
 
-TEST(once_formats, an_answer_with_the_wrong_descriptors_is_refused)
+TEST_WITH(ONE_DRIVER, formats, an_answer_with_the_wrong_descriptors_is_refused)
 {
     run_stand_in([](const StandIn &exporter) {
         ExpectLog log("the driver refused the import");
@@ -235,7 +237,7 @@ TEST(once_formats, an_answer_with_the_wrong_descriptors_is_refused)
     });
 }
 
-TEST(once_formats, a_piece_of_another_place_or_process_is_refused)
+TEST_WITH(ONE_DRIVER, formats, a_piece_of_another_place_or_process_is_refused)
 {
     run_stand_in([](const StandIn &exporter) {
         const std::function<void(Key &)> forgeries[] = {

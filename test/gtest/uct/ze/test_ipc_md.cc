@@ -109,7 +109,7 @@ TEST(ipc_md, a_damaged_key_is_refused)
     run_with_key([](Uct &, uint64_t address, const std::string &packed) {
         ExpectLog log("key is damaged", ExpectLog::some);
         const std::function<void(uct_ze_ipc_key_t &)> damages[] = {
-                [](auto &key) { key.ticket.word = UINT32_MAX; },
+                [](auto &key) { key.ticket.entry = UINT32_MAX; },
                 [](auto &key) { key.ticket.serial = 0; },
                 [](auto &key) { key.size = key.object.size + 1; },
                 [](auto &key) { key.base = key.object.base - 1; },
@@ -199,7 +199,8 @@ TEST(ipc_md, an_import_without_descriptors_fails_clearly_and_recovers)
                 cause("pipe() returned -1", ExpectLog::some),
                 probe("the test copy between them could not be made",
                       ExpectLog::perhaps),
-                memory("zeMemAllocHost failed", ExpectLog::perhaps);
+                memory("failed with 0x70000002 (Out of memory)",
+                       ExpectLog::perhaps);
         Gpu gpu(0);
         Buffer local(gpu, MiB, own_seed);
         ucs_status_t status = UCS_ERR_UNREACHABLE;

@@ -67,7 +67,8 @@ struct Machine {
 
 using Bytes = std::vector<uint64_t>;
 
-TEST(residency, only_the_gpu_that_copies_is_touched_and_release_ends_access)
+TEST_WITH(ONE_SETUP, residency,
+          only_the_gpu_that_copies_is_touched_and_release_ends_access)
 {
     auto import = [](const Rank &rank) {
         Machine machine;
@@ -124,7 +125,7 @@ TEST(residency, only_the_gpu_that_copies_is_touched_and_release_ends_access)
                                   {"ZE_SIM_STATE", state.file()}}));
 }
 
-TEST(residency, without_the_cache_it_ends_with_the_key)
+TEST_WITH(ONE_SETUP, residency, without_the_cache_it_ends_with_the_key)
 {
     auto body = [](Initiator &self) {
         EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
@@ -139,7 +140,7 @@ TEST(residency, without_the_cache_it_ends_with_the_key)
 }
 
 /* Linux would back it with the host's RAM. */
-TEST(residency, a_buffer_is_bound_before_it_is_exported)
+TEST_WITH(ONE_SETUP, residency, a_buffer_is_bound_before_it_is_exported)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);
