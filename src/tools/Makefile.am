@@ -37,6 +37,8 @@ ucx_ze_bench_SOURCES = \
 	src/tools/bench/cuda.h \
 	src/tools/bench/ends.c \
 	src/tools/bench/ends.h \
+	src/tools/bench/fail.c \
+	src/tools/bench/fail.h \
 	src/tools/bench/main.c \
 	src/tools/bench/options.c \
 	src/tools/bench/plan.c \
@@ -63,5 +65,6 @@ ucx_ze_info_SOURCES = \
 	src/tools/info/plugin.c \
 	src/tools/info/print_json.c \
 	src/tools/info/print_text.c \
+	src/tools/info/process.c \
 	src/tools/info/stage.c \
 	src/tools/info/verdict.c

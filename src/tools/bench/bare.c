@@ -1,5 +1,5 @@
 #include "bare.h"
-#include "bench.h"
+#include "fail.h"
 
 static void bench_bare_require(ze_result_t result)
 {

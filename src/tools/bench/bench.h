@@ -115,13 +115,6 @@ typedef struct {
 extern const char *const bench_op_names[BENCH_NUM_OPS];
 extern const char *const bench_path_names[BENCH_NUM_PATHS];
 
-/* Says why, and ends the process with a failure. */
-void bench_fail(const char *format, ...)
-        __attribute__((noreturn, format(printf, 1, 2)));
-
-/* Never returns NULL. */
-void *bench_calloc(size_t count, size_t size);
-
 /* Ends the process on --help or on a mistake. */
 void bench_parse_options(int argc, char **argv, bench_options_t *options);
 

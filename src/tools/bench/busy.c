@@ -1,11 +1,12 @@
 #include "busy.h"
-#include "bench.h"
 #include "cuda.h"
+#include "fail.h"
 
 #include <tools/common/child.h>
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <unistd.h>
 
 #define BENCH_CUDA_MULTIPROCESSORS 16 /* the number of that attribute */

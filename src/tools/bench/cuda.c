@@ -1,5 +1,5 @@
 #include "cuda.h"
-#include "bench.h"
+#include "fail.h"
 
 #include <dlfcn.h>
 

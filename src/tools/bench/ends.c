@@ -1,4 +1,5 @@
 #include "ends.h"
+#include "fail.h"
 
 #include <ucs/config/global_opts.h>
 

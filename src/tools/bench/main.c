@@ -1,10 +1,10 @@
 #include "bench.h"
+#include "fail.h"
 
 #include <tools/common/child.h>
 #include <tools/common/gpu.h>
 
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,28 +16,6 @@
 
 /* Where the CPU plays the GPU, more would only take longer. */
 #define BENCH_MAX_BYTES_ON_CPU (128UL << 20)
-
-void bench_fail(const char *format, ...)
-{
-    char text[512];
-    va_list args;
-
-    va_start(args, format);
-    vsnprintf(text, sizeof(text), format, args);
-    va_end(args);
-    fprintf(stderr, "ucx_ze_bench: %s\n", text);
-    _exit(EXIT_FAILURE);
-}
-
-void *bench_calloc(size_t count, size_t size)
-{
-    void *array = calloc(count, size);
-
-    if (array == NULL) {
-        bench_fail("no memory for a list of %zu entries", count);
-    }
-    return array;
-}
 
 static pid_t bench_fork(void)
 {
@@ -252,7 +230,7 @@ static pid_t bench_start_path(bench_t *bench, bench_path_t path)
     return pid;
 }
 
-/* Waits for whichever path ends next, and returns whether it was sound. */
+/* Waits for whichever path ends next, and returns whether it passed. */
 static bool bench_end_path(bench_t *bench, const pid_t *pids)
 {
     bench_path_t path = BENCH_NUM_PATHS;
@@ -283,9 +261,10 @@ static bool bench_end_path(bench_t *bench, const pid_t *pids)
 static bool bench_run_paths(bench_t *bench)
 {
     pid_t pids[BENCH_NUM_PATHS] = {0};
-    bool is_sound               = true;
+    bool has_passed             = true;
 
-    bench->turns.present = bench->options.paths;
+    bench->turns.num_paths = BENCH_NUM_PATHS;
+    bench->turns.present   = bench->options.paths;
     for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
         if (!(bench->options.paths & (1U << path))) {
             continue;
@@ -293,20 +272,20 @@ static bool bench_run_paths(bench_t *bench)
 
         pids[path] = bench_start_path(bench, path);
         if (!bench->options.interleave) {
-            is_sound &= bench_end_path(bench, pids);
+            has_passed &= bench_end_path(bench, pids);
         }
     }
     while (bench->turns.present != 0) {
-        is_sound &= bench_end_path(bench, pids);
+        has_passed &= bench_end_path(bench, pids);
     }
-    return is_sound;
+    return has_passed;
 }
 
 int main(int argc, char **argv)
 {
     bench_t *bench = mmap(NULL, sizeof(*bench), PROT_READ | PROT_WRITE,
                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    bool is_sound;
+    bool has_passed;
 
     if (bench == MAP_FAILED) {
         bench_fail("no memory for the results");
@@ -315,8 +294,8 @@ int main(int argc, char **argv)
     bench_parse_options(argc, argv, &bench->options);
     bench_probe(bench);
     bench_choose_work(bench);
-    is_sound = bench_run_paths(bench);
+    has_passed = bench_run_paths(bench);
 
     (bench->options.json ? bench_print_json : bench_print_table)(bench);
-    return ((fflush(stdout) == 0) && is_sound) ? EXIT_SUCCESS : EXIT_FAILURE;
+    return ((fflush(stdout) == 0) && has_passed) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,4 +1,5 @@
 #include "plan.h"
+#include "fail.h"
 
 #include <stdlib.h>
 

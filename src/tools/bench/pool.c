@@ -1,5 +1,6 @@
 #include "pool.h"
 #include "cuda.h"
+#include "fail.h"
 
 #include <tools/common/pattern.h>
 

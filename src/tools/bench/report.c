@@ -17,7 +17,7 @@ static const char *const bench_path_meanings[BENCH_NUM_PATHS] = {
         [BENCH_NO_GATHER] = "this plugin, on copy engines only",
         [BENCH_BARE] = "the limit: one contiguous driver copy of as many bytes",
         [BENCH_STAGING] =
-                "UCX without ze_ipc, through the host; about 4 MiB a row",
+                "staged by UCP, which has no ze_ipc here; about 4 MiB a row",
         [BENCH_CUDA_IPC]  = "stock UCX on CUDA memory, with gets enabled",
         [BENCH_IMMEDIATE] = "one driver copy with an event for each block",
 };

@@ -110,7 +110,7 @@ static void bench_meet(const bench_ends_t *ends)
 }
 
 /* Targets sleep too, and all are awake again before the clock starts. */
-static void bench_give_way(const bench_ends_t *ends, bench_turns_t *turns)
+static void bench_yield_turn(const bench_ends_t *ends, bench_turns_t *turns)
 {
     if (ends->rank == 0) {
         bench_turns_pass(turns, ends->path);
@@ -141,7 +141,7 @@ static void bench_measure(bench_t *bench, bench_ends_t *ends, bench_op_t op,
             bench_time(ends, op, plan, options->seconds, turns, &samples);
         }
         if (options->interleave) {
-            bench_give_way(ends, &bench->turns);
+            bench_yield_turn(ends, &bench->turns);
         }
     }
     if (ends->plays[0] && options->busy) {

@@ -105,7 +105,7 @@ void bench_name_transport(bench_ends_t *ends, bench_op_t op,
     bench_let_go(request);
     bench_finish(ends, plan);
 
-    /* Anything else sends the bytes in messages, from host memory. */
+    /* Otherwise UCP stages the bytes, in messages from host memory. */
     snprintf(name, size, "host");
     for (size_t i = 0; i < ucs_static_array_size(transports); ++i) {
         if (strstr(protocol, transports[i]) != NULL) {

@@ -1,5 +1,4 @@
 #include "turns.h"
-#include "bench.h"
 
 #include <stdatomic.h>
 #include <unistd.h>
@@ -22,7 +21,7 @@ void bench_turns_await(bench_turns_t *turns, unsigned path)
 void bench_turns_pass(bench_turns_t *turns, unsigned path)
 {
     atomic_compare_exchange_strong(&turns->holder, &path,
-                                   (path + 1) % BENCH_NUM_PATHS);
+                                   (path + 1) % turns->num_paths);
 }
 
 void bench_turns_leave(bench_turns_t *turns, unsigned path)

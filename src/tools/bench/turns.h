@@ -8,6 +8,7 @@
 
 /* In shared memory */
 typedef struct {
+    unsigned num_paths;
     _Atomic unsigned present; /* a bit for each path that has not ended */
     _Atomic unsigned holder;
 } bench_turns_t;

@@ -159,10 +159,13 @@ extern const char *const info_op_names[INFO_NUM_OPS];
 extern const char *const info_verdict_names[INFO_NUM_VERDICTS];
 extern const info_work_t info_works[INFO_NUM_WORKS];
 
-/* main.c */
+/* process.c */
 void info_fail(const char *format, ...)
         __attribute__((noreturn, format(printf, 1, 2)));
 pid_t info_fork(void);
+
+/* Runs the function in a child, and returns what ze_tool_join() does. */
+int info_in_child(info_t *info, void (*function)(info_t *));
 
 /* message.c */
 void info_format(char *text, size_t size, const char *format, ...)

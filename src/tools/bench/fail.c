@@ -1,0 +1,28 @@
+#include "fail.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+void bench_fail(const char *format, ...)
+{
+    char text[512];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    fprintf(stderr, "ucx_ze_bench: %s\n", text);
+    _exit(EXIT_FAILURE);
+}
+
+void *bench_calloc(size_t count, size_t size)
+{
+    void *array = calloc(count, size);
+
+    if (array == NULL) {
+        bench_fail("no memory for a list of %zu entries", count);
+    }
+    return array;
+}

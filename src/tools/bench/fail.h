@@ -1,0 +1,15 @@
+/* Ends a process of the benchmark that cannot go on. */
+
+#ifndef BENCH_FAIL_H
+#define BENCH_FAIL_H
+
+#include <stddef.h>
+
+/* Says why, and ends the process with a failure. */
+void bench_fail(const char *format, ...)
+        __attribute__((noreturn, format(printf, 1, 2)));
+
+/* Never returns NULL. */
+void *bench_calloc(size_t count, size_t size);
+
+#endif
