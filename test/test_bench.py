@@ -15,7 +15,10 @@ def bench(*options, **arguments):
 
 @pytest.mark.parametrize("order", [[], ["--interleave"]], ids=["in_a_row", "in_turns"])
 def test_json_has_every_row_verified_on_its_transport(order):
-    report = json.loads(bench("--json", *order).stdout)
+    # On a busy machine, copy engines would take over a launch after 1 ms.
+    env = {"UCX_ZE_IPC_GATHER_WAIT": "10s"}
+
+    report = json.loads(bench("--json", *order, env=env).stdout)
 
     transports = {"ze_ipc": "ze_ipc", "no_gather": "ze_ipc", "bare": "driver"}
     transports["staging"] = "host"

@@ -57,10 +57,11 @@ def all_direct_but(exceptions):
     return {(a, b): "direct" for a in (0, 1) for b in (0, 1)} | exceptions
 
 
-def assert_right_bytes(pair, direct):
+def assert_right_bytes(pair, path):
     assert [(copy["op"], copy["work"]) for copy in pair["copies"]] == COPIES
     for copy in pair["copies"]:
-        assert (copy["verified"], copy["direct"]) == (True, direct)
+        assert (copy["verified"], copy["path"]) == (True, path)
+        assert copy["direct"] == (path == "direct")
         assert copy["bytes_per_s"] > 0
 
 
@@ -93,7 +94,7 @@ def test_check_copies_directly_between_all_pairs():
         (a, b): "direct socket" for a in range(count) for b in range(count)
     }
     for pair in pairs:
-        assert_right_bytes(pair, direct=True)
+        assert_right_bytes(pair, "direct")
         gathered = [copy["work"] for copy in pair["copies"] if copy["gather"]]
         assert gathered == ([] if DRIVER == "intel" else ["scattered"] * 2)
 
@@ -315,8 +316,11 @@ def test_a_corrupting_pair_is_named_and_its_remedy_works():
     text = run("ucx_ze_info", "--check", env=env, status=1).stdout
 
     assert re.search(
-        r"^GPU1 > GPU0 +get( +WRONG){3} +socket +corrupt$", text, re.MULTILINE
+        r"^GPU1 > GPU0 +get( +[\d.]+){3} +socket +corrupt \(relayed\)$",
+        text,
+        re.MULTILINE,
     )
+    assert "direct copies delivered wrong bytes in the plugin's test" in text
     assert len(re.findall(r" direct$", text, re.MULTILINE)) == 3
     assert "GPU1 (0000:e1:00.0) > GPU0 (0000:e0:00.0): corrupt" in text
     assert f"\nUCX_ZE_STAGE_PAIRS={BOTH_CARDS}\n" in text
@@ -325,7 +329,20 @@ def test_a_corrupting_pair_is_named_and_its_remedy_works():
     pairs = check(env=env | {"UCX_ZE_STAGE_PAIRS": BOTH_CARDS})
 
     assert results(pairs) == all_direct_but({(0, 1): "staged", (1, 0): "staged"})
-    assert_right_bytes(pairs[1, 0], direct=False)
+    assert_right_bytes(pairs[1, 0], "relayed")
+
+
+@once
+def test_a_pair_that_corrupts_only_under_the_kernel_is_named_at_any_log_level():
+    env = machine(ZE_SIM_CORRUPT="1>0", ZE_SIM_CORRUPT_ONLY="kernel")
+
+    pairs = check(env=env | {"UCX_LOG_LEVEL": "error"}, status=1)
+    bad = pairs[1, 0]
+
+    assert results(pairs) == all_direct_but({(1, 0): "corrupt"})
+    assert (bad["cause"], bad["remedy"]) == ("kernel_test_copy", "UCX_ZE_IPC_GATHER=n")
+    assert_right_bytes(bad, "direct")
+    assert not any(copy["gather"] for copy in bad["copies"])
 
 
 @once
@@ -347,24 +364,38 @@ def test_the_remedy_keeps_the_pairs_that_are_staged_already():
 
     assert report["setting"] == f"UCX_ZE_STAGE_PAIRS={staged},{BOTH_CARDS}"
     for pair in report["pairs"][1:3]:
-        assert pair["result"] == "corrupt"
+        assert (pair["result"], pair["cause"]) == ("corrupt", "test_copy")
         assert pair["remedy"] == f"UCX_ZE_STAGE_PAIRS={BOTH_CARDS}"
-        assert {(c["verified"], c["bytes_per_s"]) for c in pair["copies"]} == {
-            (False, None)
-        }
+        assert_right_bytes(pair, "relayed")
 
 
 @once
-@pytest.mark.parametrize("fault", ["ZE_SIM_NO_PEER", "ZE_SIM_NO_IMPORT"])
-def test_a_pair_that_falls_back_is_named_and_the_others_stay_direct(fault):
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("ZE_SIM_NO_PEER", "no peer access"), ("ZE_SIM_NO_IMPORT", "refused the import")],
+)
+def test_a_pair_that_falls_back_is_named_and_the_others_stay_direct(fault, cause):
     pairs = check(env=machine(**{fault: "0>1"}), status=1)
     bad = pairs[0, 1]
 
     assert results(pairs) == all_direct_but({(0, 1): "fallback"})
-    assert_right_bytes(bad, direct=False)
-    assert "cannot map the memory" in bad["reason"]
+    assert_right_bytes(bad, "relayed")
+    assert cause in bad["reason"]
     assert ("IOMMU" in bad["remedy"]) == (fault == "ZE_SIM_NO_PEER")
     assert bad["remedy"].endswith(f"UCX_ZE_STAGE_PAIRS={BOTH_CARDS}")
+
+
+@once
+def test_wrong_bytes_that_the_plugins_test_misses_are_found():
+    # The gather kernel later moves blocks of this size rightly.
+    env = machine(ZE_SIM_IGNORED_COPY_SIZE=2048)
+
+    pairs = check(env=env, status=1)
+
+    for pair in pairs.values():
+        assert (pair["result"], pair["cause"]) == ("corrupt", None)
+        assert pair["reason"] == "direct copies delivered wrong bytes"
+    assert pairs[0, 1]["remedy"] == f"UCX_ZE_STAGE_PAIRS={BOTH_CARDS}"
 
 
 @once
@@ -372,10 +403,14 @@ def test_a_copy_that_does_nothing_is_found():
     env = machine(ZE_SIM_IGNORED_COPY_SIZE=4096)
 
     pair = check("--gpus", "0", env=env, status=1)[0, 0]
+    text = run("ucx_ze_info", "--check", "--gpus", "0", env=env, status=1).stdout
 
     assert pair["result"] == "corrupt"
-    assert [c["work"] for c in pair["copies"] if not c["verified"]] == ["small"] * 2
-    assert pair["remedy"].startswith("Staging cannot help")
+    assert [
+        (c["work"], c["bytes_per_s"]) for c in pair["copies"] if not c["verified"]
+    ] == [("small", None)] * 2
+    assert pair["remedy"].startswith("UCX_ZE_STAGE_PAIRS cannot help")
+    assert re.search(r"^GPU0 > GPU0 +get +WRONG .* corrupt$", text, re.MULTILINE)
 
 
 @once

@@ -10,19 +10,27 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #define INFO_KIB   1024UL
 #define INFO_LARGE (16 * INFO_KIB * INFO_KIB)
 
 /* Bytes before and after the blocks, which must not change */
-#define INFO_GUARD  (4 * INFO_KIB)
-#define INFO_BUFFER (INFO_LARGE + (2 * INFO_GUARD))
+#define INFO_GUARD (4 * INFO_KIB)
+
+/* Whole pages of the GPU, with room for the guards */
+#define INFO_BUFFER (INFO_LARGE + (64 * INFO_KIB))
 
 /* Odd, so that it shuffles a power of two of blocks */
 #define INFO_SHUFFLE 37
 
 #define INFO_TIMED_SECONDS 0.005
+
+/* How long a pair waits for the gather kernel to be built, and for a launch */
+#define INFO_BUILD_SECONDS           10
+#define INFO_BUILD_POLL_MICROSECONDS 2000
+#define INFO_GATHER_WAIT             "2s"
 
 typedef struct {
     info_pair_t *pair;
@@ -33,9 +41,13 @@ typedef struct {
     ze_tool_link_t link;
     ucp_mem_h memh;
     ze_tool_remote_t remote;
+    double build_deadline; /* 0 until the kernel is first missed */
 } info_end_t;
 
 const char *const info_op_names[INFO_NUM_OPS] = {"get", "put"};
+
+const char *const info_path_names[INFO_NUM_PATHS] = {"direct", "relayed",
+                                                     "staged"};
 
 const info_work_t info_works[INFO_NUM_WORKS] = {
         {"small", "4 KiB", 4 * INFO_KIB, 1},
@@ -52,6 +64,9 @@ void info_copies_prepare(void)
     ze_tool_pattern(pattern, sizeof(pattern), getpid(), 0);
     info_contents[0] = pattern;
     info_contents[1] = pattern + INFO_KIB;
+
+    /* On a busy GPU, copy engines would otherwise take the kernel's blocks. */
+    setenv("UCX_ZE_IPC_GATHER_WAIT", INFO_GATHER_WAIT, 0);
 }
 
 static void info_require(const info_end_t *end, bool holds, const char *error)
@@ -168,39 +183,83 @@ static size_t info_repeat(const info_end_t *end, info_op_t op,
     return bytes;
 }
 
+static unsigned long info_count(const char *name)
+{
+    return ze_tool_counter("ze_ipc", name);
+}
+
+/* Transfers, and notes from the plugin's counters what carried the bytes. */
+static void info_measure(const info_end_t *end, info_op_t op,
+                         const info_work_t *work, double seconds,
+                         info_copy_t *copy)
+{
+    unsigned long direct   = info_count("bytes");
+    unsigned long relayed  = info_count("relayed_bytes");
+    unsigned long launches = info_count("kernel_launches");
+    size_t bytes           = info_repeat(end, op, work, seconds, copy);
+
+    direct  = info_count("bytes") - direct;
+    relayed = info_count("relayed_bytes") - relayed;
+    if (direct != bytes) {
+        copy->path = MAX(copy->path, (direct + relayed == bytes) ?
+                                             INFO_PATH_RELAYED :
+                                             INFO_PATH_STAGED);
+    }
+    copy->is_gathered = info_count("kernel_launches") > launches;
+}
+
+/* Starts from fresh buffers, so that no earlier copy can stand in for this. */
+static void info_run_round(info_end_t *end, info_op_t op,
+                           const info_work_t *work, double seconds,
+                           info_copy_t *copy)
+{
+    info_driver_copy(end, end->buffer, info_contents[end->rank],
+                     info_span(work));
+    info_barrier(end);
+    if (end->rank == 0) {
+        info_measure(end, op, work, seconds, copy);
+    }
+    info_barrier(end);
+    if ((end->rank == (op == INFO_PUT)) && !info_is_right(end, work)) {
+        copy->is_wrong = true;
+        copy->is_wrong_without_kernel |= !copy->is_gathered;
+    }
+    info_barrier(end);
+}
+
+/* Copy engines carry the blocks while the gather kernel is being built. */
+static void info_await_kernel(info_end_t *end, info_op_t op,
+                              const info_work_t *work, unsigned long misses)
+{
+    while (info_count("kernel_not_ready") > misses) {
+        if (end->build_deadline == 0) {
+            end->build_deadline = ze_tool_now() + INFO_BUILD_SECONDS;
+        } else if (ze_tool_now() > end->build_deadline) {
+            return;
+        }
+        misses = info_count("kernel_not_ready");
+        usleep(INFO_BUILD_POLL_MICROSECONDS);
+        info_transfer(end, op, work);
+    }
+}
+
+/* The first round makes the queues, and the second is timed. */
 static void info_run_copy(info_end_t *end, info_op_t op, unsigned index)
 {
-    /* The first round makes queues and builds the kernel; the second is timed.
-     */
-    static const double rounds[] = {0, INFO_TIMED_SECONDS};
-    const info_work_t *work      = &info_works[index];
-    info_copy_t *copy            = &end->pair->copies[op][index];
-    unsigned long direct         = ze_tool_counter("ze_ipc", "bytes");
-    unsigned long launches       = ze_tool_counter("ze_ipc", "kernel_launches");
-    size_t bytes                 = 0;
+    const info_work_t *work = &info_works[index];
+    info_copy_t *copy       = &end->pair->copies[op][index];
+    unsigned long misses    = info_count("kernel_not_ready");
 
     if (end->rank == 0) {
         INFO_SET(end->pair->step, "a %s of %s", info_op_names[op],
                  work->heading);
     }
-    info_driver_copy(end, end->buffer, info_contents[end->rank],
-                     info_span(work));
-    info_barrier(end);
-
-    for (size_t i = 0; i < ucs_static_array_size(rounds); ++i) {
-        if (end->rank == 0) {
-            bytes += info_repeat(end, op, work, rounds[i], copy);
-            copy->is_direct =
-                    ze_tool_counter("ze_ipc", "bytes") - direct == bytes;
-            copy->is_gathered =
-                    ze_tool_counter("ze_ipc", "kernel_launches") > launches;
-        }
-        info_barrier(end);
-        if ((end->rank == (op == INFO_PUT)) && !info_is_right(end, work)) {
-            copy->is_wrong = true;
-        }
-        info_barrier(end);
+    info_run_round(end, op, work, 0, copy);
+    if (end->rank == 0) {
+        info_await_kernel(end, op, work, misses);
     }
+    info_barrier(end);
+    info_run_round(end, op, work, INFO_TIMED_SECONDS, copy);
     copy->is_done = true;
 }
 
@@ -256,7 +315,7 @@ void info_copies_run(info_pair_t *pair, unsigned rank, int sock)
 {
     info_end_t end = {.pair = pair, .rank = rank};
 
-    info_catch_message(pair->messages[rank]);
+    info_catch_message(&pair->messages[rank]);
     info_end_open(&end, sock);
     for (info_op_t op = 0; op < INFO_NUM_OPS; ++op) {
         for (unsigned i = 0; i < INFO_NUM_WORKS; ++i) {

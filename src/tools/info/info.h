@@ -109,14 +109,39 @@ typedef struct {
     size_t blocks;
 } info_work_t;
 
+/* From the fastest to the slowest */
+typedef enum {
+    INFO_PATH_DIRECT,
+    INFO_PATH_RELAYED, /* by ze_ipc, through a host buffer */
+    INFO_PATH_STAGED,  /* by UCP, over its other transports */
+    INFO_NUM_PATHS
+} info_path_t;
+
 /* One kind of work, in one direction */
 typedef struct {
     bool is_done;
     bool is_wrong;
-    bool is_direct;
-    bool is_gathered;
+    bool is_wrong_without_kernel;
+    bool is_gathered; /* in the last round */
+    info_path_t path;
     double bandwidth;
 } info_copy_t;
+
+/* What a warning of the plugin's tells, from the least to the most serious */
+typedef enum {
+    INFO_CAUSE_UNKNOWN,
+    INFO_CAUSE_MAYBE_COMPRESSED,
+    INFO_CAUSE_COMPRESSED,
+    INFO_CAUSE_KERNEL_TEST,
+    INFO_CAUSE_TEST_COPY,
+    INFO_NUM_CAUSES
+} info_cause_t;
+
+/* From the log of one process */
+typedef struct {
+    info_cause_t cause;
+    char text[INFO_MAX_TEXT];
+} info_message_t;
 
 /* From the worst to the best */
 typedef enum {
@@ -134,9 +159,11 @@ typedef struct {
     info_copy_t copies[INFO_NUM_OPS][INFO_NUM_WORKS];
     const char *fd_route; /* a literal, or NULL */
     char step[INFO_MAX_NAME];
-    char errors[2][INFO_MAX_TEXT];   /* of each process */
-    char messages[2][INFO_MAX_TEXT]; /* from the log of each process */
+    char errors[2][INFO_MAX_TEXT]; /* of each process */
+    info_message_t messages[2];
     info_verdict_t verdict;
+    info_path_t path; /* the slowest that a copy took */
+    info_cause_t cause;
     char reason[INFO_MAX_TEXT];
     char remedy[INFO_MAX_TEXT];
 } info_pair_t;
@@ -145,7 +172,7 @@ typedef struct {
     unsigned num_pairs;
     unsigned num_bad;
     info_pair_t pairs[INFO_MAX_GPUS * INFO_MAX_GPUS];
-    char *setting; /* that stages all pairs which corrupt, or NULL */
+    char *setting; /* UCX_ZE_STAGE_PAIRS for all that corrupt, or NULL */
 } info_check_t;
 
 typedef struct {
@@ -156,6 +183,7 @@ typedef struct {
 } info_t;
 
 extern const char *const info_op_names[INFO_NUM_OPS];
+extern const char *const info_path_names[INFO_NUM_PATHS];
 extern const char *const info_verdict_names[INFO_NUM_VERDICTS];
 extern const info_work_t info_works[INFO_NUM_WORKS];
 
@@ -171,9 +199,11 @@ int info_in_child(info_t *info, void (*function)(info_t *));
 void info_format(char *text, size_t size, const char *format, ...)
         __attribute__((format(printf, 3, 4)));
 
-/* Keeps the first error of UCX's, or warning of the plugin's, out of the log.
+/*
+ * Keeps an error of UCX's or a warning of the plugin's out of the log: the
+ * first of those with the most serious cause.
  */
-void info_catch_message(char message[INFO_MAX_TEXT]);
+void info_catch_message(info_message_t *message);
 
 /* Says how a child ended, from what ze_tool_join() returned. */
 const char *info_describe_end(int status);

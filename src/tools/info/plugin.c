@@ -296,7 +296,8 @@ static bool info_check_start(info_plugin_t *plugin, ucs_status_t status,
 
 static bool info_check_ucp(info_plugin_t *plugin)
 {
-    static char message[INFO_MAX_TEXT];
+    static info_message_t caught;
+    const char *message        = caught.text;
     ucp_params_t features      = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                   .features   = UCP_FEATURE_RMA};
     ucp_worker_params_t params = {.field_mask = 0};
@@ -304,7 +305,7 @@ static bool info_check_ucp(info_plugin_t *plugin)
     ucp_worker_h worker;
     bool works;
 
-    info_catch_message(message);
+    info_catch_message(&caught);
     if (!info_check_start(plugin, ucp_init(&features, NULL, &context),
                           message)) {
         return false;

@@ -124,7 +124,8 @@ static void info_json_copy(const info_copy_t *copy, info_op_t op,
     ze_tool_json_number("block_size", work->block_size);
     ze_tool_json_number("blocks", work->blocks);
     ze_tool_json_bool("verified", !copy->is_wrong);
-    ze_tool_json_bool("direct", copy->is_direct);
+    ze_tool_json_bool("direct", copy->path == INFO_PATH_DIRECT);
+    ze_tool_json_text("path", info_path_names[copy->path]);
     ze_tool_json_bool("gather", copy->is_gathered);
     ze_tool_json_known("bytes_per_s", !copy->is_wrong,
                        (unsigned long)copy->bandwidth);
@@ -133,10 +134,17 @@ static void info_json_copy(const info_copy_t *copy, info_op_t op,
 
 static void info_json_pair(const info_pair_t *pair)
 {
+    static const char *const causes[INFO_NUM_CAUSES] = {
+            [INFO_CAUSE_MAYBE_COMPRESSED] = "compression",
+            [INFO_CAUSE_COMPRESSED]       = "compression",
+            [INFO_CAUSE_KERNEL_TEST]      = "kernel_test_copy",
+            [INFO_CAUSE_TEST_COPY]        = "test_copy"};
+
     ze_tool_json_open(NULL, '{');
     ze_tool_json_number("from", pair->gpus[0]);
     ze_tool_json_number("to", pair->gpus[1]);
     ze_tool_json_text("result", info_verdict_names[pair->verdict]);
+    ze_tool_json_text("cause", causes[pair->cause]);
     ze_tool_json_text("fd_route", pair->fd_route);
     ze_tool_json_text("reason", pair->reason);
     ze_tool_json_text("remedy", pair->remedy);

@@ -143,6 +143,20 @@ static void info_print_copy(const info_copy_t *copy)
     }
 }
 
+static void info_print_result(const info_pair_t *pair)
+{
+    const char *verdict = info_verdict_names[pair->verdict];
+    const char *path    = info_path_names[pair->path];
+
+    if (pair->verdict == INFO_STAGED) {
+        printf("%s as asked", path);
+    } else if (pair->path == INFO_PATH_DIRECT) {
+        printf("%s", verdict);
+    } else {
+        printf("%s (%s)", verdict, path);
+    }
+}
+
 static void info_print_pair(const info_pair_t *pair)
 {
     char name[INFO_MAX_NAME];
@@ -154,10 +168,8 @@ static void info_print_pair(const info_pair_t *pair)
             info_print_copy(&pair->copies[op][i]);
         }
         if (op == 0) {
-            printf("  %-8s  %s%s",
-                   (pair->fd_route != NULL) ? pair->fd_route : "-",
-                   info_verdict_names[pair->verdict],
-                   (pair->verdict == INFO_STAGED) ? " as asked" : "");
+            printf("  %-8s  ", (pair->fd_route != NULL) ? pair->fd_route : "-");
+            info_print_result(pair);
         }
         putchar('\n');
     }
@@ -202,7 +214,8 @@ void info_print_check_text(const info_t *info)
         }
     }
     if (check->setting != NULL) {
-        printf("\nTo stage all pairs that corrupt, give every process:\n%s\n",
+        printf("\nTo relay or stage all pairs that corrupt, give every "
+               "process:\n%s\n",
                check->setting);
     }
 

@@ -4,12 +4,16 @@
 
 #include <tools/common/child.h>
 
-/* Which copies were wrong or went through the host */
+#include <sys/param.h>
+
+#define INFO_NO_KERNEL "UCX_ZE_IPC_GATHER=n"
+
+/* Which copies were wrong, and the slowest path that any took */
 typedef struct {
     unsigned wrong;
-    unsigned wrong_direct;
-    unsigned wrong_gathered;
-    unsigned staged;
+    unsigned wrong_without_kernel;
+    info_path_t wrong_path;
+    info_path_t path;
 } info_tally_t;
 
 const char *const info_verdict_names[INFO_NUM_VERDICTS] = {
@@ -25,46 +29,77 @@ static info_tally_t info_tally(const info_pair_t *pair)
         for (unsigned i = 0; i < INFO_NUM_WORKS; ++i) {
             const info_copy_t *copy = &pair->copies[op][i];
 
-            tally.wrong += copy->is_wrong;
-            tally.wrong_direct += copy->is_wrong && copy->is_direct;
-            tally.wrong_gathered += copy->is_wrong && copy->is_gathered;
-            tally.staged += copy->is_done && !copy->is_direct;
+            tally.path = MAX(tally.path, copy->path);
+            if (copy->is_wrong) {
+                ++tally.wrong;
+                tally.wrong_without_kernel += copy->is_wrong_without_kernel;
+                tally.wrong_path = MAX(tally.wrong_path, copy->path);
+            }
         }
     }
     return tally;
 }
 
-static void info_judge_corrupt(info_t *info, info_pair_t *pair,
-                               info_tally_t tally)
+/* The one with the more serious cause, or else the initiator's if it has one */
+static const info_message_t *info_choose_message(const info_pair_t *pair)
+{
+    const info_message_t *both = pair->messages;
+
+    return &both[(both[1].cause > both[0].cause) || (both[0].text[0] == '\0')];
+}
+
+static void info_advise_against_corruption(info_t *info, info_pair_t *pair,
+                                           info_path_t path)
 {
     char setting[INFO_MAX_TEXT];
 
-    pair->verdict = INFO_CORRUPT;
-    INFO_SET(pair->reason, "%s delivered wrong bytes",
-             (tally.wrong_gathered == tally.wrong) ? "the gather kernel" :
-             (tally.wrong_direct == tally.wrong)   ? "direct copies" :
-                                                     "copies through the host");
-
-    if (tally.wrong_gathered == tally.wrong) {
-        INFO_SET(pair->remedy, "UCX_ZE_IPC_GATHER=n");
-    } else if ((tally.wrong_direct == tally.wrong) &&
-               info_stage_suggest(info, pair, setting)) {
+    if ((path == INFO_PATH_DIRECT) && info_stage_suggest(info, pair, setting)) {
         INFO_SET(pair->remedy, "%s", setting);
         info_stage_collect(info, pair);
     } else {
         INFO_SET(pair->remedy,
-                 "Staging cannot help. Update the GPU's driver and firmware, "
-                 "or hide the GPU with ZE_AFFINITY_MASK.");
+                 "UCX_ZE_STAGE_PAIRS cannot help. Update the GPU's driver and "
+                 "firmware, or hide the GPU with ZE_AFFINITY_MASK.");
     }
 }
 
-/* The initiator's text, or else the target's */
-static const char *info_either(char texts[2][INFO_MAX_TEXT])
+static void info_judge_wrong_bytes(info_t *info, info_pair_t *pair,
+                                   info_tally_t tally)
 {
-    return texts[texts[0][0] == '\0'];
+    pair->verdict = INFO_CORRUPT;
+    pair->cause   = INFO_CAUSE_UNKNOWN;
+    if (tally.wrong_without_kernel == 0) {
+        INFO_SET(pair->reason, "the gather kernel delivered wrong bytes");
+        INFO_SET(pair->remedy, INFO_NO_KERNEL);
+    } else {
+        INFO_SET(pair->reason, "%s copies delivered wrong bytes",
+                 info_path_names[tally.wrong_path]);
+        info_advise_against_corruption(info, pair, tally.wrong_path);
+    }
 }
 
-/* The remedy is the advice, and then the setting if it can stage this pair. */
+/* Our own copies were right only because the plugin's test copies came first.
+ */
+static void info_judge_failed_test(info_t *info, info_pair_t *pair)
+{
+    pair->verdict = INFO_CORRUPT;
+    if (pair->cause == INFO_CAUSE_KERNEL_TEST) {
+        INFO_SET(
+                pair->reason,
+                "the gather kernel delivered wrong bytes in the plugin's test, "
+                "so copy engines carried the data, which arrived right");
+        INFO_SET(pair->remedy, INFO_NO_KERNEL);
+    } else {
+        INFO_SET(pair->reason,
+                 "direct copies delivered wrong bytes in the plugin's test, so "
+                 "the data was %s, and arrived right. The PCIe path between "
+                 "the two cards is at fault.",
+                 info_path_names[pair->path]);
+        info_advise_against_corruption(info, pair, INFO_PATH_DIRECT);
+    }
+}
+
+/* The remedy is the advice, and then the setting if it applies to this pair. */
 static void info_advise(const info_t *info, info_pair_t *pair,
                         const char *advice, const char *lead_in)
 {
@@ -80,11 +115,12 @@ static void info_advise(const info_t *info, info_pair_t *pair,
 static void info_judge_unfinished(const info_t *info, info_pair_t *pair,
                                   int status)
 {
-    const char *error   = info_either(pair->errors);
-    const char *message = info_either(pair->messages);
+    const char *error   = pair->errors[pair->errors[0][0] == '\0'];
+    const char *message = info_choose_message(pair)->text;
     bool is_hung        = status == ZE_TOOL_CHILD_HUNG;
 
     pair->verdict = is_hung ? INFO_HUNG : INFO_FAILED;
+    pair->cause   = INFO_CAUSE_UNKNOWN;
     INFO_SET(pair->reason, "during %s, a process %s%s%s%s", pair->step,
              (*error != '\0') ? "failed: " : info_describe_end(status), error,
              (*message != '\0') ? "; " : "", message);
@@ -99,13 +135,14 @@ static void info_judge_unfinished(const info_t *info, info_pair_t *pair,
 static void info_judge_fallback(const info_t *info, info_pair_t *pair)
 {
     const info_gpu_t *gpu = &info->machine.gpus[pair->gpus[0]];
-    const char *message   = info_either(pair->messages);
+    const char *message   = info_choose_message(pair)->text;
     bool has_no_access    = gpu->peers[pair->gpus[1]].access == INFO_ACCESS_NO;
 
     pair->verdict = INFO_FALLBACK;
     INFO_SET(pair->reason,
-             "the bytes were right, but went through the host%s%s",
-             (*message != '\0') ? "; " : "", message);
+             "the bytes were right, but were %s through the host%s%s",
+             info_path_names[pair->path], (*message != '\0') ? "; " : "",
+             message);
     info_advise(info, pair,
                 has_no_access ?
                         "For peer access, check the cards' PCIe slots, ACS, "
@@ -115,18 +152,46 @@ static void info_judge_fallback(const info_t *info, info_pair_t *pair)
                 "To accept the slower path");
 }
 
+static void info_judge_compressed(info_pair_t *pair)
+{
+    pair->verdict = INFO_FALLBACK;
+    INFO_SET(pair->reason,
+             "the bytes were right, but were %s through the host, as %s",
+             info_path_names[pair->path],
+             (pair->cause == INFO_CAUSE_COMPRESSED) ?
+                     "Intel's driver compressed the memory" :
+                     "the memory may be compressed, which drivers up to 26.09 "
+                     "do not tell a peer");
+    INFO_SET(pair->remedy,
+             "Start each process with NEOReadDebugKeys=1 "
+             "RenderCompressedBuffersEnabled=0; or allocate virtual memory; or "
+             "set no ZE_AFFINITY_MASK, with driver 25.48 or later; or use a "
+             "Linux that decompresses on export, with driver 26.14 or later.");
+}
+
 void info_judge(info_t *info, info_pair_t *pair, int status)
 {
-    info_tally_t tally = info_tally(pair);
+    const info_message_t *message = info_choose_message(pair);
+    info_tally_t tally            = info_tally(pair);
 
+    pair->path  = tally.path;
+    pair->cause = message->cause;
     if (tally.wrong > 0) {
-        info_judge_corrupt(info, pair, tally);
+        info_judge_wrong_bytes(info, pair, tally);
     } else if (status != 0) {
         info_judge_unfinished(info, pair, status);
-    } else if ((tally.staged > 0) && !info_stage_is_asked(info, pair)) {
-        info_judge_fallback(info, pair);
+    } else if ((pair->cause == INFO_CAUSE_TEST_COPY) ||
+               (pair->cause == INFO_CAUSE_KERNEL_TEST)) {
+        info_judge_failed_test(info, pair);
+    } else if ((pair->path == INFO_PATH_DIRECT) ||
+               info_stage_is_asked(info, pair)) {
+        pair->verdict =
+                (pair->path == INFO_PATH_DIRECT) ? INFO_DIRECT : INFO_STAGED;
+        pair->cause = INFO_CAUSE_UNKNOWN;
+        INFO_SET(pair->reason, "%s", message->text);
+    } else if (pair->cause != INFO_CAUSE_UNKNOWN) {
+        info_judge_compressed(pair);
     } else {
-        pair->verdict = (tally.staged > 0) ? INFO_STAGED : INFO_DIRECT;
-        INFO_SET(pair->reason, "%s", info_either(pair->messages));
+        info_judge_fallback(info, pair);
     }
 }
