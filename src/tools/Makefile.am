@@ -50,11 +50,15 @@ ucx_ze_bench_SOURCES = \
 	src/tools/bench/transfer.c \
 	src/tools/bench/transfer.h \
 	src/tools/bench/turns.c \
-	src/tools/bench/turns.h
+	src/tools/bench/turns.h \
+	src/tools/common/output.c \
+	src/tools/common/output.h
 
 bin_PROGRAMS       += ucx_ze_info
 ucx_ze_info_LDADD   = libtoolucp.la libzeinit.la -ldl
 ucx_ze_info_SOURCES = \
+	src/tools/common/output.c \
+	src/tools/common/output.h \
 	src/tools/info/check.c \
 	src/tools/info/copies.c \
 	src/tools/info/info.h \

@@ -3,6 +3,7 @@
 
 #include <tools/common/child.h>
 #include <tools/common/gpu.h>
+#include <tools/common/output.h>
 
 #include <math.h>
 #include <stdio.h>
@@ -287,6 +288,7 @@ int main(int argc, char **argv)
                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     bool has_passed;
 
+    ze_tool_output_open();
     if (bench == MAP_FAILED) {
         bench_fail("no memory for the results");
     }

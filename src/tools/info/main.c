@@ -1,5 +1,7 @@
 #include "info.h"
 
+#include <tools/common/output.h>
+
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -38,6 +40,7 @@ int main(int argc, char **argv)
                         MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     bool is_well;
 
+    ze_tool_output_open();
     if (info == MAP_FAILED) {
         info_fail("no memory for the results");
     }
