@@ -6,7 +6,15 @@ import re
 import shutil
 
 import pytest
-from helpers import DRIVER, MODULES, RUNTIME, SOFTWARE_DRIVER, compile_c, run
+from helpers import (
+    DRIVER,
+    MODULES,
+    RUNTIME,
+    SOFTWARE_DRIVER,
+    UNCOMPRESSED,
+    compile_c,
+    run,
+)
 
 GIB = 1 << 30
 BOTH_CARDS = "0000:e0:00.0/0000:e1:00.0"
@@ -53,6 +61,11 @@ def results(pairs):
     return {key: pair["result"] for key, pair in pairs.items()}
 
 
+def masked(pairs):
+    """The runs in which each process saw only its own GPU."""
+    return {key: pair["masked"] for key, pair in pairs.items()}
+
+
 def all_direct_but(exceptions):
     return {(a, b): "direct" for a in (0, 1) for b in (0, 1)} | exceptions
 
@@ -63,6 +76,16 @@ def assert_right_bytes(pair, path):
         assert (copy["verified"], copy["path"]) == (True, path)
         assert copy["direct"] == (path == "direct")
         assert copy["bytes_per_s"] > 0
+
+
+def assert_staged_for_compression(pair):
+    assert (pair["result"], pair["cause"]) == ("fallback", "compression")
+    assert_right_bytes(pair, "staged")
+    assert "compressed" in pair["reason"]
+    assert "PCIe" not in pair["reason"] + pair["remedy"]
+    variables = " ".join(f"{name}={value}" for name, value in UNCOMPRESSED.items())
+    for remedy in (variables, "virtual memory", "25.48", "26.14"):
+        assert remedy in pair["remedy"]
 
 
 def test_it_describes_this_machine():
@@ -97,6 +120,59 @@ def test_check_copies_directly_between_all_pairs():
         assert_right_bytes(pair, "direct")
         gathered = [copy["work"] for copy in pair["copies"] if copy["gather"]]
         assert gathered == ([] if DRIVER == "intel" else ["scattered"] * 2)
+        if DRIVER in ("host", "intel") and pair["from"] != pair["to"]:
+            assert_staged_for_compression(pair["masked"])
+        elif DRIVER != "system":
+            assert_right_bytes(pair["masked"], "direct")
+
+
+@pytest.mark.skipif(DRIVER not in ("host", "intel"), reason="it needs two Arc cards")
+def test_the_debug_log_changes_no_verdict():
+    # That level once made UCX wait for its own topology lock.
+    pairs = check("--timeout", "30", env={"UCX_LOG_LEVEL": "debug"})
+    runs = masked(pairs)
+
+    assert results(pairs) == all_direct_but({})
+    assert results(runs) == all_direct_but({(0, 1): "fallback", (1, 0): "fallback"})
+    assert_staged_for_compression(runs[1, 0])
+
+
+@pytest.mark.skipif(DRIVER != "intel", reason="it needs the emulated kernel")
+@pytest.mark.parametrize(
+    "remedy", [UNCOMPRESSED, {"XE_EMULATION_DECOMPRESS": 1}], ids=["variables", "linux"]
+)
+def test_the_remedies_for_compression_work(remedy):
+    assert results(masked(check(env=remedy))) == all_direct_but({})
+
+
+@once
+def test_an_old_drivers_compression_is_told_by_the_owner():
+    pair = check("--gpus", "1", env=machine(ZE_SIM_HANDLE="opaque-0"))[1, 1]
+
+    assert pair["result"] == "direct"
+    assert_staged_for_compression(pair["masked"])
+
+
+@once
+def test_wrong_bytes_only_under_masks_fail_the_check(tmp_path):
+    source = """
+        #include <dlfcn.h>
+        #include <stdlib.h>
+        void *ucp_put_nbx(void *ep, void *from, long size, long to, void *key, void *op)
+        {
+            __typeof__(&ucp_put_nbx) next = dlsym(RTLD_NEXT, __func__);
+            return next(ep, from, size - !!getenv("ZE_AFFINITY_MASK"), to, key, op);
+        }"""
+    short = compile_c(source, tmp_path / "short.so", *SHARED, "-ldl")
+
+    pair = check("--gpus", "0", env=machine(LD_PRELOAD=short), status=1)[0, 0]
+
+    assert (pair["result"], pair["masked"]["result"]) == ("direct", "corrupt")
+
+
+@once
+def test_one_visible_gpu_needs_no_masked_run():
+    assert masked(check(env=machine(ZE_AFFINITY_MASK=1))) == {(0, 0): None}
 
 
 def test_the_text_has_the_bandwidth_and_the_route_that_was_used():
@@ -202,16 +278,27 @@ def test_pvc_cards_have_their_tiles_below_them():
 
 
 @once
-@pytest.mark.parametrize("hierarchy", ["FLAT", "COMPOSITE", "COMBINED"])
-def test_check_passes_on_pvc(hierarchy):
-    # Two tiles of one card, two whole cards, and two tiles of different cards
-    gpus = {"FLAT": "2,3", "COMPOSITE": "0,5", "COMBINED": "1,10"}[hierarchy]
-    env = machine("pvc", ZE_FLAT_DEVICE_HIERARCHY=hierarchy)
+@pytest.mark.parametrize(
+    ("hierarchy", "users_mask", "masks"),
+    [
+        ("FLAT", "", {2: "2", 3: "3"}),
+        ("COMPOSITE", "", {0: "0", 5: "5"}),
+        ("COMBINED", "10,99,1,0", {1: "1", 2: "10"}),
+        ("COMPOSITE", "4.0,2.1,4.1", {0: "2.1", 1: "4.0,4.1"}),
+    ],
+    ids=["tiles_of_one_card", "cards", "tiles_of_two_cards", "tile_and_card"],
+)
+def test_check_passes_on_pvc_and_masks_the_right_gpus(hierarchy, users_mask, masks):
+    env = machine(
+        "pvc", ZE_FLAT_DEVICE_HIERARCHY=hierarchy, ZE_AFFINITY_MASK=users_mask
+    )
 
-    pairs = check("--gpus", gpus, env=env)
+    pairs = check("--gpus", ",".join(map(str, masks)), env=env)
 
-    chosen = [int(gpu) for gpu in gpus.split(",")]
-    assert results(pairs) == {(a, b): "direct" for a in chosen for b in chosen}
+    assert results(pairs) == {(a, b): "direct" for a in masks for b in masks}
+    for (a, b), pair in masked(pairs).items():
+        assert (pair["from_mask"], pair["to_mask"]) == (masks[a], masks[b])
+        assert pair["result"] == "direct"
 
 
 @pytest.fixture(scope="module")
@@ -321,7 +408,11 @@ def test_a_corrupting_pair_is_named_and_its_remedy_works():
         re.MULTILINE,
     )
     assert "direct copies delivered wrong bytes in the plugin's test" in text
-    assert len(re.findall(r" direct$", text, re.MULTILINE)) == 3
+    assert re.findall(r"^GPU. > GPU. +get .*  (.+)$", text, re.MULTILINE) == [
+        *("direct", "direct", "corrupt (relayed)", "direct"),
+        *("direct", "fallback (staged)", "fallback (staged)", "direct"),
+    ]
+    assert "compression keeps 2 of 4 pairs from being direct" in text
     assert "GPU1 (0000:e1:00.0) > GPU0 (0000:e0:00.0): corrupt" in text
     assert f"\nUCX_ZE_STAGE_PAIRS={BOTH_CARDS}\n" in text
     assert text.endswith("FAILED: 1 of 4 pairs.\n")
@@ -334,12 +425,13 @@ def test_a_corrupting_pair_is_named_and_its_remedy_works():
 
 @once
 def test_a_pair_that_corrupts_only_under_the_kernel_is_named_at_any_log_level():
-    env = machine(ZE_SIM_CORRUPT="1>0", ZE_SIM_CORRUPT_ONLY="kernel")
+    env = machine(ZE_SIM_CORRUPT="1>0", ZE_SIM_CORRUPT_ONLY="kernel", **UNCOMPRESSED)
 
     pairs = check(env=env | {"UCX_LOG_LEVEL": "error"}, status=1)
     bad = pairs[1, 0]
 
     assert results(pairs) == all_direct_but({(1, 0): "corrupt"})
+    assert results(masked(pairs)) == results(pairs)
     assert (bad["cause"], bad["remedy"]) == ("kernel_test_copy", "UCX_ZE_IPC_GATHER=n")
     assert_right_bytes(bad, "direct")
     assert not any(copy["gather"] for copy in bad["copies"])
@@ -467,6 +559,7 @@ def test_a_pair_that_hangs_is_ended(tmp_path):
 
     assert list(results(pairs).values()) == ["hung"] * 4
     assert "--timeout" in pairs[0, 1]["remedy"]
+    assert set(masked(pairs).values()) == {None}
 
 
 def assert_not_loaded(env, state, reason, remedy):

@@ -64,9 +64,11 @@ ucx_ze_info_SOURCES = \
 	src/tools/info/info.h \
 	src/tools/info/machine.c \
 	src/tools/info/main.c \
+	src/tools/info/mask.c \
 	src/tools/info/message.c \
 	src/tools/info/options.c \
 	src/tools/info/plugin.c \
+	src/tools/info/print_check.c \
 	src/tools/info/print_json.c \
 	src/tools/info/print_text.c \
 	src/tools/info/process.c \

@@ -272,11 +272,9 @@ static void info_note_route(info_pair_t *pair)
     }
 }
 
-static void info_end_open(info_end_t *end, int sock)
+static void info_end_open(info_end_t *end, unsigned ordinal, int sock)
 {
-    info_require(end,
-                 ze_tool_gpu_open(&end->gpu, end->pair->gpus[end->rank]) ==
-                         ZE_RESULT_SUCCESS,
+    info_require(end, ze_tool_gpu_open(&end->gpu, ordinal) == ZE_RESULT_SUCCESS,
                  "the driver cannot open the GPU");
     end->buffer = ze_tool_gpu_alloc(&end->gpu, UCS_MEMORY_TYPE_ZE_DEVICE,
                                     INFO_BUFFER);
@@ -311,12 +309,13 @@ static void info_end_close(info_end_t *end)
     ze_tool_gpu_close(&end->gpu);
 }
 
-void info_copies_run(info_pair_t *pair, unsigned rank, int sock)
+void info_copies_run(info_pair_t *pair, unsigned rank, unsigned ordinal,
+                     int sock)
 {
     info_end_t end = {.pair = pair, .rank = rank};
 
     info_catch_message(&pair->messages[rank]);
-    info_end_open(&end, sock);
+    info_end_open(&end, ordinal, sock);
     for (info_op_t op = 0; op < INFO_NUM_OPS; ++op) {
         for (unsigned i = 0; i < INFO_NUM_WORKS; ++i) {
             info_run_copy(&end, op, i);

@@ -22,6 +22,7 @@
 #define INFO_MAX_NAME    64
 #define INFO_MAX_TEXT    1024
 #define INFO_MAX_LIST    16384
+#define INFO_MASK        "ZE_AFFINITY_MASK"
 #define INFO_PCI_FORMAT  "%04x:%02x:%02x.%x"
 
 /* Prints into an array, and cuts what does not fit. */
@@ -68,6 +69,8 @@ typedef struct {
     unsigned num_tiles;
     info_device_t tiles[INFO_MAX_TILES];
     info_peer_t peers[INFO_MAX_GPUS];
+    char mask[INFO_MAX_TEXT]; /* that shows only this GPU; empty if unknown */
+    unsigned masked_ordinal;  /* of this GPU, under that mask */
 } info_gpu_t;
 
 typedef struct {
@@ -154,8 +157,11 @@ typedef enum {
     INFO_NUM_VERDICTS
 } info_verdict_t;
 
+/* One run of two processes */
 typedef struct {
     unsigned gpus[2]; /* the initiator's and the target's */
+    bool is_masked;   /* so that each process sees only its own GPU */
+    int status;       /* as ze_tool_join() returned it */
     info_copy_t copies[INFO_NUM_OPS][INFO_NUM_WORKS];
     const char *fd_route; /* a literal, or NULL */
     char step[INFO_MAX_NAME];
@@ -172,6 +178,7 @@ typedef struct {
     unsigned num_pairs;
     unsigned num_bad;
     info_pair_t pairs[INFO_MAX_GPUS * INFO_MAX_GPUS];
+    info_pair_t masked[INFO_MAX_GPUS * INFO_MAX_GPUS]; /* where is_masked */
     char *setting; /* UCX_ZE_STAGE_PAIRS for all that corrupt, or NULL */
 } info_check_t;
 
@@ -192,7 +199,11 @@ void info_fail(const char *format, ...)
         __attribute__((noreturn, format(printf, 1, 2)));
 pid_t info_fork(void);
 
-/* Runs the function in a child, and returns what ze_tool_join() does. */
+/* Waits for a child that starts the driver. Returns what ze_tool_join() does.
+ */
+int info_join_survey(const info_t *info, pid_t pid);
+
+/* Runs the function in a child, and waits for it in that way. */
 int info_in_child(info_t *info, void (*function)(info_t *));
 
 /* message.c */
@@ -218,13 +229,20 @@ void info_reject(const char *format, ...)
 void info_survey_machine(info_t *info);
 void info_examine_plugin(info_t *info);
 
+/* machine.c. Leaves the text as it is if the driver does not answer. */
+void info_ask_uuid(ze_device_handle_t handle, char text[INFO_MAX_NAME]);
+
+/* mask.c. Fills in each GPU's mask. */
+void info_find_masks(info_t *info);
+
 /* check.c */
 void info_check(info_t *info);
 
 /* copies.c. The first comes before the fork, and both children call the second.
  */
 void info_copies_prepare(void);
-void info_copies_run(info_pair_t *pair, unsigned rank, int sock);
+void info_copies_run(info_pair_t *pair, unsigned rank, unsigned ordinal,
+                     int sock);
 
 /* stage.c */
 bool info_stage_is_asked(const info_t *info, const info_pair_t *pair);
@@ -237,10 +255,13 @@ bool info_stage_suggest(const info_t *info, const info_pair_t *pair,
  */
 void info_stage_collect(info_t *info, const info_pair_t *pair);
 
-/* verdict.c. `status` is what ze_tool_join() returned. */
-void info_judge(info_t *info, info_pair_t *pair, int status);
+/* verdict.c */
+void info_judge(info_t *info, info_pair_t *pair);
+bool info_is_bad(const info_pair_t *pair);
+bool info_is_compressed(const info_pair_t *pair);
 
-/* print_text.c and print_json.c */
+/* print_text.c, print_check.c and print_json.c */
+const char *info_or_unknown(const char *text);
 void info_print_text(const info_t *info);
 void info_print_check_text(const info_t *info);
 void info_print_json(const info_t *info);

@@ -85,6 +85,16 @@ static void info_format_uuid(const ze_device_uuid_t *uuid, char *text)
     }
 }
 
+void info_ask_uuid(ze_device_handle_t handle, char text[INFO_MAX_NAME])
+{
+    ze_device_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
+
+    if (zeDeviceGetProperties(handle, &props) == ZE_RESULT_SUCCESS) {
+        info_format_uuid(&props.uuid, text);
+    }
+}
+
 static void info_survey_engines(ze_device_handle_t handle,
                                 info_device_t *device)
 {

@@ -14,7 +14,8 @@ static const char info_usage[] =
         "Shows whether UCX loads the ucx-ze plugin, the GPUs, and their "
         "links.\n"
         "\n"
-        "  --check      copy between each pair of GPUs, and check the bytes\n"
+        "  --check      copy between each pair of GPUs, and check the bytes;\n"
+        "               then again, with each process seeing only its own GPU\n"
         "  --gpus LIST  check only among these GPUs, such as 0,2 (all)\n"
         "  --timeout S  seconds after which a pair counts as hung (60)\n"
         "  --json       print JSON in place of the text\n"
@@ -22,7 +23,8 @@ static const char info_usage[] =
         "\n"
         "Exits with 1 if the plugin does not work, or a pair corrupts, falls "
         "back,\n"
-        "fails or hangs.\n";
+        "fails or hangs. A fallback only where each process sees one GPU is no "
+        "failure.\n";
 
 void info_reject(const char *format, ...)
 {

@@ -132,7 +132,7 @@ static void info_json_copy(const info_copy_t *copy, info_op_t op,
     ze_tool_json_close('}');
 }
 
-static void info_json_pair(const info_pair_t *pair)
+static void info_json_run(const info_pair_t *pair)
 {
     static const char *const causes[INFO_NUM_CAUSES] = {
             [INFO_CAUSE_MAYBE_COMPRESSED] = "compression",
@@ -140,9 +140,6 @@ static void info_json_pair(const info_pair_t *pair)
             [INFO_CAUSE_KERNEL_TEST]      = "kernel_test_copy",
             [INFO_CAUSE_TEST_COPY]        = "test_copy"};
 
-    ze_tool_json_open(NULL, '{');
-    ze_tool_json_number("from", pair->gpus[0]);
-    ze_tool_json_number("to", pair->gpus[1]);
     ze_tool_json_text("result", info_verdict_names[pair->verdict]);
     ze_tool_json_text("cause", causes[pair->cause]);
     ze_tool_json_text("fd_route", pair->fd_route);
@@ -160,18 +157,45 @@ static void info_json_pair(const info_pair_t *pair)
         }
     }
     ze_tool_json_close(']');
+}
+
+static void info_json_masked(const info_gpu_t *gpus, const info_pair_t *masked)
+{
+    if (!masked->is_masked) {
+        ze_tool_json_text("masked", NULL);
+        return;
+    }
+
+    ze_tool_json_open("masked", '{');
+    ze_tool_json_text("from_mask", gpus[masked->gpus[0]].mask);
+    ze_tool_json_text("to_mask", gpus[masked->gpus[1]].mask);
+    info_json_run(masked);
     ze_tool_json_close('}');
 }
 
-static void info_json_check(const info_check_t *check)
+static void info_json_pair(const info_t *info, unsigned index)
 {
+    const info_pair_t *pair = &info->check.pairs[index];
+
+    ze_tool_json_open(NULL, '{');
+    ze_tool_json_number("from", pair->gpus[0]);
+    ze_tool_json_number("to", pair->gpus[1]);
+    info_json_run(pair);
+    info_json_masked(info->machine.gpus, &info->check.masked[index]);
+    ze_tool_json_close('}');
+}
+
+static void info_json_check(const info_t *info)
+{
+    const info_check_t *check = &info->check;
+
     ze_tool_json_open("check", '{');
     ze_tool_json_bool("passed",
                       (check->num_pairs > 0) && (check->num_bad == 0));
     ze_tool_json_text("setting", check->setting);
     ze_tool_json_open("pairs", '[');
     for (unsigned i = 0; i < check->num_pairs; ++i) {
-        info_json_pair(&check->pairs[i]);
+        info_json_pair(info, i);
     }
     ze_tool_json_close(']');
     ze_tool_json_close('}');
@@ -184,7 +208,7 @@ void info_print_json(const info_t *info)
     info_json_plugin(&info->plugin);
     info_json_machine(&info->machine);
     if (info->options.check) {
-        info_json_check(&info->check);
+        info_json_check(info);
     }
     ze_tool_json_close('}');
 }

@@ -6,7 +6,7 @@
 
 #define INFO_GIB (1024.0 * 1024 * 1024)
 
-static const char *info_or_unknown(const char *text)
+const char *info_or_unknown(const char *text)
 {
     return (*text != '\0') ? text : "unknown";
 }
@@ -129,99 +129,4 @@ void info_print_text(const info_t *info)
         }
     }
     info_print_peers(machine);
-}
-
-static void info_print_copy(const info_copy_t *copy)
-{
-    double rate = copy->bandwidth / 1e9;
-
-    if (copy->is_wrong || !copy->is_done) {
-        printf(" %10s ", copy->is_wrong ? "WRONG" : "-");
-    } else {
-        printf(" %10.*f%c", (rate < 1) ? 4 : 2, rate,
-               copy->is_gathered ? '*' : ' ');
-    }
-}
-
-static void info_print_result(const info_pair_t *pair)
-{
-    const char *verdict = info_verdict_names[pair->verdict];
-    const char *path    = info_path_names[pair->path];
-
-    if (pair->verdict == INFO_STAGED) {
-        printf("%s as asked", path);
-    } else if (pair->path == INFO_PATH_DIRECT) {
-        printf("%s", verdict);
-    } else {
-        printf("%s (%s)", verdict, path);
-    }
-}
-
-static void info_print_pair(const info_pair_t *pair)
-{
-    char name[INFO_MAX_NAME];
-
-    INFO_SET(name, "GPU%u > GPU%u", pair->gpus[0], pair->gpus[1]);
-    for (info_op_t op = 0; op < INFO_NUM_OPS; ++op) {
-        printf("%-14s %s", (op == 0) ? name : "", info_op_names[op]);
-        for (unsigned i = 0; i < INFO_NUM_WORKS; ++i) {
-            info_print_copy(&pair->copies[op][i]);
-        }
-        if (op == 0) {
-            printf("  %-8s  ", (pair->fd_route != NULL) ? pair->fd_route : "-");
-            info_print_result(pair);
-        }
-        putchar('\n');
-    }
-}
-
-static void info_print_finding(const info_t *info, const info_pair_t *pair)
-{
-    const info_device_t *from = &info->machine.gpus[pair->gpus[0]].device;
-    const info_device_t *to   = &info->machine.gpus[pair->gpus[1]].device;
-
-    printf("\n%s (%s) > %s (%s): %s\n  %s\n", from->name,
-           info_or_unknown(from->pci), to->name, info_or_unknown(to->pci),
-           info_verdict_names[pair->verdict], pair->reason);
-    if (pair->remedy[0] != '\0') {
-        printf("  Remedy: %s\n", pair->remedy);
-    }
-}
-
-void info_print_check_text(const info_t *info)
-{
-    const info_check_t *check = &info->check;
-
-    if (check->num_pairs == 0) {
-        puts("\nFAILED: no pair was checked, as the plugin does not work.");
-        return;
-    }
-
-    printf("\nCopies between two processes in GB/s%s; * by the gather kernel\n",
-           info->machine.is_simulated ? ", on simulated GPUs" : "");
-    printf("%-18s", "Initiator > target");
-    for (unsigned i = 0; i < INFO_NUM_WORKS; ++i) {
-        printf(" %10s ", info_works[i].heading);
-    }
-    puts("  fd route  result");
-
-    for (unsigned i = 0; i < check->num_pairs; ++i) {
-        info_print_pair(&check->pairs[i]);
-    }
-    for (unsigned i = 0; i < check->num_pairs; ++i) {
-        if (check->pairs[i].reason[0] != '\0') {
-            info_print_finding(info, &check->pairs[i]);
-        }
-    }
-    if (check->setting != NULL) {
-        printf("\nTo relay or stage all pairs that corrupt, give every "
-               "process:\n%s\n",
-               check->setting);
-    }
-
-    if (check->num_bad > 0) {
-        printf("\nFAILED: %u of %u pairs.\n", check->num_bad, check->num_pairs);
-    } else {
-        puts("\nOK: every pair moved the right bytes.");
-    }
 }

@@ -33,6 +33,12 @@ pid_t info_fork(void)
     return pid;
 }
 
+int info_join_survey(const info_t *info, pid_t pid)
+{
+    return ze_tool_join(&pid, 1,
+                        MAX(info->options.timeout, INFO_MIN_SURVEY_SECONDS));
+}
+
 int info_in_child(info_t *info, void (*function)(info_t *))
 {
     pid_t pid = info_fork();
@@ -41,6 +47,5 @@ int info_in_child(info_t *info, void (*function)(info_t *))
         function(info);
         exit(EXIT_SUCCESS);
     }
-    return ze_tool_join(&pid, 1,
-                        MAX(info->options.timeout, INFO_MIN_SURVEY_SECONDS));
+    return info_join_survey(info, pid);
 }

@@ -112,18 +112,17 @@ static void info_advise(const info_t *info, info_pair_t *pair,
     }
 }
 
-static void info_judge_unfinished(const info_t *info, info_pair_t *pair,
-                                  int status)
+static void info_judge_unfinished(const info_t *info, info_pair_t *pair)
 {
     const char *error   = pair->errors[pair->errors[0][0] == '\0'];
     const char *message = info_choose_message(pair)->text;
-    bool is_hung        = status == ZE_TOOL_CHILD_HUNG;
+    bool is_hung        = pair->status == ZE_TOOL_CHILD_HUNG;
 
     pair->verdict = is_hung ? INFO_HUNG : INFO_FAILED;
     pair->cause   = INFO_CAUSE_UNKNOWN;
     INFO_SET(pair->reason, "during %s, a process %s%s%s%s", pair->step,
-             (*error != '\0') ? "failed: " : info_describe_end(status), error,
-             (*message != '\0') ? "; " : "", message);
+             (*error != '\0') ? "failed: " : info_describe_end(pair->status),
+             error, (*message != '\0') ? "; " : "", message);
     info_advise(info, pair,
                 is_hung ? "Look for GPU resets in dmesg. On a busy machine, "
                           "raise --timeout." :
@@ -152,6 +151,12 @@ static void info_judge_fallback(const info_t *info, info_pair_t *pair)
                 "To accept the slower path");
 }
 
+bool info_is_compressed(const info_pair_t *pair)
+{
+    return (pair->cause == INFO_CAUSE_COMPRESSED) ||
+           (pair->cause == INFO_CAUSE_MAYBE_COMPRESSED);
+}
+
 static void info_judge_compressed(info_pair_t *pair)
 {
     pair->verdict = INFO_FALLBACK;
@@ -169,7 +174,7 @@ static void info_judge_compressed(info_pair_t *pair)
              "Linux that decompresses on export, with driver 26.14 or later.");
 }
 
-void info_judge(info_t *info, info_pair_t *pair, int status)
+void info_judge(info_t *info, info_pair_t *pair)
 {
     const info_message_t *message = info_choose_message(pair);
     info_tally_t tally            = info_tally(pair);
@@ -178,8 +183,8 @@ void info_judge(info_t *info, info_pair_t *pair, int status)
     pair->cause = message->cause;
     if (tally.wrong > 0) {
         info_judge_wrong_bytes(info, pair, tally);
-    } else if (status != 0) {
-        info_judge_unfinished(info, pair, status);
+    } else if (pair->status != 0) {
+        info_judge_unfinished(info, pair);
     } else if ((pair->cause == INFO_CAUSE_TEST_COPY) ||
                (pair->cause == INFO_CAUSE_KERNEL_TEST)) {
         info_judge_failed_test(info, pair);
@@ -189,9 +194,16 @@ void info_judge(info_t *info, info_pair_t *pair, int status)
                 (pair->path == INFO_PATH_DIRECT) ? INFO_DIRECT : INFO_STAGED;
         pair->cause = INFO_CAUSE_UNKNOWN;
         INFO_SET(pair->reason, "%s", message->text);
-    } else if (pair->cause != INFO_CAUSE_UNKNOWN) {
+    } else if (info_is_compressed(pair)) {
         info_judge_compressed(pair);
     } else {
         info_judge_fallback(info, pair);
     }
+}
+
+/* The user may never set such masks, so under them a slow path is only a note.
+ */
+bool info_is_bad(const info_pair_t *pair)
+{
+    return pair->verdict < (pair->is_masked ? INFO_FALLBACK : INFO_STAGED);
 }
