@@ -203,7 +203,7 @@ pid_t info_fork(void);
  */
 int info_join_survey(const info_t *info, pid_t pid);
 
-/* Runs the function in a child, and waits for it in that way. */
+/* Runs the function in a child, and waits for it likewise. */
 int info_in_child(info_t *info, void (*function)(info_t *));
 
 /* message.c */

@@ -72,24 +72,32 @@ static void info_try_entry(info_t *info, const char *entry)
     }
 }
 
+static void info_try_entries(info_t *info, const char *mask)
+{
+    char *copy = strdup(mask), *rest;
+
+    if (copy == NULL) {
+        info_fail("no memory for " INFO_MASK);
+    }
+    for (const char *entry = strtok_r(copy, ",", &rest); entry != NULL;
+         entry             = strtok_r(NULL, ",", &rest)) {
+        info_try_entry(info, entry);
+    }
+    free(copy);
+}
+
 void info_find_masks(info_t *info)
 {
-    const char *list = getenv(INFO_MASK);
+    const char *mask = getenv(INFO_MASK);
     char entry[INFO_MAX_NAME];
 
-    if ((list == NULL) || (*list == '\0') || (strcmp(list, "default") == 0)) {
-        for (unsigned i = 0; i < info->machine.num_gpus; ++i) {
-            INFO_SET(entry, "%u", i);
-            info_try_entry(info, entry);
-        }
+    if ((mask != NULL) && (*mask != '\0') && (strcmp(mask, "default") != 0)) {
+        info_try_entries(info, mask);
         return;
     }
 
-    while (*(list += strspn(list, ",")) != '\0') {
-        size_t length = strcspn(list, ",");
-
-        INFO_SET(entry, "%.*s", (int)length, list);
+    for (unsigned i = 0; i < info->machine.num_gpus; ++i) {
+        INFO_SET(entry, "%u", i);
         info_try_entry(info, entry);
-        list += length;
     }
 }
