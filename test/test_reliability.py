@@ -1,12 +1,11 @@
-"""docs/reliability.md names only tests that exist."""
+"""docs/dev/failures.md names only tests that exist."""
 
 import re
 
 from helpers import ROOT, list_cases
 
-PAGE = (ROOT / "docs/reliability.md").read_text()
-TABLE = PAGE.partition("## Failures seen elsewhere")[2].partition("\n## ")[0]
-ROWS = re.findall(r"^\| (\d*) ?\| .+ \| (`.+)\|$", TABLE, re.MULTILINE)
+PAGE = (ROOT / "docs/dev/failures.md").read_text()
+ROWS = re.findall(r"^\| (\d*) ?\| .+ \| (`.+)\|$", PAGE, re.MULTILINE)
 
 
 def all_tests():

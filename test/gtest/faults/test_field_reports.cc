@@ -1,5 +1,5 @@
-/* Patterns of use that have broken other transports; see docs/reliability.md.
- */
+/* Patterns of use that have broken other transports; see
+ * docs/dev/failures.md. */
 
 #include <common/seats.h>
 #include <common/uct.h>
