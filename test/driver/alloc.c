@@ -48,7 +48,9 @@ static bool sim_trim_held(unsigned keep)
     for (unsigned count = 0; *link != NULL; ++count) {
         sim_object_t *object = *link;
 
-        if ((count < keep) || sim_backend_is_using(&object->backing)) {
+        if ((count < keep) ||
+            sim_backend_is_using(&object->backing,
+                                 object->was_bound_indirectly)) {
             link = &object->next;
         } else {
             *link = object->next;
@@ -137,7 +139,8 @@ static sim_object_t *sim_take_held(sim_device_t *device, size_t size,
             (size <= object->backing.size) &&
             (size > object->backing.size / 2) &&
             (object->backing.address % alignment == 0) &&
-            !sim_backend_is_using(&object->backing)) {
+            !sim_backend_is_using(&object->backing,
+                                  object->was_bound_indirectly)) {
             *link           = object->next;
             object->is_held = false;
             return object;
@@ -306,7 +309,9 @@ static ze_result_t sim_try_free(void *pointer)
         (!object->backing.is_imported && (range.start != address))) {
         result = sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
                             "no allocation starts at %p", pointer);
-    } else if (!sim_is_kept(object) && sim_backend_is_using(&object->backing)) {
+    } else if (!sim_is_kept(object) &&
+               sim_backend_is_using(&object->backing,
+                                    object->was_bound_indirectly)) {
         result = ZE_RESULT_NOT_READY;
     } else {
         sim_free(object, address);
@@ -347,7 +352,14 @@ sim_zeMemGetAllocProperties(ze_context_handle_t context, const void *pointer,
 
     ((export != NULL) ? pthread_rwlock_wrlock :
                         pthread_rwlock_rdlock)(&sim_memory_lock);
-    object      = sim_object_find((uintptr_t)pointer);
+    object = sim_object_find((uintptr_t)pointer);
+
+    /* What rounds an allocation up to whole pages is not part of it. */
+    if ((object != NULL) && !sim_object_is_pool(object) && !object->is_held &&
+        ((uintptr_t)pointer - object->backing.address >= object->size)) {
+        object = NULL;
+    }
+
     props->type = (object != NULL) ? object->type : ZE_MEMORY_TYPE_UNKNOWN;
     if (object != NULL) {
         props->id       = object->id;

@@ -128,7 +128,7 @@ ze_result_t sim_stream_query(sim_stream_t *stream);
 void sim_backend_poll(void);
 
 /* Whether a copy, fill or kernel argument of unfinished work names it */
-bool sim_backend_is_using(const sim_backing_t *backing);
+bool sim_backend_is_using(const sim_backing_t *backing, bool counts_indirect);
 
 /* Waits for all streams. */
 void sim_backend_drain(void);

@@ -148,7 +148,7 @@ void sim_backend_poll(void)
 }
 
 /* CUDA does not tell what a stream still has to do. */
-bool sim_backend_is_using(const sim_backing_t *backing)
+bool sim_backend_is_using(const sim_backing_t *backing, bool counts_indirect)
 {
     return false;
 }

@@ -264,27 +264,31 @@ void sim_stream_destroy(sim_stream_t *stream)
 }
 
 static bool sim_ring_is_using(const sim_ring_t *ring,
-                              const sim_backing_t *backing)
+                              const sim_backing_t *backing,
+                              bool counts_indirect)
 {
     const sim_entry_t *entry;
 
     STAILQ_FOREACH(entry, &ring->entries, link)
     {
         if ((entry->dst - backing->address < backing->size) ||
-            (entry->src - backing->address < backing->size)) {
+            (entry->src - backing->address < backing->size) ||
+            (counts_indirect && (entry->command.opcode == SIM_GATHER) &&
+             entry->command.launch.is_indirect)) {
             return true;
         }
     }
     return false;
 }
 
-bool sim_backend_is_using(const sim_backing_t *backing)
+bool sim_backend_is_using(const sim_backing_t *backing, bool counts_indirect)
 {
     const sim_ring_t *ring;
 
     pthread_mutex_lock(&sim_host.lock);
     ring = sim_host.rings;
-    while ((ring != NULL) && !sim_ring_is_using(ring, backing)) {
+    while ((ring != NULL) &&
+           !sim_ring_is_using(ring, backing, counts_indirect)) {
         ring = ring->next;
     }
     pthread_mutex_unlock(&sim_host.lock);

@@ -33,7 +33,8 @@ typedef struct sim_object {
     sim_ranges_t pieces;       /* has a range only in a pool */
     struct sim_object *next;   /* pool, or held object */
     _Atomic uint64_t resident; /* a bit for each device */
-    atomic_bool was_bound;     /* has ever been resident on its own card */
+    atomic_bool was_bound_indirectly;
+    atomic_bool was_bound;        /* has ever been resident on its own card */
     sim_ranges_t resident_pieces; /* by zeContextMakeMemoryResident */
     TAILQ_ENTRY(sim_object) by_id;
 } sim_object_t;

@@ -147,6 +147,7 @@ static void sim_bind_indirect(sim_device_t *device, sim_engine_t *engine)
          object = sim_object_before(object)) {
         if (sim_belongs_to(object, device)) {
             sim_object_make_resident(object, device);
+            object->was_bound_indirectly = true;
         }
     }
     engine->newest_id = newest;
