@@ -46,6 +46,8 @@ libuct_ze_la_LIBADD  = libabi.la libzeinit.la
 libuct_ze_la_SOURCES = \
 	src/uct/ze/base/ze_base.c \
 	src/uct/ze/base/ze_base.h \
+	src/uct/ze/base/ze_closer.c \
+	src/uct/ze/base/ze_closer.h \
 	src/uct/ze/base/ze_compression.c \
 	src/uct/ze/base/ze_compression.h \
 	src/uct/ze/base/ze_error.c \

@@ -6,7 +6,16 @@ if DRIVER == "intel":
     # They are the same on every driver.
     collect_ignore = [
         f"test_{name}.py"
-        for name in ["abi", "fuzz", "install", "kernel", "reliability", "ucx_source"]
+        for name in [
+            "abi",
+            "fuzz",
+            "install",
+            "kernel",
+            "layout",
+            "reliability",
+            "tracing",
+            "ucx_source",
+        ]
     ]
 else:
     # It needs Intel's driver and compiler, which only that run fetches.

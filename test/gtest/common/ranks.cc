@@ -20,6 +20,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <utility>
 
 namespace
 {
@@ -79,8 +80,26 @@ ucs_log_func_rc_t check_log(const char *file, unsigned line,
     return UCS_LOG_FUNC_RC_STOP;
 }
 
+/* As setproctitle() does. What is set next then counts as set from the start.
+ */
+void erase_first_environment()
+{
+    /* What setenv() made lies on the heap, below this frame. */
+    for (char **entry = environ; *entry != nullptr; ++entry) {
+        if (*entry > static_cast<char *>(__builtin_frame_address(0))) {
+            char *first = std::exchange(*entry, strdup(*entry));
+
+            memset(first, 0, strlen(first));
+        }
+    }
+}
+
 void apply(const Environment &environment, unsigned rank)
 {
+    if (environment.count("RenderCompressedBuffersEnabled") > 0) {
+        erase_first_environment();
+    }
+
     /* As the manual starts vLLM. The driver then pools and reuses memory. */
     if (getenv("ZE_TEST_ONE_GPU_EACH") != nullptr) {
         setenv("ZE_AFFINITY_MASK", (rank % 2 == 0) ? "0" : "1", 1);
@@ -341,6 +360,7 @@ Environment uncompressed(Environment environment)
 
 void turn_compression_off()
 {
+    erase_first_environment();
     for (const auto &[name, value] : uncompressed({})) {
         setenv(name.c_str(), value.c_str(), 1);
     }

@@ -393,6 +393,52 @@ TEST_WITH(ONE_DRIVER, lost_peer,
     }
 }
 
+/* A wait of PEER_TIMEOUT for each key would outlast the test. */
+TEST_WITH(ONE_DRIVER, lost_peer, each_stopped_one_is_waited_for_once)
+{
+    auto import = [](const Rank &rank) {
+        Uct uct("ze_ipc");
+        Gpu gpu(0);
+        Buffer local(gpu, KiB, own_seed);
+        std::vector<std::tuple<pid_t, uint64_t, std::string>> peers;
+
+        for (unsigned peer : {1, 2}) {
+            uct.connect(rank, peer);
+            auto pid     = rank.receive<pid_t>(peer);
+            auto address = rank.receive<uint64_t>(peer);
+            peers.emplace_back(pid, address, rank.receive_bytes(peer));
+            stop_rank(pid);
+        }
+        for (int round = 0; round < 70; ++round) {
+            for (const auto &[pid, address, key] : peers) {
+                EXPECT_EQ(Remote(address, key).status, UCS_OK);
+            }
+        }
+        EXPECT_EQ(cache_counter("imports"), 0U);
+
+        for (const auto &[pid, address, key] : peers) {
+            MUST(kill(pid, SIGCONT));
+            EXPECT_TRUE(uct.reads(local, Remote(address, key), peer_seed));
+        }
+        rank.meet(1);
+        rank.meet(2);
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(0);
+        Buffer buffer(gpu, KiB, peer_seed);
+        Uct uct("ze_ipc");
+
+        uct.connect(rank);
+        rank.send(getpid());
+        uct.offer(rank, buffer);
+        rank.meet();
+    };
+
+    run_ranks({import, offer, offer},
+              on_software_driver({{"UCX_ZE_IPC_FD_ROUTE", "socket"},
+                                  {"UCX_ZE_IPC_PEER_TIMEOUT", "1s"}}));
+}
+
 /* The victim's endpoint copies on GPU 2, and the other endpoints on GPU 0. */
 void expect_gpu_fails_one_endpoint(const char *message, ucs_status_t status,
                                    const std::function<void(const Gpu &)> &fail)

@@ -115,6 +115,17 @@ TEST_WITH(ONE_DRIVER, compression,
 }
 
 TEST_WITH(ONE_DRIVER, compression,
+          a_setting_made_after_the_driver_started_is_not_trusted)
+{
+    run_seated({{"ZE_SIM_HANDLE", "raw-2"}}, {"0", 0}, {"1", 0},
+               [](Gpu &gpu, Ucp &ucp) {
+                   setenv("NEOReadDebugKeys", "1", 1);
+                   setenv("RenderCompressedBuffersEnabled", "0", 1);
+                   expect_path(gpu, ucp, may_be_compressed, 1);
+               });
+}
+
+TEST_WITH(ONE_DRIVER, compression,
           an_importer_that_sees_the_owners_card_relays_through_it)
 {
     run_seated({{"NEOReadDebugKeys", ""}}, {"", 0}, {"1", 0},

@@ -1,5 +1,7 @@
 #include "ze_compression.h"
 
+#include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,11 +21,43 @@
 #define UCT_ZE_IP_ARC_B     UCT_ZE_IP(20U, 1U)
 #define UCT_ZE_IP_ARC_B_END UCT_ZE_IP(20U, 3U)
 
+static int uct_ze_is_turned_off;
+
+/*
+ * The driver reads its settings as it is loaded, perhaps long before we are. So
+ * one counts only if the process started with it. A program that has erased
+ * that record, as setproctitle() does, is taken at its word.
+ */
 static int uct_ze_variable_is(const char *name, const char *value)
 {
-    const char *text = getenv(name);
+    const char *now = getenv(name);
+    int has_record = 0, is_recorded = 0;
+    char wanted[64], *entry         = NULL;
+    size_t size = 0;
+    FILE *record;
 
-    return (text != NULL) && (strcmp(text, value) == 0);
+    if ((now == NULL) || (strcmp(now, value) != 0)) {
+        return 0;
+    }
+
+    snprintf(wanted, sizeof(wanted), "%s=%s", name, value);
+    record = fopen("/proc/self/environ", "re");
+    while ((record != NULL) && (getdelim(&entry, &size, '\0', record) > 0)) {
+        has_record |= strchr(entry, '=') != NULL;
+        is_recorded |= strcmp(entry, wanted) == 0;
+    }
+    free(entry);
+    if (record != NULL) {
+        fclose(record);
+    }
+    return is_recorded || !has_record;
+}
+
+static void uct_ze_compression_read_settings(void)
+{
+    uct_ze_is_turned_off =
+            uct_ze_variable_is("NEOReadDebugKeys", "1") &&
+            uct_ze_variable_is("RenderCompressedBuffersEnabled", "0");
 }
 
 static int uct_ze_driver_heeds_peers(const uct_ze_device_t *device)
@@ -51,9 +85,10 @@ static int uct_ze_device_has_peer(const uct_ze_device_t *device)
 
 static int uct_ze_device_never_compresses(const uct_ze_device_t *device)
 {
-    return (device->ip_version < UCT_ZE_IP_XE2) ||
-           (uct_ze_variable_is("NEOReadDebugKeys", "1") &&
-            uct_ze_variable_is("RenderCompressedBuffersEnabled", "0"));
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, uct_ze_compression_read_settings);
+    return (device->ip_version < UCT_ZE_IP_XE2) || uct_ze_is_turned_off;
 }
 
 /* A driver that can decompress on export compresses beside a peer too. */

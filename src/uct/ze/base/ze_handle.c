@@ -25,7 +25,7 @@ typedef struct {
 #define UCT_ZE_HANDLE_A_COMPRESSED 54
 #define UCT_ZE_HANDLE_B_COMPRESSED 62
 
-#define UCT_ZE_HANDLE_KNOWN_WHOLE 1024
+#define UCT_ZE_HANDLE_KNOWN_GOOD 1024
 
 typedef union {
     ze_ipc_mem_handle_t handle;
@@ -216,26 +216,30 @@ uct_ze_error_t uct_ze_handle_export(const uct_ze_memory_t *memory,
     return error;
 }
 
-int uct_ze_handle_may_be_partial(const uct_ze_memory_t *memory)
+uct_ze_error_t uct_ze_handle_check_for_peer(const uct_ze_memory_t *memory)
 {
-    /* Each mapping has an id of its own, and never changes. */
-    static _Atomic uint64_t whole[UCT_ZE_HANDLE_KNOWN_WHOLE];
-    _Atomic uint64_t *known = &whole[memory->id % UCT_ZE_HANDLE_KNOWN_WHOLE];
+    /* Each allocation and mapping has an id of its own, and never changes. */
+    static _Atomic uint64_t good[UCT_ZE_HANDLE_KNOWN_GOOD];
+    _Atomic uint64_t *known = &good[memory->id % UCT_ZE_HANDLE_KNOWN_GOOD];
     uint64_t name =
             ((memory->id + 1) * UCT_ZE_MAX_DRIVERS) + memory->driver->index;
-    uct_ze_object_t object;
+    uct_ze_object_t object = {0};
+    uct_ze_error_t error   = UCT_ZE_OK;
 
     if (*known == name) {
-        return 0;
+        return UCT_ZE_OK;
     }
+
     if (uct_ze_handle_ask_virtual(memory) != ZE_RESULT_ERROR_INVALID_ARGUMENT) {
-        if (uct_ze_handle_export(memory, &object) != UCT_ZE_OK) {
-            return 1;
-        }
-        uct_ze_fds_close(&object.fds);
+        error = uct_ze_handle_export(memory, &object);
+    } else if (!uct_ze_compression_spares_peers(memory->device)) {
+        error = UCT_ZE_ERR_COMPRESSED;
     }
-    *known = name;
-    return 0;
+    uct_ze_fds_close(&object.fds);
+    if (error == UCT_ZE_OK) {
+        *known = name;
+    }
+    return error;
 }
 
 static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,

@@ -31,11 +31,8 @@ uct_ze_error_t uct_ze_handle_export(const uct_ze_memory_t *memory,
 uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
                                         uct_ze_object_t *object);
 
-/*
- * Whether it is virtual memory that may map a part of its physical object. The
- * driver gives another GPU of this process the wrong part too.
- */
-int uct_ze_handle_may_be_partial(const uct_ze_memory_t *memory);
+/* Whether the driver would show another card of this process the right bytes */
+uct_ze_error_t uct_ze_handle_check_for_peer(const uct_ze_memory_t *memory);
 
 /* Whether a driver of any version reads the handle alike */
 int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle);

@@ -89,7 +89,7 @@ int uct_ze_memory_has_id(const uct_ze_driver_t *driver, uintptr_t address,
 }
 
 /* The rest of a pool has its id, whether that is allocated or not. */
-static int uct_ze_memory_is_pooled(const uct_ze_memory_t *memory)
+int uct_ze_memory_is_pooled(const uct_ze_memory_t *memory)
 {
     return (memory->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
            (uct_ze_memory_has_id(memory->driver, memory->base - 1,

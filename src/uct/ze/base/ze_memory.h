@@ -36,10 +36,13 @@ ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory);
 int uct_ze_memory_has_id(const uct_ze_driver_t *driver, uintptr_t address,
                          uint64_t id);
 
+/* Whether it is a piece of one of the driver's pools of device memory */
+int uct_ze_memory_is_pooled(const uct_ze_memory_t *memory);
+
 /*
- * Makes an allocation resident on a GPU. It refuses a piece of one of the
- * driver's pools with UCS_ERR_UNSUPPORTED: freeing that piece would then evict
- * the whole pool, under any work that uses the others.
+ * Makes an allocation resident on a GPU. It refuses a pooled one with
+ * UCS_ERR_UNSUPPORTED: freeing that piece would then evict the whole pool,
+ * under any work that uses the others.
  */
 ucs_status_t uct_ze_memory_make_resident(const uct_ze_memory_t *memory,
                                          const uct_ze_device_t *device);

@@ -316,3 +316,16 @@ int uct_ze_cmdq_is_blocked(uct_ze_cmdq_t *cmdq)
     }
     return 0;
 }
+
+int uct_ze_cmdq_runs_cancelled(uct_ze_cmdq_t *cmdq)
+{
+    const uct_ze_slot_t *slot =
+            uct_ze_cmdq_is_blocked(cmdq) ? cmdq->cancelled : NULL;
+
+    while ((slot != NULL) &&
+           (!uct_ze_slot_has_started(slot) ||
+            (zeFenceQueryStatus(slot->fence) == ZE_RESULT_SUCCESS))) {
+        slot = slot->next_free;
+    }
+    return slot != NULL;
+}

@@ -72,4 +72,7 @@ int uct_ze_slot_cancel(uct_ze_slot_t *slot);
 /* Whether the GPU has yet to get past a launch that was given up */
 int uct_ze_cmdq_is_blocked(uct_ze_cmdq_t *cmdq);
 
+/* Whether one of those has started, and not yet ended */
+int uct_ze_cmdq_runs_cancelled(uct_ze_cmdq_t *cmdq);
+
 #endif

@@ -239,7 +239,15 @@ ucs_status_t uct_ze_dispatcher_test(uct_ze_dispatcher_t *dispatcher,
         return dispatcher->status;
     }
 
-    result = uct_ze_slot_query(slot);
+    /*
+     * Arc B does not fence a launch's signal, which may thus have been under
+     * way as we gave the launch up. It has arrived by now, and no batch ends
+     * until such a launch has.
+     */
+    result = ((dispatcher->kernel_cmdq != NULL) &&
+              uct_ze_cmdq_runs_cancelled(dispatcher->kernel_cmdq)) ?
+                     ZE_RESULT_NOT_READY :
+                     uct_ze_slot_query(slot);
     if (result == ZE_RESULT_SUCCESS) {
         return slot->is_cancelled ? UCS_ERR_BUSY : UCS_OK;
     }

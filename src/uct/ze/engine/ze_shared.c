@@ -1,6 +1,7 @@
 #include "ze_shared.h"
 #include "ze_setup.h"
 
+#include <uct/ze/base/ze_closer.h>
 #include <uct/ze/engine/check/ze_probe.h>
 
 #include <pthread.h>
@@ -27,6 +28,7 @@ static void uct_ze_shared_release(void)
 {
     int is_free = uct_ze_setup_cleanup() && uct_ze_probe_cleanup();
 
+    uct_ze_closer_drain();
     if (is_free && uct_ze_shared.keeps_base) {
         uct_ze_base_close();
     } else if (!is_free && !uct_ze_shared.keeps_base) {

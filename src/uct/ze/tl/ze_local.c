@@ -1,6 +1,5 @@
 #include "ze_local.h"
 
-#include <uct/ze/base/ze_compression.h>
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/check/ze_probe.h>
@@ -42,13 +41,10 @@ static uct_ze_error_t uct_ze_local_check(const uct_ze_device_t *device,
     if ((error != UCT_ZE_OK) || (device->card == owner->card)) {
         return error;
     }
-    if (!uct_ze_compression_spares_peers(owner)) {
-        return UCT_ZE_ERR_COMPRESSED;
-    }
-    if (uct_ze_handle_may_be_partial(memory)) {
-        return UCT_ZE_ERR_PARTIAL;
-    }
-    return uct_ze_probe_check_local(device, owner);
+
+    error = uct_ze_handle_check_for_peer(memory);
+    return (error == UCT_ZE_OK) ? uct_ze_probe_check_local(device, owner) :
+                                  error;
 }
 
 static uct_ze_method_t uct_ze_local_method(const uct_ze_memory_t *dst,

@@ -4,7 +4,7 @@
  */
 
 #include <common/uct.h>
-#include <contract/objects.h>
+#include <contract/kernel.h>
 
 #include <optional>
 
@@ -128,6 +128,31 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
     run_initiator(size, body, default_wait);
 }
 
+/* SYCL's kernels have indirect access, and so count as users of each import. */
+TEST_WITH(ONE_SETUP | COMPUTE, guest,
+          closing_an_import_does_not_wait_for_the_applications_kernel)
+{
+    auto body = [](Initiator &self) {
+        need_kernels();
+        Gather application(self.gpu, ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE);
+
+        application.set({});
+        {
+            Gate gate(self.gpu, compute_group);
+
+            application.submit();
+            self.remote.release();
+            EXPECT_EQ(cache_counter("mappings"), 0U);
+            EXPECT_TRUE(self.uct.reads(
+                    self.local, Remote(self.remote.address, self.remote.packed),
+                    peer_seed));
+        }
+        MUST(application.wait());
+    };
+
+    run_initiator(size, body, {{"UCX_ZE_IPC_ENABLE_CACHE", "n"}});
+}
+
 /* With a warm kernel a launch is left in the ring, and else its check. */
 TEST_WITH(ONE_SETUP | COMPUTE, guest, ucx_closes_beside_a_held_compute_ring)
 {
@@ -155,7 +180,8 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest, ucx_closes_beside_a_held_compute_ring)
 TEST_WITH(ONE_SETUP | COMPUTE, guest,
           a_process_can_exit_while_the_kernel_is_being_built)
 {
-    auto body = [](Initiator &self) {
+    useconds_t delay = 0;
+    auto body        = [&](Initiator &self) {
         need_kernels();
         const auto blocks = scatter(8, 64, peer_seed);
 
@@ -163,10 +189,13 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
         MUST(self.uct.flush());
         EXPECT_TRUE(self.local.holds(blocks));
         self.rank.meet();
+        usleep(delay);
         exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
     };
 
-    run_initiator(size, body, {{"ZEL_ENABLE_BASIC_LEAK_CHECKER", ""}});
+    for (delay = 0; delay <= 120000; delay += 30000) {
+        run_initiator(size, body, {{"ZEL_ENABLE_BASIC_LEAK_CHECKER", ""}});
+    }
 }
 
 /* Unpacked first, the key has had its pair checked; else that check waits. */

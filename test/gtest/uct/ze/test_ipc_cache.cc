@@ -1,6 +1,9 @@
 /* The importer's cache: what it maps, keeps and lets go. */
 
-#include <common/uct.h>
+#include <common/keys.h>
+
+#include <ucs/datastruct/string_buffer.h>
+#include <ucs/vfs/base/vfs_obj.h>
 
 #include <algorithm>
 #include <deque>
@@ -379,6 +382,53 @@ TEST(ipc_cache, threads_with_their_own_workers_share_it)
     };
 
     run_initiator(16 * KiB, body, {{"UCX_ZE_IPC_ENABLE_CACHE", "n"}});
+}
+
+unsigned long regions_in_rcache(const Remote &remote)
+{
+    const auto &key =
+            *reinterpret_cast<const uct_ze_ipc_key_t *>(remote.packed.data());
+    ucs_string_buffer_t text;
+    char path[80];
+
+    snprintf(path, sizeof(path), "/ucs/rcache/ze_ipc_cache_%016lx/num_regions",
+             key.exporter.id);
+    ucs_string_buffer_init(&text);
+    MUST(ucs_vfs_path_read_file(path, &text));
+    unsigned long count = std::stoul(ucs_string_buffer_cstr(&text));
+    ucs_string_buffer_cleanup(&text);
+    return count;
+}
+
+TEST_WITH(ONE_SETUP, ipc_cache, a_lookup_that_misses_leaves_no_region_behind)
+{
+    constexpr size_t piece = VirtualRange::piece;
+    auto import            = [](const Rank &rank) {
+        ExpectLog log("has no memory mapped at", ExpectLog::some);
+        Initiator self(rank, KiB);
+
+        EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
+        for (size_t offset = piece; offset < 2 * piece; offset += 64 * KiB) {
+            EXPECT_EQ(self.uct.get(self.local.data, 8,
+                                   self.remote.address + offset,
+                                   self.remote.bundle.rkey),
+                      UCS_ERR_INVALID_ADDR);
+        }
+        EXPECT_EQ(regions_in_rcache(self.remote), 1U);
+        rank.meet();
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(1);
+        VirtualRange range(gpu, 1, 1);
+        Uct uct("ze_ipc");
+
+        Region(gpu, range.data, piece).fill(peer_seed);
+        uct.connect(rank);
+        uct.offer(rank, Region(gpu, range.data, 2 * piece));
+        rank.meet();
+    };
+
+    run_ranks({import, offer});
 }
 
 } // namespace

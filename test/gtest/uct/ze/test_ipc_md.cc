@@ -52,11 +52,14 @@ TEST(ipc_md, an_untouched_buffer_can_be_exported)
 {
     run_alone([](const Rank &) {
         Gpu gpu(0);
-        Untouched fresh(gpu, 4 * MiB);
+        Untouched large(gpu, 4 * MiB), small(gpu, KiB);
         Uct uct("ze_ipc");
 
-        EXPECT_EQ(Remote(fresh.address(), uct.pack(uct.reg(fresh))).status,
-                  UCS_OK);
+        for (const Region *fresh : {&large, &small}) {
+            EXPECT_EQ(
+                    Remote(fresh->address(), uct.pack(uct.reg(*fresh))).status,
+                    UCS_OK);
+        }
     });
 }
 

@@ -132,7 +132,9 @@ TEST_WITH(ONE_SETUP, residency, without_the_cache_it_ends_with_the_key)
         EXPECT_EQ(device_stats(self.gpu.device).resident_peer_bytes, 4 * MiB);
         self.remote.release();
         EXPECT_EQ(device_stats(self.gpu.device).resident_peer_bytes, 0U);
-        EXPECT_EQ(driver_stats().live.imports, 1U); /* the probe */
+        await([] {
+            return driver_stats().live.imports == 1; /* the probe */
+        });
     };
 
     run_initiator(4 * MiB, body,
@@ -144,15 +146,16 @@ TEST_WITH(ONE_SETUP, residency, a_buffer_is_bound_before_it_is_exported)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);
-        Untouched fresh(gpu, 4 * MiB);
+        Untouched fresh(gpu, 4 * MiB), pooled(gpu, KiB);
         Uct uct("ze_ipc");
 
         uct.pack(uct.reg(fresh));
+        uct.pack(uct.reg(pooled));
         EXPECT_GT(driver_stats().exports, 0U);
         EXPECT_EQ(driver_stats().unbound_exports, 0U);
     };
 
-    run_alone(body, on_software_driver({}));
+    run_alone(body, on_software_driver(one_gpu));
 }
 
 } // namespace

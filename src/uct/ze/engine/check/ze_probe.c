@@ -1,5 +1,6 @@
 #include "ze_probe.h"
 
+#include <uct/ze/base/ze_closer.h>
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_pair.h>
 
@@ -162,6 +163,27 @@ int uct_ze_probe_offer(const uct_ze_device_t *owner)
     return uct_ze_probe_fd(owner);
 }
 
+void uct_ze_probe_touch(const uct_ze_memory_t *memory)
+{
+    const uct_ze_device_t *home = uct_ze_probe_home(memory->device);
+    uct_ze_probe_t *probe       = &uct_ze_probes[home->index];
+    uct_ze_tester_t *tester     = &probe->tester;
+
+    pthread_mutex_lock(&probe->lock);
+    if ((uct_ze_probe_make(probe, home) == UCT_ZE_OK) &&
+        (uct_ze_tester_use_copy_engine(tester, UCT_ZE_MODE_IMMEDIATE, 0,
+                                       UCT_ZE_PROBE_FILL_SECONDS) ==
+         UCT_ZE_OK)) {
+        uct_ze_tester_copy(
+                tester,
+                &(uct_ze_segment_t){tester->scratch + UCT_ZE_PROBE_SIZE - 1,
+                                    memory->base, 1},
+                1);
+        uct_ze_tester_rest(tester);
+    }
+    pthread_mutex_unlock(&probe->lock);
+}
+
 /* Brings the pattern, and a page that it has written, into host memory. */
 static uct_ze_error_t uct_ze_probe_round(uct_ze_tester_t *tester,
                                          uintptr_t probe, uint64_t seed)
@@ -261,7 +283,7 @@ static uct_ze_error_t uct_ze_prober_run(uct_ze_prober_t *prober,
     /* What a stuck GPU may yet touch stays for good. */
     if (uct_ze_tester_rest(tester) && (error != UCT_ZE_OK) &&
         probed.is_imported) {
-        uct_ze_handle_close(device, probed.probe);
+        uct_ze_closer_close(device, probed.probe);
     }
     return error;
 }

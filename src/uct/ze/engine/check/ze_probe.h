@@ -12,7 +12,7 @@
 
 #include "ze_tester.h"
 
-#include <uct/ze/base/ze_fds.h>
+#include <uct/ze/base/ze_memory.h>
 
 /* What a tester needs of each buffer for uct_ze_probe_test() */
 #define UCT_ZE_PROBE_TEST_SIZE (72UL << 10)
@@ -33,6 +33,10 @@ void uct_ze_probe_set_timeout(double seconds);
  */
 int uct_ze_probe_offer(const uct_ze_device_t *owner);
 int uct_ze_probe_fd(const uct_ze_device_t *owner);
+
+/* Has the driver bind the allocation, by copying a byte of it into the probe.
+ */
+void uct_ze_probe_touch(const uct_ze_memory_t *memory);
 
 int uct_ze_probe_has_passed(const uct_ze_device_t *device, uint64_t card);
 

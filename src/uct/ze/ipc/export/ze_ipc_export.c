@@ -168,6 +168,11 @@ uct_ze_ipc_export_describe(const uct_ze_memory_t *memory,
     uct_ze_object_t object;
     uct_ze_error_t error;
 
+    /* The export binds all other memory itself. */
+    if (!uct_ze_is_inherited && uct_ze_memory_is_pooled(memory)) {
+        uct_ze_probe_touch(memory);
+    }
+
     error = uct_ze_handle_export(memory, &object);
     if (error != UCT_ZE_OK) {
         return error;

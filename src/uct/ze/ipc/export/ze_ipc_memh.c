@@ -12,7 +12,9 @@
 /* Each costs a call to the driver, also in a process that is idle. */
 #define UCT_ZE_IPC_SEARCH_PER_WATCH 4096UL
 
-#define UCT_ZE_IPC_PUTS_POLL_US 100
+/* In seconds. The put's end may wait for the progress of this very thread. */
+#define UCT_ZE_IPC_PUTS_MAX_WAIT 10.0
+#define UCT_ZE_IPC_PUTS_POLL_US  100
 
 static void uct_ze_ipc_memh_drop(uct_ze_ipc_grant_t *grant)
 {
@@ -312,8 +314,10 @@ void uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh)
 
 ucs_status_t uct_ze_ipc_memh_invalidate(uct_ze_ipc_memh_t *memh)
 {
-    double end  = uct_ze_coarse_seconds() + uct_ze_ipc_config.peer_timeout;
-    uint64_t id = memh->id;
+    double limit =
+            ucs_min(uct_ze_ipc_config.peer_timeout, UCT_ZE_IPC_PUTS_MAX_WAIT);
+    double end        = uct_ze_coarse_seconds() + limit;
+    uint64_t id       = memh->id;
     uintptr_t address = memh->address;
 
     uct_ze_ipc_memh_destroy(memh);
@@ -322,7 +326,7 @@ ucs_status_t uct_ze_ipc_memh_invalidate(uct_ze_ipc_memh_t *memh)
             ucs_warn("ze_ipc: a peer has not reported the end of its put to "
                      "0x%lx in %g seconds. It is stopped or calls no progress; "
                      "if its GPU is held up too, the put may still land.",
-                     address, uct_ze_ipc_config.peer_timeout);
+                     address, limit);
             return UCS_ERR_TIMED_OUT;
         }
         usleep(UCT_ZE_IPC_PUTS_POLL_US);

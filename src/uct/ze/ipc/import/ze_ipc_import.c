@@ -1,6 +1,7 @@
 #include "ze_ipc_import.h"
 #include "ze_ipc_fetch.h"
 
+#include <uct/ze/base/ze_closer.h>
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/check/ze_probe.h>
@@ -18,7 +19,7 @@ void uct_ze_ipc_imports_init(uct_ze_ipc_imports_t *imports,
 static void uct_ze_ipc_imports_end_trial(uct_ze_ipc_imports_t *imports)
 {
     if (imports->tried_on != NULL) {
-        uct_ze_handle_close(imports->tried_on, imports->trial);
+        uct_ze_closer_close(imports->tried_on, imports->trial);
         imports->tried_on = NULL;
     }
 }
@@ -30,7 +31,7 @@ void uct_ze_ipc_imports_cleanup(uct_ze_ipc_imports_t *imports)
     for (unsigned i = 0; (device = uct_ze_device_at(i)) != NULL; ++i) {
         if (imports->at[i] != 0) {
             uct_ze_handle_evict(device, imports->at[i], imports->size);
-            uct_ze_handle_close(device, imports->at[i]);
+            uct_ze_closer_close(device, imports->at[i]);
         }
     }
     uct_ze_ipc_imports_end_trial(imports);
@@ -192,7 +193,7 @@ static uct_ze_error_t uct_ze_ipc_imports_add(uct_ze_ipc_imports_t *imports,
                     uct_ze_ipc_probe_pair(key, device, for_operation) :
                     UCT_ZE_ERR_NO_ACCESS;
     if (error != UCT_ZE_OK) {
-        uct_ze_handle_close(device, import);
+        uct_ze_closer_close(device, import);
     } else if (flags & UCT_ZE_IPC_IMPORT_TRIAL) {
         uct_ze_handle_evict(device, import, imports->size);
         uct_ze_ipc_imports_end_trial(imports);
