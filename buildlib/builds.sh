@@ -13,7 +13,7 @@ modules=(libuct_ze libucm_ze libucx_perftest_ze)
 
 usage() {
     cat <<EOF
-Usage: buildlib/builds.sh LANE...
+Usage: buildlib/builds.sh JOB...
 
   ze        builds the modules with gcc and clang, with warnings as errors,
             against the oldest and the newest Level Zero headers, or against
@@ -23,8 +23,8 @@ Usage: buildlib/builds.sh LANE...
 EOF
 }
 
-# A step with a log of the lane's own, so that lanes can run beside the tests.
-lane_step() {
+# A step with a log of the job's own, so that jobs can run beside the tests.
+job_step() {
     local work=$scratch
     step "$@"
 }
@@ -57,13 +57,13 @@ compile_modules() {
     ln -s "$2/level_zero" "$ze/include/"
     ln -s "$work/runtime/lib" "$ze/lib"
 
-    lane_step "configuring for $1 and $3" "$root/configure" \
+    job_step "configuring for $1 and $3" "$root/configure" \
         --cache-file="$scratch/$1.cache" CC="$1" CFLAGS=-O2 --enable-werror \
         --with-ze="$ze" --with-ucx="$work/runtime" --without-gtest
     grep -qx '#define HAVE_ZE 1' config.h || die "HAVE_ZE is not set in $obj."
 
-    lane_step "building the gather kernel" make gather.spv.inc
-    lane_step "building ${modules[*]}" make -j "$(nproc)" "${modules[@]/%/.la}"
+    job_step "building the gather kernel" make gather.spv.inc
+    job_step "building ${modules[*]}" make -j "$(nproc)" "${modules[@]/%/.la}"
     for module in "${modules[@]}"; do
         [[ -f .libs/$module.so.0 ]] || die "$module is missing from $obj."
     done
@@ -80,7 +80,7 @@ compile_with_each() {
     done
 }
 
-lane_ze() {
+job_ze() {
     local suite dir
     # Libtool is quicker in a smaller shell than bash.
     export CONFIG_SHELL=/bin/sh
@@ -97,17 +97,17 @@ lane_ze() {
     done
 }
 
-lane_dist() {
+job_dist() {
     locked prepare
 
-    lane_step configuring "$root/configure" \
+    job_step configuring "$root/configure" \
         --with-ucx="$work/runtime" --with-ze="$work/runtime"
-    lane_step "running make distcheck" make -j "$(nproc)" distcheck
+    job_step "running make distcheck" make -j "$(nproc)" distcheck
     mkdir -p "$work/packages"
     mv ucx-ze-*.tar.gz "$work/packages/"
 }
 
-lane_conda() {
+job_conda() {
     local channel=$work/packages/conda version
     # The transfer needs the software driver, which is not in the package.
     build
@@ -115,20 +115,20 @@ lane_conda() {
     version=$(sed -n 's/^VERSION = //p' "$work/obj/Makefile")
 
     rm -rf "$channel"
-    lane_step "building the conda package" env PATH="$work/conda/bin:$PATH" \
+    job_step "building the conda package" env PATH="$work/conda/bin:$PATH" \
         PACKAGE_VERSION="$version" ZE_INCLUDE_DIR="$work/runtime/include" \
         RATTLER_CACHE_DIR="$work/cache/rattler" rattler-build build \
         --recipe "$here/conda" --output-dir "$channel" --channel conda-forge
-    lane_step "installing it in a new environment" "$(find_conda)" create \
+    job_step "installing it in a new environment" "$(find_conda)" create \
         --yes --prefix "$scratch/env" --override-channels \
         --channel "file://$channel" --channel conda-forge ucx-ze
-    lane_step "running a transfer there" env -i PATH="$scratch/env/bin" \
+    job_step "running a transfer there" env -i PATH="$scratch/env/bin" \
         ZE_ENABLE_ALT_DRIVERS="$work/obj/.libs/libze_sim_host.so" \
         "$root/test/smoke.sh"
 }
 
-for lane in "${@:-}"; do
-    case $lane in
+for job in "${@:-}"; do
+    case $job in
     ze | dist | conda) ;;
     -h | --help)
         usage
@@ -143,14 +143,14 @@ done
 
 [[ -z ${ZE_INCLUDE_DIR:-} ]] || ZE_INCLUDE_DIR=$(realpath -m "$ZE_INCLUDE_DIR")
 PATH=$work/build/bin:$PATH
-mkdir -p "$work/lanes"
-for lane; do
-    # It stays if the lane fails.
-    scratch=$(mktemp -d "$work/lanes/$lane.XXXX")
+mkdir -p "$work/jobs"
+for job; do
+    # It stays if the job fails.
+    scratch=$(mktemp -d "$work/jobs/$job.XXXX")
     (
         cd "$scratch"
-        "lane_$lane"
+        "job_$job"
     )
     rm -rf "$scratch"
-    say "the $lane lane passed"
+    say "the $job job passed"
 done

@@ -65,13 +65,13 @@ def test_without_conda_one_sentence_says_how_to_get_it(tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [[], ["ze", "cuda"]])
-def test_builds_refuses_a_missing_or_unknown_lane(arguments):
+def test_builds_refuses_a_missing_or_unknown_job(arguments):
     assert run(BUILDS, *arguments, status=2).stderr.startswith("Usage:")
 
 
 @once
 @pytest.mark.parametrize("header", [None, "int zeInit(int);"], ids=["none", "too_old"])
-def test_the_ze_lane_fails_without_level_zero(tmp_path, header):
+def test_the_ze_job_fails_without_level_zero(tmp_path, header):
     if header:
         (tmp_path / "level_zero").mkdir()
         (tmp_path / "level_zero/ze_api.h").write_text(header)

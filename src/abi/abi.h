@@ -38,6 +38,16 @@ extern uct_ze_abi_data_t uct_ze_abi;
 /* For UCX's logging macros */
 #define ucs_global_opts (*uct_ze_abi.global_opts)
 
+/* Release builds of UCX drop all lines beyond the debug level, a module's too.
+ */
+#undef ucs_trace_data
+#define ucs_trace_data(...) \
+    do { \
+        if (ucs_log_is_enabled(UCS_LOG_LEVEL_TRACE_DATA)) { \
+            ucs_debug(__VA_ARGS__); \
+        } \
+    } while (0)
+
 /* UCX calls this in each module, once it is loaded. */
 __attribute__((visibility("default"))) ucs_status_t
 ucs_module_global_init(void);

@@ -10,7 +10,7 @@ SANITIZE = -fsanitize=fuzzer,address,undefined -fno-sanitize=null,function \
            -fno-sanitize-recover=all
 
 CFLAGS   = -std=gnu11 -D_GNU_SOURCE -DUCT_ZE_ASSERTIONS=1 \
-           -gline-tables-only -MMD $(SANITIZE) \
+           -gline-tables-only -MMD -MP $(SANITIZE) \
            -I$(ROOT)/src -I$(WORK)/obj -isystem $(RUNTIME)/include
 LDLIBS   = -L$(RUNTIME)/lib -Wl,-rpath,$(RUNTIME)/lib -luct -lucs -lze_loader
 

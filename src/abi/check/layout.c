@@ -278,6 +278,7 @@ void services_and_events(void)
     CALL(ucs_sys_get_ns, 0)
     CALL(ucs_async_context_init, 0, 0)
     CALL(ucs_async_context_cleanup, 0)
+    CALL(ucs_fatal_error_format, 0, 0, 0, "%d", 0)
     CALL(ucs_calloc, 0, 0, 0)
     CALL(ucs_free, 0)
 

@@ -10,10 +10,11 @@
 #include <gtest/gtest.h>
 
 enum Need {
-    /* It chooses its own GPUs or way out, or its size is its point. */
+    /* One set-up is enough: it chooses its own GPUs, leaks on purpose, or is
+     * large. */
     ONE_SETUP = 1 << 0,
 
-    /* Likewise, and Intel's driver adds nothing, as it mostly brings ours. */
+    /* Likewise, and one driver is enough, as most start the software driver. */
     ONE_DRIVER = 1 << 1,
 
     /* It uses the compute engine, for which Intel's driver needs its compiler.

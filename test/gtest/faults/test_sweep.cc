@@ -141,6 +141,18 @@ const Route immediate = {2, {}, "bytes"}, list = {4, {}, "bytes", false, true},
                        true},
             range   = {1, {}, "bytes", true};
 
+bool is_full_sweep()
+{
+    return getenv("ZE_TEST_FULL_SWEEP") != nullptr;
+}
+
+/* Two cards add the calls of the pair's check, which one sweep is enough for.
+ */
+bool crosses_cards(const Route &route)
+{
+    return (&route == &immediate) || (&route == &relayed) || is_full_sweep();
+}
+
 /* Either one allocation, or two pieces with their border in the middle */
 struct Memory {
     static constexpr size_t piece = 64 * KiB;
@@ -257,7 +269,7 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
                                 std::vector<Piece>{{pieces[0].offset, 8000,
                                                     seed, pieces[0].position}} :
                                 pieces;
-    Gpu gpu(rank.index);
+    Gpu gpu(crosses_cards(route) ? rank.index : 0);
     Memory memory(gpu, route.is_range, seeds[rank.index]);
     ExpectLog gave_up("Restart the process", ExpectLog::perhaps),
             stuck("its check did not finish", ExpectLog::perhaps),
@@ -314,7 +326,7 @@ void sweep_transfer(Operation usual, const Route &route, Side victim)
                     quick(route.environment));
         };
 
-        if ((operation == usual) || (getenv("ZE_TEST_FULL_SWEEP") != nullptr)) {
+        if ((operation == usual) || is_full_sweep()) {
             SCOPED_TRACE("operation " + std::to_string(operation));
             Sweep::run(trial);
         }
@@ -430,23 +442,27 @@ struct Loop {
     std::vector<ucp_worker_h> workers;
 };
 
-/* UCP cannot report that a staging copy failed, so the process stops. */
+/*
+ * UCP cannot report that a staging copy failed, so the process stops after our
+ * message: by UCP's hand for a short copy, and else by ours.
+ */
 void try_staging(const Sweep &sweep)
 {
     static const Sweep *current;
-    static const ExpectLog *stop;
-    ExpectLog stops("so the process stops", ExpectLog::perhaps),
-            any("", ExpectLog::perhaps);
+    static const ExpectLog *told;
+    ExpectLog any("", ExpectLog::perhaps);
     Gpu first(0), second(1);
     Buffer from(first, 8000, 1), to(second, 8000, 2);
     Loop loop;
 
     MUST(loop.start());
     current = &sweep;
-    stop    = &stops;
+    told    = &any;
     signal(SIGABRT, [](int) {
         current->disarm();
-        _exit((stop->count == 1) ? EXIT_SUCCESS : EXIT_FAILURE);
+        _exit((current->has_failed_a_call() && (told->count > 0)) ?
+                      EXIT_SUCCESS :
+                      EXIT_FAILURE);
     });
 
     sweep.arm();

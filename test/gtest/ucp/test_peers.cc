@@ -49,8 +49,8 @@ TEST_WITH(ONE_SETUP, peers, a_pair_without_access_is_relayed_with_one_message)
 {
     expect_only_the_pair_is_relayed(
             "GPU0 at 0000:e0:00.0 cannot map the memory of the GPU at "
-            "0000:e1:00.0; staging through the host, as they have no peer "
-            "access",
+            "0000:e1:00.0, so that data is relayed or staged through the host, "
+            "as they have no peer access",
             {{"ZE_SIM_NO_PEER", "0>1"}});
 }
 

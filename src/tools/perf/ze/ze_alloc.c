@@ -218,6 +218,7 @@ ucs_status_t ucs_module_global_init(void)
         return UCS_ERR_UNSUPPORTED;
     }
 
+    uct_ze_abi_probe_assertions();
     allocators[UCS_MEMORY_TYPE_ZE_HOST]    = &ucx_perf_ze_host;
     allocators[UCS_MEMORY_TYPE_ZE_DEVICE]  = &ucx_perf_ze_device;
     allocators[UCS_MEMORY_TYPE_ZE_MANAGED] = &ucx_perf_ze_managed;

@@ -107,6 +107,6 @@ int uct_ze_compression_is_flagged(const uct_ze_driver_t *driver)
 
 int uct_ze_compression_spares_peers(const uct_ze_device_t *device)
 {
-    return (device->driver->version >= UCT_ZE_FIRST_TO_SPARE_PEERS) ||
+    return uct_ze_driver_heeds_peers(device) ||
            uct_ze_device_never_compresses(device);
 }

@@ -137,6 +137,18 @@ static ucs_status_t uct_ze_handle_get(const uct_ze_memory_t *memory,
     return UCT_ZE_TRY(zexMemGetIpcHandles, context, base, count, handles);
 }
 
+/* The driver has no error of its own for a lack of descriptors. */
+static uct_ze_error_t uct_ze_handle_blame(uct_ze_error_t otherwise)
+{
+    int spare = open("/", O_PATH | O_CLOEXEC);
+
+    if (spare < 0) {
+        return UCT_ZE_ERR_NO_FDS;
+    }
+    close(spare);
+    return otherwise;
+}
+
 uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
                                         uct_ze_object_t *object)
 {
@@ -149,7 +161,7 @@ uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
 
     *object = (uct_ze_object_t){0};
     if (uct_ze_handle_get(memory, handles, &count) != UCS_OK) {
-        return UCT_ZE_ERR_DRIVER;
+        return uct_ze_handle_blame(UCT_ZE_ERR_DRIVER);
     }
 
     for (uint32_t i = 0; i < count; ++i) {
@@ -298,20 +310,17 @@ uct_ze_error_t uct_ze_handle_open(const uct_ze_device_t *device,
                                   uintptr_t *address_p)
 {
     uct_ze_error_t error = UCT_ZE_OK;
-    uct_ze_fds_t own = {0}, spare = {0};
-    void *address = NULL;
+    uct_ze_fds_t own     = {0};
+    void *address        = NULL;
 
-    /* The driver has no error of its own for a lack of descriptors. */
     if (!uct_ze_fds_duplicate(fds, &own) ||
         (uct_ze_handle_import(device, handle, &own, &address) != UCS_OK)) {
-        error = uct_ze_fds_duplicate(fds, &spare) ? UCT_ZE_ERR_NO_IMPORT :
-                                                    UCT_ZE_ERR_NO_FDS;
+        error = uct_ze_handle_blame(UCT_ZE_ERR_NO_IMPORT);
     } else if (uct_ze_handle_check_size(device, address, size) != UCS_OK) {
         uct_ze_handle_close(device, (uintptr_t)address);
         error = UCT_ZE_ERR_NO_IMPORT;
     }
 
-    uct_ze_fds_close(&spare);
     uct_ze_fds_close(&own);
     *address_p = (uintptr_t)address;
     return error;

@@ -26,13 +26,10 @@ static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
          offsetof(uct_ze_config_t, max_batches), UCS_CONFIG_TYPE_ULUNITS},
 
         {"GATHER", "auto",
-         "Copy a batch of blocks below BULK_THRESH with one kernel launch, in "
-         "place\n"
-         "of copy engines. 'auto' does so from GATHER_MIN_COUNT blocks on, and "
-         "'y'\n"
-         "for any number. 'y' also waits for the kernel to be built. One that "
-         "fails\n"
-         "its check on a GPU is never used there.",
+         "Copy a batch of blocks below BULK_THRESH with one kernel launch,\n"
+         "in place of copy engines. 'auto' heeds GATHER_MIN_COUNT and\n"
+         "GATHER_MAX_SIZE. 'y' does not, and waits for the kernel to be\n"
+         "built. A kernel that fails its check on a GPU is never used there.",
          offsetof(uct_ze_config_t, gather), UCS_CONFIG_TYPE_TERNARY_AUTO},
 
         {"GATHER_MIN_COUNT", "8",

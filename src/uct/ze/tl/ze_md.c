@@ -7,9 +7,8 @@
 
 ucs_config_field_t uct_ze_md_shared_config_table[] = {
         {"STAGE_PAIRS", "",
-         "Pairs of GPUs whose data always goes through host memory, for "
-         "direct\n"
-         "copies that are corrupt: 'all', or PCI addresses as in\n"
+         "Pairs of GPUs whose data is never direct, but relayed or staged\n"
+         "through host memory: 'all', or PCI addresses as in\n"
          "0000:18:00.0/0000:3a:00.0, with commas between pairs.",
          0, UCS_CONFIG_TYPE_STRING},
 

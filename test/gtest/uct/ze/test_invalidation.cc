@@ -75,7 +75,7 @@ TEST(invalidation, reports_a_put_that_does_not_end_in_time)
             "1s");
 }
 
-TEST(invalidation, does_not_wait_for_a_peer_that_died)
+TEST_WITH(ONE_SETUP, invalidation, does_not_wait_for_a_peer_that_died)
 {
     run_with_put_in_flight(
             [](const Rank &, Uct &, const Gate &) { Rank::vanish(); },

@@ -75,7 +75,7 @@ TEST_WITH(ONE_DRIVER, formats,
 TEST_WITH(ONE_DRIVER, formats, an_address_that_differs_in_one_bit_is_refused)
 {
     run_alone([](const Rank &) {
-        ExpectLog log("needs a sound interface address", ExpectLog::some);
+        ExpectLog log("needs a valid interface address", ExpectLog::some);
         Uct uct("ze_ipc"), sibling("ze_ipc");
         const std::string address = sibling.address();
         uct_ep_params_t params    = {};

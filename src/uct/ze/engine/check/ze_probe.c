@@ -98,6 +98,7 @@ static uct_ze_error_t uct_ze_probe_make(uct_ze_probe_t *probe,
                                         const uct_ze_device_t *home)
 {
     uct_ze_tester_t *tester = &probe->tester;
+    uct_ze_segment_t fills[UCT_ZE_PROBE_SIZE / UCT_ZE_PROBE_PATTERN];
     uct_ze_error_t error;
 
     if (probe->is_filled) {
@@ -114,12 +115,14 @@ static uct_ze_error_t uct_ze_probe_make(uct_ze_probe_t *probe,
         return error;
     }
 
+    /* All of it, so that peers see nothing that the memory held before. */
     uct_ze_probe_fill(tester->host, UCT_ZE_PROBE_PATTERN, 0);
-    error = uct_ze_tester_copy(tester,
-                               &(uct_ze_segment_t){tester->scratch,
-                                                   (uintptr_t)tester->host,
-                                                   UCT_ZE_PROBE_PATTERN},
-                               1);
+    for (size_t i = 0; i < ucs_static_array_size(fills); ++i) {
+        fills[i] = (uct_ze_segment_t){
+                tester->scratch + (i * UCT_ZE_PROBE_PATTERN),
+                (uintptr_t)tester->host, UCT_ZE_PROBE_PATTERN};
+    }
+    error = uct_ze_tester_copy(tester, fills, ucs_static_array_size(fills));
     probe->is_filled = (error == UCT_ZE_OK) || (error == UCT_ZE_ERR_HUNG);
     uct_ze_tester_rest(tester);
     return (error == UCT_ZE_ERR_HUNG) ? UCT_ZE_ERR_BUSY : error;
@@ -176,8 +179,7 @@ void uct_ze_probe_touch(const uct_ze_memory_t *memory)
          UCT_ZE_OK)) {
         uct_ze_tester_copy(
                 tester,
-                &(uct_ze_segment_t){tester->scratch + UCT_ZE_PROBE_SIZE - 1,
-                                    memory->base, 1},
+                &(uct_ze_segment_t){(uintptr_t)tester->host, memory->base, 1},
                 1);
         uct_ze_tester_rest(tester);
     }

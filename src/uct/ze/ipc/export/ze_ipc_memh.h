@@ -28,8 +28,8 @@ uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length);
 void uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh);
 
 /*
- * Destroys it, and waits up to PEER_TIMEOUT for the puts that GPUs have been
- * given through keys that show them.
+ * Destroys it, and waits up to PEER_TIMEOUT or 10 s for the puts that GPUs have
+ * been given through keys that show them.
  */
 ucs_status_t uct_ze_ipc_memh_invalidate(uct_ze_ipc_memh_t *memh);
 
