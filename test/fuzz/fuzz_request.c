@@ -2,6 +2,7 @@
 
 #include "fuzz.h"
 
+#include <errno.h>
 #include <fcntl.h>
 
 static fuzz_keys_t keys;

@@ -159,7 +159,7 @@ ucs_status_t uct_ze_gather_init(uct_ze_gather_t *gather,
     }
 
     gather->group_size =
-            ucs_min(limits.maxGroupSizeX, UCT_ZE_GATHER_MAX_GROUP_SIZE);
+            ucs_max(1, ucs_min(limits.maxGroupSizeX, UCT_ZE_GATHER_MAX_GROUP_SIZE));
     status = UCT_ZE_TRY(zeKernelSetGroupSize, gather->kernel,
                         gather->group_size, 1, 1);
     if (status != UCS_OK) {

@@ -197,6 +197,12 @@ TEST(ipc_md, a_peer_in_other_namespaces_is_unreachable_with_one_message)
 
 TEST(ipc_md, an_import_without_descriptors_fails_clearly_and_recovers)
 {
+    if ((driver_name() == "intel") &&
+        (getenv("ZE_TEST_ONE_GPU_EACH") != nullptr)) {
+        GTEST_SKIP() << "unlike Linux, the emulation needs descriptors for the "
+                        "driver's own buffers, and so for the pair's check";
+    }
+
     run_with_key([](Uct &uct, uint64_t address, const std::string &packed) {
         ExpectLog remedy("Raise the limit on open files", ExpectLog::some),
                 cause("pipe() returned -1", ExpectLog::some),

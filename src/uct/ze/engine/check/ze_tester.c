@@ -25,7 +25,7 @@ uct_ze_error_t uct_ze_tester_allocate(uct_ze_tester_t *tester,
             .stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
             .pNext = &exportable};
     uct_ze_error_t error;
-    void *scratch;
+    void *scratch = NULL;
 
     tester->device = device;
     if (tester->scratch == 0) {
