@@ -127,7 +127,10 @@ ze_result_t sim_backend_import(ze_memory_type_t type, const int *fds,
                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)) {
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
     }
-    return sim_cuda_map(handle, sim_cuda_round_up(size_hint), 1, backing);
+
+    /* CUDA does not tell the size. Without a hint, it is the smallest. */
+    return sim_cuda_map(handle, sim_cuda_round_up(size_hint + (size_hint == 0)),
+                        1, backing);
 }
 
 void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
