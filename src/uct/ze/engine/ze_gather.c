@@ -29,18 +29,12 @@ static ze_group_count_t uct_ze_gather_grid(const uct_ze_gather_t *gather,
                               1};
 }
 
-/* `last` is the allocation that was made resident before this one. */
-static inline ucs_status_t
-uct_ze_gather_bind_side(const uct_ze_device_t *device, uintptr_t address,
-                        uct_ze_memory_t *last)
+/* Leaves the allocation in `last`, which the next segments mostly share. */
+static UCS_F_NOINLINE ucs_status_t uct_ze_gather_bind_buffer(
+        const uct_ze_device_t *device, uintptr_t address, uct_ze_memory_t *last)
 {
-    ucs_status_t status;
+    ucs_status_t status = uct_ze_memory_query(address, last);
 
-    if (ucs_likely(address - last->base < last->size)) {
-        return UCS_OK;
-    }
-
-    status = uct_ze_memory_query(address, last);
     return (status == UCS_OK) ? uct_ze_memory_make_resident(last, device) :
                                 status;
 }
@@ -55,16 +49,23 @@ ucs_status_t uct_ze_gather_bind(const uct_ze_gather_t *gather,
                                 unsigned count)
 {
     uct_ze_memory_t dst = {0}, src = {0};
-    ucs_status_t status = UCS_OK;
+    ucs_status_t status;
 
-    for (unsigned i = 0; (i < count) && (status == UCS_OK); ++i) {
-        status = uct_ze_gather_bind_side(gather->device, segments[i].dst, &dst);
-        if (status == UCS_OK) {
-            status = uct_ze_gather_bind_side(gather->device, segments[i].src,
-                                             &src);
+    for (const uct_ze_segment_t *at = segments; at != segments + count; ++at) {
+        if (ucs_unlikely(at->dst - dst.base >= dst.size)) {
+            status = uct_ze_gather_bind_buffer(gather->device, at->dst, &dst);
+            if (status != UCS_OK) {
+                return status;
+            }
+        }
+        if (ucs_unlikely(at->src - src.base >= src.size)) {
+            status = uct_ze_gather_bind_buffer(gather->device, at->src, &src);
+            if (status != UCS_OK) {
+                return status;
+            }
         }
     }
-    return status;
+    return UCS_OK;
 }
 
 ucs_status_t uct_ze_gather_append(uct_ze_gather_t *gather,
@@ -158,8 +159,8 @@ ucs_status_t uct_ze_gather_init(uct_ze_gather_t *gather,
         return status;
     }
 
-    gather->group_size =
-            ucs_max(1, ucs_min(limits.maxGroupSizeX, UCT_ZE_GATHER_MAX_GROUP_SIZE));
+    gather->group_size = ucs_max(
+            1, ucs_min(limits.maxGroupSizeX, UCT_ZE_GATHER_MAX_GROUP_SIZE));
     status = UCT_ZE_TRY(zeKernelSetGroupSize, gather->kernel,
                         gather->group_size, 1, 1);
     if (status != UCS_OK) {

@@ -47,14 +47,6 @@ ucs_status_t uct_ze_sequence_report(uct_ze_sequence_t *sequence)
     return (sequence->status != UCS_OK) ? sequence->status : refusal;
 }
 
-ucs_status_t uct_ze_failures_report(uct_ze_failures_t *failures)
-{
-    ucs_status_t status = failures->unreported;
-
-    failures->unreported = UCS_OK;
-    return status;
-}
-
 uct_ze_sequence_t *uct_ze_failures_next(uct_ze_failures_t *failures)
 {
     uct_ze_sequence_t *sequence;

@@ -39,7 +39,14 @@ void uct_ze_sequence_refuse(uct_ze_sequence_t *sequence, ucs_status_t status);
 
 /* For flushes, which report a refusal, or a failure among all, once */
 ucs_status_t uct_ze_sequence_report(uct_ze_sequence_t *sequence);
-ucs_status_t uct_ze_failures_report(uct_ze_failures_t *failures);
+
+static inline ucs_status_t uct_ze_failures_report(uct_ze_failures_t *failures)
+{
+    ucs_status_t status = failures->unreported;
+
+    failures->unreported = UCS_OK;
+    return status;
+}
 
 /* Returns each failed sequence once, and then NULL. */
 uct_ze_sequence_t *uct_ze_failures_next(uct_ze_failures_t *failures);

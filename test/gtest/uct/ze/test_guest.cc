@@ -15,6 +15,14 @@ constexpr size_t size = 4 * MiB;
 
 const Environment default_wait = {{"UCX_ZE_IPC_GATHER_WAIT", ""}};
 
+void need_shared_ring()
+{
+    need_kernels();
+    if (driver_name() == "cuda") {
+        skip_test("CUDA's streams share no ring");
+    }
+}
+
 void offer(const Rank &rank)
 {
     Gpu gpu(1);
@@ -44,7 +52,7 @@ void get_blocks(Initiator &self, const char *when)
 
 void get_beside_a_held_ring(Initiator &self)
 {
-    need_kernels();
+    need_shared_ring();
     for (const auto &[when, cause] :
          {std::pair{"as the first transfer", "kernel_not_ready"},
           {"later", "kernel_held_up"}}) {
@@ -78,7 +86,7 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest, a_launch_that_was_given_up_never_writes)
 {
     const auto pushed = scatter(512, 4 * KiB, own_seed);
     auto body         = [&](Initiator &self) {
-        need_kernels();
+        need_shared_ring();
         self.await_kernel();
         {
             Gate gate(self.gpu, compute_group);
@@ -108,7 +116,7 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
           a_launch_that_was_given_up_holds_up_no_free_and_no_close)
 {
     auto body = [](Initiator &self) {
-        need_kernels();
+        need_shared_ring();
         const auto blocks = scatter(512, 4 * KiB, peer_seed);
 
         self.await_kernel();
@@ -158,7 +166,7 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest, ucx_closes_beside_a_held_compute_ring)
 {
     for (bool is_warm : {false, true}) {
         auto initiate = [=](const Rank &rank) {
-            need_kernels();
+            need_shared_ring();
             Initiator self(rank, size);
 
             if (is_warm) {
