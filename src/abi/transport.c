@@ -44,7 +44,6 @@ void uct_ze_abi_register(uct_component_t *component, uct_tl_t *tl)
             UCS_CONFIG_EMPTY_GLOBAL_LIST_ENTRY;
 
     component->cm_open     = ucs_empty_function_return_unsupported;
-    component->rkey_ptr    = ucs_empty_function_return_unsupported;
     component->md_vfs_init = ucs_empty_function;
     component->cm_config   = no_settings;
     ucs_list_head_init(&component->tl_list);

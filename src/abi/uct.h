@@ -23,7 +23,8 @@ typedef struct uct_component {
     ucs_status_t (*rkey_unpack)(uct_component_h, const void *packed,
                                 const uct_rkey_unpack_params_t *, uct_rkey_t *,
                                 void **handle_p);
-    ucs_status_t (*rkey_ptr)(void);
+    ucs_status_t (*rkey_ptr)(uct_component_h, uct_rkey_t, void *handle,
+                             uint64_t address, void **pointer_p);
     ucs_status_t (*rkey_release)(uct_component_h, uct_rkey_t, void *handle);
     ucs_status_t (*rkey_compare)(uct_component_h, uct_rkey_t, uct_rkey_t,
                                  const uct_rkey_compare_params_t *, int *order);

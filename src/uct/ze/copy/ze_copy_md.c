@@ -279,6 +279,8 @@ uct_component_t uct_ze_copy_component = {
         .query_md_resources = uct_ze_query_md_resources,
         .md_open            = uct_ze_copy_md_open,
         .rkey_unpack        = uct_md_stub_rkey_unpack,
+        UCT_ZE_ABI_STUB(uct_component_t, rkey_ptr,
+                        ucs_empty_function_return_unsupported),
         UCT_ZE_ABI_STUB(uct_component_t, rkey_release,
                         ucs_empty_function_return_success),
         .rkey_compare = uct_base_rkey_compare,

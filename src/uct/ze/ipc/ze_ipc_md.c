@@ -77,7 +77,7 @@ static ucs_status_t uct_ze_ipc_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
     /* Without NEED_MEMH, a local buffer may be of any type that we access. */
     uct_md_base_md_query(attr);
     attr->flags           = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
-                            UCT_MD_FLAG_INVALIDATE_RMA;
+                            UCT_MD_FLAG_INVALIDATE_RMA | UCT_MD_FLAG_RKEY_PTR;
     attr->reg_mem_types   = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
     attr->cache_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
     attr->access_mem_types =
@@ -220,11 +220,14 @@ uct_ze_ipc_md_open(uct_component_h component, const char *name,
     return UCS_OK;
 }
 
+/* With UCT_COMPONENT_FLAG_RKEY_PTR, UCP would copy from imports with the CPU.
+ */
 uct_component_t uct_ze_ipc_component = {
         .name               = "ze_ipc",
         .query_md_resources = uct_ze_query_md_resources,
         .md_open            = uct_ze_ipc_md_open,
         .rkey_unpack        = uct_ze_ipc_unpack,
+        .rkey_ptr           = uct_ze_ipc_rkey_ptr,
         .rkey_release       = uct_ze_ipc_rkey_release,
         .rkey_compare       = uct_ze_ipc_rkey_compare,
         .md_config          = {.name   = "ze_ipc memory domain",

@@ -346,6 +346,49 @@ uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
     return UCS_OK;
 }
 
+/* The application's copies cannot be relayed, so only its own GPU will do. */
+static uct_ze_error_t uct_ze_ipc_rkey_translate(uct_ze_ipc_rkey_t *rkey,
+                                                uint64_t *address_p)
+{
+    uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
+    unsigned unused               = 0;
+    const uct_ze_device_t *device =
+            uct_ze_ipc_rkey_choose_device(rkey, &unused);
+    uct_ze_error_t error = uct_ze_ipc_imports_open(
+            imports, &rkey->key, device, UCT_ZE_IPC_IMPORT_FOR_OPERATION);
+
+    *address_p += imports->at[device->index] - rkey->key.object.base;
+    return error;
+}
+
+ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
+                                 void *handle, uint64_t address,
+                                 void **pointer_p)
+{
+    uct_ze_ipc_rkey_t *rkey = (uct_ze_ipc_rkey_t *)tl_rkey;
+    uct_ze_error_t error;
+
+    if (!uct_ze_range_contains(rkey->key.base, rkey->key.size, address, 1)) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+
+    /* The imports of pieces do not lie side by side, and come and go. */
+    if (rkey->kind == UCT_ZE_IPC_RKEY_PIECES) {
+        return UCS_ERR_UNREACHABLE;
+    }
+
+    error = uct_ze_ipc_rkey_test(rkey);
+    if ((error == UCT_ZE_OK) && (rkey->kind == UCT_ZE_IPC_RKEY_MAPPED)) {
+        error = uct_ze_ipc_rkey_translate(rkey, &address);
+    }
+    if (error != UCT_ZE_OK) {
+        return uct_ze_errors[error].status;
+    }
+
+    *pointer_p = (void *)address;
+    return UCS_OK;
+}
+
 ucs_status_t uct_ze_ipc_rkey_release(uct_component_h component, uct_rkey_t rkey,
                                      void *handle)
 {

@@ -63,6 +63,9 @@ void uct_ze_ipc_rkey_set_device(const uct_ze_device_t *device);
 ucs_status_t
 uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
                        const uct_ze_ipc_table_t *own, uct_rkey_t *rkey_p);
+ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
+                                 void *handle, uint64_t address,
+                                 void **pointer_p);
 ucs_status_t uct_ze_ipc_rkey_release(uct_component_h component, uct_rkey_t rkey,
                                      void *handle);
 ucs_status_t uct_ze_ipc_rkey_compare(uct_component_h component,
