@@ -135,6 +135,9 @@ fuzz_keys_t fuzz_export(void)
     fuzz_open();
     fuzz_pattern(bytes, 0, sizeof(bytes));
     FUZZ_CHECK(ze_tool_gpu_open(&gpu, 0) == ZE_RESULT_SUCCESS);
+
+    /* The first key makes the probe, which must not fill the range's hole. */
+    fuzz_pack(ze_tool_gpu_alloc(&gpu, UCS_MEMORY_TYPE_ZE_DEVICE, 1), 1);
     buffer = ze_tool_gpu_alloc(&gpu, UCS_MEMORY_TYPE_ZE_DEVICE, sizeof(bytes));
     FUZZ_CHECK(ze_tool_gpu_copy(&gpu, buffer, bytes, sizeof(bytes)) ==
                ZE_RESULT_SUCCESS);

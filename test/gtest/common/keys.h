@@ -7,7 +7,7 @@
 
 #include <uct/ze/ipc/wire/ze_ipc_key.h>
 
-/* Seals it anew, as a forger would. */
+/* Makes the checksum anew, as a forger would. */
 inline std::string
 altered(std::string packed,
         const std::function<void(uct_ze_ipc_key_t &)> &change)

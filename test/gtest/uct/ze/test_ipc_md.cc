@@ -165,6 +165,28 @@ TEST(ipc_md, each_route_moves_the_descriptor_by_itself)
     }
 }
 
+/* By pidfd_getfd, the importer has only the key's word for what it opens. */
+TEST_WITH(ONE_DRIVER, ipc_md, the_check_of_a_pair_writes_to_no_buffer_of_a_user)
+{
+    auto body = [](Uct &uct, uint64_t address, const std::string &packed) {
+        ExpectLog log("succeeded with wrong bytes");
+        Gpu gpu(0);
+        Buffer local(gpu, 4 * MiB, own_seed);
+
+        uct.reg(local);
+        Remote remote(address, altered(packed, [](auto &key) {
+                          key.object.probe_fd = key.object.fds.at[0];
+                      }));
+
+        uct.get(local, remote, {{0, local.size, peer_seed, 0}});
+        MUST(uct.flush());
+        EXPECT_TRUE(local.holds({{0, local.size, peer_seed, 0}}));
+        EXPECT_EQ(uct.counter("relayed_bytes"), local.size);
+    };
+
+    run_with_key(body, on_software_driver({{"UCX_ZE_IPC_FD_ROUTE", "pidfd"}}));
+}
+
 TEST(ipc_md, pidfd_stands_in_across_network_namespaces)
 {
     run_with_key([](Uct &uct, uint64_t address, const std::string &packed) {

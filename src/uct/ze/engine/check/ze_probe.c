@@ -5,11 +5,10 @@
 #include <uct/ze/base/ze_pair.h>
 
 #include <pthread.h>
-#include <string.h>
 
 /* The pattern comes first, and pages for writing fill the rest. */
 #define UCT_ZE_PROBE_SIZE    (1UL << 20)
-#define UCT_ZE_PROBE_PATTERN (64UL << 10)
+#define UCT_ZE_PROBE_PATTERN UCT_ZE_PROBE_TEST_SIZE
 #define UCT_ZE_PROBE_PAGE    4096UL
 #define UCT_ZE_PROBE_PAGES \
     ((UCT_ZE_PROBE_SIZE - UCT_ZE_PROBE_PATTERN) / UCT_ZE_PROBE_PAGE)
@@ -19,15 +18,6 @@
 
 /* Packing a key waits no longer for a copy engine that is busy. */
 #define UCT_ZE_PROBE_FILL_SECONDS 1.0
-
-typedef struct {
-    uint8_t pattern[UCT_ZE_PROBE_PATTERN];
-    uint8_t written[UCT_ZE_PROBE_PAGE];
-    uint8_t read_back[UCT_ZE_PROBE_PAGE];
-} uct_ze_probe_data_t;
-
-_Static_assert(sizeof(uct_ze_probe_data_t) == UCT_ZE_PROBE_TEST_SIZE,
-               "a tester has room for it");
 
 /* Its tester's device memory is the probe. */
 typedef struct {
@@ -186,51 +176,84 @@ void uct_ze_probe_touch(const uct_ze_memory_t *memory)
     pthread_mutex_unlock(&probe->lock);
 }
 
-/* Brings the pattern, and a page that it has written, into host memory. */
-static uct_ze_error_t uct_ze_probe_round(uct_ze_tester_t *tester,
-                                         uintptr_t probe, uint64_t seed)
+/* Fills the tester's GPU memory, makes the copies, and brings that memory back.
+ */
+static uct_ze_error_t uct_ze_probe_round(uct_ze_tester_t *tester, uint64_t seed,
+                                         const uct_ze_segment_t *copies,
+                                         unsigned count)
 {
-    const uct_ze_probe_data_t *local = (const void *)tester->scratch;
-    const uintptr_t host             = (uintptr_t)tester->host;
-    const uintptr_t page = probe + UCT_ZE_PROBE_PATTERN +
-                           ((seed % UCT_ZE_PROBE_PAGES) * UCT_ZE_PROBE_PAGE);
-    const uct_ze_segment_t steps[] = {
-            {tester->scratch, host, sizeof(*local)},
-            {(uintptr_t)local->pattern, probe, UCT_ZE_PROBE_PATTERN},
-            {page, (uintptr_t)local->written, UCT_ZE_PROBE_PAGE},
-            {(uintptr_t)local->read_back, page, UCT_ZE_PROBE_PAGE},
-            {host, tester->scratch, sizeof(*local)}};
-    uct_ze_error_t error = UCT_ZE_OK;
+    const uintptr_t host = (uintptr_t)tester->host;
+    uct_ze_error_t error;
 
-    uct_ze_probe_fill(tester->host, sizeof(*local), seed);
-    for (size_t i = 0;
-         (i < ucs_static_array_size(steps)) && (error == UCT_ZE_OK); ++i) {
-        error = uct_ze_tester_copy(tester, &steps[i], 1);
+    uct_ze_probe_fill(tester->host, UCT_ZE_PROBE_TEST_SIZE, seed);
+    error = uct_ze_tester_copy(
+            tester,
+            &(uct_ze_segment_t){tester->scratch, host, UCT_ZE_PROBE_TEST_SIZE},
+            1);
+    for (unsigned i = 0; (i < count) && (error == UCT_ZE_OK); ++i) {
+        error = uct_ze_tester_copy(tester, &copies[i], 1);
     }
-    return error;
+    if (error != UCT_ZE_OK) {
+        return error;
+    }
+    return uct_ze_tester_copy(
+            tester,
+            &(uct_ze_segment_t){host, tester->scratch, UCT_ZE_PROBE_TEST_SIZE},
+            1);
+}
+
+static uct_ze_error_t uct_ze_probe_test_read(uct_ze_tester_t *tester,
+                                             uintptr_t probe)
+{
+    const uct_ze_segment_t read = {tester->scratch, probe,
+                                   UCT_ZE_PROBE_PATTERN};
+    uct_ze_error_t error = uct_ze_probe_round(tester, UINT32_MAX, &read, 1);
+
+    return ((error == UCT_ZE_OK) &&
+            !uct_ze_probe_holds(tester->host, UCT_ZE_PROBE_PATTERN, 0)) ?
+                   UCT_ZE_ERR_CORRUPT :
+                   error;
+}
+
+static uct_ze_error_t uct_ze_probe_test_write(uct_ze_tester_t *tester,
+                                              uintptr_t probe)
+{
+    const uintptr_t written   = tester->scratch,
+                    read_back = written + UCT_ZE_PROBE_PAGE;
+    uct_ze_error_t error;
+    uintptr_t page;
+    uint64_t seed;
+
+    if (getentropy(&seed, sizeof(seed)) != 0) {
+        return UCT_ZE_ERR_UNCHECKED;
+    }
+
+    page  = probe + UCT_ZE_PROBE_PATTERN +
+            ((seed % UCT_ZE_PROBE_PAGES) * UCT_ZE_PROBE_PAGE);
+    error = uct_ze_probe_round(
+            tester, seed,
+            (uct_ze_segment_t[]){{page, written, UCT_ZE_PROBE_PAGE},
+                                 {read_back, page, UCT_ZE_PROBE_PAGE}},
+            2);
+    return ((error == UCT_ZE_OK) &&
+            !uct_ze_probe_holds(tester->host + UCT_ZE_PROBE_PAGE,
+                                UCT_ZE_PROBE_PAGE, seed)) ?
+                   UCT_ZE_ERR_CORRUPT :
+                   error;
 }
 
 uct_ze_error_t uct_ze_probe_test(uct_ze_tester_t *tester, uintptr_t probe)
 {
-    const uct_ze_probe_data_t *data = (const void *)tester->host;
-    uct_ze_error_t error            = UCT_ZE_ERR_CORRUPT;
-    uint64_t seed;
+    uct_ze_error_t error = uct_ze_probe_test_read(tester, probe);
+    int tries            = 0;
 
-    for (int i = 0; (i < UCT_ZE_PROBE_WRITES) && (error == UCT_ZE_ERR_CORRUPT);
-         ++i) {
-        error = (getentropy(&seed, sizeof(seed)) == 0) ?
-                        uct_ze_probe_round(tester, probe, seed) :
-                        UCT_ZE_ERR_UNCHECKED;
-        if (error != UCT_ZE_OK) {
-            break;
-        }
-        if (!uct_ze_probe_holds(data->pattern, UCT_ZE_PROBE_PATTERN, 0)) {
-            error = UCT_ZE_ERR_CORRUPT;
-            break;
-        }
-        if (memcmp(data->read_back, data->written, UCT_ZE_PROBE_PAGE) != 0) {
-            error = UCT_ZE_ERR_CORRUPT;
-        }
+    /* Only the pattern shows that this is a probe, and no buffer of a user's.
+     */
+    if (error == UCT_ZE_OK) {
+        do {
+            error = uct_ze_probe_test_write(tester, probe);
+        } while ((error == UCT_ZE_ERR_CORRUPT) &&
+                 (++tries < UCT_ZE_PROBE_WRITES));
     }
 
     if (!uct_ze_tester_is_stuck(tester)) {

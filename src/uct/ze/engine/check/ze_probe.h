@@ -15,7 +15,7 @@
 #include <uct/ze/base/ze_memory.h>
 
 /* What a tester needs of each buffer for uct_ze_probe_test() */
-#define UCT_ZE_PROBE_TEST_SIZE (72UL << 10)
+#define UCT_ZE_PROBE_TEST_SIZE (64UL << 10)
 
 /* A card whose probe this GPU's copy engines have read and written rightly */
 typedef struct {
