@@ -46,6 +46,18 @@ def test_suite(suite):
     assert re.search(r"\[  PASSED  \] [1-9]", result.stdout)
 
 
+@pytest.mark.parametrize("ucx", ["1.22", "1.23"])
+@pytest.mark.parametrize("hooks", ["bistro", "none"])
+def test_staging_works_whether_or_not_ucps_registration_cache_starts(ucx, hooks):
+    cases = "fallback.every_pair_of_memory_types_gives_*:fallback.a_bad_get_from_*"
+    command = [GTEST, f"--gtest_filter={cases}:host_only.*itself"]
+    env = {"UCX_MODULES": "^cuda", "UCX_MEM_MMAP_HOOK_MODE": hooks}
+
+    result = run(ROOT / "buildlib/run", "--ucx", ucx, *command, env=env)
+
+    assert "[  PASSED  ] 3 tests." in result.stdout
+
+
 def test_memory_on_which_its_assertions_would_abort_is_refused():
     perftest = ["ucx_perftest", "-l", "-t", "tag_bw", "-n", "10", "-m", "ze-host"]
 

@@ -67,6 +67,9 @@ void uct_ze_abi_bypass_memtype_cache(void);
 /* Sets has_assertions. */
 void uct_ze_abi_probe_assertions(void);
 
+/* Which of its types the domain that UCP stages through may call cacheable */
+uint64_t uct_ze_abi_cacheable_types(uint64_t types);
+
 /* Whether UCX's topology can have a device at this address without hanging */
 int uct_ze_abi_topology_takes(const ucs_sys_bus_id_t *bus_id);
 

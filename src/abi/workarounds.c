@@ -186,3 +186,26 @@ void uct_ze_abi_probe_assertions(void)
                  "and ze-managed memory pass for ze-device");
     }
 }
+
+static void uct_ze_abi_ignore_event(ucm_event_type_t type, ucm_event_t *event,
+                                    void *arg)
+{
+}
+
+/*
+ * With a registration cache, UCP asserts that whatever it registers is
+ * cacheable. But if that cache failed to start, for lack of memory hooks, UCP
+ * crashes as it stages cacheable memory. So try the hooks as the cache will.
+ */
+uint64_t uct_ze_abi_cacheable_types(uint64_t types)
+{
+    const int events = UCM_EVENT_VM_UNMAPPED | UCM_EVENT_MEM_TYPE_FREE;
+
+    if (!uct_ze_abi.has_assertions ||
+        (ucm_set_event_handler(events, 1000, uct_ze_abi_ignore_event, NULL) !=
+         UCS_OK)) {
+        return 0;
+    }
+    ucm_unset_event_handler(events, uct_ze_abi_ignore_event, NULL);
+    return types;
+}

@@ -84,10 +84,13 @@ ucs_log_func_rc_t check_log(const char *file, unsigned line,
  */
 void erase_first_environment()
 {
+    static auto &copies = *new std::list<std::string>;
+
     /* What setenv() made lies on the heap, below this frame. */
     for (char **entry = environ; *entry != nullptr; ++entry) {
         if (*entry > static_cast<char *>(__builtin_frame_address(0))) {
-            char *first = std::exchange(*entry, strdup(*entry));
+            char *first =
+                    std::exchange(*entry, copies.emplace_back(*entry).data());
 
             memset(first, 0, strlen(first));
         }

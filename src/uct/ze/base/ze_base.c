@@ -29,6 +29,8 @@ static struct {
 
 int uct_ze_is_inherited;
 
+_Thread_local int uct_ze_is_testing;
+
 ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
                           ze_result_t result)
 {
@@ -53,7 +55,8 @@ ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
         break;
     }
 
-    ucs_log(level, "%s failed with 0x%x (%s)", function, result,
+    ucs_log(uct_ze_is_testing ? ucs_max(level, UCS_LOG_LEVEL_DIAG) : level,
+            "%s failed with 0x%x (%s)", function, result,
             (result == ZE_RESULT_ERROR_DEVICE_LOST) ?
                     "device lost" :
                     ucs_status_string(status));

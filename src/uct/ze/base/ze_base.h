@@ -54,6 +54,9 @@ typedef struct uct_ze_device {
  */
 extern int uct_ze_is_inherited;
 
+/* While a thread makes a test copy, whose failure is no error of the user's */
+extern _Thread_local int uct_ze_is_testing;
+
 /* Calls the driver, logs a failure at the level given, and returns a status. */
 #define UCT_ZE_CALL_LOG(_level, _function, ...) \
     uct_ze_check(_level, #_function, \

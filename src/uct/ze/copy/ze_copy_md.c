@@ -21,7 +21,7 @@ static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
 {
     /*
      * The key is empty, and only tells an application's copy from UCP's
-     * staging. UCP asserts that it may cache whatever it registers by itself.
+     * staging. Registering is free, so it is not worth caching.
      */
     uct_md_base_md_query(attr);
     attr->flags = UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY;
@@ -32,7 +32,7 @@ static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
     attr->access_mem_types =
             UCT_ZE_MEMORY_TYPES | UCS_BIT(UCS_MEMORY_TYPE_HOST);
     attr->reg_mem_types   = attr->access_mem_types;
-    attr->cache_mem_types = attr->access_mem_types;
+    attr->cache_mem_types = uct_ze_abi_cacheable_types(attr->access_mem_types);
     return UCS_OK;
 }
 

@@ -16,7 +16,7 @@ namespace
 constexpr size_t size = 32 * MiB, card_size = 256 * MiB;
 
 /* What the check of a pair keeps on the owner's GPU, and on each that copies */
-constexpr size_t probe = MiB, tested = size + (128 * KiB);
+constexpr size_t probe = MiB, tested = size + (64 * KiB);
 
 /* The importer works on GPU 0 and has a buffer on 2; 1 is the owner. */
 struct Machine {

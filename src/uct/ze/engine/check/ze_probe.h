@@ -34,8 +34,7 @@ void uct_ze_probe_set_timeout(double seconds);
 int uct_ze_probe_offer(const uct_ze_device_t *owner);
 int uct_ze_probe_fd(const uct_ze_device_t *owner);
 
-/* Has the driver bind the allocation, by copying a byte of it into the probe.
- */
+/* Has the driver bind the allocation, by copying a byte of it. */
 void uct_ze_probe_touch(const uct_ze_memory_t *memory);
 
 int uct_ze_probe_has_passed(const uct_ze_device_t *device, uint64_t card);

@@ -160,8 +160,12 @@ uct_ze_error_t uct_ze_tester_copy(uct_ze_tester_t *tester,
                                   const uct_ze_segment_t *segments,
                                   unsigned count)
 {
-    uct_ze_error_t error = uct_ze_error_of(uct_ze_cmdq_submit(
+    uct_ze_error_t error;
+
+    uct_ze_is_testing = 1;
+    error             = uct_ze_error_of(uct_ze_cmdq_submit(
             tester->cmdq, tester->mode, segments, count, &tester->unfinished));
+    uct_ze_is_testing = 0;
 
     tester->is_hung = (error == UCT_ZE_ERR_HUNG);
     if ((error == UCT_ZE_OK) && (tester->mode == UCT_ZE_MODE_KERNEL)) {

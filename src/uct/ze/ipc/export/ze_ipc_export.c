@@ -112,6 +112,11 @@ int uct_ze_ipc_key_describes(const uct_ze_ipc_key_t *key,
            (key->base == memory->base) && (key->size == memory->size);
 }
 
+int uct_ze_ipc_is_exported(const uct_ze_memory_t *memory)
+{
+    return uct_ze_ipc_export_find(memory) != NULL;
+}
+
 uct_ze_ipc_grant_t *uct_ze_ipc_export_find_grant(uint64_t base)
 {
     khiter_t at = uct_ze_ipc_base_find(base);
@@ -167,11 +172,6 @@ uct_ze_ipc_export_describe(const uct_ze_memory_t *memory,
 {
     uct_ze_object_t object;
     uct_ze_error_t error;
-
-    /* The export binds all other memory itself. */
-    if (!uct_ze_is_inherited && uct_ze_memory_is_pooled(memory)) {
-        uct_ze_probe_touch(memory);
-    }
 
     error = uct_ze_handle_export(memory, &object);
     if (error != UCT_ZE_OK) {

@@ -23,6 +23,8 @@ void uct_ze_ipc_export_withdraw(uct_ze_ipc_grant_t *grant);
 int uct_ze_ipc_key_describes(const uct_ze_ipc_key_t *key,
                              const uct_ze_memory_t *memory);
 
+int uct_ze_ipc_is_exported(const uct_ze_memory_t *memory);
+
 /* Returns a grant of an allocation that starts there, or did, or else NULL. */
 uct_ze_ipc_grant_t *uct_ze_ipc_export_find_grant(uint64_t base);
 

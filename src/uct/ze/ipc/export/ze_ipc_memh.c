@@ -185,6 +185,23 @@ static uct_ze_error_t uct_ze_ipc_memh_report(const uct_ze_memory_t *memory,
     return error;
 }
 
+/* An export binds all other memory itself. No lock is held, as this waits. */
+static void uct_ze_ipc_bind_pool(const uct_ze_memory_t *memory)
+{
+    int is_exported;
+
+    if (uct_ze_is_inherited || (memory->type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
+        return;
+    }
+
+    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+    is_exported = uct_ze_ipc_is_exported(memory);
+    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
+    if (!is_exported && uct_ze_memory_is_pooled(memory)) {
+        uct_ze_probe_touch(memory);
+    }
+}
+
 /* Returns whether it made a key that a peer can import by. */
 static int uct_ze_ipc_memh_try_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
                                     size_t length, uct_ze_ipc_key_t *key)
@@ -208,6 +225,7 @@ static int uct_ze_ipc_memh_try_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
     if (is_single) {
         uct_ze_probe_offer(memory.device);
     }
+    uct_ze_ipc_bind_pool(&memory);
 
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
     if (is_single) {
