@@ -56,15 +56,37 @@ Body exporter(Ending ending)
     };
 }
 
+void expect_key_is_refused(Initiator &self)
+{
+    ExpectLog log("cannot reach", ExpectLog::perhaps);
+    const Remote &remote = self.remote;
+
+    self.local.fill(own_seed);
+    EXPECT_EQ(self.uct.get(self.local.data, 8, remote.address,
+                           remote.bundle.rkey),
+              UCS_ERR_CONNECTION_RESET);
+    EXPECT_EQ(self.uct.put(self.local.data, 8, remote.address,
+                           remote.bundle.rkey),
+              UCS_ERR_CONNECTION_RESET);
+    EXPECT_TRUE(self.local.holds());
+}
+
+enum Key {
+    RELEASED,
+    HELD /* as NIXL does, for as long as it knows the peer */
+};
+
 /* Leaves an idle mapping, has the exporter end, and calls no progress after. */
-Body importer(Ending ending, const Body &await_return)
+Body importer(Ending ending, const Body &await_return, Key key = RELEASED)
 {
     return [=](const Rank &rank) {
         Initiator self(rank, 4 * KiB);
         auto pid = rank.receive<pid_t>();
 
         EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
-        self.remote.release();
+        if (key == RELEASED) {
+            self.remote.release();
+        }
         EXPECT_EQ(cache_counter("mappings"), 1U);
 
         size_t fds = count_fds();
@@ -76,6 +98,10 @@ Body importer(Ending ending, const Body &await_return)
             }
             await_return(rank);
         });
+        if (key == HELD) {
+            expect_key_is_refused(self);
+            self.remote.release();
+        }
         await([&] {
             return (cache_counter("mappings") == 0) && (count_fds() < fds);
         });
@@ -144,6 +170,158 @@ TEST(memory_return, a_kill_ends_the_idle_mapping)
     expect_mapping_goes(KILL);
 }
 
+TEST(memory_return, a_key_that_is_held_keeps_no_import_and_gives_an_error)
+{
+    for (Ending ending : {HOOKED_FREE, UNHOOKED_FREE, CLOSE, KILL}) {
+        run_ranks({importer(ending, await_unmapping, HELD), exporter(ending)},
+                  all_gpus);
+    }
+}
+
+/* A check shows itself by closing the import of a decoy. */
+void await_two_checks(const Rank &rank)
+{
+    for (int i = 0; i < 2; ++i) {
+        unsigned long before = cache_counter("mappings");
+        Remote decoy(rank);
+
+        rank.meet();
+        await([&] { return cache_counter("mappings") <= before; });
+    }
+}
+
+void offer_two_decoys(const Rank &rank, Uct &uct, Gpu &gpu)
+{
+    Buffer decoy(gpu, size, 0);
+
+    for (int i = 0; i < 2; ++i) {
+        uct_mem_h memh = uct.offer(rank, decoy);
+
+        rank.meet();
+        MUST(uct.withdraw(memh));
+    }
+}
+
+/* Rank 0 holds the key of a buffer, which is withdrawn between the bodies. */
+void run_withdrawal(const std::function<void(Initiator &)> &before,
+                    const std::function<void(Initiator &)> &after,
+                    const Environment &environment = {})
+{
+    auto import = [&](const Rank &rank) {
+        Initiator self(rank, size);
+
+        before(self);
+        rank.meet();
+        await_two_checks(rank);
+        after(self);
+        rank.meet();
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(1);
+        Buffer buffer(gpu, size, peer_seed);
+        Uct uct("ze_ipc");
+
+        uct.connect(rank);
+        uct_mem_h memh = uct.offer(rank, buffer);
+        rank.meet();
+        MUST(uct.withdraw(memh));
+        offer_two_decoys(rank, uct, gpu);
+        rank.meet();
+    };
+
+    run_ranks({import, offer}, environment);
+}
+
+void expect_transfer_fails(Initiator &self)
+{
+    ExpectLog log("during a transfer");
+
+    EXPECT_EQ(self.uct.flush(), UCS_ERR_CONNECTION_RESET);
+}
+
+TEST(memory_return, a_copy_in_flight_keeps_its_import_until_it_has_ended)
+{
+    run_withdrawal(
+            [](Initiator &self) {
+                self.uct.get(self.local, self.remote,
+                             {{0, size, peer_seed, 0}});
+            },
+            [](Initiator &self) {
+                EXPECT_EQ(cache_counter("mappings"), 1U);
+                expect_transfer_fails(self);
+                await_unmapping(self.rank);
+            });
+}
+
+TEST(memory_return, a_queued_copy_keeps_no_import_and_never_runs)
+{
+    run_withdrawal(
+            [](Initiator &self) {
+                self.uct.get(self.local, self.remote, {{0, 8, peer_seed, 0}});
+            },
+            [](Initiator &self) {
+                EXPECT_EQ(cache_counter("mappings"), 0U);
+                expect_transfer_fails(self);
+                EXPECT_TRUE(self.local.holds());
+            });
+}
+
+TEST(memory_return, a_pointer_from_a_key_keeps_its_import_until_the_release)
+{
+    void *pointer = nullptr;
+
+    run_withdrawal(
+            [&](Initiator &self) {
+                MUST(uct_rkey_ptr(self.remote.component, &self.remote.bundle,
+                                  self.remote.address, &pointer));
+            },
+            [&](Initiator &self) {
+                EXPECT_TRUE(Region(self.gpu, pointer, size)
+                                    .holds({{0, size, peer_seed, 0}}));
+                self.remote.release();
+                EXPECT_EQ(cache_counter("mappings"), 0U);
+            });
+}
+
+TEST(memory_return, an_import_stays_for_a_live_key_and_returns_for_a_new_one)
+{
+    auto import = [](const Rank &rank) {
+        Initiator self(rank, size);
+        Remote second(rank);
+
+        rank.meet();
+        await_two_checks(rank);
+        expect_key_is_refused(self);
+        EXPECT_TRUE(self.uct.reads(self.local, second, peer_seed));
+        EXPECT_EQ(cache_counter("mappings"), 1U);
+        rank.meet();
+        await_unmapping(rank);
+
+        Remote third(rank);
+        EXPECT_TRUE(self.uct.reads(self.local, third, peer_seed));
+        expect_key_is_refused(self);
+        rank.meet();
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(1);
+        Buffer buffer(gpu, size, peer_seed);
+        Uct uct("ze_ipc");
+
+        uct.connect(rank);
+        uct_mem_h first  = uct.offer(rank, buffer);
+        uct_mem_h second = uct.offer(rank, buffer);
+        rank.meet();
+        MUST(uct.withdraw(first));
+        offer_two_decoys(rank, uct, gpu);
+        rank.meet();
+        MUST(uct.withdraw(second));
+        uct.offer(rank, buffer);
+        rank.meet();
+    };
+
+    run_ranks({import, offer});
+}
+
 /* Rank 2 allocates when told to, on the exporter's card. */
 void succeed_the_exporter(const Rank &rank)
 {
@@ -164,11 +342,13 @@ TEST_WITH(ONE_DRIVER, memory_return,
           it_can_be_allocated_again_however_the_exporter_ends)
 {
     for (Ending ending : {HOOKED_FREE, UNHOOKED_FREE, CLOSE, KILL}) {
-        SharedState state;
+        for (Key key : {RELEASED, HELD}) {
+            SharedState state;
 
-        run_ranks({importer(ending, await_successor), exporter(ending),
-                   succeed_the_exporter},
-                  small_cards(state));
+            run_ranks({importer(ending, await_successor, key), exporter(ending),
+                       succeed_the_exporter},
+                      small_cards(state));
+        }
     }
 }
 
@@ -188,6 +368,9 @@ TEST_WITH(ONE_DRIVER, memory_return,
         MUST(self.uct.flush());
         EXPECT_TRUE(self.local.holds({{0, size, peer_seed, 0}}));
 
+        void *pointer;
+        MUST(uct_rkey_ptr(self.remote.component, &self.remote.bundle,
+                          self.remote.address, &pointer));
         self.uct.disconnect();
         kill_rank(pid);
         EXPECT_FALSE(has_room(peers));

@@ -178,8 +178,12 @@ static void uct_ze_batch_count_puts(const uct_ze_batch_t *batch, int change)
     for (unsigned i = 0; (i < batch->num_runs) && !uct_ze_is_inherited; ++i) {
         const uct_ze_run_t *run = &batch->runs[i];
 
-        if (!run->is_get && (run->hold != NULL) &&
-            (run->hold->count_puts != NULL)) {
+        if (run->hold == NULL) {
+            continue;
+        }
+
+        run->hold->num_accesses += change;
+        if (!run->is_get && (run->hold->count_puts != NULL)) {
             run->hold->count_puts(run->hold, change);
         }
     }

@@ -23,6 +23,9 @@ typedef struct uct_ze_hold {
 
     /* If set, it hears of each run of puts as the GPU gets it and ends it. */
     void (*count_puts)(struct uct_ze_hold *hold, int change);
+
+    /* Runs that have started and not ended. Any keeps the memory mapped. */
+    atomic_ulong num_accesses;
 } uct_ze_hold_t;
 
 /* How a copy is carried out. All copies of a batch have one method. */

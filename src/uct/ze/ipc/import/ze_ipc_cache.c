@@ -22,6 +22,7 @@ typedef struct uct_ze_ipc_peer {
 pthread_mutex_t uct_ze_ipc_cache_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static UCS_LIST_HEAD(uct_ze_ipc_peers); /* the one found last first */
+static UCS_LIST_HEAD(uct_ze_ipc_used_mappings);
 
 /*
  * The rcaches have limits of their own, but those hold for one peer, count what
@@ -195,21 +196,26 @@ static void uct_ze_ipc_mapping_drop(uct_ze_ipc_peer_t *peer,
 
 static void uct_ze_ipc_mapping_wake(uct_ze_ipc_mapping_t *mapping)
 {
-    ucs_list_del(&mapping->idle_link);
+    ucs_list_del(&mapping->link);
     uct_ze_ipc_cache.num_idle -= 1;
     uct_ze_ipc_cache.idle_size -= mapping->imports.size;
 }
 
-static void uct_ze_ipc_mapping_evict(uct_ze_ipc_mapping_t *mapping)
+static void uct_ze_ipc_mapping_destroy(uct_ze_ipc_mapping_t *mapping)
 {
     uct_ze_ipc_peer_t *peer = mapping->peer;
 
-    ucs_assert(mapping->users == 0);
+    ucs_assert(ucs_list_is_empty(&mapping->users));
+    uct_ze_ipc_mapping_drop(peer, mapping);
+    uct_ze_ipc_peer_put(peer);
+}
+
+static void uct_ze_ipc_mapping_evict(uct_ze_ipc_mapping_t *mapping)
+{
     ucs_debug("ze_ipc: evicting object %lu of process %u",
               mapping->key.object.id, mapping->key.exporter.pid);
     uct_ze_ipc_mapping_wake(mapping);
-    uct_ze_ipc_mapping_drop(peer, mapping);
-    uct_ze_ipc_peer_put(peer);
+    uct_ze_ipc_mapping_destroy(mapping);
     __atomic_sub_fetch(&uct_ze_ipc_cache.mappings, 1, __ATOMIC_RELAXED);
 }
 
@@ -225,10 +231,47 @@ static void uct_ze_ipc_cache_evict_dead(void)
     uct_ze_ipc_mapping_t *mapping, *next;
 
     uct_ze_ipc_cache.has_stale = 0;
-    ucs_list_for_each_safe (mapping, next, &uct_ze_ipc_cache.idle, idle_link) {
+    ucs_list_for_each_safe (mapping, next, &uct_ze_ipc_cache.idle, link) {
         if (uct_ze_ipc_mapping_is_dead(mapping)) {
             uct_ze_ipc_mapping_evict(mapping);
         }
+    }
+}
+
+/*
+ * We read the grant and then the count, and a key adds to the count and then
+ * reads the grant. So an access that we miss is refused.
+ */
+static int uct_ze_ipc_mapping_is_spent(uct_ze_ipc_mapping_t *mapping)
+{
+    uct_ze_ipc_user_t *user;
+
+    ucs_list_for_each (user, &mapping->users, link) {
+        if ((uct_ze_ipc_peer_test(mapping->peer, user->key) == UCT_ZE_OK) ||
+            (*user->num_accesses > 0)) {
+            return 0;
+        }
+    }
+    return 1;
+}
+
+/* The mapping itself stays for its users, which read it without a lock. */
+static void uct_ze_ipc_cache_close_spent(void)
+{
+    uct_ze_ipc_mapping_t *mapping, *next;
+
+    ucs_list_for_each_safe (mapping, next, &uct_ze_ipc_used_mappings, link) {
+        if (!uct_ze_ipc_mapping_is_spent(mapping) ||
+            !uct_ze_ipc_imports_try_close(&mapping->imports)) {
+            continue;
+        }
+
+        ucs_debug("ze_ipc: closed object %lu of process %u under its keys",
+                  mapping->key.object.id, mapping->key.exporter.pid);
+        uct_ze_ipc_mapping_unlist(mapping->peer, mapping);
+        ucs_list_del(&mapping->link);
+        mapping->is_closed = 1;
+        __atomic_sub_fetch(&uct_ze_ipc_cache.mappings, 1, __ATOMIC_RELAXED);
     }
 }
 
@@ -239,8 +282,8 @@ static void uct_ze_ipc_cache_trim(void)
     while ((uct_ze_ipc_cache.num_idle > uct_ze_ipc_cache.max_regions) ||
            ((uct_ze_ipc_cache.num_idle > 1) &&
             (uct_ze_ipc_cache.idle_size > uct_ze_ipc_cache.max_size))) {
-        uct_ze_ipc_mapping_evict(ucs_list_head(
-                &uct_ze_ipc_cache.idle, uct_ze_ipc_mapping_t, idle_link));
+        uct_ze_ipc_mapping_evict(ucs_list_head(&uct_ze_ipc_cache.idle,
+                                               uct_ze_ipc_mapping_t, link));
     }
 }
 
@@ -281,8 +324,9 @@ static void uct_ze_ipc_mapping_init(uct_ze_ipc_mapping_t *mapping,
 {
     uct_ze_ipc_imports_init(&mapping->imports, &peer->table, size,
                             mapping->import_addresses);
-    mapping->peer  = peer;
-    mapping->users = 1;
+    mapping->peer = peer;
+    ucs_list_head_init(&mapping->users);
+    ucs_list_add_tail(&uct_ze_ipc_used_mappings, &mapping->link);
     ++peer->refcount;
     __atomic_add_fetch(&uct_ze_ipc_cache.mappings, 1, __ATOMIC_RELAXED);
     if (uct_ze_ipc_peer_has_news(peer) || uct_ze_ipc_cache.has_stale) {
@@ -307,8 +351,9 @@ uct_ze_ipc_cache_find(uct_ze_ipc_peer_t *peer,
         if ((mapping->peer != NULL) &&
             uct_ze_ipc_mapping_matches(mapping, object)) {
             ucs_rcache_region_put(peer->rcache, &mapping->super);
-            if (mapping->users++ == 0) {
+            if (ucs_list_is_empty(&mapping->users)) {
                 uct_ze_ipc_mapping_wake(mapping);
+                ucs_list_add_tail(&uct_ze_ipc_used_mappings, &mapping->link);
             }
             break;
         }
@@ -342,30 +387,46 @@ static uct_ze_error_t uct_ze_ipc_cache_serve(const uct_ze_ipc_key_t *key,
     return error;
 }
 
-uct_ze_error_t uct_ze_ipc_cache_get(const uct_ze_ipc_key_t *key,
+uct_ze_error_t uct_ze_ipc_cache_get(uct_ze_ipc_user_t *user,
                                     uct_ze_ipc_mapping_t **mapping_p)
 {
     uct_ze_error_t error;
 
     pthread_mutex_lock(&uct_ze_ipc_cache_lock);
-    error = uct_ze_ipc_cache_serve(key, mapping_p);
+    error = uct_ze_ipc_cache_serve(user->key, mapping_p);
+    if (error == UCT_ZE_OK) {
+        /* The newest first, as its grant is the likeliest to hold. */
+        ucs_list_add_head(&(*mapping_p)->users, &user->link);
+    }
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
     return error;
 }
 
-void uct_ze_ipc_cache_put(uct_ze_ipc_mapping_t *mapping)
+static void uct_ze_ipc_mapping_rest(uct_ze_ipc_mapping_t *mapping)
+{
+    if (mapping->is_closed) {
+        uct_ze_ipc_mapping_destroy(mapping);
+        return;
+    }
+
+    ucs_list_del(&mapping->link);
+    ucs_list_add_tail(&uct_ze_ipc_cache.idle, &mapping->link);
+    uct_ze_ipc_cache.num_idle += 1;
+    uct_ze_ipc_cache.idle_size += mapping->imports.size;
+    if (uct_ze_ipc_mapping_is_dead(mapping) ||
+        uct_ze_ipc_imports_are_empty(&mapping->imports)) {
+        uct_ze_ipc_mapping_evict(mapping);
+    }
+    uct_ze_ipc_cache_trim();
+}
+
+void uct_ze_ipc_cache_put(uct_ze_ipc_user_t *user,
+                          uct_ze_ipc_mapping_t *mapping)
 {
     pthread_mutex_lock(&uct_ze_ipc_cache_lock);
-    ucs_assert(mapping->users > 0);
-    if (--mapping->users == 0) {
-        ucs_list_add_tail(&uct_ze_ipc_cache.idle, &mapping->idle_link);
-        uct_ze_ipc_cache.num_idle += 1;
-        uct_ze_ipc_cache.idle_size += mapping->imports.size;
-        if (uct_ze_ipc_mapping_is_dead(mapping) ||
-            uct_ze_ipc_imports_are_empty(&mapping->imports)) {
-            uct_ze_ipc_mapping_evict(mapping);
-        }
-        uct_ze_ipc_cache_trim();
+    ucs_list_del(&user->link);
+    if (ucs_list_is_empty(&mapping->users)) {
+        uct_ze_ipc_mapping_rest(mapping);
     }
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
 }
@@ -410,6 +471,7 @@ void uct_ze_ipc_cache_watch(void)
     if (has_news) {
         uct_ze_ipc_cache_evict_dead();
     }
+    uct_ze_ipc_cache_close_spent();
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
 }
 

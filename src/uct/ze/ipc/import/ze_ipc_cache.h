@@ -8,6 +8,10 @@
  * which mappings stay. An address proves nothing, as the peer may have freed
  * and allocated there, so each hit is checked against the id of the backing
  * object.
+ *
+ * An import keeps the peer's memory allocated, and an application may hold a
+ * key for ever. So the cache also closes the imports of a mapping that keys
+ * still use, once all of those are withdrawn and no copy runs through them.
  */
 
 #ifndef UCT_ZE_IPC_CACHE_H
@@ -23,11 +27,24 @@ typedef struct {
     uct_ze_ipc_imports_t imports;
     struct uct_ze_ipc_peer *peer; /* NULL in a region that is new */
     uct_ze_ipc_key_t key;         /* the last that it served */
-    unsigned long users;
-    int is_stale; /* no later key will find it */
-    ucs_list_link_t idle_link;
+    ucs_list_link_t users;
+    int is_stale;         /* no later key will find it */
+    int is_closed;        /* under its users, and then it is in no list */
+    ucs_list_link_t link; /* among the idle or the used */
     _Atomic uintptr_t import_addresses[];
 } uct_ze_ipc_mapping_t;
+
+/* An unpacked key that holds a mapping. It fills in the first two members. */
+typedef struct {
+    const uct_ze_ipc_key_t *key;
+
+    /*
+     * What may touch the imports through the key. The key adds to this first,
+     * and then checks that its grant holds.
+     */
+    const atomic_ulong *num_accesses;
+    ucs_list_link_t link;
+} uct_ze_ipc_user_t;
 
 /* Never held while waiting for a peer. Others take it only around a fork. */
 extern pthread_mutex_t uct_ze_ipc_cache_lock;
@@ -37,15 +54,16 @@ void uct_ze_ipc_cache_start(void);
 void uct_ze_ipc_cache_stop(void);
 
 /* Returns the mapping of an allocation's key, which has no imports if new. */
-uct_ze_error_t uct_ze_ipc_cache_get(const uct_ze_ipc_key_t *key,
+uct_ze_error_t uct_ze_ipc_cache_get(uct_ze_ipc_user_t *user,
                                     uct_ze_ipc_mapping_t **mapping_p);
-void uct_ze_ipc_cache_put(uct_ze_ipc_mapping_t *mapping);
+void uct_ze_ipc_cache_put(uct_ze_ipc_user_t *user,
+                          uct_ze_ipc_mapping_t *mapping);
 
 /* Whether the piece at this address of a range is known, and still granted */
 int uct_ze_ipc_cache_recall(const uct_ze_ipc_key_t *range, uint64_t address,
                             uct_ze_ipc_key_t *piece);
 
-/* Notices peers that died, and drops idle mappings of what peers gave up. */
+/* Notices peers that died, and closes the imports of what peers gave up. */
 void uct_ze_ipc_cache_watch(void);
 
 #endif

@@ -24,17 +24,34 @@ static void uct_ze_ipc_imports_end_trial(uct_ze_ipc_imports_t *imports)
     }
 }
 
-void uct_ze_ipc_imports_cleanup(uct_ze_ipc_imports_t *imports)
+static void uct_ze_ipc_imports_close(uct_ze_ipc_imports_t *imports)
 {
     const uct_ze_device_t *device;
 
     for (unsigned i = 0; (device = uct_ze_device_at(i)) != NULL; ++i) {
-        if (imports->at[i] != 0) {
-            uct_ze_handle_evict(device, imports->at[i], imports->size);
-            uct_ze_closer_close(device, imports->at[i]);
+        uintptr_t import = atomic_exchange(&imports->at[i], 0);
+
+        if (import != 0) {
+            uct_ze_handle_evict(device, import, imports->size);
+            uct_ze_closer_close(device, import);
         }
     }
     uct_ze_ipc_imports_end_trial(imports);
+}
+
+int uct_ze_ipc_imports_try_close(uct_ze_ipc_imports_t *imports)
+{
+    if (pthread_mutex_trylock(&imports->lock) != 0) {
+        return 0;
+    }
+    uct_ze_ipc_imports_close(imports);
+    pthread_mutex_unlock(&imports->lock);
+    return 1;
+}
+
+void uct_ze_ipc_imports_cleanup(uct_ze_ipc_imports_t *imports)
+{
+    uct_ze_ipc_imports_close(imports);
     pthread_mutex_destroy(&imports->lock);
 }
 

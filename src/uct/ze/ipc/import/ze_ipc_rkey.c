@@ -26,7 +26,7 @@ static void uct_ze_ipc_rkey_destroy(uct_ze_hold_t *hold)
     uct_ze_ipc_rkey_t *rkey = ucs_container_of(hold, uct_ze_ipc_rkey_t, hold);
 
     if (rkey->mapping != NULL) {
-        uct_ze_ipc_cache_put(rkey->mapping);
+        uct_ze_ipc_cache_put(&rkey->user, rkey->mapping);
     }
     for (size_t i = 0; i < rkey->pieces.count; ++i) {
         uct_ze_hold_release(&uct_ze_ipc_rkey_of(rkey->pieces.keys[i])->hold);
@@ -87,7 +87,8 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
 
     if (rkey != NULL) {
         *rkey = (uct_ze_ipc_rkey_t){
-                .hold    = {1, &always, 1, uct_ze_ipc_rkey_destroy, NULL},
+                .hold    = {1, &always, 1, uct_ze_ipc_rkey_destroy, NULL, 0},
+                .user    = {&rkey->key, &rkey->hold.num_accesses, {NULL, NULL}},
                 .kind    = UCT_ZE_IPC_RKEY_PIECES,
                 .key     = *key,
                 .sys_dev = sys_dev,
@@ -176,7 +177,7 @@ static uct_ze_error_t uct_ze_ipc_rkey_map(uct_ze_ipc_rkey_t *rkey,
                                           int for_operation)
 {
     uct_ze_ipc_mapping_t *mapping;
-    uct_ze_error_t error = uct_ze_ipc_cache_get(&rkey->key, &mapping);
+    uct_ze_error_t error = uct_ze_ipc_cache_get(&rkey->user, &mapping);
 
     if (error != UCT_ZE_OK) {
         return error;
@@ -186,7 +187,7 @@ static uct_ze_error_t uct_ze_ipc_rkey_map(uct_ze_ipc_rkey_t *rkey,
     error         = uct_ze_ipc_rkey_find_device(
             rkey, for_operation ? UCT_ZE_IPC_IMPORT_FOR_OPERATION : 0);
     if (error != UCT_ZE_OK) {
-        uct_ze_ipc_cache_put(rkey->mapping);
+        uct_ze_ipc_cache_put(&rkey->user, rkey->mapping);
         rkey->mapping = NULL;
         return error;
     }
@@ -377,11 +378,14 @@ ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
         return UCS_ERR_UNREACHABLE;
     }
 
+    /* Nothing tells when the application is done with the pointer. */
+    ++rkey->hold.num_accesses;
     error = uct_ze_ipc_rkey_test(rkey);
     if ((error == UCT_ZE_OK) && (rkey->kind == UCT_ZE_IPC_RKEY_MAPPED)) {
         error = uct_ze_ipc_rkey_translate(rkey, &address);
     }
     if (error != UCT_ZE_OK) {
+        --rkey->hold.num_accesses;
         return uct_ze_errors[error].status;
     }
 

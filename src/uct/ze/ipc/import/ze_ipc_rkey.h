@@ -31,6 +31,7 @@ typedef struct {
     uct_ze_ipc_rkey_kind_t kind;
     const uct_ze_ipc_table_t *table;
     uct_ze_ipc_mapping_t *mapping;
+    uct_ze_ipc_user_t user;        /* of the mapping */
     const uct_ze_device_t *device; /* that can have an import of it */
     uct_ze_ipc_key_t key;
     ucs_sys_device_t sys_dev; /* the local GPU, if UCX named it */
