@@ -89,7 +89,7 @@ ze_result_t sim_backend_import(ze_memory_type_t type, const int *fds,
                                size_t size_hint, sim_backing_t *backing);
 void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing);
 
-/* Device addresses, of which 0 means that there are none left */
+/* Addresses for virtual memory, of which 0 means that there are none left */
 uintptr_t sim_backend_reserve(size_t size, size_t alignment);
 void sim_backend_unreserve(uintptr_t address, size_t size);
 

@@ -67,7 +67,7 @@ static char *sim_translate(sim_access_t *access, sim_direction_t direction,
     sim_object_t *object = sim_object_find(address);
 
     if (object == NULL) {
-        if (!access->is_kernel && (address < INT64_MAX)) {
+        if (!access->is_kernel && sim_is_host_address(address)) {
             return (char *)address;
         }
     } else if ((length <=

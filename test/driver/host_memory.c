@@ -43,7 +43,7 @@ void sim_backend_describe(ze_device_properties_t *props)
     snprintf(props->name, sizeof(props->name), "Software GPU in host memory");
 }
 
-uintptr_t sim_backend_reserve(size_t size, size_t alignment)
+static uintptr_t sim_addresses_take(size_t size, size_t alignment)
 {
     uintptr_t address = 0;
 
@@ -59,7 +59,7 @@ uintptr_t sim_backend_reserve(size_t size, size_t alignment)
     return address;
 }
 
-void sim_backend_unreserve(uintptr_t address, size_t size)
+static void sim_addresses_give_back(uintptr_t address)
 {
     pthread_mutex_lock(&sim_addresses_lock);
     sim_ranges_give_back((address >= sim_top_addresses.whole.start) ?
@@ -67,6 +67,31 @@ void sim_backend_unreserve(uintptr_t address, size_t size)
                                  &sim_addresses,
                          address);
     pthread_mutex_unlock(&sim_addresses_lock);
+}
+
+/* As in Intel's driver, these are the CPU's addresses, and it faults on them.
+ */
+uintptr_t sim_backend_reserve(size_t size, size_t alignment)
+{
+    char *start = mmap(NULL, size + alignment, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    size_t head;
+
+    if (start == MAP_FAILED) {
+        return 0;
+    }
+
+    head = SIM_ALIGN_UP((uintptr_t)start, alignment) - (uintptr_t)start;
+    if (head > 0) {
+        munmap(start, head);
+    }
+    munmap(start + head + size, alignment - head);
+    return (uintptr_t)start + head;
+}
+
+void sim_backend_unreserve(uintptr_t address, size_t size)
+{
+    munmap((void *)address, size);
 }
 
 /* Streams find the bytes through the object, so there are no page tables. */
@@ -152,7 +177,7 @@ static bool sim_lay_out(ze_memory_type_t type, size_t alignment,
     }
     backing->address = (uintptr_t)backing->bytes;
     if (is_device && (backing->bytes != NULL)) {
-        backing->address = sim_backend_reserve(backing->size, alignment);
+        backing->address = sim_addresses_take(backing->size, alignment);
     }
     return backing->address != 0;
 }
@@ -246,7 +271,7 @@ void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
     bool has_file = false;
 
     if ((type == ZE_MEMORY_TYPE_DEVICE) && (backing->address != 0)) {
-        sim_backend_unreserve(backing->address, backing->size);
+        sim_addresses_give_back(backing->address);
     }
     for (unsigned i = 0; i < backing->num_parts; ++i) {
         if (backing->parts[i].private != SIM_NO_FILE) {

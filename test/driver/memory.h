@@ -63,6 +63,9 @@ sim_object_t *sim_object_before(const sim_object_t *object);
 /* Any that overlaps the range */
 sim_object_t *sim_object_find_within(uintptr_t address, size_t size);
 
+/* Whether the CPU may have memory at an address at which no object is */
+bool sim_is_host_address(uintptr_t address);
+
 /* The allocation around the address. A pool's free parts have none. */
 bool sim_object_range(const sim_object_t *object, uintptr_t address,
                       sim_range_t *range);

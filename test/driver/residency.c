@@ -126,7 +126,7 @@ ze_result_t sim_memory_check(sim_device_t *device, uintptr_t address,
     object = sim_object_find(address);
     if (object != NULL) {
         result = sim_object_use(object, device, address, length, false);
-    } else if ((address == 0) || (address >= INT64_MAX)) {
+    } else if ((address == 0) || !sim_is_host_address(address)) {
         result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
     }
     pthread_rwlock_unlock(&sim_memory_lock);

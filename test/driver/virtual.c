@@ -52,6 +52,11 @@ static sim_reservation_t *sim_reservation_find(uintptr_t address, size_t size)
                    NULL;
 }
 
+bool sim_is_host_address(uintptr_t address)
+{
+    return (address < INT64_MAX) && (sim_reservation_find(address, 1) == NULL);
+}
+
 static size_t sim_page_size(size_t size)
 {
     return (sim_backend_is_host && (size < SIM_LARGE_PAGE)) ? SIM_DEVICE_PAGE :

@@ -108,6 +108,20 @@ TEST_WITH(ONE_DRIVER, software_driver,
     run_alone(body, on_software_driver({{"ZE_SIM_HANDLE", "opaque-c"}}));
 }
 
+TEST(contract, a_hole_in_a_reservation_looks_like_host_memory)
+{
+    run_alone([](const Rank &) {
+        Gpu gpu(0);
+        VirtualRange range(gpu, 0, 1);
+        auto props = blank<ze_memory_allocation_properties_t>(
+                ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
+
+        MUST(zeMemGetAllocProperties(gpu.context, range.data, &props, nullptr));
+        EXPECT_EQ(props.type, ZE_MEMORY_TYPE_UNKNOWN);
+        EXPECT_EQ(reinterpret_cast<uintptr_t>(range.data) >> 63, 0U);
+    });
+}
+
 TEST(contract, only_a_reservation_has_an_access_attribute_in_any_context)
 {
     run_alone([](const Rank &) {

@@ -196,6 +196,38 @@ TEST(virtual_memory, a_hole_is_an_error_until_it_is_mapped)
     });
 }
 
+TEST(virtual_memory, a_reservation_that_starts_with_a_hole_goes_direct)
+{
+    run_pair([](const Rank &rank) {
+        Gpu gpu(rank.index);
+        VirtualRange range(gpu, 0, 3);
+        Region whole(gpu, range.data, 3 * piece);
+        Region mapped(gpu, range.data + piece, piece);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+
+        range.map(1);
+        mapped.fill(seeds[rank.index]);
+        ucp.share(whole);
+        if (rank.index == 0) {
+            ExpectLog remote("has no memory mapped at");
+            ExpectLog local("no buffer is allocated at");
+
+            EXPECT_EQ(ucp.wait(ucp.get(mapped, {0, MiB, 0, 0})),
+                      UCS_ERR_INVALID_ADDR);
+            EXPECT_EQ(ucp.wait(ucp.get(whole, {0, MiB, 0, piece})),
+                      UCS_ERR_INVALID_ADDR);
+            MUST(ucp.wait(ucp.get(mapped, {0, MiB, 0, piece + 5})));
+            EXPECT_TRUE(mapped.holds({{0, MiB, seeds[1], 5}}));
+            MUST(ucp.wait(ucp.put(mapped, {piece, MiB, 0, MiB})));
+            MUST(ucp.flush());
+        }
+        EXPECT_EQ(ucp.direct_bytes(), 2 * MiB);
+        if (rank.index == 1) {
+            EXPECT_TRUE(mapped.holds({{0, MiB, seeds[0], MiB}}));
+        }
+    });
+}
+
 TEST(virtual_memory, without_the_socket_a_range_is_staged_with_one_message)
 {
     auto body = [](const Rank &rank) {

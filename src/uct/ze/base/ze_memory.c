@@ -2,6 +2,9 @@
 
 #include <stdatomic.h>
 
+/* Intel GPUs allocate at addresses that no host buffer can have. */
+#define UCT_ZE_GPU_ADDRESS_BIT UCS_BIT(63)
+
 static const uct_ze_device_t *_Atomic uct_ze_recent_device;
 static _Atomic uint64_t uct_ze_used_devices;
 
@@ -56,6 +59,30 @@ static ucs_status_t uct_ze_memory_ask(const uct_ze_driver_t *driver,
     return UCS_OK;
 }
 
+int uct_ze_memory_is_virtual(uintptr_t address)
+{
+    ze_memory_access_attribute_t access;
+    const uct_ze_driver_t *driver;
+    size_t size;
+
+    for (unsigned i = 0; (driver = uct_ze_driver_at(i)) != NULL; ++i) {
+        if ((driver->context != NULL) &&
+            (zeVirtualMemGetAccessAttribute(driver->context, (void *)address, 1,
+                                            &access,
+                                            &size) == ZE_RESULT_SUCCESS)) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* Intel's driver takes reservations from among the CPU's addresses. */
+int uct_ze_memory_is_gpu_address(uintptr_t address)
+{
+    return (address & UCT_ZE_GPU_ADDRESS_BIT) ||
+           uct_ze_memory_is_virtual(address);
+}
+
 ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory)
 {
     ucs_status_t status = UCS_ERR_NO_ELEM;
@@ -72,7 +99,7 @@ ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory)
 
     *memory = (uct_ze_memory_t){.type = UCS_MEMORY_TYPE_HOST};
     return ((status != UCS_ERR_NO_ELEM) || (address == 0) ||
-            (address & UCT_ZE_GPU_ADDRESS_BIT)) ?
+            uct_ze_memory_is_gpu_address(address)) ?
                    UCS_ERR_INVALID_ADDR :
                    UCS_OK;
 }

@@ -13,9 +13,6 @@
     (UCS_BIT(UCS_MEMORY_TYPE_ZE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE) | \
      UCS_BIT(UCS_MEMORY_TYPE_ZE_MANAGED))
 
-/* Intel GPUs use addresses that no host buffer can have. */
-#define UCT_ZE_GPU_ADDRESS_BIT UCS_BIT(63)
-
 /* One allocation. For ordinary host memory all but the type is zero. */
 typedef struct {
     ucs_memory_type_t type;
@@ -25,6 +22,12 @@ typedef struct {
     uintptr_t base;
     size_t size;
 } uct_ze_memory_t;
+
+/* Whether it lies in a reservation of virtual memory, mapped or not */
+int uct_ze_memory_is_virtual(uintptr_t address);
+
+/* Whether no host buffer can be there, even if the GPU has none there either */
+int uct_ze_memory_is_gpu_address(uintptr_t address);
 
 /* Returns UCS_ERR_INVALID_ADDR for a GPU address that is not allocated. */
 ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory);

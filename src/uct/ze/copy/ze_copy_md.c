@@ -213,7 +213,7 @@ static ucs_status_t uct_ze_copy_mem_query(uct_md_h md, const void *address,
 
     /* As host memory it would crash the CPU; this way its transfer fails. */
     if ((uct_ze_memory_query((uintptr_t)address, &memory) != UCS_OK) &&
-        ((uintptr_t)address & UCT_ZE_GPU_ADDRESS_BIT)) {
+        uct_ze_memory_is_gpu_address((uintptr_t)address)) {
         memory = (uct_ze_memory_t){.type = UCS_MEMORY_TYPE_ZE_DEVICE,
                                    .base = (uintptr_t)address,
                                    .size = length};

@@ -100,7 +100,7 @@ uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
     if ((uct_ze_memory_query((uintptr_t)address, &memory) == UCS_OK) &&
         (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE)) {
         uct_ze_memory_note_use(&memory);
-    } else if (!is_stated) {
+    } else if (!is_stated && !uct_ze_memory_is_virtual((uintptr_t)address)) {
         ucs_log(is_quiet ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
                 "ze_ipc: %p is not device memory", address);
         return UCS_ERR_INVALID_ADDR;
