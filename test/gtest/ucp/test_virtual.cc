@@ -2,6 +2,7 @@
  */
 
 #include <common/ucp.h>
+#include <common/uct.h>
 
 namespace
 {
@@ -133,6 +134,84 @@ TEST(virtual_memory, a_piece_mapped_anew_gives_the_new_bytes_to_an_old_key)
 TEST(virtual_memory, a_piece_mapped_anew_past_the_hooks_gives_the_new_bytes)
 {
     expect_new_bytes_after_remap(A_NEW_KEY);
+}
+
+/* As a server sleeps and wakes, while its peer keeps the first key. */
+TEST(virtual_memory, one_piece_mapped_anew_gives_the_new_bytes_to_an_old_key)
+{
+    run_pair([](const Rank &rank) {
+        Gpu gpu(rank.index);
+        VirtualRange range(gpu, 1);
+        Region local(gpu, range.data, piece);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+
+        local.fill(seeds[rank.index]);
+        ucp.share(local);
+        get_and_check(ucp, local, {0, piece, seeds[1], 0});
+        for (bool bypass_hooks : {false, true}) {
+            range.bypass_hooks = bypass_hooks;
+            if (rank.index == 1) {
+                range.unmap(0);
+            } else {
+                ExpectLog log("has no memory mapped at");
+
+                await([] {
+                    return ze_tool_counter("ze_ipc_cache", "mappings") == 0;
+                });
+                EXPECT_EQ(ucp.wait(ucp.get(local, {0, MiB, 0, 0})),
+                          UCS_ERR_INVALID_ADDR);
+            }
+            rank.meet();
+            if (rank.index == 1) {
+                range.map(0);
+                local.fill(10 + bypass_hooks);
+            }
+            rank.meet();
+            get_and_check(ucp, local, {1, MiB, 10U + bypass_hooks, 7});
+        }
+    });
+}
+
+TEST(virtual_memory, the_key_of_one_piece_lasts_as_long_as_its_registration)
+{
+    auto import = [](const Rank &rank) {
+        Initiator self(rank, piece);
+        ExpectLog log("it has deregistered or freed the buffer");
+
+        rank.meet();
+        rank.meet();
+        Remote late(self.remote.address, self.remote.packed);
+        EXPECT_TRUE(self.uct.reads(self.local, self.remote, 10));
+        EXPECT_TRUE(self.uct.reads(self.local, late, 10));
+        rank.meet();
+        rank.meet();
+        EXPECT_EQ(self.uct.get(self.local.data, 8, self.remote.address,
+                               self.remote.bundle.rkey),
+                  UCS_ERR_CONNECTION_RESET);
+        rank.meet();
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(1);
+        VirtualRange range(gpu, 1);
+        Region region(gpu, range.data, piece);
+        Buffer local(gpu, piece, own_seed);
+        Uct uct("ze_ipc");
+
+        uct.connect(rank);
+        uct_mem_h memh = uct.offer(rank, region);
+        Remote own(region.address(), uct.pack(memh));
+        rank.meet();
+        range.replace(0);
+        region.fill(10);
+        EXPECT_TRUE(uct.reads(local, own, 10));
+        rank.meet();
+        rank.meet();
+        MUST(uct.withdraw(memh));
+        rank.meet();
+        rank.meet();
+    };
+
+    run_ranks({import, offer});
 }
 
 TEST(virtual_memory, sends_import_only_the_pieces_that_changed)

@@ -72,7 +72,8 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_check_remote(
                   length, address, rkey->key.size, rkey->key.base);
         return UCS_ERR_INVALID_ADDR;
     }
-    if (ucs_unlikely(!uct_ze_hold_is_valid(&rkey->hold))) {
+    if (ucs_unlikely(!uct_ze_hold_is_valid(&rkey->hold)) &&
+        !uct_ze_ipc_rkey_outlive_piece(rkey)) {
         return uct_ze_ipc_ep_handle_error(ep, &rkey->key, address,
                                           uct_ze_ipc_rkey_test(rkey));
     }

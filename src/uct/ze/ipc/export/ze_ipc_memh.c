@@ -53,6 +53,32 @@ static uct_ze_error_t uct_ze_ipc_memh_grant(uct_ze_ipc_memh_t *memh,
     return error;
 }
 
+static uct_ze_error_t uct_ze_ipc_memh_need_range(uct_ze_ipc_memh_t *memh)
+{
+    uct_ze_error_t error = (memh->range == NULL) ?
+                                   uct_ze_ipc_memh_grant(memh, &memh->range) :
+                                   UCT_ZE_OK;
+
+    if (error == UCT_ZE_OK) {
+        memh->range->key.is_range = 1;
+    }
+    return error;
+}
+
+/* Lets the bearer of a piece's key ask for what takes the piece's place. */
+static void uct_ze_ipc_memh_name_range(uct_ze_ipc_memh_t *memh,
+                                       uct_ze_ipc_key_t *key)
+{
+    if (uct_ze_memory_is_virtual(key->base) &&
+        (uct_ze_ipc_memh_need_range(memh) == UCT_ZE_OK)) {
+        const uct_ze_ipc_ticket_t *range = &memh->range->key.ticket;
+
+        key->range_entry  = range->entry;
+        key->range_serial = range->serial;
+        memcpy(key->ticket.secret, range->secret, sizeof(range->secret));
+    }
+}
+
 static uct_ze_error_t uct_ze_ipc_memh_add(uct_ze_ipc_memh_t *memh,
                                           const uct_ze_memory_t *memory,
                                           uct_ze_ipc_key_t *key)
@@ -77,6 +103,7 @@ static uct_ze_error_t uct_ze_ipc_memh_add(uct_ze_ipc_memh_t *memh,
         return UCT_ZE_ERR_NO_MEMORY;
     }
 
+    uct_ze_ipc_memh_name_range(memh, &grant->key);
     grant->key.checksum = uct_ze_ipc_key_checksum(&grant->key);
     *key                = grant->key;
     return UCT_ZE_OK;
@@ -149,15 +176,12 @@ static uct_ze_error_t
 uct_ze_ipc_memh_range_key(uct_ze_ipc_memh_t *memh, uintptr_t address,
                           size_t length, uct_ze_ipc_key_t *key)
 {
-    uct_ze_error_t error = (memh->range == NULL) ?
-                                   uct_ze_ipc_memh_grant(memh, &memh->range) :
-                                   UCT_ZE_OK;
+    uct_ze_error_t error = uct_ze_ipc_memh_need_range(memh);
 
     if (error != UCT_ZE_OK) {
         return error;
     }
 
-    memh->range->key.is_range = 1;
     uct_ze_ipc_memh_check_pieces(memh, address, length);
     *key          = memh->range->key;
     key->base     = address;

@@ -21,7 +21,7 @@ typedef struct uct_ze_ipc_memh {
     size_t length;
     uint64_t id;
     uct_ze_ipc_keyset_t allocations; /* the keys in their grants */
-    uct_ze_ipc_grant_t *range;       /* once a key has spanned several */
+    uct_ze_ipc_grant_t *range;       /* once a key has had pieces */
 } uct_ze_ipc_memh_t;
 
 uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length);

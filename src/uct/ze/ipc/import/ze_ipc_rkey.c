@@ -201,13 +201,13 @@ static uct_ze_error_t
 uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
                           int for_operation, uct_ze_ipc_rkey_t **piece_p)
 {
-    uct_ze_ipc_key_t key = rkey->key, *old;
-    uct_ze_error_t error = UCT_ZE_OK;
+    const uct_ze_ipc_key_t range = uct_ze_ipc_key_as_range(&rkey->key);
+    uct_ze_ipc_key_t key         = range, *old;
+    uct_ze_error_t error         = UCT_ZE_OK;
     uct_ze_ipc_rkey_t *piece;
 
-    if (key.is_range && !uct_ze_ipc_cache_recall(&rkey->key, address, &key)) {
-        error = uct_ze_ipc_fetch_piece(&rkey->key, address, for_operation,
-                                       &key);
+    if (key.is_range && !uct_ze_ipc_cache_recall(&range, address, &key)) {
+        error = uct_ze_ipc_fetch_piece(&range, address, for_operation, &key);
     }
     if (error != UCT_ZE_OK) {
         return error;
@@ -265,6 +265,17 @@ uct_ze_error_t uct_ze_ipc_rkey_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
     return error;
 }
 
+int uct_ze_ipc_rkey_outlive_piece(uct_ze_ipc_rkey_t *rkey)
+{
+    if ((rkey->key.range_serial == 0) || (rkey->kind == UCT_ZE_IPC_RKEY_OWN) ||
+        (uct_ze_ipc_table_test(rkey->table, rkey->key.range_entry,
+                               rkey->key.range_serial) != UCT_ZE_OK)) {
+        return 0;
+    }
+    rkey->kind = UCT_ZE_IPC_RKEY_PIECES;
+    return 1;
+}
+
 static ucs_status_t uct_ze_ipc_key_check(const uct_ze_ipc_key_t *key)
 {
     if (key->version != UCT_ZE_IPC_VERSION) {
@@ -296,6 +307,7 @@ static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
     uct_ze_error_t error;
 
     if (rkey->key.exporter.id == uct_ze_ipc_table_id(own)) {
+        rkey->key = uct_ze_ipc_key_as_range(&rkey->key);
         uct_ze_ipc_rkey_bind(rkey, UCT_ZE_IPC_RKEY_OWN, own);
         return UCT_ZE_OK;
     }

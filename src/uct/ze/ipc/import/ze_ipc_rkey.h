@@ -21,14 +21,15 @@ typedef enum {
 
     /*
      * Stands for mapped keys that it gets as they are needed: those of a range,
-     * or the one that could not be mapped as it was unpacked.
+     * the one that could not be mapped as it was unpacked, or those that took
+     * the place of its own piece.
      */
     UCT_ZE_IPC_RKEY_PIECES
 } uct_ze_ipc_rkey_kind_t;
 
 typedef struct {
-    uct_ze_hold_t hold; /* for pieces, always valid: they have their own */
-    uct_ze_ipc_rkey_kind_t kind;
+    uct_ze_hold_t hold; /* pieces have their own */
+    _Atomic uct_ze_ipc_rkey_kind_t kind;
     const uct_ze_ipc_table_t *table;
     uct_ze_ipc_mapping_t *mapping;
     uct_ze_ipc_user_t user;        /* of the mapping */
@@ -48,6 +49,12 @@ typedef struct {
 uct_ze_error_t uct_ze_ipc_rkey_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
                                      int for_operation,
                                      uct_ze_ipc_rkey_t **piece_p);
+
+/*
+ * For a key that no longer holds. If its piece of virtual memory was unmapped
+ * and the registration lasts, makes it a key of pieces and returns true.
+ */
+int uct_ze_ipc_rkey_outlive_piece(uct_ze_ipc_rkey_t *rkey);
 
 /* Whether a key that is mapped, or of this process, still holds */
 static inline uct_ze_error_t uct_ze_ipc_rkey_test(const uct_ze_ipc_rkey_t *rkey)

@@ -37,6 +37,7 @@ int uct_ze_ipc_key_is_valid(const uct_ze_ipc_key_t *key)
         (key->ticket.entry < UCT_ZE_IPC_ENTRY_FIRST_GRANT) ||
         (key->ticket.entry >= UCT_ZE_IPC_TABLE_ENTRIES) ||
         (key->ticket.serial == 0) ||
+        (key->range_entry >= UCT_ZE_IPC_TABLE_ENTRIES) ||
         !uct_ze_ipc_extent_is_valid(key->base, key->size)) {
         return 0;
     }
@@ -45,6 +46,18 @@ int uct_ze_ipc_key_is_valid(const uct_ze_ipc_key_t *key)
             uct_ze_ipc_extent_is_valid(object->base, object->size) &&
             uct_ze_range_contains(object->base, object->size, key->base,
                                   key->size));
+}
+
+uct_ze_ipc_key_t uct_ze_ipc_key_as_range(const uct_ze_ipc_key_t *key)
+{
+    uct_ze_ipc_key_t range = *key;
+
+    if (key->range_serial != 0) {
+        range.is_range      = 1;
+        range.ticket.entry  = key->range_entry;
+        range.ticket.serial = key->range_serial;
+    }
+    return range;
 }
 
 const uct_ze_device_t *uct_ze_ipc_key_owner(const uct_ze_ipc_key_t *key)

@@ -22,7 +22,7 @@
 BEGIN_C_DECLS
 
 /* Covers all formats here. A key of another version is out of reach. */
-#define UCT_ZE_IPC_VERSION 3
+#define UCT_ZE_IPC_VERSION 4
 
 /* Proves to the exporter that its bearer was given the key. */
 typedef struct {
@@ -67,6 +67,13 @@ typedef struct {
     uct_ze_ipc_exporter_t exporter;
     uct_ze_ipc_ticket_t ticket;
     uint64_t registration; /* which a range and its pieces share */
+
+    /*
+     * For a piece of virtual memory, the ticket of its registration's range,
+     * whose other parts are those of the piece's own. Otherwise zero.
+     */
+    uint32_t range_entry;
+    uint64_t range_serial;
     uct_ze_ipc_object_t object;
     uint64_t base; /* of the allocation or the range */
     uint64_t size;
@@ -121,6 +128,12 @@ static inline uint64_t uct_ze_ipc_key_checksum(const uct_ze_ipc_key_t *key)
 
 /* Whether a key of our version is undamaged, and safe to compute with */
 int uct_ze_ipc_key_is_valid(const uct_ze_ipc_key_t *key);
+
+/*
+ * Returns the key by which to ask for what is mapped at a piece's addresses
+ * now. Any other key is returned as it is.
+ */
+uct_ze_ipc_key_t uct_ze_ipc_key_as_range(const uct_ze_ipc_key_t *key);
 
 /* The GPU that owns the key's memory, or NULL where a mask hides its card */
 const struct uct_ze_device *uct_ze_ipc_key_owner(const uct_ze_ipc_key_t *key);
