@@ -98,7 +98,8 @@ TEST(ipc_md, keys_compare_equal_only_for_one_registration)
 TEST(ipc_md, a_key_of_another_version_is_unreachable)
 {
     run_with_key([](Uct &, uint64_t address, const std::string &packed) {
-        ExpectLog log("a peer's key has version 4");
+        ExpectLog log("a peer's key has version " +
+                      std::to_string(UCT_ZE_IPC_VERSION + 1));
 
         EXPECT_EQ(Remote(address,
                          altered(packed, [](auto &key) { ++key.version; }))
