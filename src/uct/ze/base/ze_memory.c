@@ -1,6 +1,8 @@
 #include "ze_memory.h"
 
+#include <errno.h>
 #include <stdatomic.h>
+#include <sys/uio.h>
 
 /* Intel GPUs allocate at addresses that no host buffer can have. */
 #define UCT_ZE_GPU_ADDRESS_BIT UCS_BIT(63)
@@ -59,6 +61,15 @@ static ucs_status_t uct_ze_memory_ask(const uct_ze_driver_t *driver,
     return UCS_OK;
 }
 
+static int uct_ze_cpu_faults_at(uintptr_t address)
+{
+    char byte;
+    const struct iovec to = {&byte, 1}, from = {(void *)address, 1};
+
+    return (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0) &&
+           (errno == EFAULT);
+}
+
 int uct_ze_memory_is_virtual(uintptr_t address)
 {
     ze_memory_access_attribute_t access;
@@ -66,10 +77,16 @@ int uct_ze_memory_is_virtual(uintptr_t address)
     size_t size;
 
     for (unsigned i = 0; (driver = uct_ze_driver_at(i)) != NULL; ++i) {
-        if ((driver->context != NULL) &&
-            (zeVirtualMemGetAccessAttribute(driver->context, (void *)address, 1,
-                                            &access,
-                                            &size) == ZE_RESULT_SUCCESS)) {
+        ze_result_t result = (driver->context == NULL) ?
+                                     ZE_RESULT_ERROR_INVALID_ARGUMENT :
+                                     zeVirtualMemGetAccessAttribute(
+                                             driver->context, (void *)address,
+                                             1, &access, &size);
+
+        /* Where the driver gives no answer, the CPU's page tables do. */
+        if ((result == ZE_RESULT_SUCCESS) ||
+            ((result != ZE_RESULT_ERROR_INVALID_ARGUMENT) &&
+             uct_ze_cpu_faults_at(address))) {
             return 1;
         }
     }
