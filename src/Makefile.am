@@ -79,6 +79,7 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_dispatcher.h \
 	src/uct/ze/engine/ze_engine.c \
 	src/uct/ze/engine/ze_engine.h \
+	src/uct/ze/engine/ze_gate.h \
 	src/uct/ze/engine/ze_gather.c \
 	src/uct/ze/engine/ze_gather.h \
 	src/uct/ze/engine/ze_objects.c \
@@ -125,6 +126,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/ze_ipc_md.c \
 	src/uct/ze/ipc/ze_ipc_process.c \
 	src/uct/ze/ipc/ze_ipc_process.h \
+	src/uct/ze/tl/ze_drain.c \
+	src/uct/ze/tl/ze_drain.h \
 	src/uct/ze/tl/ze_ep.c \
 	src/uct/ze/tl/ze_ep.h \
 	src/uct/ze/tl/ze_iface.c \

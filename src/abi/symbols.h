@@ -107,7 +107,6 @@
     _(uct_iface_handle_ep_err) \
     _(uct_iface_scope_is_reachable) \
     _(uct_md_base_md_query) \
-    _(uct_md_dummy_mem_reg) \
     _(uct_md_mem_dereg) \
     _(uct_md_mem_reg) \
     _(uct_md_query_empty_md_resource) \

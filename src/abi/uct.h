@@ -123,9 +123,6 @@ ucs_status_t uct_md_query_single_md_resource(uct_component_t *component,
 ucs_status_t uct_md_query_empty_md_resource(uct_md_resource_desc_t **list_p,
                                             unsigned *count_p);
 void uct_md_base_md_query(uct_md_attr_v2_t *attr);
-ucs_status_t uct_md_dummy_mem_reg(uct_md_h md, void *address, size_t length,
-                                  const uct_md_mem_reg_params_t *params,
-                                  uct_mem_h *memh_p);
 ucs_status_t uct_md_stub_rkey_unpack(uct_component_h component,
                                      const void *packed,
                                      const uct_rkey_unpack_params_t *params,

@@ -41,6 +41,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/stress/test_warm.cc \
 	test/gtest/stress/usage.h \
 	test/gtest/faults/test_between_steps.cc \
+	test/gtest/faults/test_deregistration.cc \
 	test/gtest/faults/test_field_reports.cc \
 	test/gtest/faults/test_life_cycle.cc \
 	test/gtest/faults/test_lost_peers.cc \

@@ -1,5 +1,6 @@
 #include "ze_copy_ep.h"
 
+#include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_local.h>
 
 static ssize_t uct_ze_copy_ep_add(uct_ze_ep_t *ep,
@@ -12,8 +13,10 @@ static ucs_status_t uct_ze_copy_ep_short(uct_ep_h tl_ep,
                                          uct_ze_transfer_t transfer)
 {
     uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
     ucs_status_t status;
 
+    uct_ze_drain_note_short_copy(transfer.remote, transfer.length);
     status = uct_ze_ep_end(ep,
                            uct_ze_ep_add(ep, uct_ze_copy_ep_add, transfer,
                                          ep->sequence.status),
@@ -56,6 +59,7 @@ uct_ze_copy_ep_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
                      uct_ze_transfer_t transfer, uct_completion_t *comp)
 {
     uct_ze_sequence_t *sequence = &ucs_derived_of(tl_ep, uct_ze_ep_t)->sequence;
+    UCT_ZE_GATE_SCOPE(&ucs_derived_of(tl_ep->iface, uct_ze_iface_t)->engine);
     ucs_status_t status;
 
     sequence->is_unwatched |= (transfer.rkey == UCT_INVALID_RKEY);

@@ -2,9 +2,16 @@
 
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_usage.h>
+#include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_md.h>
 
 #include <stdio.h>
+
+/* Of registered memory */
+typedef struct {
+    uintptr_t address;
+    size_t length;
+} uct_ze_copy_memh_t;
 
 static ucs_config_field_t uct_ze_md_config_table[] = {
         UCT_ZE_MD_CONFIG_FIELD,
@@ -21,7 +28,8 @@ static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
 {
     /*
      * The key is empty, and only tells an application's copy from UCP's
-     * staging. Registering is free, so it is not worth caching.
+     * staging. Registering is free, and where UCP does not cache it, each
+     * ucp_mem_unmap() reaches us.
      */
     uct_md_base_md_query(attr);
     attr->flags = UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY;
@@ -156,7 +164,38 @@ static ucs_status_t uct_ze_copy_mem_free(uct_md_h md, uct_mem_h memh)
         ucs_error("ze_copy: no buffer is allocated at %p", memh);
         return UCS_ERR_INVALID_ADDR;
     }
+
+    uct_ze_drain(memory.base, memory.size);
     return UCT_ZE_CALL(zeMemFree, memory.driver->context, memh);
+}
+
+static ucs_status_t
+uct_ze_copy_mem_reg(uct_md_h md, void *address, size_t length,
+                    const uct_md_mem_reg_params_t *params, uct_mem_h *memh_p)
+{
+    uct_ze_copy_memh_t *memh = ucs_calloc(1, sizeof(*memh), "ze_copy_memh");
+
+    if (memh == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    *memh   = (uct_ze_copy_memh_t){(uintptr_t)address, length};
+    *memh_p = memh;
+    return UCS_OK;
+}
+
+static ucs_status_t
+uct_ze_copy_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
+{
+    uct_ze_copy_memh_t *memh =
+            (params->field_mask & UCT_MD_MEM_DEREG_FIELD_MEMH) ? params->memh :
+                                                                 NULL;
+
+    if (memh == NULL) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+    uct_ze_drain(memh->address, memh->length);
+    ucs_free(memh);
+    return UCS_OK;
 }
 
 /* Leaves the descriptor invalid where a NIC could not use the memory. */
@@ -251,9 +290,8 @@ static const uct_md_ops_t uct_ze_copy_md_ops = {
         .query     = uct_ze_copy_md_query,
         .mem_alloc = uct_ze_copy_mem_alloc,
         .mem_free  = uct_ze_copy_mem_free,
-        .mem_reg   = uct_md_dummy_mem_reg,
-        UCT_ZE_ABI_STUB(uct_md_ops_t, mem_dereg,
-                        ucs_empty_function_return_success),
+        .mem_reg   = uct_ze_copy_mem_reg,
+        .mem_dereg = uct_ze_copy_mem_dereg,
         .mem_query = uct_ze_copy_mem_query,
         UCT_ZE_ABI_STUB(uct_md_ops_t, mkey_pack,
                         ucs_empty_function_return_success),

@@ -383,7 +383,7 @@ static void uct_ze_waiter_complete(uct_ze_engine_t *engine,
                           waiter->sequence->status :
                           uct_ze_failures_report(&engine->failures));
     if (--comp->count == 0) {
-        comp->func(comp);
+        UCT_ZE_GATE_CALL_OUT(engine, comp->func(comp));
     }
 }
 

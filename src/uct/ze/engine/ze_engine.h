@@ -1,7 +1,7 @@
 /*
  * Gathers copies into batches, runs them, and completes operations in the order
  * they were posted. Each interface owns one engine, and only the thread that
- * holds its worker may call it.
+ * holds its worker may call it, from inside its gate; see ze_gate.h.
  *
  * A batch is open, then waits for room on the GPU, then runs, then is done.
  * Callbacks come only from uct_ze_engine_progress() and
@@ -12,6 +12,7 @@
 #define UCT_ZE_ENGINE_H
 
 #include "ze_batch.h"
+#include "ze_gate.h"
 
 #include <uct/ze/base/ze_memory.h>
 
@@ -33,9 +34,10 @@ typedef struct {
 } uct_ze_copy_t;
 
 typedef struct {
+    uct_ze_gate_t gate;
     uct_ze_config_t config;
     uct_ze_batch_t *open;
-    uct_ze_batch_t *newest; /* NULL when there is no batch at all */
+    uct_ze_batch_t *_Atomic newest; /* NULL when there is no batch at all */
     ucs_list_link_t waiting;
     ucs_list_link_t running;
     ucs_list_link_t done;

@@ -222,7 +222,8 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_post(
 {
     uct_ze_transfer_t transfer = {
             .remote = remote, .rkey = rkey, .is_get = is_get};
-    uct_ze_ep_t *ep     = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
     ucs_status_t status = uct_ze_ep_can_post(ep);
 
     if (ucs_unlikely(status != UCS_OK)) {
@@ -277,7 +278,8 @@ ucs_status_t uct_ze_ipc_ep_put_sgl_zcopy(
         const uct_rkey_t *rkeys, const size_t *counts, const size_t *strides,
         size_t count, uct_completion_t *comp)
 {
-    uct_ze_ep_t *ep     = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
     ucs_status_t status = uct_ze_ep_can_post(ep);
 
     if (status != UCS_OK) {

@@ -4,6 +4,7 @@
 #include <uct/ze/ipc/export/ze_ipc_memh.h>
 #include <uct/ze/ipc/export/ze_ipc_server.h>
 #include <uct/ze/ipc/import/ze_ipc_rkey.h>
+#include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_md.h>
 
 typedef struct {
@@ -127,6 +128,8 @@ uct_ze_ipc_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
         return UCS_ERR_INVALID_PARAM;
     }
 
+    uct_ze_drain(((uct_ze_ipc_memh_t *)params->memh)->address,
+                 ((uct_ze_ipc_memh_t *)params->memh)->length);
     if (!notify) {
         uct_ze_ipc_memh_destroy(params->memh);
         return UCS_OK;

@@ -35,6 +35,8 @@ void uct_ze_ep_destroy(uct_ep_h tl_ep)
     uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
 
     uct_ze_ep_pending_purge(tl_ep, NULL, NULL);
+
+    UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
     uct_ze_engine_remove_sequence(&uct_ze_ep_iface(ep)->engine, &ep->sequence);
     uct_ze_abi_ep_cleanup(&ep->super);
     ucs_free(ep);
@@ -55,6 +57,7 @@ ucs_status_t uct_ze_ep_flush(uct_ep_h tl_ep, unsigned flags,
 {
     uct_ze_ep_t *ep       = ucs_derived_of(tl_ep, uct_ze_ep_t);
     uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
+    UCT_ZE_GATE_SCOPE(&iface->engine);
     ucs_status_t status;
 
     uct_ze_wakeup_end_run(&iface->wakeup);

@@ -1,4 +1,5 @@
 #include "ze_iface.h"
+#include "ze_drain.h"
 #include "ze_ep.h"
 #include "ze_md.h"
 #include "ze_pending.h"
@@ -26,6 +27,7 @@ static int uct_ze_iface_is_idle(const uct_ze_iface_t *iface)
 static unsigned uct_ze_iface_progress(uct_iface_h tl_iface)
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
+    UCT_ZE_GATE_SCOPE(&iface->engine);
     uct_ze_sequence_t *sequence;
     unsigned count;
 
@@ -37,7 +39,9 @@ static unsigned uct_ze_iface_progress(uct_iface_h tl_iface)
     while ((sequence = uct_ze_failures_next(&iface->engine.failures)) != NULL) {
         uct_ze_ep_t *ep = ucs_container_of(sequence, uct_ze_ep_t, sequence);
 
-        uct_iface_handle_ep_err(tl_iface, &ep->super.super, sequence->status);
+        UCT_ZE_GATE_CALL_OUT(&iface->engine,
+                             uct_iface_handle_ep_err(tl_iface, &ep->super.super,
+                                                     sequence->status));
         ++count;
     }
 
@@ -52,6 +56,7 @@ static ucs_status_t uct_ze_iface_flush(uct_iface_h tl_iface, unsigned flags,
                                        uct_completion_t *comp)
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
+    UCT_ZE_GATE_SCOPE(&iface->engine);
 
     uct_ze_wakeup_end_run(&iface->wakeup);
     if (!ucs_list_is_empty(&iface->pending)) {
@@ -70,6 +75,7 @@ static ucs_status_t uct_ze_iface_event_arm(uct_iface_h tl_iface,
                                            unsigned events)
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
+    UCT_ZE_GATE_SCOPE(&iface->engine);
 
     return uct_ze_wakeup_arm(&iface->wakeup, uct_ze_iface_is_idle(iface));
 }
@@ -178,6 +184,7 @@ static void uct_ze_iface_close(uct_iface_h tl_iface)
     uct_base_iface_progress_disable(tl_iface,
                                     UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
     ucs_vfs_obj_remove(&iface->engine);
+    uct_ze_drain_remove_engine(&iface->engine);
     uct_ze_engine_cleanup(&iface->engine);
     uct_ze_wakeup_cleanup(&iface->wakeup);
     uct_ze_abi_iface_cleanup(&iface->super);
@@ -262,6 +269,7 @@ uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
     uct_ze_wakeup_init(&iface->wakeup);
     ucs_list_head_init(&iface->pending);
     uct_ze_iface_publish_counters(&iface->engine, tl->name);
+    uct_ze_drain_add_engine(&iface->engine);
     *iface_p = &iface->super.super;
     return UCS_OK;
 

@@ -29,6 +29,7 @@ static void uct_ze_pending_fence_after(uct_ze_iface_t *iface,
 ucs_status_t uct_ze_iface_fence(uct_iface_h tl_iface, unsigned flags)
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
+    UCT_ZE_GATE_SCOPE(&iface->engine);
 
     /* The operations around it may go to the engine, or wait for room. */
     uct_ze_engine_fence(&iface->engine);
@@ -43,6 +44,7 @@ ucs_status_t uct_ze_ep_pending_add(uct_ep_h tl_ep, uct_pending_req_t *req,
 {
     uct_ze_ep_t *ep           = ucs_derived_of(tl_ep, uct_ze_ep_t);
     uct_ze_pending_t *pending = (uct_ze_pending_t *)req->priv;
+    UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
 
     /* Never busy after a refusal, or the caller would retry for ever. */
     if ((ep->num_pending == 0) &&
@@ -64,6 +66,7 @@ void uct_ze_ep_pending_purge(uct_ep_h tl_ep,
     uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
     uct_ze_pending_t *pending, *next;
     UCS_LIST_HEAD(purged);
+    UCT_ZE_GATE_SCOPE(&iface->engine);
 
     if (ep->num_pending == 0) {
         return;
@@ -86,7 +89,8 @@ void uct_ze_ep_pending_purge(uct_ep_h tl_ep,
         return;
     }
     ucs_list_for_each_safe (pending, next, &purged, link) {
-        callback(uct_ze_pending_request(pending), arg);
+        UCT_ZE_GATE_CALL_OUT(&iface->engine,
+                             callback(uct_ze_pending_request(pending), arg));
     }
 }
 
@@ -106,7 +110,7 @@ unsigned uct_ze_pending_dispatch(uct_ze_iface_t *iface)
         --saved.ep->num_pending;
         iface->dispatching = saved.ep;
         do {
-            status = req->func(req);
+            UCT_ZE_GATE_CALL_OUT(&iface->engine, status = req->func(req));
         } while (status == UCS_INPROGRESS);
         iface->dispatching = NULL;
 
