@@ -84,6 +84,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_gather.h \
 	src/uct/ze/engine/ze_objects.c \
 	src/uct/ze/engine/ze_objects.h \
+	src/uct/ze/engine/ze_relay.c \
+	src/uct/ze/engine/ze_relay.h \
 	src/uct/ze/engine/ze_segment.h \
 	src/uct/ze/engine/ze_sequence.c \
 	src/uct/ze/engine/ze_sequence.h \
@@ -109,12 +111,23 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/import/ze_ipc_import.h \
 	src/uct/ze/ipc/import/ze_ipc_rkey.c \
 	src/uct/ze/ipc/import/ze_ipc_rkey.h \
+	src/uct/ze/ipc/relay/ze_ipc_buffer.c \
+	src/uct/ze/ipc/relay/ze_ipc_buffer.h \
+	src/uct/ze/ipc/relay/ze_ipc_channel.c \
+	src/uct/ze/ipc/relay/ze_ipc_channel.h \
+	src/uct/ze/ipc/relay/ze_ipc_job.c \
+	src/uct/ze/ipc/relay/ze_ipc_job.h \
+	src/uct/ze/ipc/relay/ze_ipc_roster.c \
+	src/uct/ze/ipc/relay/ze_ipc_roster.h \
+	src/uct/ze/ipc/relay/ze_ipc_service.c \
+	src/uct/ze/ipc/relay/ze_ipc_service.h \
 	src/uct/ze/ipc/wire/ze_ipc_config.c \
 	src/uct/ze/ipc/wire/ze_ipc_config.h \
 	src/uct/ze/ipc/wire/ze_ipc_key.c \
 	src/uct/ze/ipc/wire/ze_ipc_key.h \
 	src/uct/ze/ipc/wire/ze_ipc_keyset.c \
 	src/uct/ze/ipc/wire/ze_ipc_keyset.h \
+	src/uct/ze/ipc/wire/ze_ipc_relay.h \
 	src/uct/ze/ipc/wire/ze_ipc_socket.c \
 	src/uct/ze/ipc/wire/ze_ipc_socket.h \
 	src/uct/ze/ipc/wire/ze_ipc_table.c \

@@ -10,7 +10,15 @@ SOURCES = sorted(path for path in (ROOT / "src").rglob("*.[ch]"))
 PLUGIN = ROOT / "src/uct/ze"
 
 # Each folder may use those before it. Those of one level share nothing.
-LEVELS = ["base", "engine", "tl", "ipc/wire", "ipc/export ipc/import", "ipc copy"]
+LEVELS = [
+    "base",
+    "engine",
+    "tl",
+    "ipc/wire",
+    "ipc/export ipc/import",
+    "ipc/relay",
+    "ipc copy",
+]
 
 
 def includes_of(path):

@@ -109,7 +109,6 @@
     _(uct_md_base_md_query) \
     _(uct_md_mem_dereg) \
     _(uct_md_mem_reg) \
-    _(uct_md_query_empty_md_resource) \
     _(uct_md_query_single_md_resource) \
     _(uct_md_stub_rkey_unpack) \
     _(uct_single_device_resource) \

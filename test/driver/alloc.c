@@ -3,6 +3,7 @@
 #include "compression.h"
 #include "event.h"
 #include "placement.h"
+#include "release.h"
 
 #include <limits.h>
 #include <unistd.h>
@@ -213,10 +214,49 @@ static ze_result_t sim_alloc(ze_memory_type_t type, sim_device_t *device,
     return ZE_RESULT_SUCCESS;
 }
 
+static ze_result_t sim_borrow(const sim_context_t *context,
+                              const sim_memmap_t *pages, void **address_p)
+{
+    sim_backing_t backing = {
+            .address     = (uintptr_t)pages->address,
+            .size        = pages->size,
+            .bytes       = pages->address,
+            .is_borrowed = true,
+            .num_parts   = 1,
+            .parts = {{.size = pages->size, .card = context->first_card}}};
+    const sim_object_t *object;
+
+    if (sim_release() < SIM_RELEASE_25_40) {
+        return ZE_RESULT_ERROR_UNSUPPORTED_ENUMERATION;
+    }
+    if ((((backing.address | backing.size) % SIM_HOST_PAGE) != 0) ||
+        !sim_backend_pin(&backing)) {
+        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    }
+
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    object = sim_object_create(ZE_MEMORY_TYPE_HOST, NULL, &backing);
+    pthread_rwlock_unlock(&sim_memory_lock);
+    if (object == NULL) {
+        sim_backend_unpin(&backing);
+        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    }
+
+    sim_count_allocation(ZE_MEMORY_TYPE_HOST, NULL, 1);
+    *address_p = pages->address;
+    return ZE_RESULT_SUCCESS;
+}
+
 ze_result_t sim_zeMemAllocHost(ze_context_handle_t context,
                                const ze_host_mem_alloc_desc_t *desc,
                                size_t size, size_t alignment, void **address_p)
 {
+    const sim_memmap_t *pages =
+            sim_find_extension(desc->pNext, SIM_MEMMAP_TYPE);
+
+    if (pages != NULL) {
+        return sim_borrow(context, pages, address_p);
+    }
     return sim_alloc(ZE_MEMORY_TYPE_HOST, NULL, desc->pNext, size, alignment,
                      address_p);
 }

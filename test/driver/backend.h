@@ -25,6 +25,7 @@ typedef struct {
     size_t size;
     char *bytes; /* where the CPU finds it, if anywhere */
     bool is_imported;
+    bool is_borrowed; /* the caller's pages, for the card of its one part */
     unsigned num_parts;
     sim_part_t parts[SIM_MAX_TILES];
 } sim_backing_t;
@@ -88,6 +89,10 @@ ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t alignment,
 ze_result_t sim_backend_import(ze_memory_type_t type, const int *fds,
                                size_t size_hint, sim_backing_t *backing);
 void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing);
+
+/* For a backing that is borrowed */
+bool sim_backend_pin(const sim_backing_t *backing);
+void sim_backend_unpin(const sim_backing_t *backing);
 
 /* Addresses for virtual memory, of which 0 means that there are none left */
 uintptr_t sim_backend_reserve(size_t size, size_t alignment);

@@ -27,6 +27,8 @@
     _(cuMemFreeHost) \
     _(cuMemGetAllocationGranularity) \
     _(cuMemHostAlloc) \
+    _(cuMemHostRegister) \
+    _(cuMemHostUnregister) \
     _(cuMemImportFromShareableHandle) \
     _(cuMemMap) \
     _(cuMemRelease) \

@@ -145,6 +145,17 @@ void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
     SIM_CUDA(cuMemRelease, backing->parts[0].private);
 }
 
+bool sim_backend_pin(const sim_backing_t *backing)
+{
+    return SIM_CUDA(cuMemHostRegister, backing->bytes, backing->size,
+                    CU_MEMHOSTREGISTER_DEVICEMAP);
+}
+
+void sim_backend_unpin(const sim_backing_t *backing)
+{
+    SIM_CUDA(cuMemHostUnregister, backing->bytes);
+}
+
 int sim_backend_export(ze_memory_type_t type, sim_backing_t *backing,
                        unsigned part)
 {

@@ -233,22 +233,27 @@ ze_result_t sim_zeDevicePciGetPropertiesExt(ze_device_handle_t device,
 }
 
 /* As in Intel's driver, all contexts see each other's memory. */
-ze_result_t sim_zeContextCreate(ze_driver_handle_t driver,
-                                const ze_context_desc_t *desc,
-                                ze_context_handle_t *context_p)
-{
-    *context_p = malloc(1);
-    sim_live.contexts += (*context_p != NULL);
-    return (*context_p != NULL) ? ZE_RESULT_SUCCESS :
-                                  ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
-}
-
 ze_result_t
 sim_zeContextCreateEx(ze_driver_handle_t driver, const ze_context_desc_t *desc,
                       uint32_t num_devices, ze_device_handle_t *devices,
                       ze_context_handle_t *context_p)
 {
-    return sim_zeContextCreate(driver, desc, context_p);
+    *context_p = malloc(sizeof(**context_p));
+    if (*context_p == NULL) {
+        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    }
+
+    (*context_p)->first_card =
+            ((num_devices > 0) ? devices : sim_config.devices)[0]->card;
+    ++sim_live.contexts;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t sim_zeContextCreate(ze_driver_handle_t driver,
+                                const ze_context_desc_t *desc,
+                                ze_context_handle_t *context_p)
+{
+    return sim_zeContextCreateEx(driver, desc, 0, NULL, context_p);
 }
 
 ze_result_t sim_zeContextDestroy(ze_context_handle_t context)

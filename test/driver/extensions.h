@@ -15,6 +15,16 @@ typedef struct {
     uint64_t free_bytes;
 } sim_usable_memory_t;
 
+#define SIM_MEMMAP_TYPE ((ze_structure_type_t)0x00020037)
+
+/* Has zeMemAllocHost pin the caller's pages, for the context's first card. */
+typedef struct {
+    ze_structure_type_t stype;
+    const void *pNext;
+    void *address;
+    uint64_t size;
+} sim_memmap_t;
+
 /* From zeDriverGetExtensionFunctionAddress; placement.h says what they do. */
 #define SIM_PARAMETERS_zexMemGetIpcHandles \
     (ze_context_handle_t context, const void *pointer, uint32_t *count, \

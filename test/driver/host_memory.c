@@ -285,6 +285,15 @@ void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
     }
 }
 
+bool sim_backend_pin(const sim_backing_t *backing)
+{
+    return msync(backing->bytes, backing->size, MS_ASYNC) == 0;
+}
+
+void sim_backend_unpin(const sim_backing_t *backing)
+{
+}
+
 /* Pages of zeros stay holes. */
 static bool sim_move_to_file(sim_backing_t *backing, unsigned index)
 {

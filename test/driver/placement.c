@@ -105,6 +105,10 @@ ze_result_t sim_backing_import(ze_memory_type_t type,
 
 void sim_backing_destroy(ze_memory_type_t type, const sim_backing_t *backing)
 {
+    if (backing->is_borrowed) {
+        sim_backend_unpin(backing);
+        return;
+    }
     if (!backing->is_imported) {
         sim_charge(backing, -1);
     }

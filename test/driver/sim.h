@@ -60,6 +60,10 @@ typedef struct _ze_device_handle_t {
     sim_engine_t engines[SIM_MAX_GROUPS][SIM_MAX_QUEUES];
 } sim_device_t;
 
+typedef struct _ze_context_handle_t {
+    unsigned first_card; /* of its devices */
+} sim_context_t;
+
 typedef enum {
     SIM_MACHINE_PLAIN,
     SIM_MACHINE_ARC,

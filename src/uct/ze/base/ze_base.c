@@ -266,7 +266,8 @@ static void uct_ze_base_after_fork(void)
 static void uct_ze_base_in_child(void)
 {
     /* Intel's driver keeps its address spaces after its last context. */
-    uct_ze_is_inherited |= (uct_ze_base.users > 0);
+    uct_ze_is_inherited |=
+            (uct_ze_base.users > 0) && (uct_ze_base.num_devices > 0);
     for (unsigned i = 0; i < uct_ze_base.num_devices; ++i) {
         uct_ze_is_inherited |= uct_ze_base.devices[i].is_intel;
     }
@@ -300,9 +301,8 @@ static void uct_ze_discover(void)
                   "therefore cannot be sent or received. UCX_LOG_LEVEL=diag "
                   "shows how; UCX_MODULES=^ze leaves the plugin out.");
     }
-    if ((uct_ze_base.num_devices > 0) &&
-        (pthread_atfork(uct_ze_base_before_fork, uct_ze_base_after_fork,
-                        uct_ze_base_in_child) != 0)) {
+    if (pthread_atfork(uct_ze_base_before_fork, uct_ze_base_after_fork,
+                       uct_ze_base_in_child) != 0) {
         ucs_warn("ze: cannot register for fork");
     }
 }
@@ -380,10 +380,7 @@ ucs_status_t uct_ze_base_open(void)
 {
     ucs_status_t status = UCS_OK;
 
-    if (uct_ze_num_devices() == 0) {
-        return UCS_ERR_NO_DEVICE;
-    }
-
+    uct_ze_num_devices();
     pthread_mutex_lock(&uct_ze_base.lock);
     if ((uct_ze_base.users == 0) && !uct_ze_is_inherited) {
         status = uct_ze_create_contexts();

@@ -14,6 +14,8 @@ typedef struct {
     ucs_list_link_t link;
     const uct_ze_device_t *device;
     uintptr_t address;
+    void (*release)(
+            void *); /* if set, it takes the address in place of a close */
 } uct_ze_closing_t;
 
 static struct {
@@ -25,6 +27,15 @@ static struct {
         PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
         UCS_LIST_INITIALIZER(&uct_ze_closer.queue, &uct_ze_closer.queue), 0};
 
+static void uct_ze_closing_run(const uct_ze_closing_t *closing)
+{
+    if (closing->release != NULL) {
+        closing->release((void *)closing->address);
+    } else {
+        uct_ze_handle_close(closing->device, closing->address);
+    }
+}
+
 static void *uct_ze_closer_work(void *unused)
 {
     pthread_mutex_lock(&uct_ze_closer.lock);
@@ -33,7 +44,7 @@ static void *uct_ze_closer_work(void *unused)
                                                        uct_ze_closing_t, link);
 
         pthread_mutex_unlock(&uct_ze_closer.lock);
-        uct_ze_handle_close(next->device, next->address);
+        uct_ze_closing_run(next);
         ucs_free(next);
         pthread_mutex_lock(&uct_ze_closer.lock);
     }
@@ -85,25 +96,35 @@ static void uct_ze_closer_start(void)
     }
 }
 
-void uct_ze_closer_close(const uct_ze_device_t *device, uintptr_t address)
+static void uct_ze_closer_add(uct_ze_closing_t wanted)
 {
     uct_ze_closing_t *closing =
             uct_ze_is_inherited ? NULL :
                                   ucs_calloc(1, sizeof(*closing), "ze_closing");
 
     if (closing == NULL) {
-        uct_ze_handle_close(device, address);
+        uct_ze_closing_run(&wanted);
         return;
     }
 
-    closing->device  = device;
-    closing->address = address;
+    *closing = wanted;
     pthread_mutex_lock(&uct_ze_closer.lock);
     ucs_list_add_tail(&uct_ze_closer.queue, &closing->link);
     if (!uct_ze_closer.is_working) {
         uct_ze_closer_start();
     }
     pthread_mutex_unlock(&uct_ze_closer.lock);
+}
+
+void uct_ze_closer_close(const uct_ze_device_t *device, uintptr_t address)
+{
+    uct_ze_closer_add((uct_ze_closing_t){.device = device, .address = address});
+}
+
+void uct_ze_closer_run(void (*release)(void *), void *arg)
+{
+    uct_ze_closer_add(
+            (uct_ze_closing_t){.address = (uintptr_t)arg, .release = release});
 }
 
 void uct_ze_closer_drain(void)

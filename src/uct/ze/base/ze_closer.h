@@ -12,6 +12,9 @@
 /* Waits a moment for the close, unless an earlier one is still held up. */
 void uct_ze_closer_close(const uct_ze_device_t *device, uintptr_t address);
 
+/* Likewise for any release that may wait so, in a process that did not fork */
+void uct_ze_closer_run(void (*release)(void *), void *arg);
+
 /* Waits for all closes. It must come before the base closes. */
 void uct_ze_closer_drain(void);
 

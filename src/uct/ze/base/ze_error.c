@@ -73,6 +73,15 @@ const uct_ze_error_info_t uct_ze_errors[UCT_ZE_ERR_LAST] = {
         "it has not answered in time",
         "See whether it is stopped, or raise UCX_ZE_IPC_PEER_TIMEOUT."},
 
+    [UCT_ZE_ERR_RELAY_FULL] = {UCS_ERR_NO_MEMORY, UCT_ZE_FAIL_OPERATION,
+        "it has no room for another relay's buffer",
+        "Raise UCX_ZE_IPC_RELAY_MAX_SIZE in that process."},
+    [UCT_ZE_ERR_UNREGISTERED] = {UCS_ERR_INVALID_ADDR, UCT_ZE_FAIL_ENDPOINT,
+        "it has not registered all of that range",
+        "Keep within the range that the key was packed for."},
+    [UCT_ZE_ERR_PEER_COPY] = {UCS_ERR_IO_ERROR, UCT_ZE_FAIL_ENDPOINT,
+        "its half of the copy failed", "That process's log says why."},
+
     [UCT_ZE_ERR_STAGE_PAIRS] = {UCT_ZE_RELAYS,
         "UCX_ZE_STAGE_PAIRS says so", "Unset it for direct copies."},
     [UCT_ZE_ERR_NO_ACCESS] = {UCT_ZE_RELAYS,

@@ -42,6 +42,11 @@ typedef enum {
     UCT_ZE_ERR_GONE,
     UCT_ZE_ERR_SILENT,
 
+    /* Of a peer's half of a relay */
+    UCT_ZE_ERR_RELAY_FULL,
+    UCT_ZE_ERR_UNREGISTERED,
+    UCT_ZE_ERR_PEER_COPY,
+
     /* Of a pair of GPUs */
     UCT_ZE_ERR_STAGE_PAIRS,
     UCT_ZE_ERR_NO_ACCESS,
@@ -56,8 +61,8 @@ typedef enum {
 
 /* What follows where an import meets the error */
 typedef enum {
-    UCT_ZE_STAGE, /* UCP stages the key's data */
-    UCT_ZE_RELAY, /* likewise, unless another GPU can import and relay it */
+    UCT_ZE_STAGE, /* the owner relays the key's data, or else UCP stages it */
+    UCT_ZE_RELAY, /* likewise, but another GPU may be able to import it */
     UCT_ZE_FAIL_OPERATION,
     UCT_ZE_FAIL_ENDPOINT
 } uct_ze_effect_t;

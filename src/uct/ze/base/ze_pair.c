@@ -189,7 +189,7 @@ void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
                                                 UCS_LOG_LEVEL_WARN,
             error,
             "ze: %s at %s cannot map the memory of the GPU at %s, so that data "
-            "is relayed or staged through the host",
+            "is relayed or staged",
             device->name,
             uct_ze_card_name(device->card, names[0], sizeof(names[0])),
             uct_ze_card_name(card, names[1], sizeof(names[1])));
@@ -214,7 +214,7 @@ static void uct_ze_pair_find_bandwidth(void)
     }
 
     /* A mask may hide all other cards, and with them any faster link. */
-    if (slowest == 0) {
+    if ((slowest == 0) && (first != NULL)) {
         slowest = uct_ze_link_pcie_bandwidth(first->handle);
     }
     uct_ze_bandwidth = (slowest >= UCT_ZE_CREDIBLE_BANDWIDTH) ?

@@ -72,18 +72,8 @@ static void uct_ze_copy_estimate_cpu_copy(uct_perf_attr_t *attr)
 static ucs_status_t uct_ze_copy_estimate_perf(uct_iface_h iface,
                                               uct_perf_attr_t *attr)
 {
-    uint64_t both = UCT_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE |
-                    UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE;
-    ucs_status_t status;
+    ucs_status_t status = uct_ze_iface_estimate_perf(iface, attr);
 
-    /* Traffic that involves no GPU stays with UCX's own transports. */
-    if (ucs_test_all_flags(attr->field_mask, both) &&
-        (attr->local_memory_type == UCS_MEMORY_TYPE_HOST) &&
-        (attr->remote_memory_type == UCS_MEMORY_TYPE_HOST)) {
-        return UCS_ERR_UNSUPPORTED;
-    }
-
-    status = uct_ze_iface_estimate_perf(iface, attr);
     if ((attr->field_mask & UCT_PERF_ATTR_FIELD_OPERATION) &&
         (ucs_derived_of(iface, uct_ze_iface_t)->engine.config.cpu_copies ==
          UCS_YES)) {
@@ -102,6 +92,8 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
             .ep_get_short = uct_ze_copy_ep_get_short,
             .ep_put_zcopy = uct_ze_copy_ep_put_zcopy,
             .ep_get_zcopy = uct_ze_copy_ep_get_zcopy,
+            .ep_create    = uct_ze_ep_create,
+            .ep_destroy   = uct_ze_ep_destroy,
             .iface_query  = uct_ze_copy_iface_query,
     };
     uct_iface_internal_ops_t internal_ops = {
@@ -119,7 +111,10 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
     }
 
     if ((own.cpu_copies != UCS_NO) && (own.cpu_copies != UCS_YES)) {
-        own.cpu_copies = uct_ze_device_at(0)->is_intel ? UCS_YES : UCS_NO;
+        own.cpu_copies =
+                ((uct_ze_num_devices() > 0) && uct_ze_device_at(0)->is_intel) ?
+                        UCS_YES :
+                        UCS_NO;
     }
 
     /* UCP's staging has no pending path: it would skip a refused fragment. */

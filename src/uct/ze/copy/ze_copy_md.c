@@ -32,15 +32,20 @@ static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
      * ucp_mem_unmap() reaches us.
      */
     uct_md_base_md_query(attr);
-    attr->flags = UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY;
-    attr->max_alloc        = SIZE_MAX;
-    attr->alloc_mem_types  = UCT_ZE_MEMORY_TYPES;
-    attr->detect_mem_types = UCT_ZE_MEMORY_TYPES;
-    attr->dmabuf_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
+    attr->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY;
     attr->access_mem_types =
             UCT_ZE_MEMORY_TYPES | UCS_BIT(UCS_MEMORY_TYPE_HOST);
     attr->reg_mem_types   = attr->access_mem_types;
     attr->cache_mem_types = uct_ze_abi_cacheable_types(attr->access_mem_types);
+
+    /* Without a GPU, UCP needs us only to weigh a peer's device memory. */
+    if (uct_ze_num_devices() > 0) {
+        attr->flags |= UCT_MD_FLAG_ALLOC;
+        attr->max_alloc        = SIZE_MAX;
+        attr->alloc_mem_types  = UCT_ZE_MEMORY_TYPES;
+        attr->detect_mem_types = UCT_ZE_MEMORY_TYPES;
+        attr->dmabuf_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
+    }
     return UCS_OK;
 }
 
@@ -306,7 +311,7 @@ uct_ze_copy_md_open(uct_component_h component, const char *name,
     ucs_status_t status = uct_ze_md_open(component, &uct_ze_copy_md_ops,
                                          (const void *)md_config, md_p);
 
-    if (status == UCS_OK) {
+    if ((status == UCS_OK) && (uct_ze_num_devices() > 0)) {
         uct_ze_abi_bypass_memtype_cache();
     }
     return status;

@@ -1,15 +1,6 @@
 #include "ze_batch.h"
-#include "ze_objects.h"
 
 #include <string.h>
-
-/* Host memory through which a batch is relayed, with one leg's segments */
-typedef struct uct_ze_bounce {
-    ucs_list_link_t link;
-    const uct_ze_device_t *device; /* whose driver allocated it */
-    void *data;
-    uct_ze_segment_t segments[];
-} uct_ze_bounce_t;
 
 static void uct_ze_run_check_access(const uct_ze_run_t *run)
 {
@@ -36,9 +27,9 @@ static size_t uct_ze_segments_length(const uct_ze_segment_t *segments,
  * A failed sequence writes nothing more: the peer may have reused the memory,
  * or take a flag that lands for a sign that the data before it did.
  */
-static void uct_ze_batch_drop_failed(uct_ze_batch_t *batch,
-                                     uct_ze_segment_t *segments)
+static void uct_ze_batch_drop_failed(uct_ze_batch_t *batch)
 {
+    uct_ze_segment_t *segments = batch->segments;
     unsigned from = 0, to = 0;
 
     for (unsigned i = 0; i < batch->num_runs; ++i) {
@@ -58,25 +49,23 @@ static void uct_ze_batch_drop_failed(uct_ze_batch_t *batch,
     batch->num_segments = to;
 }
 
-static void uct_ze_batch_copy_on_cpu(const uct_ze_batch_t *batch)
-{
-    for (unsigned i = 0; i < batch->num_segments; ++i) {
-        const uct_ze_segment_t *segment = &batch->segments[i];
-
-        memmove((void *)segment->dst, (const void *)segment->src,
-                segment->length);
-    }
-}
-
 static ucs_status_t uct_ze_batch_submit(uct_ze_runner_t *runner,
                                         uct_ze_batch_t *batch,
                                         const uct_ze_segment_t *segments,
                                         const uct_ze_method_t *method)
 {
-    uct_ze_dispatcher_t **dispatcher =
-            &runner->dispatchers[method->device->index];
+    uct_ze_dispatcher_t **dispatcher;
     ucs_status_t status;
 
+    if (method->device == NULL) {
+        for (unsigned i = 0; i < batch->num_segments; ++i) {
+            memmove((void *)segments[i].dst, (const void *)segments[i].src,
+                    segments[i].length);
+        }
+        return UCS_OK;
+    }
+
+    dispatcher = &runner->dispatchers[method->device->index];
     if (*dispatcher == NULL) {
         *dispatcher = uct_ze_dispatcher_create(method->device, runner->config,
                                                &runner->counters);
@@ -98,79 +87,74 @@ static ucs_status_t uct_ze_batch_submit(uct_ze_runner_t *runner,
     return UCS_INPROGRESS;
 }
 
-static uct_ze_bounce_t *uct_ze_bounce_get(uct_ze_runner_t *runner,
-                                          const uct_ze_device_t *device)
+uct_ze_method_t uct_ze_runner_relay(uct_ze_runner_t *runner,
+                                    const uct_ze_device_t *near,
+                                    const uct_ze_device_t *far)
 {
-    uct_ze_bounce_t *bounce;
+    uct_ze_relay_t *relay = &runner->relays[far->index];
 
-    if (!ucs_list_is_empty(&runner->bounces)) {
-        return ucs_list_extract_head(&runner->bounces, uct_ze_bounce_t, link);
-    }
-
-    bounce = ucs_calloc(1,
-                        sizeof(*bounce) + (runner->config->batch_size *
-                                           sizeof(uct_ze_segment_t)),
-                        "ze_bounce");
-    if ((bounce == NULL) ||
-        (uct_ze_need_host_memory(device, UCT_ZE_RELAY_SIZE, &bounce->data) !=
-         UCS_OK)) {
-        ucs_free(bounce);
-        return NULL;
-    }
-    bounce->device = device;
-    return bounce;
-}
-
-void uct_ze_runner_init(uct_ze_runner_t *runner, const uct_ze_config_t *config)
-{
-    runner->config = config;
-    ucs_list_head_init(&runner->bounces);
+    uct_ze_relay_init_local(relay, far);
+    return (uct_ze_method_t){near, relay,
+                             (near->driver == far->driver) ?
+                                     UCT_ZE_KIND_PINNED :
+                                     UCT_ZE_KIND_PAGEABLE,
+                             0};
 }
 
 void uct_ze_runner_cleanup(uct_ze_runner_t *runner)
 {
-    uct_ze_bounce_t *bounce, *next;
-
     for (unsigned i = 0; i < UCT_ZE_MAX_DEVICES; ++i) {
         if (runner->dispatchers[i] != NULL) {
             uct_ze_dispatcher_destroy(runner->dispatchers[i]);
         }
     }
-    ucs_list_for_each_safe (bounce, next, &runner->bounces, link) {
-        uct_ze_free_memory(bounce->device, bounce->data);
-        ucs_free(bounce);
+    for (unsigned i = 0; i < UCT_ZE_MAX_DEVICES; ++i) {
+        uct_ze_relay_cleanup_local(&runner->relays[i]);
     }
+    ucs_free(runner->leg);
 }
 
-/* The first leg packs the sources into host memory, and the second unpacks. */
+static int uct_ze_batch_is_on_far_leg(const uct_ze_batch_t *batch)
+{
+    return batch->leg == (batch->runs[0].is_get ? 1 : 2);
+}
+
+static int uct_ze_batch_is_with_owner(const uct_ze_batch_t *batch)
+{
+    return (batch->leg != 0) && (batch->method.relay->far == NULL) &&
+           uct_ze_batch_is_on_far_leg(batch);
+}
+
+/* The first leg packs the sources into the slot, and the second unpacks. */
 static ucs_status_t uct_ze_batch_start_leg(uct_ze_runner_t *runner,
                                            uct_ze_batch_t *batch)
 {
-    uct_ze_bounce_t *bounce = batch->bounce;
-    uintptr_t host          = (uintptr_t)bounce->data;
-    uct_ze_method_t leg     = {.device = batch->is_on_second_leg ?
-                                                 batch->method.relay_to :
-                                                 batch->method.device};
+    uct_ze_relay_t *relay = batch->method.relay;
+    uct_ze_method_t far   = {.device = relay->far, .kind = UCT_ZE_KIND_PINNED};
+    uintptr_t at = relay->buffer + (batch->relay_slot * relay->slot_size);
 
-    leg.kind = (leg.device->driver == bounce->device->driver) ?
-                       UCT_ZE_KIND_PINNED :
-                       UCT_ZE_KIND_PAGEABLE;
+    if (uct_ze_batch_is_with_owner(batch)) {
+        return relay->ask_owner(relay, batch);
+    }
+
+    if (runner->leg == NULL) {
+        runner->leg = ucs_calloc(UCT_ZE_RELAY_MAX_SEGMENTS,
+                                 sizeof(*runner->leg), "ze_leg");
+    }
+    if (runner->leg == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
     for (unsigned i = 0; i < batch->num_segments; ++i) {
-        uct_ze_segment_t *segment = &bounce->segments[i];
+        uct_ze_segment_t *segment = &runner->leg[i];
 
         *segment = batch->segments[i];
-        *(batch->is_on_second_leg ? &segment->src : &segment->dst) = host;
-        host += segment->length;
+        *((batch->leg == 1) ? &segment->dst : &segment->src) = at;
+        at += uct_ze_relay_space(segment->length);
     }
-    ucs_assert(host - (uintptr_t)bounce->data <= UCT_ZE_RELAY_SIZE);
-
-    /* The second leg waits for progress, which may come much later. */
-    if (batch->is_on_second_leg) {
-        uct_ze_batch_drop_failed(batch, bounce->segments);
-    }
-    return (batch->num_segments == 0) ?
-                   UCS_OK :
-                   uct_ze_batch_submit(runner, batch, bounce->segments, &leg);
+    return uct_ze_batch_submit(
+            runner, batch, runner->leg,
+            uct_ze_batch_is_on_far_leg(batch) ? &far : &batch->method);
 }
 
 static void uct_ze_batch_count_puts(const uct_ze_batch_t *batch, int change)
@@ -189,46 +173,64 @@ static void uct_ze_batch_count_puts(const uct_ze_batch_t *batch, int change)
     }
 }
 
+/* Starts the batch, or its leg, which may come long after the one before. */
 static ucs_status_t uct_ze_batch_run(uct_ze_runner_t *runner,
                                      uct_ze_batch_t *batch)
 {
-    uct_ze_batch_drop_failed(batch, batch->segments);
+    uct_ze_batch_drop_failed(batch);
     if (batch->num_segments == 0) {
         return UCS_OK;
     }
-
-    if (batch->method.device == NULL) {
-        uct_ze_batch_copy_on_cpu(batch);
-        return UCS_OK;
-    }
-    if (batch->method.relay_to == NULL) {
+    if (batch->leg == 0) {
         return uct_ze_batch_submit(runner, batch, batch->segments,
                                    &batch->method);
     }
 
-    batch->bounce = uct_ze_bounce_get(runner, batch->method.device);
-    return (batch->bounce != NULL) ? uct_ze_batch_start_leg(runner, batch) :
-                                     UCS_ERR_NO_MEMORY;
+    /* Runs lie in the slot by their order, so none may go without the rest. */
+    return (batch->runs[0].sequence->status == UCS_OK) ?
+                   uct_ze_batch_start_leg(runner, batch) :
+                   UCS_ERR_CANCELED;
+}
+
+/* Takes the status of what has run so far, and returns that of the batch. */
+static ucs_status_t uct_ze_batch_go_on(uct_ze_runner_t *runner,
+                                       uct_ze_batch_t *batch,
+                                       ucs_status_t status)
+{
+    if ((status != UCS_OK) || (batch->leg != 1)) {
+        return status;
+    }
+
+    batch->leg = 2;
+    return uct_ze_batch_run(runner, batch);
 }
 
 ucs_status_t uct_ze_batch_start(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
 {
+    ucs_status_t status;
+
     if (uct_ze_is_inherited) {
         return UCS_ERR_CANCELED;
     }
 
     /* Before access is checked: a peer that revokes it later sees the puts. */
     uct_ze_batch_count_puts(batch, 1);
-    return uct_ze_batch_run(runner, batch);
+    if (batch->method.relay != NULL) {
+        status = uct_ze_relay_take(batch->method.relay, &batch->relay_slot);
+        if (status != UCS_OK) {
+            return status;
+        }
+        batch->leg = 1;
+    }
+    return uct_ze_batch_go_on(runner, batch, uct_ze_batch_run(runner, batch));
 }
 
-ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
+static ucs_status_t uct_ze_batch_test_gpu(uct_ze_runner_t *runner,
+                                          uct_ze_batch_t *batch)
 {
     int is_launch = batch->slot->mode == UCT_ZE_MODE_KERNEL;
     ucs_status_t status =
-            uct_ze_is_inherited ?
-                    UCS_ERR_CANCELED :
-                    uct_ze_dispatcher_test(batch->dispatcher, batch->slot);
+            uct_ze_dispatcher_test(batch->dispatcher, batch->slot);
 
     if (status == UCS_ERR_BUSY) {
         ++runner->counters.kernel_held_up;
@@ -237,13 +239,20 @@ ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
     }
 
     runner->counters.kernel_launches += is_launch && (status == UCS_OK);
-    if ((status != UCS_OK) || (batch->bounce == NULL) ||
-        batch->is_on_second_leg) {
-        return status;
-    }
+    return status;
+}
 
-    batch->is_on_second_leg = 1;
-    return uct_ze_batch_start_leg(runner, batch);
+ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
+{
+    uct_ze_relay_t *relay = batch->method.relay;
+
+    if (uct_ze_is_inherited) {
+        return UCS_ERR_CANCELED;
+    }
+    return uct_ze_batch_go_on(runner, batch,
+                              uct_ze_batch_is_with_owner(batch) ?
+                                      relay->ask_owner(relay, batch) :
+                                      uct_ze_batch_test_gpu(runner, batch));
 }
 
 void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
@@ -268,12 +277,13 @@ void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
         }
     }
 
-    if ((batch->bounce != NULL) && is_over) {
-        ucs_list_add_head(&runner->bounces, &batch->bounce->link);
+    if (batch->leg != 0) {
+        batch->method.relay->is_stuck |= !is_over;
+        uct_ze_relay_give_back(batch->method.relay, batch->relay_slot);
     }
     if (batch->status == UCS_OK) {
-        *((batch->method.relay_to != NULL) ? &runner->counters.relayed_bytes :
-                                             &runner->counters.bytes) +=
+        *((batch->method.relay != NULL) ? &runner->counters.relayed_bytes :
+                                          &runner->counters.bytes) +=
                 batch->bytes;
     }
 }

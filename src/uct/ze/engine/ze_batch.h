@@ -7,12 +7,10 @@
 #define UCT_ZE_BATCH_H
 
 #include "ze_dispatcher.h"
+#include "ze_relay.h"
 #include "ze_sequence.h"
 
 #include <stdatomic.h>
-
-/* The most that a relayed batch holds */
-#define UCT_ZE_RELAY_SIZE (4UL << 20)
 
 /* Keeps a peer's memory mapped, and shows whether the peer still allows it. */
 typedef struct uct_ze_hold {
@@ -26,14 +24,13 @@ typedef struct uct_ze_hold {
 
     /* Runs that have started and not ended. Any keeps the memory mapped. */
     atomic_ulong num_accesses;
+    int is_host; /* the memory need not be a GPU's */
 } uct_ze_hold_t;
 
 /* How a copy is carried out. All copies of a batch have one method. */
 typedef struct {
     const uct_ze_device_t *device; /* that copies, or NULL for the CPU */
-
-    /* If set, `device` copies into host memory, and this one from there. */
-    const uct_ze_device_t *relay_to;
+    uct_ze_relay_t *relay;         /* if set, the rest describes the near leg */
     uct_ze_kind_t kind;
     int is_cross_card; /* one side is on another card than `device` */
 } uct_ze_method_t;
@@ -51,8 +48,11 @@ typedef struct {
     uct_ze_sequence_t *sequence;
 } uct_ze_waiter_t;
 
-/* Each of the three arrays has room for batch_size entries. */
-typedef struct {
+/*
+ * Each of the three arrays has room for batch_size entries. The runs of a
+ * relayed batch have one sequence and one direction.
+ */
+typedef struct uct_ze_batch {
     ucs_list_link_t link;
     uint64_t number;
     uct_ze_method_t method;
@@ -63,8 +63,8 @@ typedef struct {
     ucs_status_t status;
     uct_ze_dispatcher_t *dispatcher; /* with the slot, while a GPU has it */
     uct_ze_slot_t *slot;
-    struct uct_ze_bounce *bounce; /* while it is relayed */
-    int is_on_second_leg;
+    unsigned leg; /* 1 or 2 while it has a slot of its relay, and else 0 */
+    unsigned relay_slot;
     uintptr_t dst_base; /* of the last segment */
     uintptr_t src_base;
     unsigned num_segments;
@@ -80,13 +80,18 @@ typedef struct {
 typedef struct {
     const uct_ze_config_t *config;
     uct_ze_counters_t counters;
-    ucs_list_link_t bounces; /* that no batch uses */
+    uct_ze_segment_t *leg; /* room for the segments of one */
+    uct_ze_relay_t relays[UCT_ZE_MAX_DEVICES]; /* by the far leg's GPU */
     uct_ze_dispatcher_t *dispatchers[UCT_ZE_MAX_DEVICES];
 } uct_ze_runner_t;
 
-/* The runner must be zeroed, and the configuration outlive it. */
-void uct_ze_runner_init(uct_ze_runner_t *runner, const uct_ze_config_t *config);
+/* A runner starts zeroed, but for a configuration that outlives it. */
 void uct_ze_runner_cleanup(uct_ze_runner_t *runner);
+
+/* The method for a copy through host memory, between two GPUs of ours */
+uct_ze_method_t uct_ze_runner_relay(uct_ze_runner_t *runner,
+                                    const uct_ze_device_t *near,
+                                    const uct_ze_device_t *far);
 
 /*
  * Both return the batch's new status, which is UCS_INPROGRESS until it ends. In

@@ -9,15 +9,20 @@
 
 #include "ze_cmdq.h"
 
+/* Each allows fewer modes than those before it. */
 typedef enum {
-    UCT_ZE_KIND_SMALL,  /* short, and between GPU buffers: fit for the kernel */
-    UCT_ZE_KIND_PINNED, /* other memory that the driver allocated */
+    UCT_ZE_KIND_SMALL, /* short, and between GPU buffers: fit for the kernel */
+
+    /* Short, with a relay's pinned buffer. Its batch becomes SMALL or PINNED.
+     */
+    UCT_ZE_KIND_SMALL_HOST,
+    UCT_ZE_KIND_PINNED,  /* other memory that the driver allocated */
     UCT_ZE_KIND_PAGEABLE /* one side is ordinary host memory */
 } uct_ze_kind_t;
 
 typedef struct {
     unsigned long bytes;           /* copied directly, without error */
-    unsigned long relayed_bytes;   /* through host memory, without error */
+    unsigned long relayed_bytes;   /* through a relay, without error */
     unsigned long segments;        /* after neighbours were joined */
     unsigned long batches;         /* each with one event or fence */
     unsigned long kernel_launches; /* batches that the gather kernel ran */

@@ -7,6 +7,9 @@
 /* The pieces of a copy are whole pages, and so as well aligned as it is. */
 #define UCT_ZE_PAGE_SIZE 4096
 
+/* An idle relay starts with this much, so that its second leg soon has work. */
+#define UCT_ZE_FIRST_RELAYED_BYTES (512UL << 10)
+
 ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
                                 const uct_ze_config_t *config)
 {
@@ -21,7 +24,8 @@ ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
     ucs_list_head_init(&engine->running);
     ucs_list_head_init(&engine->done);
     ucs_list_head_init(&engine->failures.sequences);
-    uct_ze_runner_init(&engine->runner, &engine->config);
+    engine->runner.config = &engine->config;
+    engine->relay_limit   = UCT_ZE_FIRST_RELAYED_BYTES;
 
     ucs_mpool_params_reset(&params);
     params.elem_size = sizeof(uct_ze_batch_t) + (config->batch_size * entry);
@@ -37,6 +41,18 @@ static void uct_ze_engine_forget_buffers(uct_ze_engine_t *engine)
     engine->located[UCT_ZE_REMOTE].size = 0;
 }
 
+/* Starts the second legs of those behind a batch, while that one still runs. */
+static void uct_ze_engine_poll_behind(uct_ze_engine_t *engine,
+                                      uct_ze_batch_t *batch)
+{
+    while ((batch->leg == 2) && (batch->link.next != &engine->running)) {
+        batch = ucs_list_next(&batch->link, uct_ze_batch_t, link);
+        if ((batch->leg == 1) && (batch->status == UCS_INPROGRESS)) {
+            batch->status = uct_ze_batch_test(&engine->runner, batch);
+        }
+    }
+}
+
 static void uct_ze_engine_poll(uct_ze_engine_t *engine)
 {
     while (!ucs_list_is_empty(&engine->running)) {
@@ -47,6 +63,7 @@ static void uct_ze_engine_poll(uct_ze_engine_t *engine)
             batch->status = uct_ze_batch_test(&engine->runner, batch);
         }
         if (batch->status == UCS_INPROGRESS) {
+            uct_ze_engine_poll_behind(engine, batch);
             return;
         }
 
@@ -61,8 +78,10 @@ static void uct_ze_engine_poll(uct_ze_engine_t *engine)
 static int uct_ze_engine_has_room(const uct_ze_engine_t *engine,
                                   const uct_ze_batch_t *batch)
 {
-    return engine->num_running <
-           (batch->is_fenced ? 1 : engine->config.max_cmd_lists);
+    return (engine->num_running <
+            (batch->is_fenced ? 1 : engine->config.max_cmd_lists)) &&
+           ((batch->method.relay == NULL) ||
+            uct_ze_relay_has_room(batch->method.relay));
 }
 
 static void uct_ze_engine_submit(uct_ze_engine_t *engine)
@@ -86,13 +105,19 @@ static void uct_ze_engine_submit(uct_ze_engine_t *engine)
     }
 }
 
+/* Over a link, copy engines keep up with large blocks. */
 static void uct_ze_batch_spare_kernel(uct_ze_batch_t *batch,
                                       const uct_ze_config_t *config)
 {
-    if ((batch->method.kind == UCT_ZE_KIND_SMALL) &&
-        batch->method.is_cross_card && (config->gather != UCS_YES) &&
-        (batch->bytes / batch->num_segments > config->gather_max_size)) {
-        batch->method.kind = UCT_ZE_KIND_PINNED;
+    uct_ze_method_t *method = &batch->method;
+
+    if ((method->kind == UCT_ZE_KIND_SMALL_HOST) ||
+        ((method->kind == UCT_ZE_KIND_SMALL) && method->is_cross_card)) {
+        method->kind = ((config->gather == UCS_YES) ||
+                        (batch->bytes / batch->num_segments <=
+                         config->gather_max_size)) ?
+                               UCT_ZE_KIND_SMALL :
+                               UCT_ZE_KIND_PINNED;
     }
 }
 
@@ -181,7 +206,7 @@ static int uct_ze_batch_takes(const uct_ze_batch_t *batch,
                               const uct_ze_copy_t *copy, size_t batch_size)
 {
     return (batch->method.device == copy->method.device) &&
-           (batch->method.relay_to == copy->method.relay_to) &&
+           (batch->method.relay == copy->method.relay) &&
            (batch->method.kind == copy->method.kind) &&
            (batch->method.is_cross_card == copy->method.is_cross_card) &&
            (batch->num_segments < batch_size) &&
@@ -199,8 +224,10 @@ static uct_ze_batch_t *uct_ze_engine_open_for(uct_ze_engine_t *engine,
 
     batch->method    = *method;
     batch->max_bytes = SIZE_MAX;
-    if (method->relay_to != NULL) {
-        batch->max_bytes = UCT_ZE_RELAY_SIZE;
+    if (method->relay != NULL) {
+        batch->max_bytes    = ucs_min(engine->relay_limit,
+                                      uct_ze_relay_capacity(method->relay));
+        engine->relay_limit = 2 * batch->max_bytes;
     } else if (uct_ze_method_is_spread(method)) {
         batch->max_bytes = engine->config.split_size;
     }
@@ -248,13 +275,9 @@ uct_ze_engine_push(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
 static size_t uct_ze_engine_piece_size(const uct_ze_engine_t *engine,
                                        const uct_ze_copy_t *copy)
 {
-    size_t length = copy->segment.length, pieces;
+    size_t length = copy->segment.length;
+    size_t pieces = length / engine->config.split_size;
 
-    if (copy->method.relay_to != NULL) {
-        return UCT_ZE_RELAY_SIZE;
-    }
-
-    pieces = length / engine->config.split_size;
     if (!uct_ze_method_is_spread(&copy->method) || (pieces < 2)) {
         return length;
     }
@@ -269,10 +292,7 @@ static ucs_status_t uct_ze_engine_push_bulk(uct_ze_engine_t *engine,
 {
     size_t left = copy.segment.length, piece;
 
-    if (copy.method.kind == UCT_ZE_KIND_SMALL) {
-        copy.method.kind = UCT_ZE_KIND_PINNED;
-    }
-
+    copy.method.kind = ucs_max(copy.method.kind, UCT_ZE_KIND_PINNED);
     for (piece = uct_ze_engine_piece_size(engine, &copy); left > 0;
          left -= copy.segment.length) {
         copy.segment.length = ucs_min(left, piece);
@@ -286,19 +306,56 @@ static ucs_status_t uct_ze_engine_push_bulk(uct_ze_engine_t *engine,
     return UCS_OK;
 }
 
+static int uct_ze_batch_relays(const uct_ze_batch_t *batch,
+                               const uct_ze_sequence_t *sequence, int is_get)
+{
+    return (batch->runs[0].sequence == sequence) &&
+           (batch->runs[0].is_get == is_get) &&
+           (batch->num_runs < UCT_ZE_RELAY_MAX_RUNS) &&
+           (batch->num_segments < UCT_ZE_RELAY_MAX_SEGMENTS);
+}
+
+/* Takes as much of the copy as one batch can. */
+static UCS_F_NOINLINE ssize_t
+uct_ze_engine_add_relayed(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
+                          uct_ze_copy_t copy)
+{
+    int is_bulk = copy.segment.length >= engine->config.bulk_thresh;
+
+    if (engine->newest == NULL) {
+        engine->relay_limit = UCT_ZE_FIRST_RELAYED_BYTES;
+    } else if ((engine->open != NULL) && (engine->open->method.relay != NULL) &&
+               !uct_ze_batch_relays(engine->open, sequence, copy.is_get)) {
+        uct_ze_engine_close(engine);
+    }
+
+    if (is_bulk) {
+        copy.method.kind = ucs_max(copy.method.kind, UCT_ZE_KIND_PINNED);
+    }
+    copy.segment.length =
+            ucs_min(ucs_min(copy.segment.length, engine->relay_limit),
+                    uct_ze_relay_capacity(copy.method.relay));
+    if (uct_ze_engine_push(engine, sequence, &copy) != UCS_OK) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    engine->open->is_bulk |= is_bulk;
+    return (ssize_t)copy.segment.length;
+}
+
 ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
                           const uct_ze_copy_t *copy)
 {
     size_t length = copy->segment.length;
     ucs_status_t status;
 
-    if (ucs_likely((length < engine->config.bulk_thresh) &&
-                   ((length <= UCT_ZE_RELAY_SIZE) ||
-                    (copy->method.relay_to == NULL)))) {
-        status = uct_ze_engine_push(engine, sequence, copy);
-    } else {
-        status = uct_ze_engine_push_bulk(engine, sequence, *copy);
+    if (ucs_unlikely(copy->method.relay != NULL)) {
+        return uct_ze_engine_add_relayed(engine, sequence, *copy);
     }
+
+    status = ucs_likely(length < engine->config.bulk_thresh) ?
+                     uct_ze_engine_push(engine, sequence, copy) :
+                     uct_ze_engine_push_bulk(engine, sequence, *copy);
     return (status == UCS_OK) ? (ssize_t)length : status;
 }
 

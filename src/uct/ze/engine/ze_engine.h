@@ -2,6 +2,7 @@
  * Gathers copies into batches, runs them, and completes operations in the order
  * they were posted. Each interface owns one engine, and only the thread that
  * holds its worker may call it, from inside its gate; see ze_gate.h.
+ * A thread that serves a relay has an engine too, which nobody borrows.
  *
  * A batch is open, then waits for room on the GPU, then runs, then is done.
  * Callbacks come only from uct_ze_engine_progress() and
@@ -45,6 +46,7 @@ typedef struct {
     unsigned long num_closed; /* waiting, running or done */
     unsigned long num_running;
     unsigned long open_limit; /* operations after which the open batch starts */
+    size_t relay_limit;       /* bytes that the next relayed batch may have */
     uint64_t last_opened;     /* batches are numbered from 1 */
     uint64_t last_retired;
     int fence_next;
@@ -65,7 +67,8 @@ void uct_ze_engine_remove_sequence(uct_ze_engine_t *engine,
 /*
  * An operation is any number of copies, then a commit or an abort. An abort
  * waits for the GPU, so that the caller's buffers are free when it sees the
- * error. Adding returns the copy's length, or a negative status.
+ * error. Adding returns how long a start of the copy it took, which is all of
+ * one that is not relayed, or else a negative status.
  */
 ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
                           const uct_ze_copy_t *copy);
@@ -105,12 +108,6 @@ uct_ze_engine_locate(uct_ze_engine_t *engine, uct_ze_side_t side,
         return UCS_OK;
     }
     return uct_ze_memory_query(address, memory);
-}
-
-static inline uct_ze_method_t uct_ze_method_relayed(const uct_ze_device_t *from,
-                                                    const uct_ze_device_t *to)
-{
-    return (uct_ze_method_t){from, to, UCT_ZE_KIND_PINNED, 0};
 }
 
 /* Makes each side source or destination, as copy->is_get says. */

@@ -92,6 +92,23 @@ ucs_status_t uct_ze_need_host_memory(const uct_ze_device_t *device, size_t size,
                        &desc, size, 0);
 }
 
+ucs_status_t uct_ze_alloc_exportable(const uct_ze_device_t *device, size_t size,
+                                     uintptr_t *address_p)
+{
+    ze_external_memory_export_desc_t exportable = {
+            .stype = ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC,
+            .flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF};
+    ze_device_mem_alloc_desc_t desc = {
+            .stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
+            .pNext = &exportable};
+    void *address       = NULL;
+    ucs_status_t status = UCT_ZE_TRY(zeMemAllocDevice, device->driver->context,
+                                     &desc, size, 0, device->handle, &address);
+
+    *address_p = (status == UCS_OK) ? (uintptr_t)address : 0;
+    return status;
+}
+
 void uct_ze_free_memory(const uct_ze_device_t *device, void *address)
 {
     if (address != NULL) {

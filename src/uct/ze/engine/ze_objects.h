@@ -33,6 +33,10 @@ ucs_status_t uct_ze_need_event(ze_event_pool_handle_t pool, unsigned index,
 ucs_status_t uct_ze_need_host_memory(const uct_ze_device_t *device, size_t size,
                                      void **address_p);
 
+/* Device memory that is never compressed, and in no pool. Failure is quiet. */
+ucs_status_t uct_ze_alloc_exportable(const uct_ze_device_t *device, size_t size,
+                                     uintptr_t *address_p);
+
 void uct_ze_free_memory(const uct_ze_device_t *device, void *address);
 
 #endif

@@ -1,6 +1,7 @@
 /*
- * ze_ipc: puts and gets that reach the device memory of another process on this
- * machine. Any thread may call the memory domain and the component.
+ * ze_ipc: puts and gets that reach the memory of a process on this machine,
+ * where either side is a GPU's. Any thread may call the memory domain and the
+ * component.
  */
 
 #ifndef UCT_ZE_IPC_H

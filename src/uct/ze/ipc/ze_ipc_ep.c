@@ -1,6 +1,7 @@
 #include "ze_ipc_ep.h"
 
 #include <uct/ze/ipc/import/ze_ipc_rkey.h>
+#include <uct/ze/ipc/relay/ze_ipc_channel.h>
 #include <uct/ze/tl/ze_local.h>
 
 /* Tells the user, fails the endpoint if that follows, and gives the status. */
@@ -93,11 +94,41 @@ static uct_ze_kind_t uct_ze_ipc_kind(const uct_ze_memory_t *local,
                                                UCT_ZE_KIND_PAGEABLE;
 }
 
-/* Gives the copy's GPU an import, or else relays the copy through one that can.
+static UCS_F_NOINLINE ssize_t
+uct_ze_ipc_ep_add_relayed(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
+                          uct_ze_ipc_rkey_t *rkey, size_t length)
+{
+    uct_ze_copy_t copy = {.hold = &rkey->hold, .is_get = transfer->is_get};
+    const uct_ze_memory_t *local;
+    uct_ze_error_t error;
+    ucs_status_t status;
+
+    status = uct_ze_ep_locate(ep, transfer, UCT_ZE_LOCAL, &length, &local);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    error = uct_ze_ipc_channel_find(&ep->channels, &rkey->key, local,
+                                    &copy.method);
+    if (error != UCT_ZE_OK) {
+        return uct_ze_ipc_ep_handle_error(ep, &rkey->key, transfer->remote,
+                                          error);
+    }
+
+    /* The remote side keeps the owner's addresses. */
+    uct_ze_copy_set_sides(&copy, transfer->local, local->base, transfer->remote,
+                          rkey->key.base, length);
+    return uct_ze_engine_add(&uct_ze_ep_iface(ep)->engine, &ep->sequence,
+                             &copy);
+}
+
+/*
+ * Gives the copy's GPU an import, or else finds it a relay. The owner runs the
+ * far leg if it can, as our other GPUs may not be ours to use.
  */
-static UCS_F_NOINLINE uct_ze_error_t
-uct_ze_ipc_find_import(uct_ze_ipc_rkey_t *rkey, const uct_ze_memory_t *local,
-                       uct_ze_copy_t *copy, uintptr_t *import_p)
+static UCS_F_NOINLINE uct_ze_error_t uct_ze_ipc_ep_find_import(
+        uct_ze_ep_t *ep, uct_ze_ipc_rkey_t *rkey, const uct_ze_memory_t *local,
+        uct_ze_copy_t *copy, uintptr_t *import_p)
 {
     uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
     const uct_ze_device_t *device = copy->method.device;
@@ -107,15 +138,23 @@ uct_ze_ipc_find_import(uct_ze_ipc_rkey_t *rkey, const uct_ze_memory_t *local,
     uct_ze_memory_note_use(local);
     error = uct_ze_ipc_imports_open(imports, &rkey->key, device,
                                     UCT_ZE_IPC_IMPORT_FOR_OPERATION);
-    if (uct_ze_error_has_fallback(error)) {
-        copy->method = copy->is_get ?
-                               uct_ze_method_relayed(rkey->device, device) :
-                               uct_ze_method_relayed(device, rkey->device);
-        device       = rkey->device;
-        error        = uct_ze_ipc_imports_open(imports, &rkey->key, device,
-                                               UCT_ZE_IPC_IMPORT_FOR_OPERATION);
+    if (!uct_ze_error_has_fallback(error)) {
+        *import_p = imports->at[device->index];
+        return error;
     }
-    *import_p = imports->at[device->index];
+
+    error = uct_ze_ipc_channel_find(&ep->channels, &rkey->key, local,
+                                    &copy->method);
+    if (!uct_ze_error_has_fallback(error)) {
+        *import_p = rkey->key.object.base;
+        return error;
+    }
+
+    copy->method = uct_ze_runner_relay(&uct_ze_ep_iface(ep)->engine.runner,
+                                       device, rkey->device);
+    error        = uct_ze_ipc_imports_open(imports, &rkey->key, rkey->device,
+                                           UCT_ZE_IPC_IMPORT_FOR_OPERATION);
+    *import_p    = imports->at[rkey->device->index];
     return error;
 }
 
@@ -142,7 +181,7 @@ uct_ze_ipc_ep_add_mapped(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     import      = rkey->mapping->imports.at[device->index];
     if (ucs_unlikely(import == 0)) {
         uct_ze_error_t error =
-                uct_ze_ipc_find_import(rkey, local, &copy, &import);
+                uct_ze_ipc_ep_find_import(ep, rkey, local, &copy, &import);
 
         if (error != UCT_ZE_OK) {
             return uct_ze_ipc_ep_handle_error(ep, &rkey->key, transfer->remote,
@@ -164,6 +203,7 @@ uct_ze_ipc_ep_add_piece(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     uct_ze_ipc_rkey_t *piece;
     uct_ze_error_t error;
     ssize_t added;
+    size_t length;
 
     error = uct_ze_ipc_rkey_piece(rkey, transfer->remote, 1, &piece);
     if (error != UCT_ZE_OK) {
@@ -171,10 +211,11 @@ uct_ze_ipc_ep_add_piece(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                                           error);
     }
 
-    added = uct_ze_ipc_ep_add_mapped(
-            ep, transfer, piece,
-            ucs_min(transfer->length,
-                    piece->key.base + piece->key.size - transfer->remote));
+    length = ucs_min(transfer->length,
+                     piece->key.base + piece->key.size - transfer->remote);
+    added  = (piece->kind == UCT_ZE_IPC_RKEY_MAPPED) ?
+                     uct_ze_ipc_ep_add_mapped(ep, transfer, piece, length) :
+                     uct_ze_ipc_ep_add_relayed(ep, transfer, piece, length);
     uct_ze_hold_release(&piece->hold);
     return added;
 }
@@ -186,6 +227,9 @@ static inline ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
 
     if (ucs_likely(rkey->kind == UCT_ZE_IPC_RKEY_MAPPED)) {
         return uct_ze_ipc_ep_add_mapped(ep, transfer, rkey, transfer->length);
+    }
+    if (rkey->kind == UCT_ZE_IPC_RKEY_RELAYED) {
+        return uct_ze_ipc_ep_add_relayed(ep, transfer, rkey, transfer->length);
     }
     return (rkey->kind == UCT_ZE_IPC_RKEY_OWN) ?
                    uct_ze_local_add(ep, transfer, &rkey->hold) :
@@ -310,4 +354,12 @@ ucs_status_t uct_ze_ipc_ep_put_sgl_zcopy(
         }
     }
     return uct_ze_ep_end(ep, status, comp);
+}
+
+void uct_ze_ipc_ep_destroy(uct_ep_h ep)
+{
+    uct_ze_ipc_channel_t *channels = ucs_derived_of(ep, uct_ze_ep_t)->channels;
+
+    uct_ze_ep_destroy(ep);
+    uct_ze_ipc_channel_close_all(channels);
 }

@@ -5,6 +5,8 @@
 
 #include <uct/ze/tl/ze_ep.h>
 
+void uct_ze_ipc_ep_destroy(uct_ep_h ep);
+
 ucs_status_t uct_ze_ipc_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,
                                      size_t iovcnt, uint64_t remote_addr,
                                      uct_rkey_t rkey, uct_completion_t *comp);

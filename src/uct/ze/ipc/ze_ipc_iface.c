@@ -1,7 +1,9 @@
 #include "ze_ipc.h"
 #include "ze_ipc_ep.h"
+#include "ze_ipc_process.h"
 
 #include <uct/ze/base/ze_pair.h>
+#include <uct/ze/ipc/relay/ze_ipc_roster.h>
 #include <uct/ze/tl/ze_iface.h>
 
 #include <ucs/sys/string.h>
@@ -14,6 +16,9 @@
  * its driver spend on it, so the kernel would take compute units for nothing.
  */
 #define UCT_ZE_IPC_BLOCK_SECONDS 5e-6
+
+#define UCT_ZE_IPC_RELAY_LATENCY    20e-6
+#define UCT_ZE_IPC_MEMCPY_BANDWIDTH 10e9
 
 /* A lone copy takes longer than LAT, but UCP weighs it against a NIC's
  * loopback. */
@@ -60,9 +65,10 @@ uct_ze_ipc_iface_is_reachable(uct_iface_h iface,
 {
     const uct_ze_iface_addr_t *peer = uct_ze_iface_local_peer(iface, params);
 
-    /* Or UCP would choose us for the staging copies that are ze_copy's. */
-    if ((peer != NULL) && (peer->id == uct_ze_iface_id(iface))) {
-        uct_iface_fill_info_str_buf(params, "same worker");
+    /* So a job that has no GPU never packs our keys into its messages. */
+    if ((peer != NULL) && (peer->version == UCT_ZE_ADDRESS_VERSION_NO_GPU) &&
+        (uct_ze_num_devices() == 0)) {
+        uct_iface_fill_info_str_buf(params, "neither side sees a GPU");
         return 0;
     }
     return peer != NULL;
@@ -84,6 +90,39 @@ static ucs_status_t uct_ze_ipc_iface_query_v2(uct_iface_h iface,
     return uct_ze_abi_iface_query_v2(iface, attr, UCT_ZE_IPC_MAX_SGL_COUNT);
 }
 
+/*
+ * A rendezvous from host memory can also have its sender put the data, which
+ * may then go direct. The owner's half is a memcpy, after its thread has woken.
+ */
+static ucs_status_t uct_ze_ipc_estimate_perf(uct_iface_h iface,
+                                             uct_perf_attr_t *attr)
+{
+    ucs_status_t status = uct_ze_iface_estimate_perf(iface, attr);
+    uint64_t mask       = attr->field_mask;
+
+    if (!(mask & UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE) ||
+        (attr->remote_memory_type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+        (attr->remote_memory_type == UCS_MEMORY_TYPE_UNKNOWN)) {
+        return status;
+    }
+
+    if (mask & UCT_PERF_ATTR_FIELD_LATENCY) {
+        attr->latency.c += UCT_ZE_IPC_RELAY_LATENCY;
+    }
+    if (mask & UCT_PERF_ATTR_FIELD_BANDWIDTH) {
+        attr->bandwidth.dedicated =
+                ucs_min(attr->bandwidth.dedicated, UCT_ZE_IPC_MEMCPY_BANDWIDTH);
+    }
+    return status;
+}
+
+static ucs_status_t uct_ze_ipc_ep_create(const uct_ep_params_t *params,
+                                         uct_ep_h *ep_p)
+{
+    uct_ze_ipc_process_need_watch();
+    return uct_ze_ep_create(params, ep_p);
+}
+
 static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
                                           const uct_iface_params_t *params,
                                           const uct_iface_config_t *config,
@@ -92,15 +131,18 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
     uct_iface_ops_t ops = {
             .ep_put_zcopy = uct_ze_ipc_ep_put_zcopy,
             .ep_get_zcopy = uct_ze_ipc_ep_get_zcopy,
+            .ep_create    = uct_ze_ipc_ep_create,
+            .ep_destroy   = uct_ze_ipc_ep_destroy,
             .iface_query  = uct_ze_ipc_iface_query,
     };
     uct_iface_internal_ops_t internal_ops = {
             .iface_query_v2        = uct_ze_ipc_iface_query_v2,
-            .iface_estimate_perf   = uct_ze_iface_estimate_perf,
+            .iface_estimate_perf   = uct_ze_ipc_estimate_perf,
             .iface_is_reachable_v2 = uct_ze_ipc_iface_is_reachable,
             .ep_put_sgl_zcopy      = uct_ze_ipc_ep_put_sgl_zcopy,
     };
     uct_ze_config_t own = *ucs_derived_of(config, uct_ze_config_t);
+    ucs_status_t status;
 
     if (UCS_CONFIG_DBL_IS_AUTO(own.bandwidth)) {
         own.bandwidth = uct_ze_pair_bandwidth();
@@ -109,8 +151,13 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
         own.gather_max_size =
                 (size_t)(uct_ze_pair_bandwidth() * UCT_ZE_IPC_BLOCK_SECONDS);
     }
-    return uct_ze_iface_open(ops, internal_ops, &uct_ze_ipc_tl, md, worker,
-                             params, &own.super, iface_p);
+
+    status = uct_ze_iface_open(ops, internal_ops, &uct_ze_ipc_tl, md, worker,
+                               params, &own.super, iface_p);
+    if (status == UCS_OK) {
+        uct_ze_ipc_roster_configure(&own);
+    }
+    return status;
 }
 
 /* One device for all GPUs, as the pointer chooses among them. */

@@ -4,6 +4,7 @@
 #include <uct/ze/ipc/export/ze_ipc_memh.h>
 #include <uct/ze/ipc/export/ze_ipc_server.h>
 #include <uct/ze/ipc/import/ze_ipc_rkey.h>
+#include <uct/ze/ipc/relay/ze_ipc_roster.h>
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_md.h>
 
@@ -57,10 +58,25 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
          UCS_CONFIG_TYPE_BOOL},
 
         {"PEER_TIMEOUT", "2s",
-         "Time to wait for a peer's descriptors, or 'inf'. An operation that\n"
-         "waits in vain fails its endpoint.",
+         "Time to wait for a peer's descriptors, or for a sign of life as it\n"
+         "relays, or 'inf'. An operation that waits in vain fails its "
+         "endpoint.",
          offsetof(uct_ze_ipc_md_config_t, process.peer_timeout),
          UCS_CONFIG_TYPE_TIME},
+
+        {"RELAY_SIZE", "32m",
+         "Size of the buffer through which this process relays for one "
+         "endpoint\n"
+         "of a peer: a power of two from 1m to 1g.",
+         offsetof(uct_ze_ipc_md_config_t, process.relay_size),
+         UCS_CONFIG_TYPE_MEMUNITS},
+
+        {"RELAY_MAX_SIZE", "1g",
+         "Most bytes in all those buffers. New ones get smaller as this is "
+         "used\n"
+         "up. With 0, the process neither relays for peers nor asks them to.",
+         offsetof(uct_ze_ipc_md_config_t, process.relay_max_size),
+         UCS_CONFIG_TYPE_MEMUNITS},
 
         {"DEVICE_ORDINAL", "auto",
          "GPU on which a key is mapped when it is unpacked, and which copies "
@@ -75,39 +91,60 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
 
 static ucs_status_t uct_ze_ipc_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
 {
+    uint64_t all = UCT_ZE_MEMORY_TYPES | UCS_BIT(UCS_MEMORY_TYPE_HOST);
+
     /* Without NEED_MEMH, a local buffer may be of any type that we access. */
     uct_md_base_md_query(attr);
-    attr->flags           = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
-                            UCT_MD_FLAG_INVALIDATE_RMA | UCT_MD_FLAG_RKEY_PTR;
-    attr->reg_mem_types   = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
-    attr->cache_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
-    attr->access_mem_types =
-            UCT_ZE_MEMORY_TYPES | UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    attr->flags            = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
+                             UCT_MD_FLAG_INVALIDATE_RMA | UCT_MD_FLAG_RKEY_PTR;
+    attr->access_mem_types = all;
+    attr->reg_mem_types    = uct_ze_ipc_config_relays() ?
+                                     all :
+                                     UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
+    attr->cache_mem_types  = attr->reg_mem_types;
     attr->rkey_packed_size = sizeof(uct_ze_ipc_key_t);
     return UCS_OK;
+}
+
+/* UCP states the type, and its cached range may start in freed memory. */
+static ucs_memory_type_t
+uct_ze_ipc_reg_type(uintptr_t address, const uct_md_mem_reg_params_t *params)
+{
+    ucs_memory_type_t stated =
+            (params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) ?
+                    params->mem_type :
+                    UCS_MEMORY_TYPE_UNKNOWN;
+    uct_ze_memory_t memory;
+
+    if (uct_ze_memory_query(address, &memory) != UCS_OK) {
+        memory.type = UCS_MEMORY_TYPE_UNKNOWN;
+    }
+    if (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE) {
+        uct_ze_memory_note_use(&memory);
+    }
+    return ((stated == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+            ((memory.driver == NULL) && uct_ze_memory_is_virtual(address))) ?
+                   UCS_MEMORY_TYPE_ZE_DEVICE :
+                   memory.type;
 }
 
 static ucs_status_t
 uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
                    const uct_md_mem_reg_params_t *params, uct_mem_h *memh_p)
 {
-    int is_quiet  = (params->field_mask & UCT_MD_MEM_REG_FIELD_FLAGS) &&
-                    (params->flags & UCT_MD_MEM_FLAG_HIDE_ERRORS);
-    int is_stated = (params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) &&
-                    (params->mem_type == UCS_MEMORY_TYPE_ZE_DEVICE);
-    uct_ze_memory_t memory;
+    int is_quiet = (params->field_mask & UCT_MD_MEM_REG_FIELD_FLAGS) &&
+                   (params->flags & UCT_MD_MEM_FLAG_HIDE_ERRORS);
+    ucs_memory_type_t type = uct_ze_ipc_reg_type((uintptr_t)address, params);
+    int is_host            = type != UCS_MEMORY_TYPE_ZE_DEVICE;
 
-    /* UCP states the type, and its cached range may start in freed memory. */
-    if ((uct_ze_memory_query((uintptr_t)address, &memory) == UCS_OK) &&
-        (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE)) {
-        uct_ze_memory_note_use(&memory);
-    } else if (!is_stated && !uct_ze_memory_is_virtual((uintptr_t)address)) {
+    if ((type == UCS_MEMORY_TYPE_UNKNOWN) ||
+        (is_host && !uct_ze_ipc_config_relays())) {
         ucs_log(is_quiet ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
                 "ze_ipc: %p is not device memory", address);
         return UCS_ERR_INVALID_ADDR;
     }
 
-    *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length);
+    *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length, is_host);
     return (*memh_p != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
@@ -152,7 +189,7 @@ uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh, void *address,
     int shows_puts = (params->field_mask & UCT_MD_MKEY_PACK_FIELD_FLAGS) &&
                      (params->flags & UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA);
 
-    uct_ze_ipc_server_start();
+    uct_ze_ipc_server_start(uct_ze_ipc_roster_admit);
 
     /* UCT's first API passes no range. */
     if (address == NULL) {

@@ -3,6 +3,8 @@
 #include <uct/ze/ipc/export/ze_ipc_memh.h>
 #include <uct/ze/ipc/export/ze_ipc_server.h>
 #include <uct/ze/ipc/import/ze_ipc_rkey.h>
+#include <uct/ze/ipc/relay/ze_ipc_channel.h>
+#include <uct/ze/ipc/relay/ze_ipc_roster.h>
 
 #include <ucm/api/ucm.h>
 
@@ -26,6 +28,8 @@ static void uct_ze_ipc_process_watch(int timer, ucs_event_set_types_t events,
 {
     uct_ze_ipc_memh_watch();
     uct_ze_ipc_cache_watch();
+    uct_ze_ipc_channel_watch();
+    uct_ze_ipc_roster_watch();
 }
 
 /* UCP would deregister only at some later call. */
@@ -37,26 +41,29 @@ static void uct_ze_ipc_process_on_free(ucm_event_type_t type,
     }
 }
 
-/* After this, UCX's asynchronous thread makes no more calls to the driver. */
-static void uct_ze_ipc_process_stop_serving(void)
+/* After this, no thread makes calls to the driver for a peer. */
+static void uct_ze_ipc_process_stop_serving(int is_exiting)
 {
     if (uct_ze_ipc_process.has_timer) {
         ucs_async_remove_handler(uct_ze_ipc_process.timer, 1);
         uct_ze_ipc_process.has_timer = 0;
     }
     uct_ze_ipc_server_stop();
+    uct_ze_ipc_roster_stop(is_exiting);
 }
 
 static void uct_ze_ipc_process_at_exit(void)
 {
     pthread_mutex_lock(&uct_ze_ipc_process.lock);
-    uct_ze_ipc_process_stop_serving();
+    uct_ze_ipc_process_stop_serving(1);
     pthread_mutex_unlock(&uct_ze_ipc_process.lock);
 }
 
 static void uct_ze_ipc_process_before_fork(void)
 {
     pthread_mutex_lock(&uct_ze_ipc_process.lock);
+    pthread_mutex_lock(&uct_ze_ipc_channels_lock);
+    pthread_mutex_lock(&uct_ze_ipc_roster_lock);
     pthread_mutex_lock(&uct_ze_ipc_cache_lock);
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
     pthread_mutex_lock(&uct_ze_ipc_rkeys_lock);
@@ -67,6 +74,8 @@ static void uct_ze_ipc_process_after_fork(void)
     pthread_mutex_unlock(&uct_ze_ipc_rkeys_lock);
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
+    pthread_mutex_unlock(&uct_ze_ipc_roster_lock);
+    pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
     pthread_mutex_unlock(&uct_ze_ipc_process.lock);
 }
 
@@ -78,6 +87,8 @@ static void uct_ze_ipc_process_in_child(void)
 {
     uct_ze_ipc_process.has_timer = 0;
     uct_ze_ipc_server_disown();
+    uct_ze_ipc_channel_disown();
+    uct_ze_ipc_roster_disown();
     uct_ze_ipc_grant_disown();
     uct_ze_ipc_memh_withdraw_all();
     uct_ze_ipc_process_after_fork();
@@ -95,16 +106,9 @@ static void uct_ze_ipc_process_register(void)
 }
 
 /* The timer also keeps UCX's thread, whose start aborts without descriptors. */
-static void uct_ze_ipc_process_start(void)
+static void uct_ze_ipc_process_start_timer(void)
 {
     ucs_time_t interval;
-
-    uct_ze_ipc_cache_start();
-    if (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE,
-                              UCT_ZE_IPC_EVENT_PRIORITY,
-                              uct_ze_ipc_process_on_free, NULL) != UCS_OK) {
-        ucs_debug("ze_ipc: no memory events; freed buffers are released later");
-    }
 
     ucs_config_sscanf_time_units(UCT_ZE_IPC_WATCH_INTERVAL, &interval, NULL);
     uct_ze_ipc_process.has_timer =
@@ -112,20 +116,50 @@ static void uct_ze_ipc_process_start(void)
                                 uct_ze_ipc_process_watch, NULL, NULL,
                                 &uct_ze_ipc_process.timer) == UCS_OK;
     if (!uct_ze_ipc_process.has_timer) {
-        ucs_warn("ze_ipc: cannot start a timer, so memory that peers free is "
-                 "released only at later imports");
+        UCT_ZE_WARN_ONCE(
+                "ze_ipc: cannot start a timer, so memory that peers free is "
+                "released only at later imports");
     }
+}
+
+static void uct_ze_ipc_process_start(void)
+{
+    uct_ze_ipc_cache_start();
+    uct_ze_ipc_roster_start();
+    if (uct_ze_num_devices() == 0) {
+        return;
+    }
+
+    if (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE,
+                              UCT_ZE_IPC_EVENT_PRIORITY,
+                              uct_ze_ipc_process_on_free, NULL) != UCS_OK) {
+        ucs_debug("ze_ipc: no memory events; freed buffers are released later");
+    }
+    uct_ze_ipc_process_start_timer();
+}
+
+void uct_ze_ipc_process_need_watch(void)
+{
+    if (uct_ze_num_devices() > 0) {
+        return;
+    }
+
+    pthread_mutex_lock(&uct_ze_ipc_process.lock);
+    if (!uct_ze_ipc_process.has_timer) {
+        uct_ze_ipc_process_start_timer();
+    }
+    pthread_mutex_unlock(&uct_ze_ipc_process.lock);
 }
 
 static void uct_ze_ipc_process_stop(void)
 {
-    uct_ze_ipc_process_stop_serving();
+    uct_ze_ipc_process_stop_serving(0);
 
     /*
      * A child has UCM's lock for good if another thread was in mmap or a hook
      * at the fork. Its handler may stay, as it finds no grant.
      */
-    if (!uct_ze_is_inherited) {
+    if (!uct_ze_is_inherited && (uct_ze_num_devices() > 0)) {
         ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE,
                                 uct_ze_ipc_process_on_free, NULL);
     }

@@ -95,7 +95,9 @@ static ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
     uint64_t id = uct_ze_iface_id(tl_iface);
 
     *(uct_ze_iface_addr_t *)addr = (uct_ze_iface_addr_t){
-            UCT_ZE_ADDRESS_VERSION, id, uct_ze_address_checksum(id)};
+            (uct_ze_num_devices() > 0) ? UCT_ZE_ADDRESS_VERSION :
+                                         UCT_ZE_ADDRESS_VERSION_NO_GPU,
+            id, uct_ze_address_checksum(id)};
     return UCS_OK;
 }
 
@@ -123,7 +125,7 @@ uct_ze_iface_local_peer(uct_iface_h tl_iface,
 
     if (!uct_ze_iface_addresses_fit(params)) {
         uct_iface_fill_info_str_buf(params, "not an address of this plugin");
-    } else if (addr->version != UCT_ZE_ADDRESS_VERSION) {
+    } else if (!uct_ze_address_is_known(addr)) {
         uct_iface_fill_info_str_buf(params, "unknown address version %u",
                                     addr->version);
     } else if (!uct_ze_address_is_valid(addr)) {
@@ -168,7 +170,16 @@ ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
 ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
                                         uct_perf_attr_t *attr)
 {
+    uint64_t both       = UCT_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE |
+                          UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE;
     ucs_status_t status = uct_base_iface_estimate_perf(tl_iface, attr);
+
+    /* Traffic that involves no GPU stays with UCX's own transports. */
+    if (ucs_test_all_flags(attr->field_mask, both) &&
+        (attr->local_memory_type == UCS_MEMORY_TYPE_HOST) &&
+        (attr->remote_memory_type == UCS_MEMORY_TYPE_HOST)) {
+        return UCS_ERR_UNSUPPORTED;
+    }
 
     /* The target takes no part. */
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_RECV_OVERHEAD) {
@@ -194,8 +205,6 @@ static void uct_ze_iface_close(uct_iface_h tl_iface)
 static void uct_ze_iface_complete_ops(uct_iface_ops_t *ops,
                                       uct_iface_internal_ops_t *internal)
 {
-    ops->ep_create                = uct_ze_ep_create;
-    ops->ep_destroy               = uct_ze_ep_destroy;
     ops->ep_pending_add           = uct_ze_ep_pending_add;
     ops->ep_pending_purge         = uct_ze_ep_pending_purge;
     ops->ep_flush                 = uct_ze_ep_flush;

@@ -47,9 +47,12 @@ static uct_ze_error_t uct_ze_local_check(const uct_ze_device_t *device,
                                   error;
 }
 
-static uct_ze_method_t uct_ze_local_method(const uct_ze_memory_t *dst,
-                                           const uct_ze_memory_t *src)
+uct_ze_method_t uct_ze_local_method(uct_ze_engine_t *engine,
+                                    const uct_ze_memory_t *local,
+                                    const uct_ze_memory_t *remote, int is_get)
 {
+    const uct_ze_memory_t *dst    = is_get ? local : remote;
+    const uct_ze_memory_t *src    = is_get ? remote : local;
     int dst_copies                = uct_ze_local_dst_copies(dst, src);
     const uct_ze_device_t *device = dst_copies ? dst->device : src->device;
     const uct_ze_device_t *other  = dst_copies ? src->device : dst->device;
@@ -64,7 +67,8 @@ static uct_ze_method_t uct_ze_local_method(const uct_ze_memory_t *dst,
     error = uct_ze_local_check(device, dst_copies ? src : dst);
     if (error != UCT_ZE_OK) {
         uct_ze_pair_report(device, other->card, error);
-        return uct_ze_method_relayed(src->device, dst->device);
+        return uct_ze_runner_relay(&engine->runner, local->device,
+                                   remote->device);
     }
 
     method.is_cross_card = device->card != other->card;
@@ -74,9 +78,10 @@ static uct_ze_method_t uct_ze_local_method(const uct_ze_memory_t *dst,
 ssize_t uct_ze_local_add(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                          uct_ze_hold_t *hold)
 {
-    const uct_ze_memory_t *local, *remote, *dst, *src;
-    uct_ze_copy_t copy = {.hold = hold, .is_get = transfer->is_get};
-    size_t length      = transfer->length;
+    const uct_ze_memory_t *local, *remote;
+    uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
+    uct_ze_copy_t copy      = {.hold = hold, .is_get = transfer->is_get};
+    size_t length           = transfer->length;
     ucs_status_t status;
 
     status = uct_ze_ep_locate(ep, transfer, UCT_ZE_LOCAL, &length, &local);
@@ -89,17 +94,15 @@ ssize_t uct_ze_local_add(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     }
 
     /* A hole in virtual memory looks like host memory. */
-    if ((hold != NULL) && (remote->type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
+    if ((hold != NULL) && !hold->is_host &&
+        (remote->type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
         ucs_error("ze_ipc: the peer has no memory mapped at 0x%lx",
                   transfer->remote);
         return UCS_ERR_INVALID_ADDR;
     }
 
-    dst         = transfer->is_get ? local : remote;
-    src         = transfer->is_get ? remote : local;
-    copy.method = uct_ze_local_method(dst, src);
+    copy.method = uct_ze_local_method(engine, local, remote, transfer->is_get);
     uct_ze_copy_set_sides(&copy, transfer->local, local->base, transfer->remote,
                           remote->base, length);
-    return uct_ze_engine_add(&uct_ze_ep_iface(ep)->engine, &ep->sequence,
-                             &copy);
+    return uct_ze_engine_add(engine, &ep->sequence, &copy);
 }

@@ -1,6 +1,6 @@
 /*
  * Copies whose two sides are both in this process: all of ze_copy's, and those
- * of ze_ipc between two workers. See ze_tl.h for who may call this.
+ * of ze_ipc within the process. See ze_tl.h for who may call this.
  */
 
 #ifndef UCT_ZE_LOCAL_H
@@ -8,7 +8,13 @@
 
 #include "ze_ep.h"
 
-/* As uct_ze_add_func_t. With a hold, the remote side must be device memory. */
+/* How the engine is to copy between two allocations */
+uct_ze_method_t uct_ze_local_method(uct_ze_engine_t *engine,
+                                    const uct_ze_memory_t *local,
+                                    const uct_ze_memory_t *remote, int is_get);
+
+/* As uct_ze_add_func_t. The remote side must be of the kind that a hold says.
+ */
 ssize_t uct_ze_local_add(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                          uct_ze_hold_t *hold);
 

@@ -18,14 +18,11 @@ ucs_status_t uct_ze_query_md_resources(uct_component_h component,
                                        uct_md_resource_desc_t **list_p,
                                        unsigned *count_p)
 {
-    if (uct_ze_num_devices() > 0) {
-        return uct_md_query_single_md_resource(component, list_p, count_p);
+    /* With such a domain, UCX would take that GPU's memory for host memory. */
+    if ((uct_ze_num_devices() == 0) && uct_ze_has_missed_devices()) {
+        return UCS_ERR_IO_ERROR;
     }
-
-    /* With no domain, UCX would take that GPU's memory for host memory. */
-    return uct_ze_has_missed_devices() ?
-                   UCS_ERR_IO_ERROR :
-                   uct_md_query_empty_md_resource(list_p, count_p);
+    return uct_md_query_single_md_resource(component, list_p, count_p);
 }
 
 ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
@@ -58,7 +55,8 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
                                 status;
 
     /* Failing would leave UCX to take GPU memory for host memory. */
-    if ((md->device == NULL) && (device_ordinal != UCS_ULUNITS_AUTO)) {
+    if ((md->device == NULL) && (device_ordinal != UCS_ULUNITS_AUTO) &&
+        (uct_ze_num_devices() > 0)) {
         ucs_warn("ignoring UCX_%sDEVICE_ORDINAL=%ld, which names no GPU. Use "
                  "auto, or a number from 0 to %u.",
                  component->md_config.prefix, (long)device_ordinal,

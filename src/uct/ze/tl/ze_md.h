@@ -5,7 +5,7 @@
 
 #include <uct/ze/base/ze_memory.h>
 
-/* One memory domain if there is a GPU, else none */
+/* One memory domain, even with no GPU: a peer may have one. */
 ucs_status_t uct_ze_query_md_resources(uct_component_h component,
                                        uct_md_resource_desc_t **list_p,
                                        unsigned *count_p);

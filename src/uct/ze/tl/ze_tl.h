@@ -29,7 +29,8 @@ struct uct_ze_ep {
     uct_base_ep_t super;
     uct_ze_sequence_t sequence;
     unsigned long num_pending;
-    uint64_t peer; /* from the interface address */
+    uint64_t peer;                       /* from the interface address */
+    struct uct_ze_ipc_channel *channels; /* only ze_ipc has any */
 };
 
 /* The interface address of both transports */
@@ -41,6 +42,15 @@ typedef struct {
 
 #define UCT_ZE_ADDRESS_VERSION 2
 
+/* Of a process that sees no GPU, which releases without a relay cannot serve */
+#define UCT_ZE_ADDRESS_VERSION_NO_GPU 0x82
+
+static inline int uct_ze_address_is_known(const uct_ze_iface_addr_t *addr)
+{
+    return (addr->version == UCT_ZE_ADDRESS_VERSION) ||
+           (addr->version == UCT_ZE_ADDRESS_VERSION_NO_GPU);
+}
+
 /* Changes with any one bit of the id. */
 static inline uint32_t uct_ze_address_checksum(uint64_t id)
 {
@@ -49,7 +59,7 @@ static inline uint32_t uct_ze_address_checksum(uint64_t id)
 
 static inline int uct_ze_address_is_valid(const uct_ze_iface_addr_t *addr)
 {
-    return (addr != NULL) && (addr->version == UCT_ZE_ADDRESS_VERSION) &&
+    return (addr != NULL) && uct_ze_address_is_known(addr) &&
            (addr->checksum == uct_ze_address_checksum(addr->id));
 }
 

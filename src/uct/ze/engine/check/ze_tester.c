@@ -18,24 +18,15 @@ uct_ze_error_t uct_ze_tester_allocate(uct_ze_tester_t *tester,
                                       const uct_ze_device_t *device,
                                       size_t host_size, size_t scratch_size)
 {
-    ze_external_memory_export_desc_t exportable = {
-            .stype = ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC,
-            .flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF};
-    ze_device_mem_alloc_desc_t desc = {
-            .stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
-            .pNext = &exportable};
     uct_ze_error_t error;
-    void *scratch = NULL;
 
     tester->device = device;
     if (tester->scratch == 0) {
-        error = uct_ze_error_of(
-                UCT_ZE_TRY(zeMemAllocDevice, device->driver->context, &desc,
-                           scratch_size, 0, device->handle, &scratch));
+        error = uct_ze_error_of(uct_ze_alloc_exportable(device, scratch_size,
+                                                        &tester->scratch));
         if (error != UCT_ZE_OK) {
             return error;
         }
-        tester->scratch = (uintptr_t)scratch;
     }
     return uct_ze_error_of(
             uct_ze_need_host_memory(device, host_size, (void **)&tester->host));

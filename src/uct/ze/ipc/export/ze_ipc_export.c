@@ -1,6 +1,7 @@
 #include "ze_ipc_export.h"
 
 #include <uct/ze/engine/check/ze_probe.h>
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
 
 #include <ucs/datastruct/khash.h>
 
@@ -166,6 +167,15 @@ static int uct_ze_ipc_may_keep(int fd)
            ((rlim_t)fd < limit.rlim_cur / 2);
 }
 
+/* A relay needs descriptors too, and a GPU that works. */
+static int uct_ze_ipc_export_relays(const uct_ze_memory_t *memory,
+                                    uct_ze_error_t error)
+{
+    return uct_ze_ipc_config_relays() && !uct_ze_is_inherited &&
+           uct_ze_error_has_fallback(error) && (error != UCT_ZE_ERR_NO_FDS) &&
+           !uct_ze_device_is_lost(memory->device);
+}
+
 static uct_ze_error_t
 uct_ze_ipc_export_describe(const uct_ze_memory_t *memory,
                            uct_ze_ipc_object_t *description)
@@ -174,11 +184,15 @@ uct_ze_ipc_export_describe(const uct_ze_memory_t *memory,
     uct_ze_error_t error;
 
     error = uct_ze_handle_export(memory, &object);
-    if (error != UCT_ZE_OK) {
+    if (uct_ze_ipc_export_relays(memory, error)) {
+        UCT_ZE_WARN_ERROR(error,
+                          "ze_ipc: cannot export the buffer at 0x%lx, so its "
+                          "data is relayed or staged",
+                          memory->base);
+        object = (uct_ze_object_t){0};
+    } else if (error != UCT_ZE_OK) {
         return error;
-    }
-
-    if (!uct_ze_ipc_may_keep(object.fds.at[object.fds.count - 1])) {
+    } else if (!uct_ze_ipc_may_keep(object.fds.at[object.fds.count - 1])) {
         uct_ze_fds_close(&object.fds);
     }
 
@@ -194,6 +208,7 @@ uct_ze_ipc_export_describe(const uct_ze_memory_t *memory,
                                   .card     = memory->device->card,
                                   .probe_fd = uct_ze_probe_fd(memory->device),
                                   .is_compressed = object.compressed,
+                                  .is_relayed    = error != UCT_ZE_OK,
                                   .handle        = object.handle};
     return UCT_ZE_OK;
 }
@@ -258,6 +273,12 @@ uct_ze_error_t uct_ze_ipc_export_attach(uct_ze_ipc_grant_t *grant,
     if (error != UCT_ZE_OK) {
         uct_ze_ipc_base_remove(grant);
         return error;
+    }
+
+    /* Without a handle, nothing tells where a pool starts. */
+    if (export->object.is_relayed) {
+        export->object.base = memory->base;
+        export->object.size = 0;
     }
 
     /* Not every descriptor tells its size, and a tile's tells only its own. */

@@ -1,6 +1,7 @@
 #include "ze_ipc_grant.h"
 
 #include <abi/abi.h>
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
 
 #include <stdlib.h>
 
@@ -15,7 +16,10 @@ static struct {
             *by_entry; /* a grant keeps its entry when it is reused */
     uint32_t next_entry;
     ucs_list_link_t spares;
-} uct_ze_ipc_grants = {.next_entry = UCT_ZE_IPC_ENTRY_FIRST_GRANT,
+    unsigned num_draining;
+    pthread_cond_t has_drained;
+} uct_ze_ipc_grants = {.has_drained = PTHREAD_COND_INITIALIZER,
+                       .next_entry  = UCT_ZE_IPC_ENTRY_FIRST_GRANT,
                        .spares =
                                UCS_LIST_INITIALIZER(&uct_ze_ipc_grants.spares,
                                                     &uct_ze_ipc_grants.spares)};
@@ -126,10 +130,11 @@ uct_ze_error_t uct_ze_ipc_grant_create(uct_ze_ipc_grant_t **grant_p)
     ticket.entry    = grant->key.ticket.entry;
     ticket.serial   = ++uct_ze_ipc_grants.last_serial;
     ticket.password = uct_ze_ipc_grants.password;
-    *grant =
-            (uct_ze_ipc_grant_t){.key = {.version  = UCT_ZE_IPC_VERSION,
-                                         .exporter = uct_ze_ipc_grants.exporter,
-                                         .ticket   = ticket}};
+    *grant          = (uct_ze_ipc_grant_t){
+            .key = {.version   = UCT_ZE_IPC_VERSION,
+                    .can_relay = uct_ze_ipc_config_relays(),
+                    .exporter  = uct_ze_ipc_grants.exporter,
+                    .ticket    = ticket}};
     uct_ze_ipc_grant_table.entries[ticket.entry] = ticket.serial;
     *grant_p                                     = grant;
     return UCT_ZE_OK;
@@ -148,11 +153,47 @@ void uct_ze_ipc_grant_withdraw(uct_ze_ipc_grant_t *grant)
     entries[grant->key.ticket.entry] = 0;
     ++entries[UCT_ZE_IPC_ENTRY_WITHDRAWALS];
     grant->key.ticket.serial = 0;
-    ucs_list_add_head(&uct_ze_ipc_grants.spares, &grant->link);
+    if (grant->uses > 0) {
+        ++uct_ze_ipc_grants.num_draining;
+    } else {
+        ucs_list_add_head(&uct_ze_ipc_grants.spares, &grant->link);
+    }
+}
+
+void uct_ze_ipc_grant_end_use(uct_ze_ipc_grant_t *grant)
+{
+    ucs_assert(grant->uses > 0);
+    if ((--grant->uses == 0) && (grant->key.ticket.serial == 0)) {
+        ucs_list_add_head(&uct_ze_ipc_grants.spares, &grant->link);
+        --uct_ze_ipc_grants.num_draining;
+        pthread_cond_broadcast(&uct_ze_ipc_grants.has_drained);
+    }
+}
+
+unsigned uct_ze_ipc_grant_num_draining(void)
+{
+    return uct_ze_ipc_grants.num_draining;
+}
+
+void uct_ze_ipc_grant_drain(unsigned before)
+{
+    if (uct_ze_ipc_grants.num_draining > before) {
+        while (uct_ze_ipc_grants.num_draining > 0) {
+            pthread_cond_wait(&uct_ze_ipc_grants.has_drained,
+                              &uct_ze_ipc_grant_lock);
+        }
+    }
+}
+
+static void uct_ze_ipc_grant_forget_uses(uct_ze_ipc_grant_t *grant)
+{
+    grant->uses = 0;
 }
 
 void uct_ze_ipc_grant_disown(void)
 {
+    uct_ze_ipc_grant_for_each(uct_ze_ipc_grant_forget_uses);
+    uct_ze_ipc_grants.num_draining = 0;
     if (uct_ze_ipc_grants.exporter.id != 0) {
         uct_ze_ipc_table_end(&uct_ze_ipc_grant_table);
         uct_ze_ipc_grants.exporter.id = 0;

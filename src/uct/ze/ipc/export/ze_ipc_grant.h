@@ -22,6 +22,7 @@ typedef struct {
     struct uct_ze_ipc_export *export; /* NULL for a range */
     ucs_list_link_t link;             /* in the export, or among the spares */
     ucs_hlist_link_t same_base;       /* while it is in an export */
+    unsigned uses; /* by a relay, which copies to or from its memory now */
 } uct_ze_ipc_grant_t;
 
 extern pthread_mutex_t uct_ze_ipc_grant_lock;
@@ -41,6 +42,18 @@ uint64_t uct_ze_ipc_grant_password(void);
 
 /* Importers see this at once, so it must come before closing a descriptor. */
 void uct_ze_ipc_grant_withdraw(uct_ze_ipc_grant_t *grant);
+
+/* Ends one of the grant's uses, which the caller has counted there itself. */
+void uct_ze_ipc_grant_end_use(uct_ze_ipc_grant_t *grant);
+
+/* How many withdrawn grants are in use */
+unsigned uct_ze_ipc_grant_num_draining(void);
+
+/*
+ * If there are more of those than `before`, waits until there is none. It lets
+ * go of the lock meanwhile.
+ */
+void uct_ze_ipc_grant_drain(unsigned before);
 
 /* NULL unless the ticket is right in all its parts, and still holds */
 uct_ze_ipc_grant_t *uct_ze_ipc_grant_find(const uct_ze_ipc_ticket_t *ticket);

@@ -19,7 +19,7 @@
 static void uct_ze_ipc_memh_drop(uct_ze_ipc_grant_t *grant)
 {
     if (grant->key.is_range) {
-        grant->memh->range = NULL;
+        *(grant->key.is_host ? &grant->memh->host : &grant->memh->range) = NULL;
         uct_ze_ipc_grant_withdraw(grant);
     } else {
         uct_ze_ipc_keyset_remove(&grant->memh->allocations, &grant->key);
@@ -53,14 +53,17 @@ static uct_ze_error_t uct_ze_ipc_memh_grant(uct_ze_ipc_memh_t *memh,
     return error;
 }
 
-static uct_ze_error_t uct_ze_ipc_memh_need_range(uct_ze_ipc_memh_t *memh)
+/* All ranges of a kind share the registration's one grant for that kind. */
+static uct_ze_error_t uct_ze_ipc_memh_need_range(uct_ze_ipc_memh_t *memh,
+                                                 int is_host)
 {
-    uct_ze_error_t error = (memh->range == NULL) ?
-                                   uct_ze_ipc_memh_grant(memh, &memh->range) :
-                                   UCT_ZE_OK;
+    uct_ze_ipc_grant_t **grant = is_host ? &memh->host : &memh->range;
+    uct_ze_error_t error =
+            (*grant == NULL) ? uct_ze_ipc_memh_grant(memh, grant) : UCT_ZE_OK;
 
     if (error == UCT_ZE_OK) {
-        memh->range->key.is_range = 1;
+        (*grant)->key.is_range = 1;
+        (*grant)->key.is_host  = is_host;
     }
     return error;
 }
@@ -70,7 +73,7 @@ static void uct_ze_ipc_memh_name_range(uct_ze_ipc_memh_t *memh,
                                        uct_ze_ipc_key_t *key)
 {
     if (uct_ze_memory_is_virtual(key->base) &&
-        (uct_ze_ipc_memh_need_range(memh) == UCT_ZE_OK)) {
+        (uct_ze_ipc_memh_need_range(memh, 0) == UCT_ZE_OK)) {
         const uct_ze_ipc_ticket_t *range = &memh->range->key.ticket;
 
         key->range_entry  = range->entry;
@@ -174,20 +177,40 @@ static uct_ze_error_t uct_ze_ipc_memh_export_pieces(uct_ze_ipc_memh_t *memh,
 
 static uct_ze_error_t
 uct_ze_ipc_memh_range_key(uct_ze_ipc_memh_t *memh, uintptr_t address,
-                          size_t length, uct_ze_ipc_key_t *key)
+                          size_t length, int is_host, uct_ze_ipc_key_t *key)
 {
-    uct_ze_error_t error = uct_ze_ipc_memh_need_range(memh);
+    uct_ze_error_t error = uct_ze_ipc_memh_need_range(memh, is_host);
 
     if (error != UCT_ZE_OK) {
         return error;
     }
 
-    uct_ze_ipc_memh_check_pieces(memh, address, length);
-    *key          = memh->range->key;
+    *key          = (is_host ? memh->host : memh->range)->key;
     key->base     = address;
     key->size     = length;
     key->checksum = uct_ze_ipc_key_checksum(key);
+    if (is_host) {
+        return UCT_ZE_OK;
+    }
+
+    uct_ze_ipc_memh_check_pieces(memh, address, length);
     return uct_ze_ipc_memh_export_pieces(memh, address, length);
+}
+
+/* Fails without a word, as the memory's peers may never involve a GPU. */
+static int uct_ze_ipc_memh_pack_host(uct_ze_ipc_memh_t *memh, uintptr_t address,
+                                     size_t length, uct_ze_ipc_key_t *key)
+{
+    uct_ze_error_t error;
+
+    if (!uct_ze_ipc_config_relays() || uct_ze_is_inherited) {
+        return 0;
+    }
+
+    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+    error = uct_ze_ipc_memh_range_key(memh, address, length, 1, key);
+    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
+    return error == UCT_ZE_OK;
 }
 
 /* Tells the user of a failed export, which may show that the GPU is lost. */
@@ -226,7 +249,7 @@ static void uct_ze_ipc_bind_pool(const uct_ze_memory_t *memory)
     }
 }
 
-/* Returns whether it made a key that a peer can import by. */
+/* Returns whether it made a key that a peer can use. */
 static int uct_ze_ipc_memh_try_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
                                     size_t length, uct_ze_ipc_key_t *key)
 {
@@ -234,10 +257,11 @@ static int uct_ze_ipc_memh_try_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
     uct_ze_memory_t memory;
     int is_single;
 
-    /* It only passes for device memory; see uct_ze_abi_safe_type(). */
-    if ((uct_ze_memory_query(address, &memory) == UCS_OK) &&
-        (memory.driver != NULL) && (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
-        return 0;
+    /* Some only passes for device memory; see uct_ze_abi_safe_type(). */
+    if (memh->is_host || ((uct_ze_memory_query(address, &memory) == UCS_OK) &&
+                          (memory.driver != NULL) &&
+                          (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE))) {
+        return uct_ze_ipc_memh_pack_host(memh, address, length, key);
     }
 
     uct_ze_memory_note_use(&memory);
@@ -264,7 +288,7 @@ static int uct_ze_ipc_memh_try_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
     if (!is_single || (error == UCT_ZE_ERR_LOST)) {
         error = uct_ze_ipc_memh_report(
                 &memory, address,
-                uct_ze_ipc_memh_range_key(memh, address, length, key));
+                uct_ze_ipc_memh_range_key(memh, address, length, 0, key));
     }
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
     return error == UCT_ZE_OK;
@@ -276,7 +300,7 @@ void uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
     if (!uct_ze_ipc_memh_try_pack(memh, address, ucs_max(length, 1), key)) {
         *key          = (uct_ze_ipc_key_t){.version = UCT_ZE_IPC_VERSION};
         key->checksum = uct_ze_ipc_key_checksum(key);
-    } else if (shows_puts) {
+    } else if (shows_puts && !key->is_host) {
         key->shows_puts = 1;
         key->checksum   = uct_ze_ipc_key_checksum(key);
     }
@@ -324,7 +348,8 @@ uct_ze_error_t uct_ze_ipc_memh_export_again(const uct_ze_ipc_key_t *key,
                    UCT_ZE_ERR_WITHDRAWN;
 }
 
-uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length)
+uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length,
+                                          int is_host)
 {
     static _Atomic uint64_t last_id;
     uct_ze_ipc_memh_t *memh = ucs_calloc(1, sizeof(*memh), "ze_ipc_memh");
@@ -333,6 +358,7 @@ uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length)
         memh->address = address;
         memh->length  = length;
         memh->id      = ++last_id;
+        memh->is_host = is_host;
     }
     return memh;
 }
@@ -340,14 +366,20 @@ uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length)
 void uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh)
 {
     uct_ze_ipc_keyset_t *allocations = &memh->allocations;
+    unsigned draining;
 
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+    draining = uct_ze_ipc_grant_num_draining();
+    if (memh->host != NULL) {
+        uct_ze_ipc_memh_drop(memh->host);
+    }
     if (memh->range != NULL) {
         uct_ze_ipc_memh_drop(memh->range);
     }
     while (allocations->count > 0) {
         uct_ze_ipc_memh_drop_key(allocations->keys[allocations->count - 1]);
     }
+    uct_ze_ipc_grant_drain(draining);
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
 
     uct_ze_ipc_keyset_cleanup(allocations);
@@ -380,6 +412,7 @@ void uct_ze_ipc_memh_on_free(uintptr_t address)
 {
     uct_ze_ipc_grant_t *grant;
     uct_ze_memory_t memory;
+    unsigned draining;
 
     if ((uct_ze_memory_query(address, &memory) == UCS_OK) &&
         (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE)) {
@@ -387,9 +420,11 @@ void uct_ze_ipc_memh_on_free(uintptr_t address)
     }
 
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+    draining = uct_ze_ipc_grant_num_draining();
     while ((grant = uct_ze_ipc_export_find_grant(address)) != NULL) {
         uct_ze_ipc_memh_drop(grant);
     }
+    uct_ze_ipc_grant_drain(draining);
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
 }
 

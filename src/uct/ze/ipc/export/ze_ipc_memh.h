@@ -22,9 +22,14 @@ typedef struct uct_ze_ipc_memh {
     uint64_t id;
     uct_ze_ipc_keyset_t allocations; /* the keys in their grants */
     uct_ze_ipc_grant_t *range;       /* once a key has had pieces */
+    uct_ze_ipc_grant_t *host;        /* once a key was for no device memory */
+    int is_host;                     /* so packing need not ask the driver */
 } uct_ze_ipc_memh_t;
 
-uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length);
+uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length,
+                                          int is_host);
+
+/* Waits for what this process is copying there for a relay. */
 void uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh);
 
 /*
@@ -33,11 +38,12 @@ void uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh);
  */
 ucs_status_t uct_ze_ipc_memh_invalidate(uct_ze_ipc_memh_t *memh);
 
-/* Where export fails, the key makes the peer fall back to staging. */
+/* Where neither export nor relay will do, the key makes the peer stage. */
 void uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
                           size_t length, int shows_puts, uct_ze_ipc_key_t *key);
 
-/* For an allocation that is about to be freed, or a piece just unmapped */
+/* For an allocation that is about to be freed, or a piece just unmapped. It
+ * waits for relays too. */
 void uct_ze_ipc_memh_on_free(uintptr_t address);
 
 /* Checks the next few thousand exports for those freed past the hooks. */

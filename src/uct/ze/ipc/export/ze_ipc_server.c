@@ -18,33 +18,19 @@ enum {
 static uct_ze_ipc_listener_t uct_ze_ipc_listeners[] = {{.sock = -1},
                                                        {.sock = -1}};
 
-static uint8_t uct_ze_ipc_server_code(uct_ze_error_t error)
-{
-    switch (error) {
-    case UCT_ZE_OK:
-        return UCT_ZE_IPC_GRANTED;
-    case UCT_ZE_ERR_WITHDRAWN:
-        return UCT_ZE_IPC_WITHDRAWN;
-    case UCT_ZE_ERR_USER:
-        return UCT_ZE_IPC_OTHER_USER;
-    case UCT_ZE_ERR_HOLE:
-        return UCT_ZE_IPC_HOLE;
-    default:
-        return UCT_ZE_IPC_CANNOT;
-    }
-}
+static _Atomic uct_ze_ipc_relay_func_t uct_ze_ipc_server_on_relay;
 
-/* The piece and the descriptors may be NULL, and go only with a success. */
-static void uct_ze_ipc_server_reply(int client, uct_ze_error_t error,
-                                    const uct_ze_ipc_key_t *piece,
-                                    const uct_ze_fds_t *fds)
+void uct_ze_ipc_server_reply(int client, uct_ze_error_t error,
+                             const uct_ze_ipc_reply_t *body,
+                             const uct_ze_fds_t *fds)
 {
-    uct_ze_ipc_reply_t reply     = {.answer = uct_ze_ipc_server_code(error)};
+    uct_ze_ipc_reply_t reply     = {0};
     uct_ze_ipc_message_t message = {.data = &reply, .length = sizeof(reply)};
 
-    if ((error == UCT_ZE_OK) && (piece != NULL)) {
-        reply.piece = *piece;
+    if ((error == UCT_ZE_OK) && (body != NULL)) {
+        reply = *body;
     }
+    reply.answer = uct_ze_ipc_answer_of(error);
     if ((error == UCT_ZE_OK) && (fds != NULL)) {
         message.fds[message.num_fds++] = uct_ze_ipc_grant_table.fd;
         for (unsigned i = 0; i < fds->count; ++i) {
@@ -78,23 +64,42 @@ static void uct_ze_ipc_server_send_probe(int client,
                             NULL, &fds);
 }
 
+static void uct_ze_ipc_server_relay(int client,
+                                    const uct_ze_ipc_request_t *request,
+                                    const uct_ze_ipc_key_t *key)
+{
+    uct_ze_error_t error = uct_ze_ipc_server_on_relay(client, request, key);
+
+    if ((error != UCT_ZE_OK) || (request->question == UCT_ZE_IPC_ASK_RELAY)) {
+        uct_ze_ipc_server_reply(client, error, NULL, &(uct_ze_fds_t){0});
+    }
+}
+
 static int uct_ze_ipc_request_fits(const uct_ze_ipc_request_t *request,
                                    const uct_ze_ipc_key_t *key)
 {
-    if (key->is_range) {
-        return request->question == UCT_ZE_IPC_ASK_PIECE;
+    switch (request->question) {
+    case UCT_ZE_IPC_ASK_FDS:
+    case UCT_ZE_IPC_ASK_PROBE:
+        return !key->is_range && (request->argument == key->checksum);
+    case UCT_ZE_IPC_ASK_PIECE:
+        return key->is_range && !key->is_host;
+    case UCT_ZE_IPC_ASK_RELAY:
+        return uct_ze_ipc_key_relays(key) && (request->argument == 0);
+    case UCT_ZE_IPC_ASK_CHANNEL:
+        return uct_ze_ipc_key_relays(key) &&
+               (request->argument <= !key->is_host);
+    default:
+        return 0;
     }
-    return ((request->question == UCT_ZE_IPC_ASK_FDS) ||
-            (request->question == UCT_ZE_IPC_ASK_PROBE)) &&
-           (request->argument == key->checksum);
 }
 
 static void uct_ze_ipc_server_answer(int client,
                                      const uct_ze_ipc_request_t *request)
 {
-    const uct_ze_device_t *probed = NULL;
+    uct_ze_ipc_key_t key = {0};
     uct_ze_ipc_grant_t *grant;
-    uct_ze_ipc_key_t piece;
+    uct_ze_ipc_reply_t body;
 
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
     grant = uct_ze_ipc_grant_find(&request->ticket);
@@ -103,18 +108,24 @@ static void uct_ze_ipc_server_answer(int client,
     } else if (request->question == UCT_ZE_IPC_ASK_FDS) {
         uct_ze_ipc_server_send_fds(client, &grant->key);
     } else if (request->question == UCT_ZE_IPC_ASK_PIECE) {
-        uct_ze_ipc_server_reply(
-                client,
-                uct_ze_ipc_memh_piece(grant->memh, request->argument, &piece),
-                &piece, NULL);
+        uct_ze_ipc_server_reply(client,
+                                uct_ze_ipc_memh_piece(grant->memh,
+                                                      request->argument,
+                                                      &body.piece),
+                                &body, NULL);
     } else {
-        probed = uct_ze_ipc_key_owner(&grant->key);
+        key = grant->key;
     }
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
 
-    /* Without the lock, as making the probe takes the GPU's time. */
-    if (probed != NULL) {
-        uct_ze_ipc_server_send_probe(client, probed);
+    /* Without the lock: a probe takes the GPU's time, and a relay a thread. */
+    if (key.version == 0) {
+        return;
+    }
+    if (request->question == UCT_ZE_IPC_ASK_PROBE) {
+        uct_ze_ipc_server_send_probe(client, uct_ze_ipc_key_owner(&key));
+    } else {
+        uct_ze_ipc_server_relay(client, request, &key);
     }
 }
 
@@ -206,11 +217,14 @@ static void uct_ze_ipc_server_open(uct_ze_ipc_exporter_t *exporter)
     }
 }
 
-void uct_ze_ipc_server_start(void)
+void uct_ze_ipc_server_start(uct_ze_ipc_relay_func_t on_relay)
 {
     uct_ze_ipc_exporter_t *exporter;
 
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+    if (uct_ze_ipc_server_on_relay == NULL) {
+        uct_ze_ipc_server_on_relay = on_relay;
+    }
     exporter = uct_ze_ipc_grant_start();
     if (exporter != NULL) {
         uct_ze_ipc_server_open(exporter);

@@ -11,6 +11,7 @@
 /* Enough for a peer that runs again to answer, in seconds */
 #define UCT_ZE_IPC_SILENT_TIMEOUT 0.01
 #define UCT_ZE_IPC_MAX_SILENT     256
+#define UCT_ZE_IPC_MAX_RELAYERS   4096
 
 /* One question, and what each route made of it */
 typedef struct {
@@ -19,7 +20,8 @@ typedef struct {
     uct_ze_ipc_reply_t reply;
     uct_ze_ipc_message_t message; /* of the reply */
     struct timespec time_left;
-    int number; /* the errno of the last failure, or 0 */
+    int number;  /* the errno of the last failure, or 0 */
+    int channel; /* the socket that brought a channel's buffer */
 } uct_ze_ipc_call_t;
 
 unsigned long uct_ze_ipc_socket_fetches, uct_ze_ipc_pidfd_fetches;
@@ -176,6 +178,10 @@ static uct_ze_error_t uct_ze_ipc_call_receive(uct_ze_ipc_call_t *call, int sock)
         return (call->request.question == UCT_ZE_IPC_ASK_PIECE) ?
                        UCT_ZE_ERR_HOLE :
                        UCT_ZE_ERR_PROTOCOL;
+    case UCT_ZE_IPC_FULL:
+        return (call->request.question == UCT_ZE_IPC_ASK_CHANNEL) ?
+                       UCT_ZE_ERR_RELAY_FULL :
+                       UCT_ZE_ERR_PROTOCOL;
     case UCT_ZE_IPC_CANNOT:
         return (call->request.question == UCT_ZE_IPC_ASK_PROBE) ?
                        UCT_ZE_ERR_UNCHECKED :
@@ -205,7 +211,12 @@ static uct_ze_error_t uct_ze_ipc_call_exchange(uct_ze_ipc_call_t *call)
     if (error == UCT_ZE_OK) {
         error = uct_ze_ipc_call_receive(call, pair[0]);
     }
-    close(pair[0]);
+    if ((error == UCT_ZE_OK) &&
+        (call->request.question == UCT_ZE_IPC_ASK_CHANNEL)) {
+        call->channel = pair[0];
+    } else {
+        close(pair[0]);
+    }
     return error;
 }
 
@@ -240,6 +251,13 @@ static uct_ze_error_t uct_ze_ipc_call_check_reply(const uct_ze_ipc_call_t *call)
         return uct_ze_ipc_piece_fits(call->key, call->request.argument, piece) ?
                        UCT_ZE_OK :
                        UCT_ZE_ERR_PROTOCOL;
+    }
+    if (call->request.question == UCT_ZE_IPC_ASK_RELAY) {
+        return (got == 1) ? uct_ze_ipc_call_check_table(call) :
+                            UCT_ZE_ERR_PROTOCOL;
+    }
+    if (call->request.question == UCT_ZE_IPC_ASK_CHANNEL) {
+        return (got >= 2) ? UCT_ZE_OK : UCT_ZE_ERR_PROTOCOL;
     }
     return ((memcmp(piece, &none, sizeof(none)) == 0) &&
             ((kept > 0) ? (got == 1 + kept) : (got >= 2))) ?
@@ -385,6 +403,16 @@ static uct_ze_error_t uct_ze_ipc_call_routes(uct_ze_ipc_call_t *call,
     return by_socket;
 }
 
+/* All that came but the table's, which is the first */
+static void uct_ze_ipc_call_take_fds(const uct_ze_ipc_call_t *call,
+                                     uct_ze_fds_t *fds)
+{
+    for (fds->count = 0; fds->count + 1U < call->message.num_fds;
+         ++fds->count) {
+        fds->at[fds->count] = call->message.fds[fds->count + 1];
+    }
+}
+
 /* The key's descriptors are those that the question is about. */
 static uct_ze_error_t uct_ze_ipc_fetch(const uct_ze_ipc_key_t *key,
                                        uint8_t question, int for_operation,
@@ -405,9 +433,7 @@ static uct_ze_error_t uct_ze_ipc_fetch(const uct_ze_ipc_key_t *key,
     __atomic_add_fetch(counter, question == UCT_ZE_IPC_ASK_FDS,
                        __ATOMIC_RELAXED);
     *table_fd_p = call.message.fds[0];
-    for (fds->count = 0; fds->count + 1U < call.message.num_fds; ++fds->count) {
-        fds->at[fds->count] = call.message.fds[fds->count + 1];
-    }
+    uct_ze_ipc_call_take_fds(&call, fds);
     return UCT_ZE_OK;
 }
 
@@ -451,4 +477,85 @@ uct_ze_error_t uct_ze_ipc_fetch_piece(const uct_ze_ipc_key_t *range,
     uct_ze_ipc_message_close_fds(&call.message);
     *piece = call.reply.piece;
     return error;
+}
+
+static uct_ze_error_t uct_ze_ipc_ask_relay(const uct_ze_ipc_key_t *key,
+                                           int for_operation,
+                                           uct_ze_ipc_table_t *table)
+{
+    uct_ze_ipc_call_t call = {
+            .key     = key,
+            .request = {UCT_ZE_IPC_VERSION, UCT_ZE_IPC_ASK_RELAY, key->ticket}};
+    uct_ze_error_t error = uct_ze_ipc_by_socket(
+            &call, (!for_operation &&
+                    (uct_ze_ipc_find_silent(key->exporter.id) != NULL)) ?
+                           UCT_ZE_IPC_SILENT_TIMEOUT :
+                           uct_ze_ipc_config.peer_timeout);
+
+    if ((error == UCT_ZE_OK) && (table != NULL)) {
+        return uct_ze_ipc_table_attach(table, call.message.fds[0]);
+    }
+    uct_ze_ipc_message_close_fds(&call.message);
+    return error;
+}
+
+uct_ze_error_t uct_ze_ipc_fetch_relay(const uct_ze_ipc_key_t *key,
+                                      int for_operation,
+                                      uct_ze_ipc_table_t *table)
+{
+    /* An id, which is odd, if that exporter relays, and one less if it cannot
+     */
+    static _Atomic uint64_t verdicts[UCT_ZE_IPC_MAX_RELAYERS];
+    uint64_t id               = key->exporter.id;
+    _Atomic uint64_t *verdict = &verdicts[(id / 2) % UCT_ZE_IPC_MAX_RELAYERS];
+    uct_ze_error_t error;
+
+    if (!uct_ze_ipc_config_relays() || !uct_ze_ipc_key_relays(key) ||
+        uct_ze_is_inherited || (*verdict == id - 1)) {
+        return UCT_ZE_ERR_ROUTE_OFF;
+    }
+    if ((*verdict == id) && ((table == NULL) || (table->entries != NULL))) {
+        return UCT_ZE_OK;
+    }
+
+    error = uct_ze_ipc_ask_relay(key, for_operation, table);
+    if (error == UCT_ZE_OK) {
+        *verdict = id;
+    } else if ((error == UCT_ZE_ERR_NAMESPACE) || (error == UCT_ZE_ERR_USER)) {
+        *verdict = id - 1;
+    }
+    if (uct_ze_error_has_fallback(error)) {
+        UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_DIAG, error,
+                         "ze_ipc: process %u cannot relay its memory",
+                         key->exporter.pid);
+    }
+    return error;
+}
+
+uct_ze_error_t uct_ze_ipc_fetch_channel(const uct_ze_ipc_key_t *key,
+                                        int wants_gpu, int *sock_p,
+                                        uct_ze_ipc_offer_t *offer,
+                                        uct_ze_fds_t *fds)
+{
+    uct_ze_ipc_call_t call = {.key     = key,
+                              .request = {UCT_ZE_IPC_VERSION,
+                                          UCT_ZE_IPC_ASK_CHANNEL, key->ticket,
+                                          wants_gpu},
+                              .channel = -1};
+    uct_ze_error_t error =
+            uct_ze_ipc_by_socket(&call, uct_ze_ipc_config.peer_timeout);
+
+    if (error != UCT_ZE_OK) {
+        uct_ze_ipc_message_close_fds(&call.message);
+        if (call.channel >= 0) {
+            close(call.channel);
+        }
+        return error;
+    }
+
+    close(call.message.fds[0]);
+    uct_ze_ipc_call_take_fds(&call, fds);
+    *sock_p = call.channel;
+    *offer  = call.reply.offer;
+    return UCT_ZE_OK;
 }

@@ -62,7 +62,7 @@ int uct_ze_ipc_imports_are_empty(const uct_ze_ipc_imports_t *imports)
             return 0;
         }
     }
-    return imports->tried_on == NULL;
+    return (imports->tried_on == NULL) && !imports->is_relayed;
 }
 
 static uct_ze_error_t uct_ze_ipc_imports_refuse(uct_ze_ipc_imports_t *imports,
@@ -86,10 +86,9 @@ static uct_ze_error_t uct_ze_ipc_imports_refuse(uct_ze_ipc_imports_t *imports,
 static uct_ze_error_t uct_ze_ipc_imports_stage(const uct_ze_ipc_key_t *key,
                                                uct_ze_error_t error)
 {
-    UCT_ZE_WARN_ERROR(
-            error,
-            "ze_ipc: the memory of process %u is staged through the host",
-            key->exporter.pid);
+    UCT_ZE_WARN_ERROR(error,
+                      "ze_ipc: the memory of process %u is relayed or staged",
+                      key->exporter.pid);
     return error;
 }
 
@@ -165,9 +164,9 @@ static uct_ze_error_t uct_ze_ipc_imports_obtain(uct_ze_ipc_imports_t *imports,
 }
 
 /* An import and a bind that succeed do not prove the path between two cards. */
-static uct_ze_error_t uct_ze_ipc_probe_pair(const uct_ze_ipc_key_t *key,
-                                            const uct_ze_device_t *device,
-                                            int for_operation)
+uct_ze_error_t uct_ze_ipc_probe_pair(const uct_ze_ipc_key_t *key,
+                                     const uct_ze_device_t *device,
+                                     int for_operation)
 {
     uct_ze_error_t error;
     uct_ze_fds_t fds;

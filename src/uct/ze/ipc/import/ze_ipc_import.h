@@ -23,7 +23,7 @@ enum {
     UCT_ZE_IPC_IMPORT_FOR_OPERATION = UCS_BIT(2)
 };
 
-/* Only `at` is for use outside this module. */
+/* Only `at` and `is_relayed` are for use outside this module. */
 typedef struct {
     uct_ze_ipc_table_t *table; /* the peer's, which the first import attaches */
     size_t size;
@@ -31,6 +31,7 @@ typedef struct {
     _Atomic uint64_t refused;        /* a bit for each device */
     const uct_ze_device_t *tried_on; /* has the import of a trial, or is NULL */
     uintptr_t trial;
+    atomic_int is_relayed; /* so it is worth keeping without an import */
     _Atomic uintptr_t *at; /* by device: the resident import's address, or 0 */
 } uct_ze_ipc_imports_t;
 
@@ -48,6 +49,11 @@ int uct_ze_ipc_imports_try_close(uct_ze_ipc_imports_t *imports);
 
 /* For a caller that no other thread can meet here */
 int uct_ze_ipc_imports_are_empty(const uct_ze_ipc_imports_t *imports);
+
+/* Checks copies to and from the key's card, unless they have passed. */
+uct_ze_error_t uct_ze_ipc_probe_pair(const uct_ze_ipc_key_t *key,
+                                     const uct_ze_device_t *device,
+                                     int for_operation);
 
 /* Has told the user of an error that has a fallback. */
 uct_ze_error_t uct_ze_ipc_imports_open(uct_ze_ipc_imports_t *imports,

@@ -87,7 +87,8 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
 
     if (rkey != NULL) {
         *rkey = (uct_ze_ipc_rkey_t){
-                .hold    = {1, &always, 1, uct_ze_ipc_rkey_destroy, NULL, 0},
+                .hold    = {1, &always, 1, uct_ze_ipc_rkey_destroy, NULL, 0,
+                            key->is_host},
                 .user    = {&rkey->key, &rkey->hold.num_accesses, {NULL, NULL}},
                 .kind    = UCT_ZE_IPC_RKEY_PIECES,
                 .key     = *key,
@@ -172,10 +173,37 @@ static uct_ze_error_t uct_ze_ipc_rkey_find_device(uct_ze_ipc_rkey_t *rkey,
     return uct_ze_device_is_lost(likely) ? UCT_ZE_ERR_LOST : error;
 }
 
-/* Makes it a mapped key, or leaves it as it was. */
+/* Imports the key's object, or else finds that its owner will relay it. */
+static uct_ze_error_t uct_ze_ipc_rkey_reach(uct_ze_ipc_rkey_t *rkey,
+                                            int for_operation,
+                                            uct_ze_ipc_rkey_kind_t *kind_p)
+{
+    uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
+    uct_ze_error_t error          = UCT_ZE_ERR_PEER_EXPORT;
+
+    if (!rkey->key.object.is_relayed && (uct_ze_num_devices() > 0)) {
+        error = uct_ze_ipc_rkey_find_device(
+                rkey, for_operation ? UCT_ZE_IPC_IMPORT_FOR_OPERATION : 0);
+    }
+    if (!uct_ze_error_has_fallback(error) || (error == UCT_ZE_ERR_NO_FDS)) {
+        *kind_p = UCT_ZE_IPC_RKEY_MAPPED;
+        return error;
+    }
+
+    error = uct_ze_ipc_fetch_relay(&rkey->key, for_operation, imports->table);
+    if (error == UCT_ZE_OK) {
+        imports->is_relayed   = 1;
+        rkey->hold.count_puts = NULL; /* the owner knows of them */
+    }
+    *kind_p = UCT_ZE_IPC_RKEY_RELAYED;
+    return error;
+}
+
+/* Makes it a mapped or a relayed key, or leaves it as it was. */
 static uct_ze_error_t uct_ze_ipc_rkey_map(uct_ze_ipc_rkey_t *rkey,
                                           int for_operation)
 {
+    uct_ze_ipc_rkey_kind_t kind;
     uct_ze_ipc_mapping_t *mapping;
     uct_ze_error_t error = uct_ze_ipc_cache_get(&rkey->user, &mapping);
 
@@ -184,16 +212,14 @@ static uct_ze_error_t uct_ze_ipc_rkey_map(uct_ze_ipc_rkey_t *rkey,
     }
 
     rkey->mapping = mapping;
-    error         = uct_ze_ipc_rkey_find_device(
-            rkey, for_operation ? UCT_ZE_IPC_IMPORT_FOR_OPERATION : 0);
+    error         = uct_ze_ipc_rkey_reach(rkey, for_operation, &kind);
     if (error != UCT_ZE_OK) {
         uct_ze_ipc_cache_put(&rkey->user, rkey->mapping);
         rkey->mapping = NULL;
         return error;
     }
 
-    uct_ze_ipc_rkey_bind(rkey, UCT_ZE_IPC_RKEY_MAPPED,
-                         rkey->mapping->imports.table);
+    uct_ze_ipc_rkey_bind(rkey, kind, rkey->mapping->imports.table);
     return UCT_ZE_OK;
 }
 
@@ -286,9 +312,8 @@ static ucs_status_t uct_ze_ipc_key_check(const uct_ze_ipc_key_t *key)
     }
 
     /* An exporter that failed has said why. */
-    if ((uct_ze_num_devices() == 0) ||
-        ((key->exporter.id == 0) &&
-         (key->checksum == uct_ze_ipc_key_checksum(key)))) {
+    if ((key->exporter.id == 0) &&
+        (key->checksum == uct_ze_ipc_key_checksum(key))) {
         return UCS_ERR_UNREACHABLE;
     }
 
@@ -310,6 +335,10 @@ static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
         rkey->key = uct_ze_ipc_key_as_range(&rkey->key);
         uct_ze_ipc_rkey_bind(rkey, UCT_ZE_IPC_RKEY_OWN, own);
         return UCT_ZE_OK;
+    }
+    if (rkey->key.is_host) {
+        rkey->kind = UCT_ZE_IPC_RKEY_RELAYED;
+        return uct_ze_ipc_fetch_relay(&rkey->key, 0, NULL);
     }
     if (!rkey->key.is_range) {
         return uct_ze_ipc_rkey_map(rkey, 0);
@@ -386,7 +415,8 @@ ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
     }
 
     /* The imports of pieces do not lie side by side, and come and go. */
-    if (rkey->kind == UCT_ZE_IPC_RKEY_PIECES) {
+    if ((rkey->kind == UCT_ZE_IPC_RKEY_PIECES) ||
+        (rkey->kind == UCT_ZE_IPC_RKEY_RELAYED)) {
         return UCS_ERR_UNREACHABLE;
     }
 

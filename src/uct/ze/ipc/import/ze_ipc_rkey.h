@@ -17,7 +17,9 @@ extern pthread_mutex_t uct_ze_ipc_rkeys_lock;
 
 typedef enum {
     UCT_ZE_IPC_RKEY_MAPPED,
-    UCT_ZE_IPC_RKEY_OWN, /* of this process, so its addresses are ours */
+    UCT_ZE_IPC_RKEY_OWN,     /* of this process, so its addresses are ours */
+    UCT_ZE_IPC_RKEY_RELAYED, /* by its owner; for host memory, it has no table
+                              */
 
     /*
      * Stands for mapped keys that it gets as they are needed: those of a range,

@@ -2,6 +2,8 @@
 
 #include <abi/abi.h>
 
+#include <ucs/sys/string.h>
+
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -18,6 +20,16 @@ ucs_status_t uct_ze_ipc_config_check(const uct_ze_ipc_config_t *config)
 
     if (!(config->peer_timeout >= 0.01)) {
         ucs_error("UCX_ZE_IPC_PEER_TIMEOUT must be 10ms or more");
+        return UCS_ERR_INVALID_PARAM;
+    }
+    if (!uct_ze_ipc_relay_size_is_valid(config->relay_size)) {
+        ucs_error("UCX_ZE_IPC_RELAY_SIZE must be a power of two from 1m to 1g");
+        return UCS_ERR_INVALID_PARAM;
+    }
+    if (((config->relay_max_size > 0) &&
+         (config->relay_max_size < UCT_ZE_IPC_MIN_RELAY_SIZE)) ||
+        (config->relay_max_size == UCS_MEMUNITS_AUTO)) {
+        ucs_error("UCX_ZE_IPC_RELAY_MAX_SIZE must be 0, or 1m or more");
         return UCS_ERR_INVALID_PARAM;
     }
     if ((*folder != '\0') &&

@@ -10,6 +10,10 @@
 /* What a socket's address leaves for its folder */
 #define UCT_ZE_IPC_MAX_SOCKET_DIR 74
 
+/* Of a relay's buffer, whose size is a power of two */
+#define UCT_ZE_IPC_MIN_RELAY_SIZE (1UL << 20)
+#define UCT_ZE_IPC_MAX_RELAY_SIZE (1UL << 30)
+
 typedef enum {
     UCT_ZE_IPC_ROUTE_AUTO,
     UCT_ZE_IPC_ROUTE_SOCKET,
@@ -25,6 +29,8 @@ typedef struct {
     char *socket_dir; /* empty if there is none */
     int any_user;
     double peer_timeout;
+    size_t relay_size;     /* of one buffer */
+    size_t relay_max_size; /* of all that this process makes; 0 for no relay */
 } uct_ze_ipc_config_t;
 
 /* Changes only as the first memory domain opens. */
@@ -33,5 +39,17 @@ extern uct_ze_ipc_config_t uct_ze_ipc_config;
 /* Names a bad setting in its message. */
 ucs_status_t uct_ze_ipc_config_check(const uct_ze_ipc_config_t *config);
 void uct_ze_ipc_config_set(const uct_ze_ipc_config_t *config);
+
+static inline int uct_ze_ipc_relay_size_is_valid(size_t size)
+{
+    return (size >= UCT_ZE_IPC_MIN_RELAY_SIZE) &&
+           (size <= UCT_ZE_IPC_MAX_RELAY_SIZE) && ((size & (size - 1)) == 0);
+}
+
+/* Whether this process relays for peers, and has peers relay for it */
+static inline int uct_ze_ipc_config_relays(void)
+{
+    return uct_ze_ipc_config.relay_max_size > 0;
+}
 
 #endif

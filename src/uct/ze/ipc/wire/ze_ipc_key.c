@@ -36,7 +36,7 @@ int uct_ze_ipc_key_is_valid(const uct_ze_ipc_key_t *key)
         (key->exporter.id == 0) ||
         (key->ticket.entry < UCT_ZE_IPC_ENTRY_FIRST_GRANT) ||
         (key->ticket.entry >= UCT_ZE_IPC_TABLE_ENTRIES) ||
-        (key->ticket.serial == 0) ||
+        (key->ticket.serial == 0) || (key->is_host && !key->is_range) ||
         (key->range_entry >= UCT_ZE_IPC_TABLE_ENTRIES) ||
         !uct_ze_ipc_extent_is_valid(key->base, key->size)) {
         return 0;
@@ -46,6 +46,26 @@ int uct_ze_ipc_key_is_valid(const uct_ze_ipc_key_t *key)
             uct_ze_ipc_extent_is_valid(object->base, object->size) &&
             uct_ze_range_contains(object->base, object->size, key->base,
                                   key->size));
+}
+
+uint8_t uct_ze_ipc_answer_of(uct_ze_error_t error)
+{
+    switch (error) {
+    case UCT_ZE_OK:
+        return UCT_ZE_IPC_GRANTED;
+    case UCT_ZE_ERR_WITHDRAWN:
+        return UCT_ZE_IPC_WITHDRAWN;
+    case UCT_ZE_ERR_USER:
+        return UCT_ZE_IPC_OTHER_USER;
+    case UCT_ZE_ERR_HOLE:
+        return UCT_ZE_IPC_HOLE;
+    case UCT_ZE_ERR_RELAY_FULL:
+        return UCT_ZE_IPC_FULL;
+    case UCT_ZE_ERR_UNREGISTERED:
+        return UCT_ZE_IPC_OUTSIDE;
+    default:
+        return UCT_ZE_IPC_CANNOT;
+    }
 }
 
 uct_ze_ipc_key_t uct_ze_ipc_key_as_range(const uct_ze_ipc_key_t *key)

@@ -5,12 +5,14 @@
  *
  * A key stands for one allocation, or for a range that holds several, as
  * virtual memory does. The bearer of a range asks for the key of each piece as
- * it needs it.
+ * it needs it. A key to host or managed memory is a range without pieces, which
+ * only a relay reaches.
  */
 
 #ifndef UCT_ZE_IPC_KEY_H
 #define UCT_ZE_IPC_KEY_H
 
+#include <uct/ze/base/ze_error.h>
 #include <uct/ze/base/ze_fds.h>
 
 #include <ucs/sys/math.h>
@@ -54,13 +56,16 @@ typedef struct {
     uint64_t card;
     int32_t probe_fd; /* of that card, or -1; see ze_probe.h */
     uint8_t is_compressed;
+    uint8_t is_relayed; /* it has no handle, and is just the key's allocation */
     ze_ipc_mem_handle_t handle;
 } UCS_S_PACKED uct_ze_ipc_object_t;
 
 /* If the memory could not be exported, all but version and checksum is zero. */
 typedef struct {
     uint8_t version;
-    uint8_t is_range; /* and then the object is zero */
+    uint8_t is_range;  /* and then the object is zero */
+    uint8_t is_host;   /* a range of host or managed memory */
+    uint8_t can_relay; /* its exporter will */
 
     /* Its bearer shows its puts in the table. Zero in a grant's own key. */
     uint8_t shows_puts;
@@ -83,7 +88,12 @@ typedef struct {
 enum {
     UCT_ZE_IPC_ASK_FDS   = 1, /* with the key's checksum */
     UCT_ZE_IPC_ASK_PIECE = 2, /* of a range, with an address in it */
-    UCT_ZE_IPC_ASK_PROBE = 4 /* of the object's card, with the key's checksum */
+    UCT_ZE_IPC_ASK_PROBE =
+            4, /* of the object's card, with the key's checksum */
+    UCT_ZE_IPC_ASK_RELAY = 5, /* whether it would; the table comes with a yes */
+
+    /* With 1 for a buffer on the GPU. Its socket stays; see ze_ipc_relay.h. */
+    UCT_ZE_IPC_ASK_CHANNEL = 6
 };
 
 /* A datagram that carries the socket on which to answer */
@@ -99,13 +109,26 @@ enum {
     UCT_ZE_IPC_WITHDRAWN  = 2, /* or never granted */
     UCT_ZE_IPC_OTHER_USER = 3,
     UCT_ZE_IPC_HOLE       = 4, /* no device memory is at that address */
-    UCT_ZE_IPC_CANNOT     = 5  /* the export failed */
+    UCT_ZE_IPC_CANNOT     = 5, /* the export or the copy failed */
+    UCT_ZE_IPC_FULL       = 6, /* no room is left for a relay's buffer */
+    UCT_ZE_IPC_OUTSIDE    = 7, /* of the registration */
+    UCT_ZE_IPC_WORKING    = 8  /* a channel's sign of life */
 };
+
+/* The buffer of a channel */
+typedef struct {
+    uint64_t size;
+    uint8_t is_on_gpu; /* of the key, or else a sealed memfd */
+    ze_ipc_mem_handle_t handle;
+} UCS_S_PACKED uct_ze_ipc_offer_t;
 
 /* The descriptors that were asked for come with it, the table's first. */
 typedef struct {
     uint8_t answer;
-    uct_ze_ipc_key_t piece; /* zero unless one was asked for and granted */
+    union { /* zero unless it was asked for and granted */
+        uct_ze_ipc_key_t piece;
+        uct_ze_ipc_offer_t offer;
+    };
 } UCS_S_PACKED uct_ze_ipc_reply_t;
 
 /* Finds damage, and not forgery, against which the exporter checks the rest. */
@@ -140,6 +163,15 @@ const struct uct_ze_device *uct_ze_ipc_key_owner(const uct_ze_ipc_key_t *key);
 
 /* This process's namespace of a kind, "pid" or "net"; 0 if it cannot tell. */
 uint32_t uct_ze_ipc_namespace(const char *kind);
+
+/* The answer that tells a peer of the error */
+uint8_t uct_ze_ipc_answer_of(uct_ze_error_t error);
+
+/* Whether a relay takes the key itself, and not its pieces */
+static inline int uct_ze_ipc_key_relays(const uct_ze_ipc_key_t *key)
+{
+    return key->can_relay && (!key->is_range || key->is_host);
+}
 
 static inline int uct_ze_ipc_key_has(const uct_ze_ipc_key_t *key,
                                      uint64_t address)

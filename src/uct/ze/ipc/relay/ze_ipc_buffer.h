@@ -1,0 +1,53 @@
+/*
+ * The buffer of a channel, which both processes reach: plain memory on the
+ * owner's GPU, or shared host memory that each pins for its own GPU. The owner
+ * creates it, and the initiator opens it. One thread at a time uses a buffer.
+ */
+
+#ifndef UCT_ZE_IPC_BUFFER_H
+#define UCT_ZE_IPC_BUFFER_H
+
+#include <uct/ze/engine/ze_dispatcher.h>
+#include <uct/ze/ipc/wire/ze_ipc_key.h>
+
+typedef enum {
+    UCT_ZE_IPC_BUFFER_NONE,
+    UCT_ZE_IPC_BUFFER_HOST,
+    UCT_ZE_IPC_BUFFER_PINNED,
+    UCT_ZE_IPC_BUFFER_DEVICE,
+    UCT_ZE_IPC_BUFFER_IMPORT
+} uct_ze_ipc_buffer_kind_t;
+
+typedef struct {
+    uct_ze_ipc_buffer_kind_t kind;
+    uintptr_t address;
+    size_t size;
+    const uct_ze_device_t *device; /* that copies, or NULL for the CPU */
+    ze_context_handle_t context;   /* in which it is pinned */
+} uct_ze_ipc_buffer_t;
+
+/*
+ * Makes what the offer describes, or else a host buffer, and completes the
+ * offer. The caller closes the descriptors.
+ */
+uct_ze_error_t uct_ze_ipc_buffer_create(uct_ze_ipc_buffer_t *buffer,
+                                        const uct_ze_device_t *device,
+                                        uct_ze_ipc_offer_t *offer,
+                                        uct_ze_fds_t *fds);
+
+/* Trusts nothing of the offer. The descriptors stay the caller's. */
+uct_ze_error_t uct_ze_ipc_buffer_open(uct_ze_ipc_buffer_t *buffer,
+                                      const uct_ze_device_t *device,
+                                      const uct_ze_ipc_offer_t *offer,
+                                      const uct_ze_fds_t *fds);
+
+/* The driver may have this wait for the application's kernels. */
+void uct_ze_ipc_buffer_release(uct_ze_ipc_buffer_t *buffer);
+
+/* The same, with at most a short wait */
+void uct_ze_ipc_buffer_release_soon(uct_ze_ipc_buffer_t *buffer);
+
+/* Of short copies between the buffer and device memory of its GPU */
+uct_ze_kind_t uct_ze_ipc_buffer_copy_kind(const uct_ze_ipc_buffer_t *buffer);
+
+#endif
