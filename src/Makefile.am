@@ -9,11 +9,13 @@ noinst_LTLIBRARIES += libabi.la
 libabi_la_LIBADD    = -ldl
 libabi_la_SOURCES   = \
 	src/abi/abi.h \
+	src/abi/atomics.c \
 	src/abi/bind.c \
 	src/abi/perftest.h \
 	src/abi/symbols.h \
 	src/abi/transport.c \
 	src/abi/ucm.h \
+	src/abi/ucp.h \
 	src/abi/ucs.h \
 	src/abi/uct.h \
 	src/abi/uct_v2.h \
@@ -60,6 +62,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/base/ze_pair.c \
 	src/uct/ze/base/ze_pair.h \
 	src/uct/ze/copy/ze_copy.h \
+	src/uct/ze/copy/ze_copy_atomic.c \
+	src/uct/ze/copy/ze_copy_atomic.h \
 	src/uct/ze/copy/ze_copy_ep.c \
 	src/uct/ze/copy/ze_copy_ep.h \
 	src/uct/ze/copy/ze_copy_iface.c \

@@ -13,6 +13,8 @@ PRIVATE_HEADERS = {
     "tools/perf/lib/libperf_int.h": "perftest.h",
     "ucm/event/event.h": "ucm.h",
     "ucm/util/reloc.h": "ucm.h",
+    "ucp/core/ucp_context.h": "ucp.h",
+    "ucp/rma/rma.h": "ucp.h",
     "ucs/sys/sys.h": "ucs.h",
     "uct/base/uct_iface.h": "uct.h",
     "uct/base/uct_md.h": "uct.h",

@@ -64,6 +64,26 @@ void uct_ze_abi_allow_top_addresses(void);
 /* Has UCP ask us about each buffer, and not its memory type cache. */
 void uct_ze_abi_bypass_memtype_cache(void);
 
+/* An atomic operation of a peer. An operand of 32 bits is extended with zeros.
+ */
+typedef struct {
+    uint64_t address;
+    size_t size;
+    uct_atomic_op_t op;
+    uint64_t operands[2]; /* the second is a compare-and-swap's new value */
+} uct_ze_abi_atomic_t;
+
+/* Carries it out, or returns 0 to leave it to the CPU. */
+typedef int (*uct_ze_abi_atomic_func_t)(const uct_ze_abi_atomic_t *atomic,
+                                        uint64_t *old_p);
+
+/* Has UCP's later workers offer each atomic that they emulate to the function.
+ */
+void uct_ze_abi_intercept_atomics(uct_ze_abi_atomic_func_t apply);
+
+/* Returns NULL if libucp is not loaded, and else keeps it loaded for good. */
+void *uct_ze_abi_ucp_symbol(const char *name);
+
 /* Sets has_assertions. */
 void uct_ze_abi_probe_assertions(void);
 

@@ -59,6 +59,9 @@ static const uct_ze_abi_symbol_t uct_ze_abi_uct_symbols[] = {
 
 static char uct_ze_abi_reason[128];
 
+/* Both stay open for good, as the jumps lead into them. */
+static void *uct_ze_abi_ucs, *uct_ze_abi_uct;
+
 /* Tells UCX installations apart: each libucs has its own. */
 static void *uct_ze_abi_identity(void *library)
 {
@@ -189,35 +192,40 @@ static const char *uct_ze_abi_bind_uct(void *uct)
 
 const char *uct_ze_abi_bind(const void *caller, int need_uct)
 {
-    /* Both stay open for good, as the jumps lead into them. */
-    static void *ucs, *uct;
     const char *reason;
     Dl_info info;
 
-    if (ucs != NULL) {
+    if (uct_ze_abi_ucs != NULL) {
         return "another UCX in this process loaded the plugin first";
     }
 
     if (dladdr(caller, &info) != 0) {
-        ucs = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+        uct_ze_abi_ucs = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
     }
-    if (ucs == NULL) {
+    if (uct_ze_abi_ucs == NULL) {
         return "this UCX is not a shared library";
     }
 
-    reason = uct_ze_abi_check_version(ucs, &uct_ze_abi.minor);
+    reason = uct_ze_abi_check_version(uct_ze_abi_ucs, &uct_ze_abi.minor);
     if (reason != NULL) {
         return reason;
     }
 
-    uct = uct_ze_abi_open("libuct", ucs);
-    if (uct != NULL) {
-        reason = uct_ze_abi_bind_uct(uct);
+    uct_ze_abi_uct = uct_ze_abi_open("libuct", uct_ze_abi_ucs);
+    if (uct_ze_abi_uct != NULL) {
+        reason = uct_ze_abi_bind_uct(uct_ze_abi_uct);
     } else if (need_uct) {
         reason = "this UCX has no shared libuct";
     }
     if (reason == NULL) {
-        reason = uct_ze_abi_resolve(ucs, uct_ze_abi_ucs_symbols);
+        reason = uct_ze_abi_resolve(uct_ze_abi_ucs, uct_ze_abi_ucs_symbols);
     }
     return reason;
+}
+
+void *uct_ze_abi_ucp_symbol(const char *name)
+{
+    void *ucp = uct_ze_abi_open("libucp", uct_ze_abi_ucs);
+
+    return (ucp != NULL) ? dlsym(ucp, name) : NULL;
 }

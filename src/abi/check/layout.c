@@ -13,6 +13,8 @@
 #include <tools/perf/lib/libperf_int.h>
 #include <ucm/event/event.h>
 #include <ucm/util/reloc.h>
+#include <ucp/core/ucp_context.h>
+#include <ucp/rma/rma.h>
 #include <ucs/sys/sys.h>
 #include <uct/base/uct_iface.h>
 #include <uct/base/uct_md.h>
@@ -20,6 +22,7 @@
 #else
 #include <abi/perftest.h>
 #include <abi/ucm.h>
+#include <abi/ucp.h>
 #include <abi/ucs.h>
 #include <abi/uct.h>
 #define EITHER(_ours, _theirs) _ours
@@ -52,6 +55,17 @@
          sizeof(((_type *)0)->_member(__VA_ARGS__)))
 
 /* NOLINTBEGIN(bugprone-sizeof-expression,readability-function-size) */
+void atomics(void)
+{
+    SIZE(ucp_am_handler_t)
+    FIELD(ucp_am_handler_t, cb)
+    FIELD(ucp_am_handler_t, proxy_cb)
+    SIZE(ucp_atomic_req_hdr_t)
+    FIELD(ucp_atomic_req_hdr_t, address)
+    FIELD(ucp_atomic_req_hdr_t, length)
+    FIELD(ucp_atomic_req_hdr_t, opcode)
+}
+
 void components(void)
 {
     SIZE(uct_component_t)

@@ -1,4 +1,5 @@
 #include "ze_copy.h"
+#include "ze_copy_atomic.h"
 #include "ze_copy_ep.h"
 
 #include <uct/ze/base/ze_pair.h>
@@ -116,6 +117,8 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
                         UCS_YES :
                         UCS_NO;
     }
+
+    uct_ze_copy_atomic_set_timeout(own.copy_timeout);
 
     /* UCP's staging has no pending path: it would skip a refused fragment. */
     own.max_batches     = ULONG_MAX;

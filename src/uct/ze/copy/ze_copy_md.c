@@ -1,4 +1,5 @@
 #include "ze_copy.h"
+#include "ze_copy_atomic.h"
 
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_usage.h>
@@ -290,8 +291,14 @@ static ucs_status_t uct_ze_copy_detect(uct_md_h md, const void *address,
     return status;
 }
 
+static void uct_ze_copy_md_close(uct_md_h md)
+{
+    uct_ze_copy_atomic_close();
+    uct_ze_md_close(md);
+}
+
 static const uct_md_ops_t uct_ze_copy_md_ops = {
-        .close     = uct_ze_md_close,
+        .close     = uct_ze_copy_md_close,
         .query     = uct_ze_copy_md_query,
         .mem_alloc = uct_ze_copy_mem_alloc,
         .mem_free  = uct_ze_copy_mem_free,
@@ -313,6 +320,7 @@ uct_ze_copy_md_open(uct_component_h component, const char *name,
 
     if ((status == UCS_OK) && (uct_ze_num_devices() > 0)) {
         uct_ze_abi_bypass_memtype_cache();
+        uct_ze_copy_atomic_open();
     }
     return status;
 }

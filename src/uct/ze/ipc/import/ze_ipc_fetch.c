@@ -1,5 +1,6 @@
 #include "ze_ipc_fetch.h"
 
+#include <uct/ze/base/ze_base.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_socket.h>
 #include <uct/ze/ipc/wire/ze_ipc_table.h>

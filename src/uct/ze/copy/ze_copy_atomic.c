@@ -1,0 +1,158 @@
+#include "ze_copy_atomic.h"
+
+#include <uct/ze/base/ze_memory.h>
+#include <uct/ze/engine/ze_dispatcher.h>
+
+#include <pthread.h>
+#include <stdlib.h>
+
+static struct {
+    pthread_mutex_t lock;
+    unsigned users;
+    uct_ze_config_t config;
+    uct_ze_counters_t counters;
+    uct_ze_dispatcher_t *dispatchers[UCT_ZE_MAX_DEVICES];
+} uct_ze_atomics = {.lock   = PTHREAD_MUTEX_INITIALIZER,
+                    .config = {.max_cmd_lists = 1, .batch_size = 1}};
+
+static uint64_t uct_ze_atomic_result(const uct_ze_abi_atomic_t *atomic,
+                                     uint64_t old)
+{
+    uint64_t operand = atomic->operands[0];
+
+    switch (atomic->op) {
+    case UCT_ATOMIC_OP_ADD:
+        return old + operand;
+    case UCT_ATOMIC_OP_AND:
+        return old & operand;
+    case UCT_ATOMIC_OP_OR:
+        return old | operand;
+    case UCT_ATOMIC_OP_XOR:
+        return old ^ operand;
+    case UCT_ATOMIC_OP_SWAP:
+        return operand;
+    case UCT_ATOMIC_OP_CSWAP:
+        return (old == operand) ? atomic->operands[1] : old;
+    default:
+        return old;
+    }
+}
+
+/* The caller of this and the next holds the lock. */
+static ucs_status_t uct_ze_atomic_copy(const uct_ze_device_t *device,
+                                       uct_ze_segment_t segment)
+{
+    uct_ze_dispatcher_t **dispatcher =
+            &uct_ze_atomics.dispatchers[device->index];
+    uct_ze_slot_t *slot;
+    ucs_status_t status;
+
+    if (*dispatcher == NULL) {
+        *dispatcher = uct_ze_dispatcher_create(device, &uct_ze_atomics.config,
+                                               &uct_ze_atomics.counters);
+    }
+    if (*dispatcher == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    status = uct_ze_dispatcher_submit(*dispatcher, &segment, 1,
+                                      UCT_ZE_KIND_PAGEABLE, 0, &slot);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    do {
+        status = uct_ze_dispatcher_test(*dispatcher, slot);
+    } while (status == UCS_INPROGRESS);
+    return status;
+}
+
+static ucs_status_t uct_ze_atomic_update(const uct_ze_device_t *device,
+                                         const uct_ze_abi_atomic_t *atomic,
+                                         uint64_t *old_p)
+{
+    uint64_t old        = 0, result;
+    ucs_status_t status = uct_ze_atomic_copy(
+            device,
+            (uct_ze_segment_t){(uintptr_t)&old, atomic->address, atomic->size});
+
+    *old_p = old;
+    result = uct_ze_atomic_result(atomic, old);
+
+    /* An operation that only reads must not undo a put that lands meanwhile. */
+    if ((status != UCS_OK) || (result == old)) {
+        return status;
+    }
+    return uct_ze_atomic_copy(device, (uct_ze_segment_t){atomic->address,
+                                                         (uintptr_t)&result,
+                                                         atomic->size});
+}
+
+/* The CPU reaches host and managed memory, and is atomic there by itself. */
+static int uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
+                               uint64_t *old_p)
+{
+    uct_ze_memory_t memory;
+    ucs_status_t status = uct_ze_memory_query(atomic->address, &memory);
+
+    if ((status == UCS_OK) && (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
+        return 0;
+    }
+
+    if (status == UCS_OK) {
+        pthread_mutex_lock(&uct_ze_atomics.lock);
+        status = uct_ze_range_contains(memory.base, memory.size,
+                                       atomic->address, atomic->size) ?
+                         uct_ze_atomic_update(memory.device, atomic, old_p) :
+                         UCS_ERR_INVALID_ADDR;
+        pthread_mutex_unlock(&uct_ze_atomics.lock);
+    }
+    if (status != UCS_OK) {
+        ucs_error(
+                "ze_copy: an atomic operation at 0x%lx failed (%s). UCP cannot "
+                "report that and would deliver a wrong value, so the process "
+                "stops.",
+                atomic->address, ucs_status_string(status));
+        ucs_log_flush();
+        abort();
+    }
+    return 1;
+}
+
+/* A forked child may have the lock of a thread that it does not have. */
+void uct_ze_copy_atomic_open(void)
+{
+    if (!uct_ze_is_inherited && (uct_ze_num_devices() > 0)) {
+        uct_ze_abi_intercept_atomics(uct_ze_atomic_apply);
+        pthread_mutex_lock(&uct_ze_atomics.lock);
+        ++uct_ze_atomics.users;
+        pthread_mutex_unlock(&uct_ze_atomics.lock);
+    }
+}
+
+void uct_ze_copy_atomic_set_timeout(double seconds)
+{
+    if (!uct_ze_is_inherited && (uct_ze_num_devices() > 0)) {
+        pthread_mutex_lock(&uct_ze_atomics.lock);
+        uct_ze_atomics.config.copy_timeout = seconds;
+        pthread_mutex_unlock(&uct_ze_atomics.lock);
+    }
+}
+
+void uct_ze_copy_atomic_close(void)
+{
+    if (uct_ze_is_inherited || (uct_ze_num_devices() == 0)) {
+        return;
+    }
+
+    pthread_mutex_lock(&uct_ze_atomics.lock);
+    --uct_ze_atomics.users;
+    for (unsigned i = 0;
+         (uct_ze_atomics.users == 0) && (i < UCT_ZE_MAX_DEVICES); ++i) {
+        if (uct_ze_atomics.dispatchers[i] != NULL) {
+            uct_ze_dispatcher_destroy(uct_ze_atomics.dispatchers[i]);
+            uct_ze_atomics.dispatchers[i] = NULL;
+        }
+    }
+    pthread_mutex_unlock(&uct_ze_atomics.lock);
+}
