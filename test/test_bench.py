@@ -97,14 +97,14 @@ def test_the_table_names_transport_and_hardware():
     assert "not the figures of an Intel GPU" in table.stdout
 
 
-def test_a_fallback_is_shown_and_fails_the_run():
+@pytest.mark.parametrize(("relay", "shown"), [("0", "host"), ("1g", "mixed")])
+def test_a_fallback_is_shown_and_fails_the_run(relay, shown):
     env = {**SOFTWARE_DRIVER, "ZE_SIM_FAULT": "import"}
+    env["UCX_ZE_IPC_RELAY_MAX_SIZE"] = relay
 
     result = bench("--paths", "ze_ipc", "--json", env=env, status=1)
 
-    assert {row["transport"] for row in json.loads(result.stdout)["results"]} == {
-        "host"
-    }
+    assert {row["transport"] for row in json.loads(result.stdout)["results"]} == {shown}
     assert "ze_ipc fell back to another transport" in result.stderr
 
 

@@ -41,7 +41,8 @@ def test_a_module_depends_on_no_ucx_library(module):
 def test_without_a_gpu_the_plugin_is_silent():
     result = run("ucx_info", "-d", env={**SOFTWARE_DRIVER, "ZE_SIM_GPUS": "0"})
 
-    assert "ze_" not in result.stdout + result.stderr
+    assert result.stderr == ""
+    assert [line for line in result.stdout.splitlines() if line[:1] != "#"] == []
     assert "tcp" in transports(result)
 
 

@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 
@@ -107,11 +108,19 @@ uct_iface_h fuzz_open(void)
     return iface;
 }
 
-static void fuzz_pattern(uint8_t *bytes, size_t offset, size_t length)
+void fuzz_pattern(uint8_t *bytes, size_t offset, size_t length)
 {
     for (size_t i = 0; i < length; ++i) {
         bytes[i] = 1 + ((offset + i) % 251);
     }
+}
+
+int fuzz_has_pattern(const uint8_t *bytes, size_t offset, size_t length)
+{
+    static uint8_t expected[FUZZ_BUFFER_SIZE];
+
+    fuzz_pattern(expected, offset, length);
+    return memcmp(bytes, expected, length) == 0;
 }
 
 static uct_ze_ipc_key_t fuzz_pack(void *address, size_t length)
@@ -199,7 +208,7 @@ static ucs_status_t fuzz_copy(uct_rkey_t rkey, uint64_t address,
 fuzz_outcome_t fuzz_get(const uct_ze_ipc_key_t *key, uint64_t base,
                         size_t offset)
 {
-    uint8_t got[64] = {0}, expected[sizeof(got)];
+    uint8_t got[64] = {0};
     uct_rkey_bundle_t bundle;
     ucs_status_t status;
 
@@ -214,9 +223,37 @@ fuzz_outcome_t fuzz_get(const uct_ze_ipc_key_t *key, uint64_t base,
         return FUZZ_NOT_COPIED;
     }
 
-    fuzz_pattern(expected, offset, sizeof(expected));
-    return (memcmp(got, expected, sizeof(got)) == 0) ? FUZZ_RIGHT_BYTES :
-                                                       FUZZ_WRONG_BYTES;
+    return fuzz_has_pattern(got, offset, sizeof(got)) ? FUZZ_RIGHT_BYTES :
+                                                        FUZZ_WRONG_BYTES;
+}
+
+static int fuzz_server;
+
+static void *fuzz_serve(void *answer)
+{
+    for (;;) {
+        uct_ze_ipc_request_t request;
+        uct_ze_ipc_message_t message = {.data   = &request,
+                                        .length = sizeof(request)};
+
+        if ((recv(fuzz_server, &request, 1, MSG_PEEK) > 0) &&
+            (uct_ze_ipc_socket_receive(fuzz_server, &message) == 0)) {
+            ((fuzz_answer_func_t)answer)(&request, message.fds[0]);
+            uct_ze_ipc_message_close_fds(&message);
+        }
+    }
+}
+
+void fuzz_stand_in(uint64_t exporter, fuzz_answer_func_t answer)
+{
+    struct sockaddr_un address;
+    socklen_t length = uct_ze_ipc_socket_address(NULL, exporter, &address);
+    pthread_t thread;
+
+    fuzz_server = socket(AF_UNIX, SOCK_DGRAM, 0);
+    FUZZ_CHECK(fuzz_server >= 0);
+    FUZZ_CHECK(bind(fuzz_server, (struct sockaddr *)&address, length) == 0);
+    FUZZ_CHECK(pthread_create(&thread, NULL, fuzz_serve, (void *)answer) == 0);
 }
 
 void fuzz_check_fds(void)

@@ -67,6 +67,15 @@ typedef enum {
 fuzz_outcome_t fuzz_get(const uct_ze_ipc_key_t *key, uint64_t base,
                         size_t offset);
 
+/* What an exporter's buffer holds from that offset on */
+void fuzz_pattern(uint8_t *bytes, size_t offset, size_t length);
+int fuzz_has_pattern(const uint8_t *bytes, size_t offset, size_t length);
+
+/* Takes that exporter's place, and answers its requests on a thread. */
+typedef void (*fuzz_answer_func_t)(const uct_ze_ipc_request_t *request,
+                                   int client);
+void fuzz_stand_in(uint64_t exporter, fuzz_answer_func_t answer);
+
 /* Fails if descriptors have leaked since the first call. */
 void fuzz_check_fds(void);
 

@@ -69,7 +69,8 @@ void fuzz_one(fuzz_input_t *input)
                 ->internal_ops.iface_is_reachable_v2(iface, &params)) {
         FUZZ_CHECK((device_cut == 0) && (iface_cut == 0) &&
                    (address.machine == genuine[0].machine) &&
-                   (address.iface.version == UCT_ZE_ADDRESS_VERSION) &&
+                   ((address.iface.version == UCT_ZE_ADDRESS_VERSION) ||
+                    (address.iface.version == UCT_ZE_ADDRESS_VERSION_NO_GPU)) &&
                    (address.iface.checksum ==
                     uct_ze_address_checksum(address.iface.id)) &&
                    (address.iface.id != genuine[1].iface.id));

@@ -7,11 +7,10 @@
 #include <uct/ze/ipc/wire/ze_ipc_table.h>
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/mman.h>
 
 static fuzz_keys_t keys;
-static int server, fds[6]; /* the table's and the buffer's, and wrong ones */
+static int fds[6]; /* the table's and the buffer's, and wrong ones */
 
 /* The importer waits while the stand-in uses these. */
 static fuzz_input_t *_Atomic script;
@@ -48,21 +47,6 @@ static void fuzz_answer(const uct_ze_ipc_request_t *request, int client)
     FUZZ_CHECK(uct_ze_ipc_socket_send(client, &message, 0) == 0);
 }
 
-static void *fuzz_serve(void *unused)
-{
-    for (;;) {
-        uct_ze_ipc_request_t request;
-        uct_ze_ipc_message_t message = {.data   = &request,
-                                        .length = sizeof(request)};
-
-        if ((recv(server, &request, 1, MSG_PEEK) > 0) &&
-            (uct_ze_ipc_socket_receive(server, &message) == 0)) {
-            fuzz_answer(&request, message.fds[0]);
-            uct_ze_ipc_message_close_fds(&message);
-        }
-    }
-}
-
 static void fuzz_adopt(uct_ze_ipc_key_t *key, uint64_t id,
                        uct_ze_ipc_table_t *table)
 {
@@ -75,10 +59,7 @@ static void fuzz_adopt(uct_ze_ipc_key_t *key, uint64_t id,
 void fuzz_start(void)
 {
     static uct_ze_ipc_table_t table;
-    struct sockaddr_un address;
     uct_ze_fds_t buffer;
-    pthread_t thread;
-    socklen_t length;
     uint64_t id;
 
     /* The memory is a real exporter's, whose table is then a wrong one. */
@@ -97,11 +78,7 @@ void fuzz_start(void)
     fds[4] = memfd_create("empty", 0);
     fds[5] = socket(AF_UNIX, SOCK_STREAM, 0);
 
-    length = uct_ze_ipc_socket_address(NULL, id, &address);
-    server = socket(AF_UNIX, SOCK_DGRAM, 0);
-    FUZZ_CHECK(server >= 0);
-    FUZZ_CHECK(bind(server, (struct sockaddr *)&address, length) == 0);
-    FUZZ_CHECK(pthread_create(&thread, NULL, fuzz_serve, NULL) == 0);
+    fuzz_stand_in(id, fuzz_answer);
 }
 
 void fuzz_one(fuzz_input_t *input)

@@ -2,6 +2,8 @@
 
 #include "fuzz.h"
 
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
+
 #include <errno.h>
 #include <fcntl.h>
 
@@ -13,7 +15,8 @@ void fuzz_start(void)
     struct sockaddr_un address;
     socklen_t length;
 
-    keys   = fuzz_export();
+    keys                         = fuzz_export();
+    uct_ze_ipc_config.relay_size = UCT_ZE_IPC_MIN_RELAY_SIZE;
     length = uct_ze_ipc_socket_address(NULL, keys.buffer.exporter.id, &address);
     server = socket(AF_UNIX, SOCK_DGRAM, 0);
     FUZZ_CHECK(server >= 0);
@@ -48,15 +51,48 @@ static uint8_t fuzz_ask(uct_ze_ipc_message_t *request, unsigned reply_at,
     return reply->answer;
 }
 
+static uint64_t fuzz_argument(uint8_t question)
+{
+    if (question == UCT_ZE_IPC_ASK_PIECE) {
+        return keys.range.base;
+    }
+    return (question >= UCT_ZE_IPC_ASK_RELAY) ? 0 : keys.buffer.checksum;
+}
+
+static int fuzz_is_due(const uct_ze_ipc_request_t *request)
+{
+    int wants_piece             = request->question == UCT_ZE_IPC_ASK_PIECE;
+    const uct_ze_ipc_key_t *key = wants_piece ? &keys.range : &keys.buffer;
+
+    if ((request->version != UCT_ZE_IPC_VERSION) ||
+        (memcmp(&request->ticket, &key->ticket, sizeof(key->ticket)) != 0)) {
+        return 0;
+    }
+
+    switch (request->question) {
+    case UCT_ZE_IPC_ASK_PIECE:
+        return uct_ze_ipc_key_has(&keys.buffer, request->argument);
+    case UCT_ZE_IPC_ASK_CHANNEL:
+        return request->argument <= 1;
+    case UCT_ZE_IPC_ASK_FDS:
+    case UCT_ZE_IPC_ASK_PROBE:
+    case UCT_ZE_IPC_ASK_RELAY:
+        return request->argument == fuzz_argument(request->question);
+    default:
+        return 0;
+    }
+}
+
 void fuzz_one(fuzz_input_t *input)
 {
     static const uint8_t questions[] = {
-            UCT_ZE_IPC_ASK_FDS, UCT_ZE_IPC_ASK_PIECE, UCT_ZE_IPC_ASK_PROBE};
+            UCT_ZE_IPC_ASK_FDS, UCT_ZE_IPC_ASK_PIECE, UCT_ZE_IPC_ASK_PROBE,
+            UCT_ZE_IPC_ASK_RELAY, UCT_ZE_IPC_ASK_CHANNEL};
     uint8_t question = questions[fuzz_byte(input) % sizeof(questions)];
     int wants_piece  = question == UCT_ZE_IPC_ASK_PIECE;
     const uct_ze_ipc_key_t *key  = wants_piece ? &keys.range : &keys.buffer;
     uct_ze_ipc_request_t genuine = {UCT_ZE_IPC_VERSION, question, key->ticket,
-                                    wants_piece ? key->base : key->checksum};
+                                    fuzz_argument(question)};
     uct_ze_ipc_request_t request[2] = {genuine};
     uct_ze_ipc_message_t message    = {.data = request};
     uct_ze_ipc_reply_t reply;
@@ -69,23 +105,16 @@ void fuzz_one(fuzz_input_t *input)
     }
     fuzz_alter(input, request, sizeof(genuine));
 
-    /* A buffer's key is good for both questions. */
-    if (!wants_piece && ((request->question == UCT_ZE_IPC_ASK_FDS) ||
-                         (request->question == UCT_ZE_IPC_ASK_PROBE))) {
-        genuine.question = request->question;
-    }
-    is_due = memcmp(request, &genuine, sizeof(genuine)) == 0;
-    if (wants_piece) {
-        is_due = (memcmp(request, &genuine,
-                         offsetof(uct_ze_ipc_request_t, argument)) == 0) &&
-                 uct_ze_ipc_key_has(&keys.buffer, request->argument);
-    }
+    is_due = fuzz_is_due(request);
 
     unsigned reply_at = fuzz_byte(input) % UCT_ZE_IPC_MAX_FDS;
     is_due &= (message.length == sizeof(genuine)) && (message.num_fds == 1) &&
               (reply_at == 0);
     FUZZ_CHECK((fuzz_ask(&message, reply_at, &reply) == UCT_ZE_IPC_GRANTED) ==
                is_due);
-    FUZZ_CHECK(reply.piece.base == ((is_due && wants_piece) ? key->base : 0));
+    FUZZ_CHECK(reply.piece.base ==
+               ((is_due && (request->question == UCT_ZE_IPC_ASK_PIECE)) ?
+                        keys.buffer.base :
+                        0));
     fuzz_check_fds();
 }

@@ -36,6 +36,10 @@ ze_gtest_SOURCES  = \
 	test/gtest/model/test_model.cc \
 	test/gtest/model/world.cc \
 	test/gtest/model/world.h \
+	test/gtest/relay/relay.cc \
+	test/gtest/relay/relay.h \
+	test/gtest/relay/test_kinds.cc \
+	test/gtest/relay/test_owner.cc \
 	test/gtest/stress/test_scale.cc \
 	test/gtest/stress/test_threads.cc \
 	test/gtest/stress/test_warm.cc \
@@ -48,6 +52,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/faults/test_memory_return.cc \
 	test/gtest/faults/test_sweep.cc \
 	test/gtest/ucm/test_events.cc \
+	test/gtest/ucp/test_atomics.cc \
 	test/gtest/ucp/test_compression.cc \
 	test/gtest/ucp/test_containers.cc \
 	test/gtest/ucp/test_fallbacks.cc \

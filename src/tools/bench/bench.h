@@ -39,6 +39,7 @@ typedef enum {
     BENCH_BARE,
     BENCH_STAGING,
     BENCH_CUDA_IPC,
+    BENCH_RELAYED,
     BENCH_IMMEDIATE,
     BENCH_NUM_PATHS
 } bench_path_t;
@@ -56,6 +57,7 @@ typedef struct {
     size_t blocks;  /* a multiple of the regions */
     size_t regions; /* allocations on each side */
     size_t peers;   /* among which the targets' regions are dealt */
+    bool is_host;   /* the targets' regions are host memory */
 } bench_row_t;
 
 typedef struct {
@@ -72,6 +74,7 @@ typedef struct {
     bench_list_t peers;
     bench_list_t large;
     bool kv;
+    bool host;
     bool busy;
     bool interleave;
     size_t max_bytes; /* 0 to derive it from the GPU */
@@ -81,6 +84,7 @@ typedef struct {
 
 typedef struct {
     unsigned num_gpus;
+    bool has_two_cards; /* for the two ends */
     uint32_t vendor;
     uint32_t driver_version;
     size_t memory_size; /* of the smaller GPU */
@@ -122,6 +126,14 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options);
 static inline bool bench_path_is_bare(bench_path_t path)
 {
     return (path == BENCH_BARE) || (path == BENCH_IMMEDIATE);
+}
+
+/* Whether ze_ipc is to relay that row's bytes on that path */
+static inline bool bench_is_relayed(bench_path_t path, const bench_row_t *row)
+{
+    return (path == BENCH_RELAYED) ||
+           (row->is_host &&
+            ((path == BENCH_ZE_IPC) || (path == BENCH_NO_GATHER)));
 }
 
 /*

@@ -33,6 +33,8 @@ static void bench_set_environment(bench_path_t path)
     }
     if (path == BENCH_NO_GATHER) {
         setenv("UCX_ZE_IPC_GATHER", "n", 1);
+    } else if (path == BENCH_RELAYED) {
+        setenv("UCX_ZE_STAGE_PAIRS", "all", 1);
     }
 }
 
@@ -123,6 +125,14 @@ static void bench_ends_share(bench_ends_t *ends, const bench_plan_t *plan,
 void bench_ends_begin_row(bench_ends_t *ends, const bench_plan_t *plan)
 {
     size_t regions = plan->row.regions;
+
+    /* A bare copy is the limit, so it gets pinned memory. */
+    ends->pools[0].type = ends->pools[1].type = UCS_MEMORY_TYPE_ZE_DEVICE;
+    if (plan->row.is_host) {
+        ends->pools[1].type = bench_path_is_bare(ends->path) ?
+                                      UCS_MEMORY_TYPE_ZE_HOST :
+                                      UCS_MEMORY_TYPE_HOST;
+    }
 
     ends->memhs   = (ucp_mem_h *)bench_calloc(regions, sizeof(ucp_mem_h));
     ends->remotes = bench_calloc(regions, sizeof(*ends->remotes));

@@ -4,6 +4,7 @@
 #include <tools/common/child.h>
 #include <tools/common/gpu.h>
 #include <tools/common/output.h>
+#include <uct/ze/base/ze_link.h>
 
 #include <math.h>
 #include <stdio.h>
@@ -28,8 +29,8 @@ static pid_t bench_fork(void)
     return pid;
 }
 
-static void bench_describe_gpu(bench_machine_t *machine, unsigned end,
-                               long ordinal)
+static ze_device_uuid_t bench_describe_gpu(bench_machine_t *machine,
+                                           unsigned end, long ordinal)
 {
     ze_device_properties_t device = {
             .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
@@ -60,6 +61,7 @@ static void bench_describe_gpu(bench_machine_t *machine, unsigned end,
     snprintf(machine->names[end], sizeof(machine->names[end]), "%s",
              device.name);
     ze_tool_gpu_close(&gpu);
+    return device.uuid;
 }
 
 /* In a child, as a process that has started a GPU driver cannot fork. */
@@ -67,6 +69,7 @@ static void bench_probe(bench_t *bench)
 {
     long *gpus = bench->options.gpus;
     pid_t pid  = bench_fork();
+    ze_device_uuid_t uuids[2];
 
     if (pid != 0) {
         if (ze_tool_join(&pid, 1, INFINITY) != 0) {
@@ -83,8 +86,10 @@ static void bench_probe(bench_t *bench)
         gpus[0] = 0;
         gpus[1] = (bench->machine.num_gpus > 1);
     }
-    bench_describe_gpu(&bench->machine, 0, gpus[0]);
-    bench_describe_gpu(&bench->machine, 1, gpus[1]);
+    uuids[0] = bench_describe_gpu(&bench->machine, 0, gpus[0]);
+    uuids[1] = bench_describe_gpu(&bench->machine, 1, gpus[1]);
+    bench->machine.has_two_cards =
+            memcmp(&uuids[0], &uuids[1], UCT_ZE_UUID_TILE) != 0;
     exit(EXIT_SUCCESS);
 }
 
@@ -108,26 +113,63 @@ static void bench_add_scattered(bench_t *bench, size_t size, size_t max_bytes)
             bench_add_row(bench,
                           (bench_row_t){BENCH_SCATTERED, size,
                                         blocks->values[i], peers->values[k],
-                                        peers->values[k]},
+                                        peers->values[k], false},
                           max_bytes);
         }
     }
 }
 
+static void bench_add_large(bench_t *bench, size_t max_bytes, bool is_host)
+{
+    const bench_list_t *large = &bench->options.large;
+
+    for (unsigned i = 0; i < large->count; ++i) {
+        bench_add_row(
+                bench,
+                (bench_row_t){BENCH_LARGE, large->values[i], 1, 1, 1, is_host},
+                max_bytes);
+    }
+}
+
+/* A prompt of 4,096 tokens: 32 layers of 8 heads, and 80 layers of one */
+static void bench_add_caches(bench_t *bench, size_t max_bytes, bool is_host)
+{
+    if (bench->options.kv) {
+        bench_add_row(
+                bench,
+                (bench_row_t){BENCH_KV, 32UL << 10, 16384, 64, 1, is_host},
+                max_bytes);
+        bench_add_row(
+                bench,
+                (bench_row_t){BENCH_KV, 4UL << 10, 40960, 160, 1, is_host},
+                max_bytes);
+    }
+}
+
+/* Within one card, nothing makes ze_ipc relay memory that it can import. */
+static void bench_choose_paths(bench_t *bench)
+{
+    unsigned *paths = &bench->options.paths;
+
+    if (*paths == 0) {
+        *paths = (1U << BENCH_IMMEDIATE) - 1;
+        if (bench->machine.vendor != BENCH_VENDOR_NVIDIA) {
+            *paths &= ~(1U << BENCH_CUDA_IPC);
+        }
+        if (!bench->machine.has_two_cards) {
+            *paths &= ~(1U << BENCH_RELAYED);
+        }
+    } else if ((*paths & (1U << BENCH_RELAYED)) &&
+               !bench->machine.has_two_cards) {
+        bench_fail("the path 'relayed' needs --gpus on two cards");
+    }
+}
+
 static void bench_choose_work(bench_t *bench)
 {
-    /* A prompt of 4,096 tokens: 32 layers of 8 heads, and 80 layers of one */
-    static const bench_row_t caches[] = {{BENCH_KV, 32UL << 10, 16384, 64, 1},
-                                         {BENCH_KV, 4UL << 10, 40960, 160, 1}};
-    bench_options_t *options          = &bench->options;
-    size_t max_bytes                  = options->max_bytes;
+    bench_options_t *options = &bench->options;
+    size_t max_bytes         = options->max_bytes;
 
-    if (options->paths == 0) {
-        options->paths = (1U << BENCH_IMMEDIATE) - 1;
-        if (bench->machine.vendor != BENCH_VENDOR_NVIDIA) {
-            options->paths &= ~(1U << BENCH_CUDA_IPC);
-        }
-    }
     if (max_bytes == 0) {
         max_bytes = (bench->machine.vendor == BENCH_VENDOR_NONE) ?
                             BENCH_MAX_BYTES_ON_CPU :
@@ -140,17 +182,15 @@ static void bench_choose_work(bench_t *bench)
     for (unsigned i = 0; i < options->sizes.count; ++i) {
         bench_add_scattered(bench, options->sizes.values[i], max_bytes);
     }
-    for (unsigned i = 0; i < options->large.count; ++i) {
-        bench_add_row(
-                bench,
-                (bench_row_t){BENCH_LARGE, options->large.values[i], 1, 1, 1},
-                max_bytes);
-    }
-    bench_add_row(bench,
-                  (bench_row_t){BENCH_LATENCY, BENCH_LATENCY_SIZE, 1, 1, 1},
-                  max_bytes);
-    for (unsigned i = 0; options->kv && (i < 2); ++i) {
-        bench_add_row(bench, caches[i], max_bytes);
+    bench_add_large(bench, max_bytes, false);
+    bench_add_row(
+            bench,
+            (bench_row_t){BENCH_LATENCY, BENCH_LATENCY_SIZE, 1, 1, 1, false},
+            max_bytes);
+    bench_add_caches(bench, max_bytes, false);
+    if (options->host) {
+        bench_add_large(bench, max_bytes, true);
+        bench_add_caches(bench, max_bytes, true);
     }
 
     if (options->busy && (bench->machine.vendor != BENCH_VENDOR_NVIDIA)) {
@@ -200,6 +240,7 @@ static const char *bench_judge(const bench_t *bench, bench_path_t path)
     static const char *const wanted[BENCH_NUM_PATHS] = {
             [BENCH_ZE_IPC]    = "ze_ipc",
             [BENCH_NO_GATHER] = "ze_ipc",
+            [BENCH_RELAYED]   = "ze_ipc",
             [BENCH_CUDA_IPC]  = "cuda_ipc"};
     const char *fault = NULL;
 
@@ -295,6 +336,7 @@ int main(int argc, char **argv)
 
     bench_parse_options(argc, argv, &bench->options);
     bench_probe(bench);
+    bench_choose_paths(bench);
     bench_choose_work(bench);
     has_passed = bench_run_paths(bench);
 

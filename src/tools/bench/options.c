@@ -12,7 +12,8 @@
 
 const char *const bench_op_names[BENCH_NUM_OPS]     = {"get", "put"};
 const char *const bench_path_names[BENCH_NUM_PATHS] = {
-        "ze_ipc", "no_gather", "bare", "staging", "cuda_ipc", "immediate"};
+        "ze_ipc",   "no_gather", "bare",     "staging",
+        "cuda_ipc", "relayed",   "immediate"};
 
 static const char bench_usage[] =
         "Usage: ucx_ze_bench [OPTION]...\n"
@@ -29,11 +30,13 @@ static const char bench_usage[] =
         "  --large LIST      single large copies (64m)\n"
         "  --kv              also two KV caches of real shape, in many "
         "regions\n"
+        "  --host            repeat the large and KV rows with host memory as "
+        "the target\n"
         "  --busy            run a compute kernel beside it all (NVIDIA only)\n"
         "  --ops LIST        get, put (both)\n"
-        "  --paths LIST      ze_ipc, no_gather, bare, staging, cuda_ipc (all "
-        "there are);\n"
-        "                    immediate only if it is named\n"
+        "  --paths LIST      ze_ipc, no_gather, bare, staging, cuda_ipc, "
+        "relayed (all\n"
+        "                    there are); immediate only if it is named\n"
         "  --gpus A,B        the initiator's GPU and the target's (0,1, or "
         "0,0)\n"
         "  --seconds S       repeat each measurement for this long (0.1)\n"
@@ -154,6 +157,9 @@ static void bench_apply_option(bench_options_t *options,
     case 'k':
         options->kv = true;
         break;
+    case 'r':
+        options->host = true;
+        break;
     case 'y':
         options->busy = true;
         break;
@@ -200,7 +206,7 @@ static void bench_check_options(const bench_options_t *options)
 
     /* The other rows are the large ones, two KV caches and the latency. */
     if ((options->sizes.count * options->blocks.count * options->peers.count) +
-                options->large.count + 3 >
+                ((options->large.count + 2UL) * (options->host ? 2 : 1)) + 1 >
         BENCH_MAX_ROWS) {
         bench_reject("sizes", "so long a list, with these blocks and peers");
     }
@@ -215,6 +221,7 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
             {"large", required_argument, NULL, 'l'},
             {"peers", required_argument, NULL, 'n'},
             {"kv", no_argument, NULL, 'k'},
+            {"host", no_argument, NULL, 'r'},
             {"busy", no_argument, NULL, 'y'},
             {"ops", required_argument, NULL, 'o'},
             {"paths", required_argument, NULL, 'p'},

@@ -39,6 +39,16 @@ void bench_pool_close(bench_pool_t *pool)
     }
 }
 
+static void *bench_pool_alloc(bench_pool_t *pool, size_t size)
+{
+    if (pool->is_cuda) {
+        return bench_cuda_alloc(size);
+    }
+    return (pool->type == UCS_MEMORY_TYPE_HOST) ?
+                   malloc(size) :
+                   ze_tool_gpu_alloc(&pool->gpu, pool->type, size);
+}
+
 void bench_pool_allocate(bench_pool_t *pool, const bench_plan_t *plan,
                          size_t share, size_t shares)
 {
@@ -48,16 +58,11 @@ void bench_pool_allocate(bench_pool_t *pool, const bench_plan_t *plan,
     pool->regions = (char **)bench_calloc(plan->row.regions, sizeof(char *));
     for (size_t i = share; (share < shares) && (i < plan->row.regions);
          i += shares) {
-        pool->regions[i] =
-                pool->is_cuda ?
-                        bench_cuda_alloc(size) :
-                        ze_tool_gpu_alloc(&pool->gpu, UCS_MEMORY_TYPE_ZE_DEVICE,
-                                          size);
+        pool->regions[i] = bench_pool_alloc(pool, size);
         if (pool->regions[i] == NULL) {
-            bench_fail("cannot allocate %zu bytes on the GPU; lower "
-                       "--max-bytes or "
-                       "--large",
-                       size);
+            bench_fail(
+                    "cannot allocate %zu bytes; lower --max-bytes or --large",
+                    size);
         }
     }
 }
@@ -70,6 +75,8 @@ void bench_pool_free(bench_pool_t *pool)
         }
         if (pool->is_cuda) {
             bench_cuda_free(pool->regions[i]);
+        } else if (pool->type == UCS_MEMORY_TYPE_HOST) {
+            free(pool->regions[i]);
         } else {
             ze_tool_gpu_free(&pool->gpu, pool->regions[i]);
         }
@@ -82,6 +89,8 @@ static void bench_pool_copy(bench_pool_t *pool, void *dst, const void *src,
 {
     if (pool->is_cuda) {
         bench_cuda_copy(dst, src, length);
+    } else if (pool->type == UCS_MEMORY_TYPE_HOST) {
+        memcpy(dst, src, length);
     } else if (ze_tool_gpu_copy(&pool->gpu, dst, src, length) !=
                ZE_RESULT_SUCCESS) {
         bench_fail("a copy between host and GPU failed");

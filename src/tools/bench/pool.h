@@ -13,6 +13,7 @@
 typedef struct {
     bool is_cuda;
     ze_tool_gpu_t gpu;
+    ucs_memory_type_t type; /* for the next row, unless it is CUDA's */
     const bench_plan_t *plan;
     char **regions; /* NULL where another process has it */
 } bench_pool_t;

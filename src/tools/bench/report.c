@@ -18,7 +18,9 @@ static const char *const bench_path_meanings[BENCH_NUM_PATHS] = {
         [BENCH_BARE] = "the limit: one contiguous driver copy of as many bytes",
         [BENCH_STAGING] =
                 "staged by UCP, which has no ze_ipc here; about 4 MiB a row",
-        [BENCH_CUDA_IPC]  = "stock UCX on CUDA memory, with gets enabled",
+        [BENCH_CUDA_IPC] = "stock UCX on CUDA memory, with gets enabled",
+        [BENCH_RELAYED] = "this plugin, with the target doing its half through "
+                          "host memory",
         [BENCH_IMMEDIATE] = "one driver copy with an event for each block",
 };
 
@@ -82,6 +84,7 @@ static void bench_print_remarks(const bench_t *bench, bench_op_t op, unsigned i)
     if (row->regions > 1) {
         printf(" %zu %s", row->regions, (row->peers > 1) ? "peers" : "regions");
     }
+    printf("%s", row->is_host ? " in host memory" : "");
     printf("%s", bench->options.busy ? " compute at" : "");
     for (bench_path_t path = 0; bench->options.busy && (path < BENCH_NUM_PATHS);
          ++path) {
@@ -183,6 +186,12 @@ static void bench_print_result(const bench_t *bench, bench_path_t path,
            result->row.block_size, result->row.blocks);
     printf("\"regions\": %zu, \"peers\": %zu, ", result->row.regions,
            result->row.peers);
+    printf("\"remote\": \"%s\", \"relayed\": %s, ",
+           result->row.is_host ? "host" : "device",
+           (bench_is_relayed(path, &result->row) &&
+            (strcmp(result->transport, "ze_ipc") == 0)) ?
+                   "true" :
+                   "false");
     if (bench->options.busy) {
         printf("\"busy_rate\": %.3f, ", result->busy_rate);
     }

@@ -25,7 +25,7 @@ typedef struct {
     double times[BENCH_MAX_REPEATS];
     double postings[BENCH_MAX_REPEATS];
     unsigned count;
-    unsigned long bytes; /* as ze_ipc counted them */
+    unsigned long bytes; /* that ze_ipc counted for the path that was wanted */
     unsigned long launches;
 } bench_samples_t;
 
@@ -81,7 +81,10 @@ static void bench_time(bench_ends_t *ends, bench_op_t op,
                        const bench_plan_t *plan, double seconds, unsigned turns,
                        bench_samples_t *samples)
 {
-    unsigned long bytes    = ze_tool_counter("ze_ipc", "bytes");
+    const char *counter    = bench_is_relayed(ends->path, &plan->row) ?
+                                     "relayed_bytes" :
+                                     "bytes";
+    unsigned long bytes    = ze_tool_counter("ze_ipc", counter);
     unsigned long launches = ze_tool_counter("ze_ipc", "kernel_launches");
     double end             = ze_tool_now() + (seconds / turns);
     unsigned least         = samples->count + howmany(BENCH_MIN_REPEATS, turns);
@@ -97,7 +100,7 @@ static void bench_time(bench_ends_t *ends, bench_op_t op,
         samples->times[samples->count++] = ze_tool_now() - start;
     }
 
-    samples->bytes += ze_tool_counter("ze_ipc", "bytes") - bytes;
+    samples->bytes += ze_tool_counter("ze_ipc", counter) - bytes;
     samples->launches +=
             ze_tool_counter("ze_ipc", "kernel_launches") - launches;
 }
@@ -214,6 +217,10 @@ void bench_run(bench_t *bench, bench_path_t path, unsigned rank,
     }
     bench_ends_open(&ends, bench, path, rank, socks);
     for (unsigned i = 0; i < bench->num_rows; ++i) {
+        if (bench->rows[i].is_host && (path == BENCH_CUDA_IPC)) {
+            continue;
+        }
+
         bench_plan_create(&plan, bench_adapt_row(bench->rows[i], path));
         bench_ends_begin_row(&ends, &plan);
         for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {

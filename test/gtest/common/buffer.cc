@@ -33,6 +33,8 @@ std::vector<char> &scratch(unsigned which, size_t size)
 
 } // namespace
 
+static Gpu no_gpu;
+
 Gpu::Gpu(unsigned ordinal) : ze_tool_gpu_t()
 {
     unsigned count = ze_tool_gpu_count();
@@ -47,7 +49,9 @@ Gpu::Gpu(unsigned ordinal) : ze_tool_gpu_t()
 
 Gpu::~Gpu()
 {
-    ze_tool_gpu_close(this);
+    if (context != nullptr) {
+        ze_tool_gpu_close(this);
+    }
 }
 
 void need_two_gpus()
@@ -55,6 +59,11 @@ void need_two_gpus()
     if (ze_tool_gpu_count() < 2) {
         skip_test("needs a second GPU");
     }
+}
+
+Region::Region(void *address, size_t size)
+    : Region(no_gpu, address, size, UCS_MEMORY_TYPE_HOST)
+{
 }
 
 void Region::copy(void *dst, const void *src, size_t length) const

@@ -11,6 +11,9 @@
 struct Gpu : ze_tool_gpu_t {
     /* Where the process sees fewer GPUs, the ordinal wraps around. */
     explicit Gpu(unsigned ordinal);
+    Gpu() : ze_tool_gpu_t()
+    {
+    } /* none */
     Gpu(const Gpu &)            = delete;
     Gpu &operator=(const Gpu &) = delete;
     ~Gpu();
@@ -43,6 +46,9 @@ public:
         : gpu(gpu), data(static_cast<char *>(address)), size(size), type(type)
     {
     }
+
+    /* Of host memory, in a process that need not see a GPU */
+    Region(void *address, size_t size);
 
     void fill(uint64_t new_seed);
 

@@ -354,6 +354,12 @@ Environment on_software_driver(Environment environment)
     return environment;
 }
 
+Environment without_relay(Environment environment)
+{
+    environment.emplace("UCX_ZE_IPC_RELAY_MAX_SIZE", "0");
+    return environment;
+}
+
 Environment uncompressed(Environment environment)
 {
     environment["NEOReadDebugKeys"]               = "1";

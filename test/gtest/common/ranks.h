@@ -142,6 +142,9 @@ Environment on_software_driver(Environment environment);
 Environment uncompressed(Environment environment);
 void turn_compression_off();
 
+/* Has UCP stage what a peer would otherwise relay. */
+Environment without_relay(Environment environment);
+
 size_t count_fds();
 
 /* Raises the limit on descriptors as far as it goes, or skips the test. */

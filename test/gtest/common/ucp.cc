@@ -1,5 +1,9 @@
 #include "ucp.h"
 
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
 namespace
 {
 
@@ -121,4 +125,27 @@ size_t Ucp::direct_bytes()
     counted += own;
     rank.send(own);
     return own + rank.receive<size_t>();
+}
+
+Echo::Echo() : own_rank(0, {socket(AF_INET, SOCK_STREAM, 0)})
+{
+    sockaddr_in own  = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    auto *address    = reinterpret_cast<sockaddr *>(&own);
+    socklen_t length = sizeof(own);
+
+    MUST(bind(own_rank.sock(), address, length));
+    MUST(getsockname(own_rank.sock(), address, &length));
+    MUST(connect(own_rank.sock(), address, length));
+}
+
+Echo::~Echo()
+{
+    close(own_rank.sock());
+}
+
+void Loopback::share(const Region &region)
+{
+    MUST(ze_tool_link_register(this, region.data, region.size, &memh));
+    MUST(ze_tool_link_offer(this, region.data, memh));
+    MUST(ze_tool_link_accept(this, &remote));
 }

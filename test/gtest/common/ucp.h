@@ -48,9 +48,29 @@ public:
     const Rank &rank;
     ze_tool_remote_t remote = {};
 
-private:
+protected:
     ucp_mem_h memh = nullptr;
     size_t counted = 0;
+};
+
+/* A socket that receives what it sends */
+struct Echo {
+    Echo();
+    Echo(const Echo &)            = delete;
+    Echo &operator=(const Echo &) = delete;
+    ~Echo();
+
+    const Rank own_rank;
+};
+
+/* A worker whose endpoint leads to itself, as a NIXL agent has one */
+struct Loopback : Echo, Ucp {
+    explicit Loopback(ucp_err_handling_mode_t mode, uint64_t more_features = 0)
+        : Ucp(own_rank, mode, more_features)
+    {
+    }
+
+    void share(const Region &region);
 };
 
 #endif

@@ -103,6 +103,7 @@ private:
 Environment quick(Environment environment)
 {
     environment.insert({{"UCX_TLS", "tcp,ze"},
+                        {"UCX_ZE_IPC_RELAY_SIZE", "1m"},
                         {"UCX_ZE_IPC_TIMEOUT", "100ms"},
                         {"UCX_ZE_COPY_TIMEOUT", "100ms"},
                         {"UCX_KEEPALIVE_INTERVAL", "20ms"}});
@@ -136,6 +137,11 @@ const Route immediate = {2, {}, "bytes"}, list = {4, {}, "bytes", false, true},
                        true},
             relayed = {1,
                        {{"UCX_ZE_STAGE_PAIRS", "all"}},
+                       "relayed_bytes",
+                       false,
+                       true},
+            via_gpu = {1,
+                       {{"ZE_SIM_HANDLE", "raw-2"}},
                        "relayed_bytes",
                        false,
                        true},
@@ -351,6 +357,17 @@ TEST_WITH(ONE_DRIVER, sweep, get_by_the_kernel)
 TEST_WITH(ONE_DRIVER, sweep, relayed_receive)
 {
     sweep_transfer(SEND, relayed, IMPORTER);
+}
+
+TEST_WITH(ONE_DRIVER, sweep, owner_that_relays_through_the_host)
+{
+    sweep_transfer(PUT, relayed, EXPORTER);
+}
+
+TEST_WITH(ONE_DRIVER, sweep, both_halves_of_a_relay_through_a_gpu)
+{
+    sweep_transfer(PUT, via_gpu, IMPORTER);
+    sweep_transfer(GET, via_gpu, EXPORTER);
 }
 
 TEST_WITH(ONE_DRIVER, sweep, get_from_a_range_of_pieces)

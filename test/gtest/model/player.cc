@@ -1,9 +1,10 @@
 #include "player.h"
 
-#include <common/uct.h>
+#include <relay/relay.h>
 
 #include <array>
 #include <csignal>
+#include <list>
 #include <memory>
 #include <sched.h>
 #include <set>
@@ -213,7 +214,11 @@ Answer Process::obey(const Order &order, const std::string &text)
         uct_worker_progress(uct.worker);
         break;
     case Verb::flush:
-        return {flush(), uct.counter("bytes")};
+        return {flush(), uct.counter("bytes") + uct.counter("relayed_bytes")};
+    case Verb::quiesce:
+        await([] { return owner_counter("channels") == 0; });
+        return {UCS_OK, owner_counter(via_host),
+                std::to_string(owner_counter(via_gpu))};
     case Verb::measure:
         return {UCS_OK, 0, measure()};
     case Verb::quit:
@@ -225,6 +230,15 @@ Answer Process::obey(const Order &order, const std::string &text)
 void play(unsigned index, const Rank &director)
 {
     const ExpectLog stale("deregistered or freed", ExpectLog::perhaps);
+    const ExpectLog relayed("that memory is compressed", ExpectLog::perhaps);
+    std::list<ExpectLog> refusals;
+
+    for (const char *text : {"zeCommandListAppendMemoryCopy failed",
+                             "its half of the copy failed"}) {
+        if (is_relaying) {
+            refusals.emplace_back(text, ExpectLog::perhaps);
+        }
+    }
     Process process(index);
     Order order;
 
@@ -248,6 +262,13 @@ void play(unsigned index, const Rank &director)
         turn_compression_off();
     } else {
         unsetenv("ZE_AFFINITY_MASK");
+    }
+
+    /* One has compressed memory, and one copies through the host. */
+    if (is_relaying && (index == 0)) {
+        unsetenv("NEOReadDebugKeys");
+    } else if (is_relaying && (index == 2)) {
+        setenv("UCX_ZE_STAGE_PAIRS", "all", 1);
     }
 
     try {

@@ -14,6 +14,9 @@ constexpr unsigned num_players = 4;
 /* Of virtual memory: the driver's smallest page */
 inline const size_t piece_size = (driver_name() == "cuda") ? 2 * MiB : 64 * KiB;
 
+/* Whether some pairs of players relay, and host memory has keys too */
+inline bool is_relaying = false;
+
 enum class Kind : uint8_t {
     device,
     pieces,
@@ -38,7 +41,8 @@ enum class Verb : uint8_t {
     get,
     fence,
     progress,
-    flush,   /* all endpoints; gives the bytes that ze_ipc has copied */
+    flush,   /* all endpoints; gives the bytes that ze_ipc has moved */
+    quiesce, /* returns once it serves no channel */
     measure, /* gives a Usage, once it maps nothing of any peer */
     quit
 };

@@ -89,7 +89,7 @@ void Director::reg()
 
     if ((memory->kind == Kind::device) && (below(3) == 0)) {
         world.reg(part_of(memory));
-    } else if ((memory->kind == Kind::device) ||
+    } else if (is_relaying || (memory->kind == Kind::device) ||
                (memory->kind == Kind::pieces)) {
         world.reg({memory, 0, memory->bytes.size()});
     }
@@ -253,22 +253,42 @@ void direct(uint64_t seed, double seconds)
         expect_level(player, warm[player], world.measure(player));
     }
     EXPECT_GT(world.done["bytes by ze_ipc"], 0U);
+    if (is_relaying) {
+        EXPECT_GT(world.done["most bytes that one player relayed via the host"],
+                  0U);
+        EXPECT_TRUE(
+                (world.done["most bytes that one player relayed via a GPU"] >
+                 0) ||
+                (driver_name() == "system"));
+    }
     world.quit();
 }
 
-TEST_WITH(ONE_SETUP, model,
-          random_steps_in_four_processes_agree_with_a_reference)
+void run_model(bool relays)
 {
     const char *seed    = getenv("ZE_TEST_SEED");
     const char *seconds = getenv("ZE_TEST_SECONDS");
 
     auto body = [&](const Rank &) {
+        is_relaying = relays;
         direct((seed != nullptr) ? std::stoul(seed) : 1,
                (seconds != nullptr) ? std::stod(seconds) : 0);
     };
 
     /* With few lists, batches also wait, and the warm-up makes all of them. */
-    run_alone(body, {{"UCX_ZE_IPC_MAX_CMD_LISTS", "4"}});
+    run_alone(body, {{"UCX_ZE_IPC_MAX_CMD_LISTS", "4"},
+                     {"UCX_ZE_IPC_RELAY_SIZE", "2m"}});
+}
+
+TEST_WITH(ONE_SETUP, model,
+          random_steps_in_four_processes_agree_with_a_reference)
+{
+    run_model(false);
+}
+
+TEST_WITH(ONE_SETUP, model, they_agree_too_where_owners_relay)
+{
+    run_model(true);
 }
 
 } // namespace

@@ -23,6 +23,12 @@ bool overlap(const Span &a, const Span &b)
            (b.offset < a.offset + a.length);
 }
 
+bool is_host(const Allocation &allocation)
+{
+    return (allocation.kind == Kind::host) ||
+           (allocation.kind == Kind::ze_host);
+}
+
 Span whole(const AllocationPtr &allocation)
 {
     return {allocation, 0, allocation->bytes.size()};
@@ -84,6 +90,24 @@ void World::connect(unsigned player)
     }
 }
 
+/* New endpoints have none, and an owner may still be copying for a dead one. */
+void World::close_channels()
+{
+    for (unsigned player = 0; player < num_players; ++player) {
+        connect(player);
+    }
+    for (unsigned player = 0; player < num_players; ++player) {
+        Answer served = ask(player, {Verb::quiesce});
+
+        done["most bytes that one player relayed via the host"] = std::max(
+                done["most bytes that one player relayed via the host"],
+                served.value);
+        done["most bytes that one player relayed via a GPU"] =
+                std::max(done["most bytes that one player relayed via a GPU"],
+                         std::stoul(served.text));
+    }
+}
+
 void World::compare(const Span &span)
 {
     const Allocation &memory = *span.allocation;
@@ -125,7 +149,9 @@ bool World::settle(unsigned player, bool may_fail)
     uint64_t copied = answer.value - seat.counted;
     bool is_ok      = answer.status == UCS_OK;
 
-    if (!may_fail || (answer.status != UCS_ERR_CONNECTION_RESET)) {
+    /* An owner's driver may refuse a buffer that it keeps after its free. */
+    if (!may_fail || ((answer.status != UCS_ERR_CONNECTION_RESET) &&
+                      !(is_relaying && (answer.status == UCS_ERR_IO_ERROR)))) {
         MUST(answer.status);
     }
     require(is_ok ? (copied == seat.posted) : (copied <= seat.posted),
@@ -236,6 +262,18 @@ void World::free(AllocationPtr allocation, bool bypass_hooks)
     const auto &own = seats[owner].flights;
     if (std::any_of(own.begin(), own.end(), uses_it)) {
         settle(owner, false);
+    }
+
+    /* Nor a copy that the owner makes for a peer, if it does not see the free
+     */
+    if (is_relaying && (bypass_hooks || is_host(*allocation))) {
+        settle_if(uses_it, false);
+    }
+    for (size_t i = registrations.size(); i-- > 0;) {
+        if (is_host(*allocation) &&
+            (registrations[i].span.allocation == allocation)) {
+            dereg(i);
+        }
     }
     if (std::none_of(seats.begin(), seats.end(), [&](const Seat &seat) {
             return std::any_of(seat.flights.begin(), seat.flights.end(),
@@ -383,6 +421,13 @@ void World::transfer_stale(Key &key, const Burst &burst, const Flight &flight)
 
     settle(player, false);
     ucs_status_t status = post(key, first);
+
+    /* Only its owner knows whether a key to host memory still holds. */
+    if ((status == UCS_OK) && is_host(*key.span.allocation)) {
+        status               = seats[player].player->ask({Verb::flush}).status;
+        seats[player].posted = 0;
+        connect(player);
+    }
     require((status == UCS_ERR_CONNECTION_RESET) ||
                     ((status == UCS_OK) && !key.is_withdrawn),
             std::string("a stale key gave: ") + ucs_status_string(status));
@@ -463,15 +508,15 @@ void World::restart(unsigned player)
         key.is_unpacked[player] = false;
     }
 
-    for (const Flight &flight : lost) {
-        overwrite(flight.to);
-    }
     start(player);
     for (unsigned other = 0; other < num_players; ++other) {
         if (!seats[other].flights.empty()) {
             settle(other, true);
         }
-        connect(other);
+    }
+    close_channels();
+    for (const Flight &flight : lost) {
+        overwrite(flight.to);
     }
     ++done["kill and restart"];
 }
@@ -490,6 +535,7 @@ void World::clear()
     while (!keys.empty()) {
         forget(keys.size() - 1);
     }
+    close_channels();
 }
 
 Usage World::measure(unsigned player)

@@ -112,6 +112,7 @@ private:
                const std::string &text = "");
     void start(unsigned player);
     void connect(unsigned player);
+    void close_channels();
     void compare(const Span &span);
     void overwrite(const Span &span);
     void withdraw_keys(const std::function<bool(const Key &)> &test);

@@ -25,9 +25,12 @@ void expect_path(Gpu &gpu, Ucp &ucp, const char *message, unsigned speaker)
     }
     for (size_t size : {16 * KiB, 3 * MiB}) {
         Buffer local(gpu, size, 0);
-        size_t moved = get_and_put(ucp, local);
+        size_t relayed = ze_tool_counter("ze_ipc", "relayed_bytes");
+        size_t moved   = get_and_put(ucp, local);
 
         EXPECT_EQ(ucp.direct_bytes(), (message == nullptr) ? moved : 0);
+        EXPECT_EQ(ze_tool_counter("ze_ipc", "relayed_bytes") - relayed,
+                  ((message != nullptr) && (ucp.rank.index == 0)) ? moved : 0);
     }
 
     /* Virtual memory is never compressed. */
@@ -54,7 +57,7 @@ void expect_under_masks(const char *first, const char *second,
 }
 
 TEST_WITH(ONE_SETUP, compression,
-          between_two_cards_it_is_staged_with_its_own_message)
+          between_two_cards_it_is_relayed_with_its_own_message)
 {
     expect_under_masks("0", "1", is_compressed, {});
 }
@@ -94,7 +97,7 @@ void expect_with_layout(const char *layout, Seat first, Seat second,
 }
 
 TEST_WITH(ONE_DRIVER, compression,
-          a_handle_without_the_flag_is_staged_even_on_one_card)
+          a_handle_without_the_flag_is_relayed_even_on_one_card)
 {
     for (const char *layout : {"raw-2", "opaque-0"}) {
         expect_with_layout(layout, {"0", 0}, {"1", 0}, may_be_compressed);
@@ -126,9 +129,9 @@ TEST_WITH(ONE_DRIVER, compression,
 }
 
 TEST_WITH(ONE_DRIVER, compression,
-          an_importer_that_sees_the_owners_card_relays_through_it)
+          an_importer_that_sees_the_owners_card_can_relay_by_itself)
 {
-    run_seated({{"NEOReadDebugKeys", ""}}, {"", 0}, {"1", 0},
+    run_seated(without_relay({{"NEOReadDebugKeys", ""}}), {"", 0}, {"1", 0},
                [](Gpu &gpu, Ucp &ucp) {
                    ExpectLog log(is_compressed, (ucp.rank.index == 0) ?
                                                         ExpectLog::once :

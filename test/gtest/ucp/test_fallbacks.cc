@@ -86,20 +86,20 @@ TEST(fallback, with_ze_ipc_out_of_reach_gpu_buffers_travel_over_tcp)
     run_pair(body, {{"UCX_TLS", "tcp,ze"}});
 }
 
-TEST(fallback, a_failed_import_is_staged_with_one_message)
+TEST(fallback, without_the_relay_a_failed_import_is_staged_with_one_message)
 {
     auto body = [](const Rank &rank) {
         need_fault_injection();
         staging_after("as the driver refused the import")(rank);
     };
 
-    run_pair(body, {{"ZE_SIM_FAULT", "import"}});
+    run_pair(body, without_relay({{"ZE_SIM_FAULT", "import"}}));
 }
 
-TEST(fallback, an_unknown_handle_layout_is_staged_with_one_message)
+TEST(fallback, without_the_relay_an_unknown_layout_is_staged_with_one_message)
 {
     run_pair(staging_after("IPC handles of an unknown layout"),
-             on_software_driver({{"ZE_SIM_HANDLE", "future"}}));
+             on_software_driver(without_relay({{"ZE_SIM_HANDLE", "future"}})));
 }
 
 TEST(fallback, every_pair_of_memory_types_gives_the_right_bytes)
@@ -118,7 +118,7 @@ TEST(fallback, every_pair_of_memory_types_gives_the_right_bytes)
                                  " to " + ucs_memory_type_names[to]);
                     ucp.transfer(local, {3, size, seeds[0], 5});
 
-                    /* Only device memory has a key. */
+                    /* Only device memory is imported. */
                     size_t direct = ucp.direct_bytes();
                     if ((from == UCS_MEMORY_TYPE_ZE_DEVICE) ==
                         (to == UCS_MEMORY_TYPE_ZE_DEVICE)) {
@@ -244,41 +244,26 @@ TEST_WITH(ENDS_ABRUPTLY, fallback, a_failed_staging_copy_never_passes_for_data)
 
 TEST(fallback, a_bad_get_from_the_own_worker_is_only_an_error)
 {
-    run_alone([](const Rank &rank) {
-        int socks[2];
-
-        /* A link whose messages come back to it connects a worker to itself. */
-        MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, socks));
-        std::thread echo([&] {
-            char bytes[4096];
-
-            for (ssize_t length;
-                 (length = read(socks[1], bytes, sizeof(bytes))) > 0;) {
-                EXPECT_EQ(write(socks[1], bytes, length), length);
-            }
-        });
-        {
-            Rank self(0, {socks[0]});
+    for (const char *transport : {"ze_copy", "ze_ipc"}) {
+        auto body = [=](const Rank &) {
             Gpu gpu(0);
-            Ucp ucp(self);
+            Loopback self(UCP_ERR_HANDLING_MODE_NONE);
             Buffer source(gpu, 6 * MiB, seeds[1]),
                     local(gpu, (5 * MiB) - 1, seeds[0]);
             ExpectLog log("overrun the allocation");
-            ucp_mem_h memh;
 
-            MUST(ze_tool_link_register(&ucp, source.data, source.size, &memh));
-            MUST(ze_tool_link_offer(&ucp, source.data, memh));
-            ucp.share(local);
-            EXPECT_EQ(ucp.wait(ucp.get(local, {0, 5 * MiB, seeds[1], 0})),
+            self.share(source);
+            EXPECT_EQ(self.wait(self.get(local, {0, 5 * MiB, seeds[1], 0})),
                       UCS_ERR_INVALID_ADDR);
-            MUST(ucp.wait(ucp.get(local, {1, MiB, seeds[1], 3})));
+            MUST(self.wait(self.get(local, {1, MiB, seeds[1], 3})));
             EXPECT_TRUE(local.holds({{1, MiB, seeds[1], 3}}));
-            EXPECT_EQ(ze_tool_counter("ze_copy", "bytes"), MiB);
-            MUST(ucp_mem_unmap(ucp.context, memh));
-        }
-        close(socks[0]);
-        echo.join();
-    });
+            EXPECT_EQ(ze_tool_counter(transport, "bytes"), MiB);
+            self.unshare();
+        };
+
+        run_alone(body,
+                  {{"UCX_TLS", std::string("self,tcp,ze_copy,") + transport}});
+    }
 }
 
 /* The gets that succeeded have left their bytes, and others only if they may.

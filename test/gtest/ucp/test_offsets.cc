@@ -3,6 +3,7 @@
 #include <common/seats.h>
 #include <common/uct.h>
 #include <contract/objects.h>
+#include <relay/relay.h>
 
 namespace
 {
@@ -31,31 +32,61 @@ struct Shifted : VirtualRange {
     ze_physical_mem_handle_t object = nullptr;
 };
 
-void expect_staged(size_t first, size_t count)
+/* The body gets the pages from `first` on, and the owner warns once. */
+void run_shifted(size_t first, const Environment &environment,
+                 const std::function<void(Ucp &, Region &)> &body)
 {
-    run_pair([=](const Rank &rank) {
-        need_simulated_arc();
-        ExpectLog log("maps a part of a physical object",
-                      (rank.index == 1) ? ExpectLog::once : ExpectLog::perhaps);
-        Gpu gpu(rank.index);
-        Shifted range(gpu);
-        Region shared(gpu, range.data + (first * page), count * page);
-        Ucp ucp(rank);
+    run_pair(
+            [&](const Rank &rank) {
+                need_simulated_arc();
+                ExpectLog log("maps a part of a physical object",
+                              (rank.index == 1) ? ExpectLog::once :
+                                                  ExpectLog::perhaps);
+                Gpu gpu(rank.index);
+                Shifted range(gpu);
+                Region shared(gpu, range.data + (first * page),
+                              (2 - first) * page);
+                Ucp ucp(rank);
 
-        get_and_put(ucp, shared);
-        EXPECT_EQ(ucp.direct_bytes(), 0U);
-        EXPECT_GT(ze_tool_counter("ze_copy", "bytes"), 0U);
+                body(ucp, shared);
+            },
+            environment);
+}
+
+TEST(offsets, a_mapping_at_an_offset_is_relayed_with_one_message)
+{
+    run_shifted(1, {}, [](Ucp &ucp, Region &shared) {
+        expect_relayed(ucp, shared, via_gpu);
     });
 }
 
-TEST(offsets, a_mapping_at_an_offset_is_staged_with_one_message)
+TEST(offsets, of_a_range_only_the_piece_at_an_offset_is_relayed)
 {
-    expect_staged(1, 1);
+    run_shifted(0, {}, [](Ucp &ucp, Region &shared) {
+        const Piece both = {0, 2 * page, seeds[1], 0};
+
+        shared.fill(seeds[ucp.rank.index]);
+        ucp.share(shared);
+        if (ucp.rank.index == 0) {
+            MUST(ucp.wait(ucp.get(shared, both)));
+            EXPECT_TRUE(shared.holds({both}));
+            EXPECT_EQ(ze_tool_counter("ze_ipc", "relayed_bytes"), page);
+        }
+        ucp.rank.meet();
+        EXPECT_EQ(ucp.direct_bytes(), page);
+        ucp.unshare();
+    });
 }
 
-TEST(offsets, a_range_whose_later_piece_is_at_an_offset_is_staged_whole)
+TEST(offsets, without_the_relay_such_a_mapping_or_range_is_staged_whole)
 {
-    expect_staged(0, 2);
+    for (size_t first : {0, 1}) {
+        run_shifted(first, without_relay({}), [](Ucp &ucp, Region &shared) {
+            get_and_put(ucp, shared);
+            EXPECT_EQ(ucp.direct_bytes(), 0U);
+            EXPECT_GT(ze_tool_counter("ze_copy", "bytes"), 0U);
+        });
+    }
 }
 
 TEST(offsets, a_nic_gets_no_dmabuf_of_a_mapping_at_an_offset)

@@ -106,6 +106,48 @@ TEST(one_process, a_staged_pair_is_relayed)
                                        {"UCX_ZE_STAGE_PAIRS", "all"}}));
 }
 
+void expect_one_copy(Loopback &self, Region &local, Region &remote)
+{
+    auto count = [](const char *name) {
+        return ze_tool_counter("ze_ipc", name) +
+               ze_tool_counter("ze_copy", name);
+    };
+    const unsigned long batches = count("batches"), bytes = count("bytes");
+    const Piece pulled = {3, 2 * MiB, seeds[1], 17},
+                pushed = {5, MiB, seeds[0], 2 * MiB + 3};
+
+    self.share(remote);
+    MUST(self.wait(self.get(local, pulled)));
+    MUST(self.wait(self.put(local, pushed)));
+    EXPECT_TRUE(local.holds({pulled}));
+    EXPECT_TRUE(remote.holds({pushed}));
+    EXPECT_LE(count("batches") - batches, 2U);
+    EXPECT_EQ(count("bytes") - bytes, 3 * MiB);
+    self.unshare();
+}
+
+TEST(one_process, a_transfer_within_one_worker_is_one_direct_copy)
+{
+    run_alone([](const Rank &) {
+        Gpu gpu(0);
+
+        for (auto mode :
+             {UCP_ERR_HANDLING_MODE_NONE, UCP_ERR_HANDLING_MODE_PEER}) {
+            Loopback self(mode);
+
+            for (auto type : all_memory_types) {
+                for (bool is_local : {true, false}) {
+                    Buffer device(gpu, 4 * MiB, seeds[is_local ? 1 : 0]);
+                    Buffer other(gpu, 4 * MiB, seeds[is_local ? 0 : 1], type);
+
+                    expect_one_copy(self, is_local ? other : device,
+                                    is_local ? device : other);
+                }
+            }
+        }
+    });
+}
+
 TEST(one_process, deregistration_and_holes_are_errors_here_too)
 {
     auto worker = [](const Rank &rank) {

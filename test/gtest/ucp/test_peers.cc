@@ -49,7 +49,7 @@ TEST_WITH(ONE_SETUP, peers, a_pair_without_access_is_relayed_with_one_message)
 {
     expect_only_the_pair_is_relayed(
             "GPU0 at 0000:e0:00.0 cannot map the memory of the GPU at "
-            "0000:e1:00.0, so that data is relayed or staged through the host, "
+            "0000:e1:00.0, so that data is relayed or staged, "
             "as they have no peer access",
             {{"ZE_SIM_NO_PEER", "0>1"}});
 }
@@ -137,7 +137,8 @@ TEST_WITH(ONE_SETUP, peers, a_pair_is_checked_once)
     run_seated({}, {"", 0}, {"", 1}, body);
 }
 
-TEST_WITH(ONE_SETUP, peers, where_a_mask_hides_the_owner_ucp_stages)
+TEST_WITH(ONE_SETUP, peers,
+          where_a_mask_hides_the_owner_it_relays_or_ucp_stages)
 {
     const std::pair<Environment, const char *> cases[] = {
             {{{"ZE_SIM_NO_PEER", "0>1"}}, "as they have no peer access"},
@@ -148,20 +149,28 @@ TEST_WITH(ONE_SETUP, peers, where_a_mask_hides_the_owner_ucp_stages)
             {{{"ZE_SIM_CORRUPT", "0>1"}}, corrupts}};
 
     for (const auto &[fault, text] : cases) {
-        run_seated(uncompressed(fault), {"0", 0}, {"1", 0},
-                   [message = text](Gpu &gpu, Ucp &ucp) {
-                       std::optional<ExpectLog> log;
+        auto body = [message = text](Gpu &gpu, Ucp &ucp) {
+            const bool counts =
+                    (ucp.rank.index == 0) &&
+                    (getenv("UCX_ZE_IPC_RELAY_MAX_SIZE") == nullptr);
+            std::optional<ExpectLog> log;
+            size_t moved = 0;
 
-                       if ((ucp.rank.index == 0) && (message != nullptr)) {
-                           log.emplace(message);
-                       }
-                       for (size_t size : {16 * KiB, 3 * MiB}) {
-                           Buffer local(gpu, size, 0);
+            if ((ucp.rank.index == 0) && (message != nullptr)) {
+                log.emplace(message);
+            }
+            for (size_t size : {16 * KiB, 3 * MiB}) {
+                Buffer local(gpu, size, 0);
 
-                           get_and_put(ucp, local);
-                           EXPECT_EQ(ucp.direct_bytes() + relayed_bytes(), 0U);
-                       }
-                   });
+                moved += get_and_put(ucp, local);
+                EXPECT_EQ(ucp.direct_bytes(), 0U);
+                EXPECT_EQ(relayed_bytes(), counts ? moved : 0);
+            }
+        };
+
+        run_seated(uncompressed(fault), {"0", 0}, {"1", 0}, body);
+        run_seated(without_relay(uncompressed(fault)), {"0", 0}, {"1", 0},
+                   body);
     }
 }
 

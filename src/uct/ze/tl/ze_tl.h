@@ -43,7 +43,7 @@ typedef struct {
 #define UCT_ZE_ADDRESS_VERSION 2
 
 /* Of a process that sees no GPU, which releases without a relay cannot serve */
-#define UCT_ZE_ADDRESS_VERSION_NO_GPU 0x82
+#define UCT_ZE_ADDRESS_VERSION_NO_GPU 0x81
 
 static inline int uct_ze_address_is_known(const uct_ze_iface_addr_t *addr)
 {

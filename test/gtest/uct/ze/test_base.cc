@@ -77,11 +77,15 @@ TEST(base, tiles_of_one_card_are_devices_of_their_own)
     run_alone(body, on_software_driver({{"ZE_SIM_TILES", "2"}}));
 }
 
-TEST(base, without_a_gpu_there_is_no_transport_and_no_change)
+TEST(base, without_a_gpu_nothing_is_detected_and_ucx_keeps_its_cache)
 {
     auto body = [](const Rank &) {
-        EXPECT_EQ(count_domains("ze_cpy"), 0U);
-        EXPECT_EQ(count_domains("ze_ipc"), 0U);
+        Uct copy("ze_copy"), ipc("ze_ipc");
+        uct_md_attr_t attr;
+
+        MUST(uct_md_query(copy.md, &attr));
+        EXPECT_EQ(attr.cap.detect_mem_types | attr.cap.alloc_mem_types, 0U);
+        EXPECT_EQ(count_domains("ze_cpy") + count_domains("ze_ipc"), 2U);
         EXPECT_EQ(ucs_global_opts.enable_memtype_cache, UCS_TRY);
     };
 

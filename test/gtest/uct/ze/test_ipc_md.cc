@@ -16,7 +16,7 @@ void expect_reads(Initiator &self)
     EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
 }
 
-TEST(ipc_md, reaches_other_workers_of_this_version_on_this_machine)
+TEST(ipc_md, reaches_workers_of_this_version_on_this_machine)
 {
     run_pair([](const Rank &rank) {
         Uct uct("ze_ipc"), sibling("ze_ipc");
@@ -30,21 +30,24 @@ TEST(ipc_md, reaches_other_workers_of_this_version_on_this_machine)
         EXPECT_FALSE(uct.can_reach(elsewhere));
         EXPECT_FALSE(uct.can_reach(newer));
         EXPECT_TRUE(uct.can_reach(sibling.address()));
-        EXPECT_FALSE(uct.can_reach(uct.address()));
+        EXPECT_TRUE(uct.can_reach(uct.address()));
     });
 }
 
-TEST(ipc_md, registers_only_device_memory)
+TEST(ipc_md, without_the_relay_it_registers_only_device_memory)
 {
-    run_alone([](const Rank &) {
-        ExpectLog log("is not device memory");
-        Uct uct("ze_ipc");
-        uct_mem_h memh;
+    run_alone(
+            [](const Rank &) {
+                ExpectLog log("is not device memory");
+                Uct uct("ze_ipc");
+                uct_mem_h memh;
 
-        EXPECT_EQ(uct_md_mem_reg(uct.md, static_cast<void *>(&memh),
-                                 sizeof(memh), UCT_MD_MEM_ACCESS_RMA, &memh),
-                  UCS_ERR_INVALID_ADDR);
-    });
+                EXPECT_EQ(uct_md_mem_reg(uct.md, static_cast<void *>(&memh),
+                                         sizeof(memh), UCT_MD_MEM_ACCESS_RMA,
+                                         &memh),
+                          UCS_ERR_INVALID_ADDR);
+            },
+            without_relay({}));
 }
 
 /* test_intel.py watches the emulated kernel during this. */
@@ -585,7 +588,7 @@ TEST(ipc_md, a_compressed_buffer_is_not_imported_by_another_driver_version)
         EXPECT_EQ(Remote(address, packed).status, UCS_OK);
     };
 
-    run_with_key(body, on_software_driver(one_gpu));
+    run_with_key(body, on_software_driver(without_relay(one_gpu)));
 }
 
 } // namespace

@@ -56,6 +56,7 @@ void uct_ze_ipc_roster_start(void)
     uct_ze_ipc_roster_publish("buffer_bytes", &uct_ze_ipc_roster.buffer_bytes);
     uct_ze_ipc_roster_publish("bytes_via_host", &uct_ze_ipc_served_via_host);
     uct_ze_ipc_roster_publish("bytes_via_gpu", &uct_ze_ipc_served_via_gpu);
+    uct_ze_ipc_roster_publish("kernel_launches", &uct_ze_ipc_served_launches);
 }
 
 void uct_ze_ipc_roster_configure(const uct_ze_config_t *config)

@@ -35,6 +35,7 @@ typedef struct {
 } uct_ze_ipc_service_t;
 
 atomic_ulong uct_ze_ipc_served_via_host, uct_ze_ipc_served_via_gpu;
+atomic_ulong uct_ze_ipc_served_launches;
 
 /* An initiator has room for all reports that it may expect. */
 static void uct_ze_ipc_service_report(uct_ze_ipc_service_t *service,
@@ -78,11 +79,15 @@ static unsigned uct_ze_ipc_service_progress(uct_ze_ipc_service_t *service)
     atomic_ulong *served = (service->buffer.kind == UCT_ZE_IPC_BUFFER_DEVICE) ?
                                    &uct_ze_ipc_served_via_gpu :
                                    &uct_ze_ipc_served_via_host;
-    unsigned count       = 0;
+    uct_ze_counters_t *counters = &service->engine.runner.counters;
+    unsigned count              = 0;
 
     /* The second call ends what the CPU has copied in the first. */
     uct_ze_engine_progress(&service->engine);
     uct_ze_engine_progress(&service->engine);
+    uct_ze_ipc_served_launches += counters->kernel_launches;
+    counters->kernel_launches = 0;
+
     for (uint8_t slot = 0; slot < UCT_ZE_IPC_ORDER_SLOTS; ++slot) {
         uct_ze_ipc_job_t *job = &service->jobs[slot];
 

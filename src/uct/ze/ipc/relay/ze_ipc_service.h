@@ -21,6 +21,7 @@ typedef struct {
 
 /* What all services have copied without error, by where their buffers are */
 extern atomic_ulong uct_ze_ipc_served_via_host, uct_ze_ipc_served_via_gpu;
+extern atomic_ulong uct_ze_ipc_served_launches; /* of the gather kernel */
 
 /* Answers the request for the channel, and serves it until it ends. */
 void uct_ze_ipc_service_run(const uct_ze_ipc_service_params_t *params);

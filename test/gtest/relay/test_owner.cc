@@ -1,0 +1,603 @@
+/* The owner's half: its checks, its bounds, and peers that misbehave. */
+
+#include "relay.h"
+
+#include <common/wire.h>
+#include <contract/simulated.h>
+
+#include <uct/ze/ipc/wire/ze_ipc_relay.h>
+
+#include <csignal>
+#include <fstream>
+#include <list>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <thread>
+
+namespace
+{
+
+constexpr auto device = UCS_MEMORY_TYPE_ZE_DEVICE, host = UCS_MEMORY_TYPE_HOST;
+
+void sleep_until_met(const Rank &rank, Uct &, Buffer &buffer, uct_mem_h)
+{
+    rank.meet();
+    EXPECT_TRUE(buffer.holds());
+}
+
+size_t count_relay_mappings()
+{
+    std::ifstream maps("/proc/self/maps");
+    size_t count = 0;
+
+    for (std::string line; std::getline(maps, line);) {
+        count += (line.find("ucx-ze-relay") != std::string::npos) ? 1 : 0;
+    }
+    return count;
+}
+
+/* A channel that the test drives itself */
+struct RawChannel {
+    explicit RawChannel(const uct_ze_ipc_key_t &key) : ticket(key.ticket)
+    {
+        int server = open_socket(key.exporter.id), pair[2];
+
+        MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair));
+        MUST((Message{bytes_of(uct_ze_ipc_request_t{UCT_ZE_IPC_VERSION,
+                                                    UCT_ZE_IPC_ASK_CHANNEL,
+                                                    ticket, 0}),
+                      {pair[1]}}
+                      .send(server)));
+        close(pair[1]);
+        close(server);
+        sock = pair[0];
+
+        Message message = Message::receive(sock);
+        reply           = parse<uct_ze_ipc_reply_t>(message.bytes);
+        message.close_fds();
+    }
+
+    RawChannel(const RawChannel &)            = delete;
+    RawChannel &operator=(const RawChannel &) = delete;
+
+    ~RawChannel()
+    {
+        close(sock);
+    }
+
+    std::string put(uint64_t address, uint64_t length, uint8_t slot = 0) const
+    {
+        return bytes_of(uct_ze_ipc_order_t{slot, 0, 1, 1}) +
+               bytes_of(uct_ze_ipc_run_t{ticket, 1}) +
+               bytes_of(uct_ze_ipc_row_t{address, length});
+    }
+
+    /* Returns 0 if the owner hangs up. */
+    uint8_t order(const std::string &bytes) const
+    {
+        uint8_t answer = UCT_ZE_IPC_WORKING;
+
+        send(sock, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+        while (answer == UCT_ZE_IPC_WORKING) {
+            answer = parse<uct_ze_ipc_report_t>(Message::receive(sock).bytes)
+                             .answer;
+        }
+        return answer;
+    }
+
+    uct_ze_ipc_ticket_t ticket;
+    uct_ze_ipc_reply_t reply;
+    int sock;
+};
+
+uct_ze_ipc_key_t key_of(const Initiator &self)
+{
+    return parse<uct_ze_ipc_key_t>(self.remote.packed);
+}
+
+void expect_relayed_get(Initiator &self)
+{
+    const unsigned long before = self.uct.counter("relayed_bytes");
+
+    self.local.fill(own_seed);
+    EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
+    EXPECT_GT(self.uct.counter("relayed_bytes"), before);
+}
+
+/* A get that is taken, and then fails its endpoint */
+ucs_status_t failing_get(Initiator &self, uint64_t address, size_t length)
+{
+    Completion comp;
+
+    EXPECT_EQ(self.uct.get(self.local.data, length, address,
+                           self.remote.bundle.rkey, &comp),
+              UCS_INPROGRESS);
+    const ucs_status_t status = self.uct.wait(comp);
+    uct_worker_progress(self.uct.worker);
+    EXPECT_EQ(self.uct.failures, std::vector<ucs_status_t>{status});
+    EXPECT_TRUE(self.local.holds());
+    return status;
+}
+
+TEST(relay_owner, each_row_is_checked_against_the_registration_and_the_secret)
+{
+    auto forge = [](Initiator &self) {
+        const uint64_t start = self.remote.address;
+        RawChannel channel(key_of(self));
+
+        for (auto [address, length] :
+             std::vector<std::pair<uint64_t, size_t>>{{start - 1, 2},
+                                                      {start + MiB - 1, 2},
+                                                      {start + MiB, 1},
+                                                      {0, 8},
+                                                      {UINT64_MAX - 3, 8}}) {
+            EXPECT_EQ(channel.order(channel.put(address, length)),
+                      UCT_ZE_IPC_OUTSIDE);
+        }
+        for (size_t bit = 0; bit < 8 * sizeof(channel.ticket); ++bit) {
+            EXPECT_EQ(channel.order(
+                              flipped(channel.put(start, 8),
+                                      (8 * sizeof(uct_ze_ipc_order_t)) + bit)),
+                      UCT_ZE_IPC_WITHDRAWN);
+        }
+        expect_relayed_get(self);
+        self.rank.meet();
+    };
+
+    /* The allocation goes on before and after the registration. */
+    for (auto type : {device, host}) {
+        auto own = [=](const Rank &rank) {
+            Gpu gpu(1);
+            Buffer buffer(gpu, 3 * MiB, peer_seed, type);
+            Region middle(gpu, buffer.data + MiB, MiB, type);
+            Uct uct("ze_ipc");
+
+            middle.fill(peer_seed);
+            uct.connect(rank);
+            uct.offer(rank, middle);
+            rank.meet();
+            EXPECT_TRUE(buffer.holds({{MiB, MiB, peer_seed, 0}}));
+        };
+
+        run_ranks({initiator_of(MiB, forge), own}, through_host());
+    }
+}
+
+TEST(relay_owner, a_malformed_order_ends_its_channel_and_no_other)
+{
+    auto body = [](Initiator &self) {
+        const uint64_t start    = self.remote.address;
+        const std::string sound = RawChannel(key_of(self)).put(start, 8);
+        const RawChannel maker(key_of(self));
+
+        expect_relayed_get(self);
+        for (const std::string &order :
+             {std::string(), sound.substr(0, sound.size() - 1), sound + '\0',
+              std::string(100 * KiB, '\1'), maker.put(start, 0),
+              maker.put(start, 8, UCT_ZE_IPC_ORDER_SLOTS),
+              maker.put(start, (maker.reply.offer.size / 4) + 1),
+              maker.put(start, UINT64_MAX),
+              flipped(sound,
+                      8 * (sound.size() - sizeof(uct_ze_ipc_row_t) - 1))}) {
+            EXPECT_EQ(RawChannel(key_of(self)).order(order), 0);
+        }
+        expect_relayed_get(self);
+        self.rank.meet();
+    };
+
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, sleep_until_met)},
+              through_host());
+}
+
+TEST(relay_owner, a_peer_that_floods_and_never_reads_is_dropped)
+{
+    auto body = [](Initiator &self) {
+        const RawChannel flood(key_of(self)), stalled(key_of(self));
+        const std::string order = flood.put(0, 8);
+
+        while (send(flood.sock, order.data(), order.size(), MSG_NOSIGNAL) > 0) {
+        }
+        expect_relayed_get(self);
+        self.rank.meet();
+    };
+
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, sleep_until_met)},
+              through_host());
+}
+
+TEST_WITH(ONE_SETUP, relay_owner, one_peer_gets_half_of_the_limit_and_no_more)
+{
+    auto hoard = [](Initiator &self) {
+        std::list<RawChannel> channels;
+        size_t taken = 0;
+
+        while (channels.emplace_back(key_of(self)).reply.answer ==
+               UCT_ZE_IPC_GRANTED) {
+            taken += channels.back().reply.offer.size;
+        }
+        EXPECT_EQ(channels.back().reply.answer, UCT_ZE_IPC_FULL);
+        EXPECT_EQ(taken, 16 * MiB);
+        {
+            ExpectLog log("Raise UCX_ZE_IPC_RELAY_MAX_SIZE");
+
+            EXPECT_EQ(self.uct.get(self.local.data, 8, self.remote.address,
+                                   self.remote.bundle.rkey),
+                      UCS_ERR_NO_MEMORY);
+        }
+
+        /* Another process is still served. */
+        if (fork() == 0) {
+            _exit((RawChannel(key_of(self)).reply.answer ==
+                   UCT_ZE_IPC_GRANTED) ?
+                          0 :
+                          1);
+        }
+        int status = -1;
+        wait(&status);
+        EXPECT_EQ(status, 0);
+
+        channels.clear();
+        self.rank.meet();
+        self.rank.meet();
+        expect_relayed_get(self);
+        self.rank.meet();
+    };
+    auto own = [](const Rank &rank, Uct &, Buffer &, uct_mem_h) {
+        rank.meet();
+        await([] { return owner_counter("buffer_bytes") == 0; });
+        rank.meet();
+        rank.meet();
+    };
+
+    run_ranks({initiator_of(MiB, hoard), owner_of(MiB, host, own)},
+              {{"UCX_ZE_IPC_RELAY_MAX_SIZE", "32m"}});
+}
+
+TEST(relay_owner, the_smallest_buffer_carries_any_transfer)
+{
+    const std::vector<Piece> all = {{1, (9 * MiB) - 1, peer_seed, 0}};
+    auto body                    = [&](Initiator &self) {
+        for (const auto &pieces : {all, scatter(3000, 1500, peer_seed)}) {
+            self.local.fill(own_seed);
+            self.uct.get(self.local, self.remote, pieces);
+            MUST(self.uct.flush());
+            EXPECT_TRUE(self.local.holds(pieces));
+        }
+        self.rank.meet();
+    };
+    auto own = [](const Rank &rank, Uct &, Buffer &, uct_mem_h) {
+        rank.meet();
+        EXPECT_EQ(owner_counter("bytes_via_host"), (9 * MiB) - 1 + 4500000);
+    };
+
+    run_ranks({initiator_of(9 * MiB, body), owner_of(9 * MiB, device, own)},
+              through_host({{"UCX_ZE_IPC_RELAY_SIZE", "1m"}}));
+}
+
+/* What the threads of that name have done since they began */
+unsigned long count_relay_wakeups()
+{
+    unsigned long sum = 0;
+
+    for (const auto &task :
+         std::filesystem::directory_iterator("/proc/self/task")) {
+        std::ifstream status(task.path() / "status");
+        std::string word, name;
+
+        status >> word >> name;
+        for (unsigned long count; (name == "ze_relay") && (status >> word);) {
+            if ((word.find("ctxt_switches") != std::string::npos) &&
+                (status >> count)) {
+                sum += count;
+            }
+        }
+    }
+    return sum;
+}
+
+TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, relay_owner,
+          a_channel_comes_with_first_use_sleeps_and_goes_with_its_peer)
+{
+    auto body = [](Initiator &self) {
+        self.rank.meet();
+        self.rank.meet();
+        expect_relayed_get(self);
+        self.uct.disconnect();
+        self.rank.meet();
+        self.rank.meet();
+        self.uct.connect(self.peer_address);
+        expect_relayed_get(self);
+        self.rank.meet();
+        self.rank.meet();
+        Rank::vanish();
+    };
+    auto own = [](const Rank &rank, Uct &, Buffer &, uct_mem_h) {
+        auto is_gone = [] {
+            return (owner_counter("channels") == 0) &&
+                   (owner_counter("buffer_bytes") == 0) &&
+                   (count_relay_mappings() == 0);
+        };
+
+        rank.meet();
+        EXPECT_TRUE(is_gone());
+        rank.meet();
+        rank.meet();
+        await(is_gone);
+        rank.meet();
+        rank.meet();
+        EXPECT_EQ(owner_counter("buffer_bytes"), 32 * MiB);
+        EXPECT_EQ(count_relay_mappings(), 1U);
+        await([] {
+            const unsigned long before = count_relay_wakeups();
+
+            usleep(300000);
+            return (before > 0) && (count_relay_wakeups() == before);
+        });
+        rank.meet();
+        await(is_gone);
+    };
+
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
+              through_host());
+}
+
+void tell_pid_and_pause(const Rank &rank, Uct &, Buffer &, uct_mem_h)
+{
+    rank.send(getpid());
+    pause();
+}
+
+TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, relay_owner,
+          a_dead_owner_gives_an_error_and_its_buffer_goes)
+{
+    auto body = [](Initiator &self) {
+        expect_relayed_get(self);
+        self.local.fill(own_seed);
+        kill_rank(self.rank.receive<pid_t>());
+
+        /* With the key and the endpoint held, and no call to UCX */
+        await([] { return count_relay_mappings() == 0; });
+        EXPECT_EQ(failing_get(self, self.remote.address, 8),
+                  UCS_ERR_CONNECTION_RESET);
+    };
+
+    run_ranks(
+            {initiator_of(MiB, body), owner_of(MiB, host, tell_pid_and_pause)});
+}
+
+TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, relay_owner,
+          an_owner_that_dies_with_orders_out_fails_them)
+{
+    auto body = [](Initiator &self) {
+        const auto owner = self.rank.receive<pid_t>();
+        Completion comp;
+
+        expect_relayed_get(self);
+        stop_rank(owner);
+        self.uct.get(self.local, self.remote, {{0, 4 * MiB, peer_seed, 0}},
+                     &comp);
+        uct_worker_progress(self.uct.worker);
+        kill_rank(owner);
+
+        ExpectLog log("the peer exited", ExpectLog::perhaps);
+        EXPECT_EQ(self.uct.wait(comp), UCS_ERR_CONNECTION_RESET);
+    };
+
+    run_ranks({initiator_of(4 * MiB, body),
+               owner_of(4 * MiB, device, tell_pid_and_pause)},
+              through_host({{"UCX_ZE_IPC_PEER_TIMEOUT", "inf"}}));
+}
+
+TEST_WITH(ONE_SETUP, relay_owner,
+          a_stopped_owner_times_out_and_later_drops_the_put)
+{
+    auto body = [](Initiator &self) {
+        const auto owner = self.rank.receive<pid_t>();
+        ExpectLog log(
+                "did not relay a transfer, as it has not answered in time");
+
+        expect_relayed_get(self);
+        self.local.fill(own_seed);
+        stop_rank(owner);
+        self.uct.put(self.local, self.remote, {{0, KiB, own_seed, 0}});
+        EXPECT_EQ(self.uct.flush(), UCS_ERR_ENDPOINT_TIMEOUT);
+        MUST(kill(owner, SIGCONT));
+        self.rank.meet();
+    };
+    auto own = [](const Rank &rank, Uct &, Buffer &buffer, uct_mem_h) {
+        rank.send(getpid());
+        rank.meet();
+        await([] { return owner_counter("channels") == 0; });
+        EXPECT_TRUE(buffer.holds());
+    };
+
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
+              through_host());
+}
+
+/* The owner's GPU takes a put, and does not run it until the owner says so. */
+void run_with_held_put(const std::function<void(Uct &, uct_mem_h)> &meanwhile)
+{
+    const std::vector<Piece> put = {{0, KiB, own_seed, 0}};
+    auto body                    = [&](Initiator &self) {
+        expect_relayed_get(self);
+        self.local.fill(own_seed);
+        self.rank.meet();
+        self.rank.meet();
+        self.uct.put(self.local, self.remote, put);
+        MUST(self.uct.flush());
+        self.rank.meet();
+    };
+    auto own = [&](const Rank &rank, Uct &uct, Buffer &buffer, uct_mem_h memh) {
+        std::atomic<bool> is_held = true;
+
+        rank.meet();
+        control().hang_device(buffer.gpu.device, true);
+        const unsigned long idle = count_relay_wakeups();
+        rank.meet();
+        await([&] { return count_relay_wakeups() > idle + 20; });
+
+        std::thread later([&] {
+            usleep(2500000);
+            is_held = false;
+            control().hang_device(buffer.gpu.device, false);
+        });
+        meanwhile(uct, memh);
+        EXPECT_FALSE(is_held);
+        EXPECT_TRUE(buffer.holds(put));
+        later.join();
+        rank.meet();
+    };
+
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
+              on_software_driver(through_host()));
+}
+
+TEST_WITH(ONE_DRIVER, relay_owner,
+          deregistration_waits_for_a_slow_gpu_which_is_no_stopped_owner)
+{
+    run_with_held_put(
+            [](Uct &uct, uct_mem_h memh) { MUST(uct.withdraw(memh)); });
+}
+
+TEST_WITH(ONE_DRIVER, relay_owner, an_owner_whose_gpu_is_lost_gives_an_error)
+{
+    auto body = [](Initiator &self) {
+        ExpectLog log("its half of the copy failed");
+
+        expect_relayed_get(self);
+        self.local.fill(own_seed);
+        self.rank.meet();
+        self.rank.meet();
+        EXPECT_EQ(failing_get(self, self.remote.address, KiB),
+                  UCS_ERR_IO_ERROR);
+        self.rank.meet();
+    };
+    auto own = [](const Rank &rank, Uct &, Buffer &buffer, uct_mem_h) {
+        ExpectLog log("lost", ExpectLog::some);
+
+        rank.meet();
+        control().lose_device(buffer.gpu.device);
+        rank.meet();
+        rank.meet();
+    };
+
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
+              on_software_driver(through_host()));
+}
+
+TEST(relay_owner, host_memory_that_was_taken_away_gives_an_error)
+{
+    for (bool is_unmapped : {true, false}) {
+        auto body = [=](Initiator &self) {
+            ExpectLog log(is_unmapped ? "no memory mapped" : "deregistered");
+
+            expect_relayed_get(self);
+            self.local.fill(own_seed);
+            self.rank.meet();
+            self.rank.meet();
+            EXPECT_EQ(failing_get(self, self.remote.address + MiB - 8, 8),
+                      is_unmapped ? UCS_ERR_INVALID_ADDR :
+                                    UCS_ERR_CONNECTION_RESET);
+            self.rank.meet();
+        };
+        auto own = [=](const Rank &rank) {
+            Region pages(mmap(nullptr, MiB, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+                         MiB);
+            Uct uct("ze_ipc");
+
+            pages.fill(peer_seed);
+            uct.connect(rank);
+            uct_mem_h memh = uct.offer(rank, pages);
+            rank.meet();
+            if (is_unmapped) {
+                MUST(munmap(pages.data + MiB - (4 * KiB), 4 * KiB));
+            } else {
+                MUST(uct.withdraw(memh));
+            }
+            rank.meet();
+            rank.meet();
+        };
+
+        run_ranks({initiator_of(MiB, body), own});
+    }
+}
+
+TEST(relay_owner, an_old_key_never_reads_the_buffer_that_took_the_address)
+{
+    auto body = [](Initiator &self) {
+        ExpectLog log("deregistered or freed");
+
+        expect_relayed_get(self);
+        self.local.fill(own_seed);
+        self.rank.meet();
+        self.rank.meet();
+
+        /* The owner's periodic check may have come first. */
+        ucs_status_t status =
+                self.uct.get(self.local.data, KiB, self.remote.address,
+                             self.remote.bundle.rkey);
+        EXPECT_EQ((status == UCS_INPROGRESS) ? self.uct.flush() : status,
+                  UCS_ERR_CONNECTION_RESET);
+        EXPECT_TRUE(self.local.holds());
+        self.rank.meet();
+    };
+
+    /* Too large for the driver to keep and hand out again with its old id */
+    auto own = [](const Rank &rank) {
+        Gpu gpu(1);
+        void *first = ze_tool_gpu_alloc(&gpu, device, 257 * MiB);
+        Region start(gpu, first, MiB);
+        Uct uct("ze_ipc");
+        auto free_unseen = reinterpret_cast<decltype(&zeMemFree)>(
+                dlsym(RTLD_DEFAULT, "zeMemFree"));
+
+        start.fill(peer_seed);
+        uct.connect(rank);
+        uct.offer(rank, start);
+        rank.meet();
+        MUST(free_unseen(gpu.context, first));
+        void *second = ze_tool_gpu_alloc(&gpu, device, 257 * MiB);
+        rank.meet();
+        rank.meet();
+        MUST(ze_tool_gpu_free(&gpu, second));
+    };
+
+    run_ranks({initiator_of(MiB, body), own}, through_host());
+}
+
+TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, relay_owner,
+          a_forked_child_does_not_keep_a_channel_open)
+{
+    auto body = [](Initiator &self) {
+        int ends[2];
+        char byte;
+
+        expect_relayed_get(self);
+        MUST(pipe(ends));
+        if (fork() == 0) {
+            close(ends[1]);
+            const size_t kept = count_relay_mappings();
+
+            /* Once the parent is gone, and the owner has seen that */
+            _exit((read(ends[0], &byte, 1) ==
+                   0) && (write(self.rank.sock(), &kept, sizeof(kept)) > 0) &&
+                                  (read(self.rank.sock(), &byte, 1) == 0) ?
+                          0 :
+                          1);
+        }
+        Rank::vanish();
+    };
+    auto own = [](const Rank &rank, Uct &, Buffer &, uct_mem_h) {
+        size_t kept = 1;
+
+        EXPECT_GT(read(rank.sock(), &kept, sizeof(kept)), 0);
+        EXPECT_EQ(kept, 0U);
+        await([] { return owner_counter("channels") == 0; });
+    };
+
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, host, own)});
+}
+
+} // namespace

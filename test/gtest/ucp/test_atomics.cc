@@ -1,0 +1,150 @@
+/* UCP's atomic operations on device memory. It has none in peer error mode. */
+
+#include <common/ucp.h>
+
+#include <set>
+#include <thread>
+
+namespace
+{
+
+constexpr uint64_t both_sizes = UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
+
+/* Without a reply it only posts. For a compare-and-swap, that is the new value.
+ */
+template <typename T>
+void apply(const Ucp &ucp, ucp_ep_h ep, const ze_tool_remote_t &remote,
+           size_t offset, ucp_atomic_op_t op, T operand, T *reply)
+{
+    ucp_request_param_t param = {};
+
+    param.op_attr_mask =
+            UCP_OP_ATTR_FIELD_DATATYPE |
+            ((reply != nullptr) ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : 0);
+    param.datatype     = ucp_dt_make_contig(sizeof(T));
+    param.reply_buffer = reply;
+    MUST(ucp.wait(ucp_atomic_op_nbx(ep, op, &operand, 1,
+                                    remote.address + offset, remote.rkey,
+                                    &param)));
+}
+
+template <typename T> T read_word(const Region &region, size_t offset)
+{
+    T word = 0;
+
+    MUST(ze_tool_gpu_copy(&region.gpu, &word, region.data + offset,
+                          sizeof(word)));
+    return word;
+}
+
+/* Leaves the word as it found it, so that the owner can check its neighbours.
+ */
+template <typename T> void expect_every_operation(Ucp &ucp, Buffer &local)
+{
+    constexpr size_t at = 64;
+    T value = 0, first = 0;
+    auto step = [&](ucp_atomic_op_t op, T operand, T swap, T result,
+                    bool fetches) {
+        T reply = swap;
+
+        apply<T>(ucp, ucp.ep, ucp.remote, at, op, operand,
+                 fetches ? &reply : nullptr);
+        MUST(ucp.flush());
+        EXPECT_EQ(reply, fetches ? value : swap) << op;
+        value = result;
+
+        /* A direct get sees it as soon as the operation is complete. */
+        MUST(ucp.wait(ucp.get(local, {0, sizeof(T), 0, at})));
+        EXPECT_EQ(read_word<T>(local, 0), value) << op;
+    };
+
+    apply<T>(ucp, ucp.ep, ucp.remote, at, UCP_ATOMIC_OP_SWAP, 0, &first);
+    for (bool fetches : {true, false}) {
+        const T bits = static_cast<T>(0x9e3779b97f4a7c15);
+
+        step(UCP_ATOMIC_OP_OR, bits, 0, value | bits, fetches);
+        step(UCP_ATOMIC_OP_ADD, ~T{1}, 0, value - 2, fetches);
+        step(UCP_ATOMIC_OP_XOR, bits >> 3, 0, value ^ (bits >> 3), fetches);
+        step(UCP_ATOMIC_OP_AND, bits << 5, 0, value & (bits << 5), fetches);
+    }
+    step(UCP_ATOMIC_OP_CSWAP, value + 1, 7, value, true);
+    step(UCP_ATOMIC_OP_CSWAP, value, ~T{7}, ~T{7}, true);
+    step(UCP_ATOMIC_OP_SWAP, first, 0, first, true);
+}
+
+TEST(atomics, every_operation_of_both_sizes_works_on_every_memory_type)
+{
+    run_pair([](const Rank &rank) {
+        Gpu gpu(rank.index);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_NONE, both_sizes);
+
+        for (auto type : all_memory_types) {
+            Buffer buffer(gpu, 4 * KiB, seeds[rank.index],
+                          (rank.index == 0) ? UCS_MEMORY_TYPE_ZE_DEVICE : type);
+
+            ucp.share(buffer);
+            if (rank.index == 0) {
+                expect_every_operation<uint32_t>(ucp, buffer);
+                expect_every_operation<uint64_t>(ucp, buffer);
+            }
+            ucp.barrier();
+            EXPECT_TRUE((rank.index == 0) || buffer.holds());
+            ucp.unshare();
+        }
+    });
+}
+
+TEST(atomics, a_peer_and_the_workers_of_the_owner_never_get_one_value_twice)
+{
+    constexpr size_t count = 150;
+
+    auto add = [](const Ucp &ucp, ucp_ep_h ep, const ze_tool_remote_t &remote) {
+        std::vector<uint64_t> seen(count);
+
+        for (uint64_t &old : seen) {
+            apply<uint64_t>(ucp, ep, remote, 0, UCP_ATOMIC_OP_ADD, 1, &old);
+        }
+        return seen;
+    };
+    auto add_to_self = [&](const Buffer &buffer) {
+        Loopback self(UCP_ERR_HANDLING_MODE_NONE, both_sizes);
+
+        self.share(buffer);
+        return add(self, self.ep, self.remote);
+    };
+
+    run_pair([&](const Rank &rank) {
+        Gpu gpu(rank.index);
+        Buffer buffer(gpu, 4 * KiB, seeds[1]);
+        const auto start = read_word<uint64_t>(buffer, 0);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_NONE, both_sizes);
+        std::vector<uint64_t> seen[3];
+
+        ucp.share(buffer);
+        if (rank.index == 0) {
+            seen[0] = add(ucp, ucp.ep, ucp.remote);
+            ucp.barrier();
+            for (uint64_t old : seen[0]) {
+                rank.send(old);
+            }
+            return;
+        }
+
+        std::thread first([&] { seen[1] = add_to_self(buffer); });
+        std::thread second([&] { seen[2] = add_to_self(buffer); });
+        ucp.barrier();
+        first.join();
+        second.join();
+
+        std::set<uint64_t> offsets;
+        for (size_t i = 0; i < count; ++i) {
+            offsets.insert({rank.receive<uint64_t>() - start,
+                            seen[1][i] - start, seen[2][i] - start});
+        }
+        EXPECT_EQ(offsets.size(), 3 * count);
+        EXPECT_EQ(*offsets.rbegin(), (3 * count) - 1);
+        EXPECT_EQ(read_word<uint64_t>(buffer, 0), start + (3 * count));
+    });
+}
+
+} // namespace
