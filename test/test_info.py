@@ -584,6 +584,7 @@ def assert_not_loaded(env, state, reason, remedy):
         ("UCX_TLS=tcp", "ruled_out", "UCX_TLS=tcp leaves out ze_copy", "Unset UCX_TLS"),
         ("UCX_TLS=^ze_ipc", "ruled_out", "leaves out ze_ipc", "Unset UCX_TLS"),
         ("UCX_ZE_IPC_BATCH_SIZE=0", "failed", "BATCH_SIZE", "Correct the setting"),
+        ("UCX_ZE_IPC_FD_ROUTE=sock", "failed", "IPC_FD_ROUTE must", "Correct the"),
         ("UCX_ZE_STAGE_PAIRS=0/1", "failed", "STAGE_PAIRS", "Correct the setting"),
         ("ZE_SIM_GPUS=0", "no_gpu", "finds no GPU", "libze_intel_gpu"),
         ("ZE_AFFINITY_MASK=7", "no_gpu", "MASK=7", "Unset ZE_AFFINITY_MASK"),
@@ -593,6 +594,16 @@ def test_it_names_the_variable_that_keeps_the_plugin_away(
     variable, state, reason, remedy
 ):
     assert_not_loaded(dict([variable.split("=")]), state, reason, remedy)
+
+
+@once
+def test_the_check_blames_ucps_old_protocols_and_not_the_gpu():
+    pair = check("--gpus", "0", env=machine(UCX_PROTO_ENABLE="n"), status=1)[0, 0]
+
+    for one_run in (pair, pair["masked"]):
+        assert one_run["result"] == "failed"
+        assert "UCX_PROTO_ENABLE=n" in one_run["reason"]
+        assert one_run["remedy"] == "Unset UCX_PROTO_ENABLE."
 
 
 @once

@@ -23,14 +23,9 @@
     _(ucs_async_set_event_handler) \
     _(ucs_calloc) \
     _(ucs_class_call_cleanup_chain) \
-    _(ucs_config_clone_double) \
-    _(ucs_config_clone_int) \
     _(ucs_config_clone_string) \
     _(ucs_config_clone_table) \
-    _(ucs_config_clone_uint) \
-    _(ucs_config_clone_ulong) \
     _(ucs_config_doc_nop) \
-    _(ucs_config_help_enum) \
     _(ucs_config_help_generic) \
     _(ucs_config_help_table) \
     _(ucs_config_release_nop) \
@@ -44,16 +39,11 @@
     _(ucs_config_sprintf_ternary_auto) \
     _(ucs_config_sprintf_time) \
     _(ucs_config_sprintf_ulunits) \
-    _(ucs_config_sscanf_bool) \
     _(ucs_config_sscanf_bw) \
     _(ucs_config_sscanf_enum) \
-    _(ucs_config_sscanf_memunits) \
     _(ucs_config_sscanf_string) \
     _(ucs_config_sscanf_table) \
-    _(ucs_config_sscanf_ternary_auto) \
-    _(ucs_config_sscanf_time) \
     _(ucs_config_sscanf_time_units) \
-    _(ucs_config_sscanf_ulunits) \
     _(ucs_empty_function) \
     _(ucs_empty_function_return_success) \
     _(ucs_empty_function_return_unsupported) \

@@ -77,5 +77,6 @@ ze_gtest_SOURCES  = \
 	test/gtest/uct/ze/test_ipc_ep.cc \
 	test/gtest/uct/ze/test_ipc_formats.cc \
 	test/gtest/uct/ze/test_ipc_md.cc \
-	test/gtest/uct/ze/test_residency.cc
+	test/gtest/uct/ze/test_residency.cc \
+	test/gtest/uct/ze/test_settings.cc
 endif

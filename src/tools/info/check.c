@@ -191,6 +191,16 @@ static void info_list_pairs(info_t *info)
     }
 }
 
+static void info_judge_run(info_t *info, info_pair_t *pair)
+{
+    info_judge(info, pair);
+    if (pair->lacks_rma && (pair->verdict == INFO_FAILED)) {
+        INFO_SET(pair->reason,
+                 "under UCX_PROTO_ENABLE=n, UCP refuses every put and get");
+        INFO_SET(pair->remedy, "Unset UCX_PROTO_ENABLE.");
+    }
+}
+
 static void info_judge_all(info_t *info)
 {
     info_check_t *check = &info->check;
@@ -198,9 +208,9 @@ static void info_judge_all(info_t *info)
     for (unsigned i = 0; i < check->num_pairs; ++i) {
         info_pair_t *pair = &check->pairs[i], *masked = &check->masked[i];
 
-        info_judge(info, pair);
+        info_judge_run(info, pair);
         if (masked->is_masked) {
-            info_judge(info, masked);
+            info_judge_run(info, masked);
         }
         check->num_bad +=
                 info_is_bad(pair) || (masked->is_masked && info_is_bad(masked));

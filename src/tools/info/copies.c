@@ -272,6 +272,28 @@ static void info_note_route(info_pair_t *pair)
     }
 }
 
+/* Through UCP, as the setting may come from ucx.conf. */
+static bool info_protocols_are_off(void)
+{
+    char *text   = NULL;
+    size_t size  = 0;
+    FILE *stream = open_memstream(&text, &size);
+    ucp_config_t *config;
+    bool is_off;
+
+    if (stream == NULL) {
+        info_fail("no memory for UCP's settings");
+    }
+    if (ucp_config_read(NULL, NULL, &config) == UCS_OK) {
+        ucp_config_print(config, stream, NULL, UCS_CONFIG_PRINT_CONFIG);
+        ucp_config_release(config);
+    }
+    fclose(stream);
+    is_off = strstr(text, "UCX_PROTO_ENABLE=n") != NULL;
+    free(text);
+    return is_off;
+}
+
 static void info_end_open(info_end_t *end, unsigned ordinal, int sock)
 {
     info_require(end, ze_tool_gpu_open(&end->gpu, ordinal) == ZE_RESULT_SUCCESS,
@@ -315,6 +337,9 @@ void info_copies_run(info_pair_t *pair, unsigned rank, unsigned ordinal,
     info_end_t end = {.pair = pair, .rank = rank};
 
     info_catch_message(&pair->messages[rank]);
+    if (rank == 0) {
+        pair->lacks_rma = info_protocols_are_off();
+    }
     info_end_open(&end, ordinal, sock);
     for (info_op_t op = 0; op < INFO_NUM_OPS; ++op) {
         for (unsigned i = 0; i < INFO_NUM_WORKS; ++i) {

@@ -164,6 +164,7 @@ typedef struct {
     int status;       /* as ze_tool_join() returned it */
     info_copy_t copies[INFO_NUM_OPS][INFO_NUM_WORKS];
     const char *fd_route; /* a literal, or NULL */
+    bool lacks_rma;       /* as UCX_PROTO_ENABLE is off */
     char step[INFO_MAX_NAME];
     char errors[2][INFO_MAX_TEXT]; /* of each process */
     info_message_t messages[2];

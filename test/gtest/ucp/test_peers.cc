@@ -67,7 +67,7 @@ TEST_WITH(ONE_SETUP, peers,
     expect_only_the_pair_is_relayed(
             nullptr, {{"ZE_SIM_CORRUPT", "0>1"},
                       {"UCX_ZE_STAGE_PAIRS",
-                       "0000:00:01.0/0000:00:02.0,0000:E1:00.0/0000:e0:00.0"}});
+                       "0000:e0:00.0/0000:e2:00.0,0000:E1:00.0/0000:e0:00.0"}});
 }
 
 TEST_WITH(ONE_SETUP, peers,

@@ -100,6 +100,10 @@ uct_ze_error_t uct_ze_error_of(ucs_status_t status);
         ucs_log(_level, __VA_ARGS__); \
     } while (0)
 
+/* Ends the message about a setting that is refused. */
+#define UCT_ZE_BAD_SETTING \
+    "Until that is corrected, no worker opens with the transport."
+
 /* A warning that has been given once is a diagnostic from then on. */
 ucs_log_level_t uct_ze_warning_level(char *was_given);
 

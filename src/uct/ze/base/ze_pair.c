@@ -10,6 +10,9 @@
 #define UCT_ZE_MAX_PAIRS 256
 #define UCT_ZE_ANY_CARD  UINT64_MAX
 
+#define UCT_ZE_PCI_INTEL   0x8086
+#define UCT_ZE_PCI_DISPLAY 0x03
+
 /* PCIe 4 x16. Some cards report one lane of PCIe 1, whatever their slot has. */
 #define UCT_ZE_USUAL_BANDWIDTH    25e9
 #define UCT_ZE_CREDIBLE_BANDWIDTH 1e9
@@ -105,6 +108,57 @@ static int uct_ze_pair_parse(const char *text)
     return text[-1] == '\0';
 }
 
+/* Returns 0 if sysfs has no such device. */
+static unsigned long uct_ze_card_attribute(uint64_t card, const char *name)
+{
+    char path[64], address[24], value[16] = "";
+    FILE *file;
+
+    snprintf(path, sizeof(path), "/sys/bus/pci/devices/%s/%s",
+             uct_ze_card_name(card, address, sizeof(address)), name);
+    file = fopen(path, "re");
+    if (file != NULL) {
+        value[fread(value, 1, sizeof(value) - 1, file)] = '\0';
+        fclose(file);
+    }
+    return strtoul(value, NULL, 16);
+}
+
+static int uct_ze_sysfs_has_gpu(uint64_t card)
+{
+    return (uct_ze_card_attribute(card, "vendor") == UCT_ZE_PCI_INTEL) &&
+           (uct_ze_card_attribute(card, "class") >> 16 == UCT_ZE_PCI_DISPLAY);
+}
+
+/* Only sysfs knows the cards that a mask hides, if it knows even our own. */
+static int uct_ze_card_may_exist(uint64_t card)
+{
+    const char *mask = getenv("ZE_AFFINITY_MASK");
+
+    return (uct_ze_device_by_card(card) != NULL) ||
+           uct_ze_sysfs_has_gpu(card) ||
+           ((mask != NULL) && (*mask != '\0') &&
+            !uct_ze_sysfs_has_gpu(uct_ze_device_at(0)->card));
+}
+
+static void uct_ze_pair_check_cards(void)
+{
+    static uct_ze_pair_set_t reported;
+    char name[24];
+
+    for (unsigned i = 0; i < 2 * uct_ze_staged_pairs.count; ++i) {
+        uint64_t card = uct_ze_staged_pairs.pairs[i / 2][i % 2];
+
+        if ((card != UCT_ZE_ANY_CARD) && !uct_ze_card_may_exist(card) &&
+            (uct_ze_pair_set_add(&reported, card, card) == UCS_OK)) {
+            ucs_warn("UCX_ZE_STAGE_PAIRS names %s, which is no GPU of this "
+                     "machine, so its pairs have no effect. ucx_ze_info lists "
+                     "the GPUs' addresses.",
+                     uct_ze_card_name(card, name, sizeof(name)));
+        }
+    }
+}
+
 ucs_status_t uct_ze_pair_stage(const char *setting)
 {
     if (strcmp(setting, "all") == 0) {
@@ -113,9 +167,14 @@ ucs_status_t uct_ze_pair_stage(const char *setting)
     } else if ((*setting != '\0') && !uct_ze_pair_parse(setting)) {
         ucs_error("UCX_ZE_STAGE_PAIRS must be 'all', or up to %d pairs of PCI "
                   "addresses such as 0000:18:00.0/0000:3a:00.0, with commas "
-                  "between them",
+                  "between them. " UCT_ZE_BAD_SETTING,
                   UCT_ZE_MAX_PAIRS);
         return UCS_ERR_INVALID_PARAM;
+    }
+
+    /* A job may give the same settings to a machine that has no GPU. */
+    if (uct_ze_num_devices() > 0) {
+        uct_ze_pair_check_cards();
     }
     return UCS_OK;
 }

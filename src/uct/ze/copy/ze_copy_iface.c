@@ -24,7 +24,7 @@ static ucs_config_field_t uct_ze_copy_iface_config_table[] = {
          "OVERHEAD, so\n"
          "that UCP should send short messages eagerly. 'auto' says so of "
          "Intel's.",
-         offsetof(uct_ze_config_t, cpu_copies), UCS_CONFIG_TYPE_TERNARY_AUTO},
+         offsetof(uct_ze_config_t, cpu_copies), UCT_ZE_TYPE_TERNARY},
 
         {.name = NULL}};
 
@@ -111,7 +111,7 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
                 ucs_min(uct_ze_pair_bandwidth(), UCT_ZE_COPY_MAX_BANDWIDTH);
     }
 
-    if ((own.cpu_copies != UCS_NO) && (own.cpu_copies != UCS_YES)) {
+    if ((own.cpu_copies == UCS_AUTO) || (own.cpu_copies == UCS_TRY)) {
         own.cpu_copies =
                 ((uct_ze_num_devices() > 0) && uct_ze_device_at(0)->is_intel) ?
                         UCS_YES :

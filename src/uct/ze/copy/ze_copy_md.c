@@ -5,6 +5,7 @@
 #include <uct/ze/base/ze_usage.h>
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_md.h>
+#include <uct/ze/tl/ze_settings.h>
 
 #include <stdio.h>
 
@@ -21,7 +22,7 @@ static ucs_config_field_t uct_ze_md_config_table[] = {
          "GPU on which to allocate when UCX names none. 'auto' is the GPU of "
          "the\n"
          "buffer that UCX saw last, or else the first.",
-         offsetof(uct_ze_md_config_t, device_ordinal), UCS_CONFIG_TYPE_ULUNITS},
+         offsetof(uct_ze_md_config_t, device_ordinal), UCT_ZE_TYPE_ORDINAL},
 
         {.name = NULL}};
 

@@ -7,6 +7,7 @@
 #include <uct/ze/ipc/relay/ze_ipc_roster.h>
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_md.h>
+#include <uct/ze/tl/ze_settings.h>
 
 typedef struct {
     uct_ze_md_config_t super;
@@ -26,25 +27,25 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
         {"ENABLE_CACHE", "y",
          "Keep peers' memory mapped after its last key is destroyed.",
          offsetof(uct_ze_ipc_md_config_t, process.enable_cache),
-         UCS_CONFIG_TYPE_BOOL},
+         UCT_ZE_TYPE_BOOL},
 
         {"CACHE_MAX_REGIONS", "4096", "Most mappings kept that no key uses.",
          offsetof(uct_ze_ipc_md_config_t, process.max_regions),
-         UCS_CONFIG_TYPE_ULUNITS},
+         UCT_ZE_TYPE_COUNT_FROM(0)},
 
         {"CACHE_MAX_SIZE", "8g",
          "Most bytes kept mapped that no key uses. Unless this is 0, the "
          "mapping\n"
          "used last is kept whatever its size.",
          offsetof(uct_ze_ipc_md_config_t, process.max_size),
-         UCS_CONFIG_TYPE_MEMUNITS},
+         UCT_ZE_TYPE_SIZE(0, INFINITY, "such as 8g, or inf")},
 
         {"FD_ROUTE", "auto",
          "How to get the file descriptor of a peer's buffer: from its socket, "
          "by\n"
          "pidfd_getfd, or by the first of these that works.",
          offsetof(uct_ze_ipc_md_config_t, process.route),
-         UCS_CONFIG_TYPE_ENUM((const void *)uct_ze_ipc_route_names)},
+         UCT_ZE_TYPE_ENUM(uct_ze_ipc_route_names, "auto, socket or pidfd")},
 
         {"SOCKET_DIR", "",
          "Directory for a second socket, by which peers in other network\n"
@@ -54,29 +55,29 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
 
         {"ANY_USER", "n",
          "Give descriptors to any user's process that presents a key.",
-         offsetof(uct_ze_ipc_md_config_t, process.any_user),
-         UCS_CONFIG_TYPE_BOOL},
+         offsetof(uct_ze_ipc_md_config_t, process.any_user), UCT_ZE_TYPE_BOOL},
 
         {"PEER_TIMEOUT", "2s",
          "Time to wait for a peer's descriptors, or for a sign of life as it\n"
          "relays, or 'inf'. An operation that waits in vain fails its "
          "endpoint.",
          offsetof(uct_ze_ipc_md_config_t, process.peer_timeout),
-         UCS_CONFIG_TYPE_TIME},
+         UCT_ZE_TYPE_TIME(0.01, INFINITY, "of 10ms or more, or inf")},
 
         {"RELAY_SIZE", "32m",
          "Size of the buffer through which this process relays for one "
          "endpoint\n"
          "of a peer: a power of two from 1m to 1g.",
          offsetof(uct_ze_ipc_md_config_t, process.relay_size),
-         UCS_CONFIG_TYPE_MEMUNITS},
+         UCT_ZE_TYPE_SIZE(0x1p20, 0x1p30,
+                          "that is a power of two from 1m to 1g")},
 
         {"RELAY_MAX_SIZE", "1g",
          "Most bytes in all those buffers. New ones get smaller as this is "
          "used\n"
          "up. With 0, the process neither relays for peers nor asks them to.",
          offsetof(uct_ze_ipc_md_config_t, process.relay_max_size),
-         UCS_CONFIG_TYPE_MEMUNITS},
+         UCT_ZE_TYPE_SIZE(0, INFINITY, "of 1m or more, inf or 0")},
 
         {"DEVICE_ORDINAL", "auto",
          "GPU on which a key is mapped when it is unpacked, and which copies "
@@ -85,7 +86,7 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
          "last.\n"
          "A local device buffer is always copied by its own GPU.",
          offsetof(uct_ze_ipc_md_config_t, super.device_ordinal),
-         UCS_CONFIG_TYPE_ULUNITS},
+         UCT_ZE_TYPE_ORDINAL},
 
         {.name = NULL}};
 
@@ -253,7 +254,9 @@ uct_ze_ipc_md_open(uct_component_h component, const char *name,
     }
 
     md     = ucs_derived_of(*md_p, uct_ze_md_t);
-    status = uct_ze_ipc_process_open(&config->process, md->device);
+    status = uct_ze_ipc_process_open(
+            (md->config_status == UCS_OK) ? &config->process : NULL,
+            md->device);
     if (status != UCS_OK) {
         md->config_status = status;
     }

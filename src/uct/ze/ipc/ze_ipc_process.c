@@ -178,16 +178,19 @@ ucs_status_t uct_ze_ipc_process_open(const uct_ze_ipc_config_t *config,
                                      const uct_ze_device_t *device)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    ucs_status_t status        = uct_ze_ipc_config_check(config);
+    ucs_status_t status =
+            (config != NULL) ? uct_ze_ipc_config_check(config) : UCS_OK;
 
     pthread_once(&once, uct_ze_ipc_process_register);
     pthread_mutex_lock(&uct_ze_ipc_process.lock);
     if (uct_ze_ipc_process.users++ == 0) {
-        if (status == UCS_OK) {
+        if ((config != NULL) && (status == UCS_OK)) {
             uct_ze_ipc_config_set(config);
         }
         uct_ze_ipc_rkey_set_device(device);
         uct_ze_ipc_process_start();
+    } else if ((config != NULL) && (status == UCS_OK)) {
+        uct_ze_ipc_config_compare(config);
     }
     pthread_mutex_unlock(&uct_ze_ipc_process.lock);
     return status;

@@ -12,7 +12,7 @@
 
 /*
  * The first caller's settings hold. A bad one is named, and gives an error, but
- * each call needs its close all the same.
+ * each call needs its close all the same. `config` is NULL if it did not parse.
  */
 ucs_status_t uct_ze_ipc_process_open(const uct_ze_ipc_config_t *config,
                                      const uct_ze_device_t *device);

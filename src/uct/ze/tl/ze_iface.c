@@ -249,7 +249,7 @@ uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
 
     status = ucs_derived_of(md, uct_ze_md_t)->config_status;
     if (status == UCS_OK) {
-        status = uct_ze_config_check(ze_config, tl->config.prefix);
+        status = uct_ze_settings_check(&tl->config, config);
     }
     if (status != UCS_OK) {
         return status;

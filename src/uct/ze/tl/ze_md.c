@@ -1,4 +1,5 @@
 #include "ze_md.h"
+#include "ze_settings.h"
 
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/ze_shared.h>
@@ -55,8 +56,10 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
                                 status;
 
     /* Failing would leave UCX to take GPU memory for host memory. */
-    if ((md->device == NULL) && (device_ordinal != UCS_ULUNITS_AUTO) &&
-        (uct_ze_num_devices() > 0)) {
+    if (uct_ze_settings_check(&component->md_config, config) != UCS_OK) {
+        md->config_status = UCS_ERR_INVALID_PARAM;
+    } else if ((md->device == NULL) && (device_ordinal != UCS_ULUNITS_AUTO) &&
+               (uct_ze_num_devices() > 0)) {
         ucs_warn("ignoring UCX_%sDEVICE_ORDINAL=%ld, which names no GPU. Use "
                  "auto, or a number from 0 to %u.",
                  component->md_config.prefix, (long)device_ordinal,

@@ -1,51 +1,241 @@
 #include "ze_settings.h"
 
-#include <float.h>
-#include <math.h>
+#include <uct/ze/base/ze_error.h>
 
-/* A launch may have a row of groups for each segment; GPUs allow 65,535 rows.
- */
-#define UCT_ZE_MAX_BATCH_SIZE 32768
-#define UCT_ZE_MAX_CMD_LISTS  1024
+#include <ucs/sys/math.h>
+#include <ucs/sys/string.h>
 
-ucs_status_t uct_ze_config_check(const uct_ze_config_t *config,
-                                 const char *prefix)
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* What a bad text is stored as. A bad double is NaN. */
+#define UCT_ZE_BAD_ULONG (UCS_ULUNITS_AUTO - 1)
+#define UCT_ZE_BAD_INT   (-1)
+
+/* UCP expects more of shared memory with ze_copy at each end. */
+#define UCT_ZE_LOW_BANDWIDTH 1e9
+#define UCT_ZE_LONG_TIME     100e-6
+
+typedef struct {
+    const char *name;
+    double factor;
+} uct_ze_unit_t;
+
+/* clang-format off */
+static const uct_ze_unit_t uct_ze_count_units[] = {
+    {"", 1}, {"k", 0x1p10}, {"m", 0x1p20}, {NULL, 0}};
+
+static const uct_ze_unit_t uct_ze_size_units[] = {
+    {"", 1},       {"b", 1},
+    {"k", 0x1p10}, {"kb", 0x1p10}, {"kib", 0x1p10},
+    {"m", 0x1p20}, {"mb", 0x1p20}, {"mib", 0x1p20},
+    {"g", 0x1p30}, {"gb", 0x1p30}, {"gib", 0x1p30},
+    {"t", 0x1p40}, {"tb", 0x1p40}, {"tib", 0x1p40}, {NULL, 0}};
+
+static const uct_ze_unit_t uct_ze_time_units[] = {
+    {"", 1},      {"s", 1},       {"sec", 1},
+    {"m", 60},    {"min", 60},    {"h", 3600},
+    {"ms", 1e-3}, {"msec", 1e-3},
+    {"us", 1e-6}, {"usec", 1e-6},
+    {"ns", 1e-9}, {"nsec", 1e-9}, {NULL, 0}};
+
+static const uct_ze_unit_t uct_ze_switch_words[] = {
+    {"y", UCS_YES}, {"yes", UCS_YES}, {"on", UCS_YES}, {"true", UCS_YES},
+    {"1", UCS_YES},
+    {"n", UCS_NO},  {"no", UCS_NO},   {"off", UCS_NO}, {"false", UCS_NO},
+    {"0", UCS_NO},
+    {"auto", UCS_AUTO}, {"try", UCS_TRY}, {"maybe", UCS_TRY}, {NULL, 0}};
+/* clang-format on */
+
+/* Here and below, NaN stands for a bad text. */
+static double uct_ze_unit_factor(const uct_ze_unit_t *units, const char *name)
 {
-    const struct {
-        const char *name;
-        double value;
-        double min;
-        double max;
-        const char *range;
-    } limits[] = {
-            {"MAX_POLL", (double)config->max_poll, 1, DBL_MAX, "1 or more"},
-            {"MAX_CMD_LISTS", (double)config->max_cmd_lists, 1,
-             UCT_ZE_MAX_CMD_LISTS,
-             "1 to " UCS_PP_MAKE_STRING(UCT_ZE_MAX_CMD_LISTS)},
-            {"BATCH_SIZE", (double)config->batch_size, 1, UCT_ZE_MAX_BATCH_SIZE,
-             "1 to " UCS_PP_MAKE_STRING(UCT_ZE_MAX_BATCH_SIZE)},
-            {"MAX_BATCHES", (double)config->max_batches, 1, DBL_MAX,
-             "1 or more"},
-            {"FIRST_BATCH_SIZE", (double)config->first_batch_size, 1, DBL_MAX,
-             "1 or more"},
-            {"GATHER_SHARE", (double)config->gather_share, 1, 100, "1 to 100"},
-            {"GATHER_WAIT", config->gather_wait, 0, INFINITY, "0 or more"},
-            {"SPLIT_SIZE", (double)config->split_size, 4096, DBL_MAX,
-             "4k or more"},
-            {"TIMEOUT", config->copy_timeout, 0.1, INFINITY, "100ms or more"},
-            {"BW", config->bandwidth, 1, DBL_MAX,
-             "auto, or a rate such as 25GBs"},
-            {"LAT", config->latency, 0, 1, "0 to 1s"},
-            {"OVERHEAD", config->overhead, 0, 1, "0 to 1s"},
-    };
+    while ((units->name != NULL) && (strcasecmp(units->name, name) != 0)) {
+        ++units;
+    }
+    return (units->name != NULL) ? units->factor : NAN;
+}
 
-    for (size_t i = 0; i < ucs_static_array_size(limits); ++i) {
-        if (!((limits[i].value >= limits[i].min) &&
-              (limits[i].value <= limits[i].max))) {
-            ucs_error("UCX_%s%s must be %s", prefix, limits[i].name,
-                      limits[i].range);
-            return UCS_ERR_INVALID_PARAM;
+static double uct_ze_parse_number(const char *text, const uct_ze_unit_t *units)
+{
+    char *end;
+    double number = strtod(text, &end);
+
+    return (end == text) ?
+                   NAN :
+                   number * uct_ze_unit_factor(units, end + strspn(end, " "));
+}
+
+static double uct_ze_setting_limit(const uct_ze_setting_t *setting,
+                                   double number)
+{
+    return ((number >= setting->min) && (number <= setting->max)) ? number :
+                                                                    NAN;
+}
+
+static unsigned long uct_ze_parse_ulong(const uct_ze_setting_t *setting,
+                                        const char *text)
+{
+    int is_count  = setting->kind == UCT_ZE_SETTING_COUNT;
+    double number = uct_ze_setting_limit(
+            setting, uct_ze_parse_number(text, is_count ? uct_ze_count_units :
+                                                          uct_ze_size_units));
+
+    if (strcasecmp(text, "auto") == 0) {
+        return UCS_ULUNITS_AUTO;
+    }
+    if ((number < 0) || (number >= 0x1p63)) {
+        return UCS_ULUNITS_INF;
+    }
+    return (isnan(number) ||
+            (is_count && (number != (double)(unsigned long)number))) ?
+                   UCT_ZE_BAD_ULONG :
+                   (unsigned long)number;
+}
+
+static double uct_ze_parse_double(const uct_ze_setting_t *setting,
+                                  const char *text)
+{
+    double rate;
+
+    if (setting->kind == UCT_ZE_SETTING_TIME) {
+        return uct_ze_setting_limit(
+                setting, uct_ze_parse_number(text, uct_ze_time_units));
+    }
+    if (strcasecmp(text, "auto") == 0) {
+        return UCS_CONFIG_DBL_AUTO;
+    }
+    return ucs_config_sscanf_bw(text, &rate, NULL) ?
+                   uct_ze_setting_limit(setting, rate) :
+                   NAN;
+}
+
+static int uct_ze_parse_int(const uct_ze_setting_t *setting, const char *text)
+{
+    double word = uct_ze_unit_factor(uct_ze_switch_words, text);
+    int index;
+
+    if (setting->kind == UCT_ZE_SETTING_ENUM) {
+        return ucs_config_sscanf_enum(text, &index,
+                                      (const void *)setting->names) ?
+                       index :
+                       UCT_ZE_BAD_INT;
+    }
+    return (isnan(word) || ((word > UCS_YES) && !setting->has_auto)) ?
+                   UCT_ZE_BAD_INT :
+                   (int)word;
+}
+
+static int uct_ze_setting_is_ulong(const uct_ze_setting_t *setting)
+{
+    return setting->kind <= UCT_ZE_SETTING_SIZE;
+}
+
+static int uct_ze_setting_is_int(const uct_ze_setting_t *setting)
+{
+    return setting->kind >= UCT_ZE_SETTING_BOOL;
+}
+
+/* UCX has read the default into `value` before any text of the user's. */
+int uct_ze_setting_read(const char *text, void *value, const void *type)
+{
+    const uct_ze_setting_t *setting = type;
+
+    if ((*text == '\0') ||
+        (!setting->has_auto && (strcasecmp(text, "auto") == 0))) {
+        return 1;
+    }
+
+    if (uct_ze_setting_is_ulong(setting)) {
+        *(unsigned long *)value = uct_ze_parse_ulong(setting, text);
+    } else if (uct_ze_setting_is_int(setting)) {
+        *(int *)value = uct_ze_parse_int(setting, text);
+    } else {
+        *(double *)value = uct_ze_parse_double(setting, text);
+    }
+    return 1;
+}
+
+static int uct_ze_setting_is_bad(const uct_ze_setting_t *setting,
+                                 const void *value)
+{
+    if (uct_ze_setting_is_ulong(setting)) {
+        return *(const unsigned long *)value == UCT_ZE_BAD_ULONG;
+    }
+    return uct_ze_setting_is_int(setting) ?
+                   (*(const int *)value == UCT_ZE_BAD_INT) :
+                   isnan(*(const double *)value);
+}
+
+int uct_ze_setting_write(char *text, size_t max, const void *value,
+                         const void *type)
+{
+    static int (*const writers[])(char *, size_t, const void *,
+                                  const void *) = {
+            [UCT_ZE_SETTING_COUNT]   = ucs_config_sprintf_ulunits,
+            [UCT_ZE_SETTING_SIZE]    = ucs_config_sprintf_memunits,
+            [UCT_ZE_SETTING_TIME]    = ucs_config_sprintf_time,
+            [UCT_ZE_SETTING_RATE]    = ucs_config_sprintf_bw,
+            [UCT_ZE_SETTING_BOOL]    = ucs_config_sprintf_bool,
+            [UCT_ZE_SETTING_TERNARY] = ucs_config_sprintf_ternary_auto,
+            [UCT_ZE_SETTING_ENUM]    = ucs_config_sprintf_enum};
+    const uct_ze_setting_t *setting = type;
+
+    return uct_ze_setting_is_bad(setting, value) ?
+                   snprintf(text, max, "invalid") :
+                   writers[setting->kind](text, max, value,
+                                          (const void *)setting->names);
+}
+
+ucs_status_t uct_ze_setting_clone(const void *from, void *to, const void *type)
+{
+    memcpy(to, from,
+           uct_ze_setting_is_int(type) ? sizeof(int) : sizeof(double));
+    return UCS_OK;
+}
+
+void uct_ze_setting_help(char *text, size_t max, const void *type)
+{
+    snprintf(text, max, "%s", ((const uct_ze_setting_t *)type)->syntax);
+}
+
+ucs_status_t uct_ze_settings_check(const ucs_config_global_list_entry_t *table,
+                                   const void *config)
+{
+    ucs_status_t status = UCS_OK;
+
+    for (const ucs_config_field_t *field = table->table; field->name != NULL;
+         ++field) {
+        const uct_ze_setting_t *setting = field->parser.arg;
+
+        if ((field->parser.read == uct_ze_setting_read) &&
+            uct_ze_setting_is_bad(setting,
+                                  UCS_PTR_BYTE_OFFSET(config, field->offset))) {
+            ucs_error("UCX_%s%s must be %s. " UCT_ZE_BAD_SETTING, table->prefix,
+                      field->name, setting->syntax);
+            status = UCS_ERR_INVALID_PARAM;
         }
     }
-    return UCS_OK;
+    return status;
+}
+
+void uct_ze_settings_check_costs(const uct_ze_config_t *config)
+{
+    const char *name = NULL;
+
+    if ((config->bandwidth > 0) && (config->bandwidth < UCT_ZE_LOW_BANDWIDTH)) {
+        name = "BW";
+    } else if (config->latency > UCT_ZE_LONG_TIME) {
+        name = "LAT";
+    } else if (config->overhead > UCT_ZE_LONG_TIME) {
+        name = "OVERHEAD";
+    }
+
+    if (name != NULL) {
+        UCT_ZE_WARN_ONCE("UCX_ZE_IPC_%s makes ze_ipc look so slow that UCP may "
+                         "stage device data through the host instead. Check "
+                         "its unit, or unset it.",
+                         name);
+    }
 }

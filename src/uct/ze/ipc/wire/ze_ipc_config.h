@@ -40,6 +40,9 @@ extern uct_ze_ipc_config_t uct_ze_ipc_config;
 ucs_status_t uct_ze_ipc_config_check(const uct_ze_ipc_config_t *config);
 void uct_ze_ipc_config_set(const uct_ze_ipc_config_t *config);
 
+/* Warns of each setting in which a later memory domain differs. */
+void uct_ze_ipc_config_compare(const uct_ze_ipc_config_t *config);
+
 static inline int uct_ze_ipc_relay_size_is_valid(size_t size)
 {
     return (size >= UCT_ZE_IPC_MIN_RELAY_SIZE) &&
