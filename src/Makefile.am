@@ -68,6 +68,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/copy/ze_copy_ep.h \
 	src/uct/ze/copy/ze_copy_iface.c \
 	src/uct/ze/copy/ze_copy_md.c \
+	src/uct/ze/copy/ze_copy_staging.c \
+	src/uct/ze/copy/ze_copy_staging.h \
 	src/uct/ze/engine/check/ze_gather_test.c \
 	src/uct/ze/engine/check/ze_gather_test.h \
 	src/uct/ze/engine/check/ze_probe.c \
@@ -143,6 +145,9 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/ze_ipc_md.c \
 	src/uct/ze/ipc/ze_ipc_process.c \
 	src/uct/ze/ipc/ze_ipc_process.h \
+	src/uct/ze/status/ze_status.c \
+	src/uct/ze/status/ze_status.h \
+	src/uct/ze/status/ze_status_page.h \
 	src/uct/ze/tl/ze_drain.c \
 	src/uct/ze/tl/ze_drain.h \
 	src/uct/ze/tl/ze_ep.c \

@@ -672,6 +672,13 @@ def test_the_text_says_why_nothing_was_checked():
         "--timeout 0",
         "--timeout nan",
         "--timeout 1s",
+        "--pid 0",
+        "--pid 1x",
+        "--pid 1 --check",
+        "--pid 1 --watch=0",
+        "--pid 1 --json --prometheus",
+        "--watch",
+        "--prometheus",
     ],
 )
 def test_a_bad_option_gives_the_usage(options):

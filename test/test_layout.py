@@ -11,6 +11,7 @@ PLUGIN = ROOT / "src/uct/ze"
 
 # Each folder may use those before it. Those of one level share nothing.
 LEVELS = [
+    "status",
     "base",
     "engine",
     "tl",

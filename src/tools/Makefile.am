@@ -62,6 +62,7 @@ ucx_ze_info_SOURCES = \
 	src/tools/info/check.c \
 	src/tools/info/copies.c \
 	src/tools/info/info.h \
+	src/tools/info/inspect.c \
 	src/tools/info/machine.c \
 	src/tools/info/main.c \
 	src/tools/info/mask.c \
@@ -70,7 +71,10 @@ ucx_ze_info_SOURCES = \
 	src/tools/info/plugin.c \
 	src/tools/info/print_check.c \
 	src/tools/info/print_json.c \
+	src/tools/info/print_metrics.c \
+	src/tools/info/print_status.c \
 	src/tools/info/print_text.c \
 	src/tools/info/process.c \
 	src/tools/info/stage.c \
+	src/tools/info/status.h \
 	src/tools/info/verdict.c

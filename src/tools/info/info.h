@@ -33,6 +33,9 @@ typedef struct {
     bool check;
     uint64_t gpus; /* a bit for each GPU to check; none for all */
     double timeout;
+    pid_t pid;    /* whose status to show in place of the machine; or 0 */
+    double watch; /* seconds between two showings; 0 for just one */
+    bool prometheus;
 } info_options_t;
 
 /* A command queue group */

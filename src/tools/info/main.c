@@ -1,4 +1,5 @@
 #include "info.h"
+#include "status.h"
 
 #include <tools/common/output.h>
 
@@ -45,6 +46,10 @@ int main(int argc, char **argv)
         info_fail("no memory for the results");
     }
     info_parse_options(argc, argv, &info->options);
+    if (info->options.pid != 0) {
+        info_show_status(&info->options);
+        return EXIT_SUCCESS;
+    }
 
     /* Both ends are on this machine. */
     setenv("UCX_NET_DEVICES", "lo", 0);

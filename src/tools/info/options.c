@@ -11,6 +11,7 @@
 
 static const char info_usage[] =
         "Usage: ucx_ze_info [OPTION]...\n"
+        "       ucx_ze_info --pid N [--watch[=S]] [--json | --prometheus]\n"
         "Shows whether UCX loads the ucx-ze plugin, the GPUs, and their "
         "links.\n"
         "\n"
@@ -18,6 +19,10 @@ static const char info_usage[] =
         "               then again, with each process seeing only its own GPU\n"
         "  --gpus LIST  check only among these GPUs, such as 0,2 (all)\n"
         "  --timeout S  seconds after which a pair counts as hung (60)\n"
+        "  --pid N      show the bytes by path, peers, mapped memory and\n"
+        "               fallbacks of a running process of yours\n"
+        "  --watch[=S]  show them again every S seconds (1), until it ends\n"
+        "  --prometheus print them in Prometheus's text format\n"
         "  --json       print JSON in place of the text\n"
         "  --help\n"
         "\n"
@@ -57,15 +62,60 @@ static uint64_t info_parse_gpus(const char *list)
     return gpus;
 }
 
-static double info_parse_timeout(const char *text)
+static double info_parse_seconds(const char *option, const char *text)
 {
     char *end;
     double seconds = strtod(text, &end);
 
     if ((*end != '\0') || !((seconds > 0) && (seconds <= INFO_MAX_SECONDS))) {
-        info_reject("--timeout cannot be '%s'", text);
+        info_reject("%s cannot be '%s'", option, text);
     }
     return seconds;
+}
+
+static pid_t info_parse_pid(const char *text)
+{
+    char *end;
+    long pid = strtol(text, &end, 10);
+
+    if ((*end != '\0') || (pid <= 0) || (pid > INT_MAX)) {
+        info_reject("--pid cannot be '%s'", text);
+    }
+    return (pid_t)pid;
+}
+
+static void info_take_option(int letter, info_options_t *options)
+{
+    switch (letter) {
+    case 'c':
+        options->check = true;
+        break;
+    case 'g':
+        options->gpus = info_parse_gpus(optarg);
+        break;
+    case 't':
+        options->timeout = info_parse_seconds("--timeout", optarg);
+        break;
+    case 'p':
+        options->pid = info_parse_pid(optarg);
+        break;
+    case 'w':
+        options->watch =
+                (optarg != NULL) ? info_parse_seconds("--watch", optarg) : 1;
+        break;
+    case 'm':
+        options->prometheus = true;
+        break;
+    case 'j':
+        options->json = true;
+        break;
+    case 'h':
+        fputs(info_usage, stdout);
+        exit(EXIT_SUCCESS);
+    default:
+        fputs(info_usage, stderr);
+        exit(INFO_EXIT_USAGE);
+    }
 }
 
 void info_parse_options(int argc, char **argv, info_options_t *options)
@@ -74,6 +124,9 @@ void info_parse_options(int argc, char **argv, info_options_t *options)
             {"check", no_argument, NULL, 'c'},
             {"gpus", required_argument, NULL, 'g'},
             {"timeout", required_argument, NULL, 't'},
+            {"pid", required_argument, NULL, 'p'},
+            {"watch", optional_argument, NULL, 'w'},
+            {"prometheus", no_argument, NULL, 'm'},
             {"json", no_argument, NULL, 'j'},
             {"help", no_argument, NULL, 'h'},
             {NULL, 0, NULL, 0},
@@ -82,26 +135,7 @@ void info_parse_options(int argc, char **argv, info_options_t *options)
 
     *options = (info_options_t){.timeout = 60};
     while ((letter = getopt_long(argc, argv, "h", known, NULL)) != -1) {
-        switch (letter) {
-        case 'c':
-            options->check = true;
-            break;
-        case 'g':
-            options->gpus = info_parse_gpus(optarg);
-            break;
-        case 't':
-            options->timeout = info_parse_timeout(optarg);
-            break;
-        case 'j':
-            options->json = true;
-            break;
-        case 'h':
-            fputs(info_usage, stdout);
-            exit(EXIT_SUCCESS);
-        default:
-            fputs(info_usage, stderr);
-            exit(INFO_EXIT_USAGE);
-        }
+        info_take_option(letter, options);
     }
 
     if (optind < argc) {
@@ -109,5 +143,14 @@ void info_parse_options(int argc, char **argv, info_options_t *options)
     }
     if ((options->gpus != 0) && !options->check) {
         info_reject("--gpus needs --check");
+    }
+    if ((options->pid == 0) && ((options->watch > 0) || options->prometheus)) {
+        info_reject("--watch and --prometheus need --pid");
+    }
+    if ((options->pid != 0) && options->check) {
+        info_reject("--pid and --check exclude each other");
+    }
+    if (options->json && options->prometheus) {
+        info_reject("--json and --prometheus exclude each other");
     }
 }

@@ -61,8 +61,10 @@ Body staging_after(const char *message)
 
 TEST(fallback, without_ze_ipc_gpu_buffers_travel_through_ze_copy)
 {
-    run_pair(staging_after(nullptr), {{"UCX_TLS", "tcp,ze_copy"}});
-    run_pair(staging_after(nullptr), {{"UCX_TLS", "sm,ze_copy"}});
+    run_pair(staging_after("UCX_TLS lacks ze_ipc in this process"),
+             {{"UCX_TLS", "tcp,ze_copy"}});
+    run_pair(staging_after("UCX_TLS lacks ze_ipc in this process"),
+             {{"UCX_TLS", "sm,ze_copy"}});
 }
 
 /* As between two nodes, where the shared-memory devices do not reach */
@@ -75,6 +77,8 @@ TEST(fallback, with_ze_ipc_out_of_reach_gpu_buffers_travel_over_tcp)
         if (rank.index == 1) {
             setenv("UCX_TLS", "tcp,ze_copy", 1);
         }
+        ExpectLog log((rank.index == 1) ? "lacks ze_ipc in this process" :
+                                          "lacks ze_ipc in a peer");
         Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
         for (size_t size : {size_t{100}, 9 * MiB}) {
             Buffer local(gpu, size, 0);

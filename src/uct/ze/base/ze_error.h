@@ -6,7 +6,7 @@
 #ifndef UCT_ZE_ERROR_H
 #define UCT_ZE_ERROR_H
 
-#include <abi/abi.h>
+#include <uct/ze/status/ze_status.h>
 
 /* The table in ze_error.c says what each means. */
 typedef enum {
@@ -79,10 +79,37 @@ extern const uct_ze_error_info_t uct_ze_errors[UCT_ZE_ERR_LAST];
 /* For the status of a call to the driver, or of a submission */
 uct_ze_error_t uct_ze_error_of(ucs_status_t status);
 
+/*
+ * Logs why data takes a slower path, and lists that in the status page. Below
+ * the level of a warning, it counts as a repeat. It reads its arguments twice.
+ */
+#define UCT_ZE_LOG_FALLBACK(_level, _cause, ...) \
+    do { \
+        uct_ze_status_note_fallback(_cause, (_level) > UCS_LOG_LEVEL_WARN, \
+                                    __VA_ARGS__); \
+        ucs_log(_level, __VA_ARGS__); \
+    } while (0)
+
+/* Likewise, as a warning the first time that this line is reached */
+#define UCT_ZE_WARN_FALLBACK(_cause, ...) \
+    do { \
+        static char _warned; \
+        ucs_log_level_t _level = uct_ze_warning_level(&_warned); \
+        UCT_ZE_LOG_FALLBACK(_level, _cause, __VA_ARGS__); \
+    } while (0)
+
 /* Logs the text, and then the error's cause and remedy. */
 #define UCT_ZE_LOG_ERROR(_level, _error, _format, ...) \
-    ucs_log(_level, _format ", as %s. %s", ##__VA_ARGS__, \
-            uct_ze_errors[_error].cause, uct_ze_errors[_error].remedy)
+    do { \
+        const uct_ze_error_info_t *_info = &uct_ze_errors[_error]; \
+        if (uct_ze_error_has_fallback(_error)) { \
+            UCT_ZE_LOG_FALLBACK(_level, _info->cause, _format ", as %s. %s", \
+                                ##__VA_ARGS__, _info->cause, _info->remedy); \
+        } else { \
+            ucs_log(_level, _format ", as %s. %s", ##__VA_ARGS__, \
+                    _info->cause, _info->remedy); \
+        } \
+    } while (0)
 
 /* Warns the first time that this line meets each error. */
 #define UCT_ZE_WARN_ERROR(_error, ...) \

@@ -1,4 +1,5 @@
 #include "ze_copy_ep.h"
+#include "ze_copy_staging.h"
 
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_local.h>
@@ -16,6 +17,7 @@ static ucs_status_t uct_ze_copy_ep_short(uct_ep_h tl_ep,
     UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
     ucs_status_t status;
 
+    uct_ze_copy_note_staging(ep);
     uct_ze_drain_note_short_copy(transfer.remote, transfer.length);
     status = uct_ze_ep_end(ep,
                            uct_ze_ep_add(ep, uct_ze_copy_ep_add, transfer,
@@ -62,7 +64,10 @@ uct_ze_copy_ep_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
     UCT_ZE_GATE_SCOPE(&ucs_derived_of(tl_ep->iface, uct_ze_iface_t)->engine);
     ucs_status_t status;
 
-    sequence->is_unwatched |= (transfer.rkey == UCT_INVALID_RKEY);
+    if (transfer.rkey == UCT_INVALID_RKEY) {
+        sequence->is_unwatched = 1;
+        uct_ze_copy_note_staging(ucs_derived_of(tl_ep, uct_ze_ep_t));
+    }
     status = uct_ze_ep_post_iov(tl_ep, uct_ze_copy_ep_add, iov, iovcnt,
                                 transfer, comp);
     if (UCS_STATUS_IS_ERR(status)) {

@@ -241,9 +241,11 @@ static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
     } else if ((object.fds.count > 1) ||
                !uct_ze_range_contains(memory->base, memory->size, address,
                                       length)) {
-        UCT_ZE_WARN_ONCE("ze_copy: the buffer at 0x%lx spans several tiles or "
-                         "mappings, so no one dma-buf gives it to a NIC.",
-                         address);
+        UCT_ZE_WARN_FALLBACK(
+                "no one dma-buf holds the buffer",
+                "ze_copy: the buffer at 0x%lx spans several tiles or "
+                "mappings, so no one dma-buf gives it to a NIC.",
+                address);
     } else {
         attr->dmabuf_fd = object.fds.at[--object.fds.count];
     }

@@ -234,11 +234,15 @@ static ucs_status_t uct_ze_batch_test_gpu(uct_ze_runner_t *runner,
 
     if (status == UCS_ERR_BUSY) {
         ++runner->counters.kernel_held_up;
+        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_HELD_UP, 1);
         batch->method.kind = UCT_ZE_KIND_PINNED;
         return uct_ze_batch_run(runner, batch);
     }
 
-    runner->counters.kernel_launches += is_launch && (status == UCS_OK);
+    if (is_launch && (status == UCS_OK)) {
+        ++runner->counters.kernel_launches;
+        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_LAUNCHES, 1);
+    }
     return status;
 }
 
@@ -281,7 +285,11 @@ void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
         batch->method.relay->is_stuck |= !is_over;
         uct_ze_relay_give_back(batch->method.relay, batch->relay_slot);
     }
-    if (batch->status == UCS_OK) {
+    if ((batch->status == UCS_OK) && (batch->num_runs > 0)) {
+        uct_ze_status_add((batch->method.relay != NULL) ?
+                                  UCT_ZE_STATUS_RELAYED :
+                                  batch->runs[0].sequence->counter,
+                          batch->bytes);
         *((batch->method.relay != NULL) ? &runner->counters.relayed_bytes :
                                           &runner->counters.bytes) +=
                 batch->bytes;

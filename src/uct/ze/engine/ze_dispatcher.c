@@ -75,8 +75,11 @@ uct_ze_dispatcher_kernel_cmdq(uct_ze_dispatcher_t *dispatcher, unsigned count,
 
     module = uct_ze_setup_module(dispatcher->device, is_cross_card, config);
     if (module == NULL) {
-        dispatcher->counters->kernel_not_ready +=
+        int will_come =
                 !uct_ze_setup_has_failed(dispatcher->device, is_cross_card);
+
+        dispatcher->counters->kernel_not_ready += will_come;
+        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_NOT_READY, will_come);
         return NULL;
     }
 
@@ -89,6 +92,7 @@ uct_ze_dispatcher_kernel_cmdq(uct_ze_dispatcher_t *dispatcher, unsigned count,
     if ((dispatcher->kernel_cmdq != NULL) &&
         uct_ze_cmdq_is_blocked(dispatcher->kernel_cmdq)) {
         ++dispatcher->counters->kernel_held_up;
+        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_HELD_UP, 1);
         return NULL;
     }
     return dispatcher->kernel_cmdq;

@@ -7,7 +7,7 @@
 #ifndef UCT_ZE_SEQUENCE_H
 #define UCT_ZE_SEQUENCE_H
 
-#include <abi/abi.h>
+#include <uct/ze/status/ze_status.h>
 
 /* What the sequences of one engine have yet to report */
 typedef struct {
@@ -22,6 +22,7 @@ typedef struct {
     uct_ze_failures_t *failures;
     ucs_list_link_t link; /* in the failures, until that is reported */
     int is_unwatched;     /* its user takes every operation for a success */
+    uct_ze_status_counter_t counter; /* of its bytes that no relay carries */
 } uct_ze_sequence_t;
 
 void uct_ze_sequence_init(uct_ze_sequence_t *sequence,

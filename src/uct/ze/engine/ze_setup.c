@@ -54,10 +54,12 @@ static int uct_ze_setup_may_pass(uct_ze_error_t error)
 
 static void uct_ze_setup_fail(uct_ze_setup_t *setup, const char *reason)
 {
-    ucs_warn("ze_ipc: copy engines carry small blocks on %s, which is slower, "
-             "as the gather kernel cannot: %s. UCX_ZE_IPC_GATHER=n does the "
-             "same without this warning.",
-             setup->device->name, reason);
+    UCT_ZE_LOG_FALLBACK(
+            UCS_LOG_LEVEL_WARN, "the gather kernel cannot be used",
+            "ze_ipc: copy engines carry small blocks on %s, which is slower, "
+            "as the gather kernel cannot: %s. UCX_ZE_IPC_GATHER=n does the "
+            "same without this warning.",
+            setup->device->name, reason);
     setup->has_failed = 1;
 }
 
@@ -72,11 +74,14 @@ static uct_ze_error_t uct_ze_setup_check_cards(uct_ze_setup_t *setup)
             NULL)) {
         error = uct_ze_probe_test(&setup->tester, next->probe);
         if (error == UCT_ZE_ERR_CORRUPT) {
-            ucs_warn("ze_ipc: a test copy by the gather kernel between %s and "
-                     "the GPU at %s succeeded with wrong bytes. Copy engines, "
-                     "which passed, carry all blocks to and from other cards.",
-                     setup->device->name,
-                     uct_ze_card_name(next->card, name, sizeof(name)));
+            UCT_ZE_LOG_FALLBACK(
+                    UCS_LOG_LEVEL_WARN,
+                    "the gather kernel failed its test copy",
+                    "ze_ipc: a test copy by the gather kernel between %s and "
+                    "the GPU at %s succeeded with wrong bytes. Copy engines, "
+                    "which passed, carry all blocks to and from other cards.",
+                    setup->device->name,
+                    uct_ze_card_name(next->card, name, sizeof(name)));
             setup->has_failed_cross_card = 1;
         } else if (error == UCT_ZE_OK) {
             ++setup->num_cards;

@@ -18,7 +18,9 @@ ucs_status_t uct_ze_shared_open(void)
 
     if ((status == UCS_OK) && !uct_ze_is_inherited) {
         pthread_mutex_lock(&uct_ze_shared.lock);
-        ++uct_ze_shared.users;
+        if (uct_ze_shared.users++ == 0) {
+            uct_ze_status_start();
+        }
         pthread_mutex_unlock(&uct_ze_shared.lock);
     }
     return status;
@@ -46,6 +48,7 @@ void uct_ze_shared_close(void)
     pthread_mutex_lock(&uct_ze_shared.lock);
     if (--uct_ze_shared.users == 0) {
         uct_ze_shared_release();
+        uct_ze_status_stop();
     }
     pthread_mutex_unlock(&uct_ze_shared.lock);
     uct_ze_base_close();

@@ -139,6 +139,10 @@ static UCS_F_NOINLINE uct_ze_error_t uct_ze_ipc_ep_find_import(
     error = uct_ze_ipc_imports_open(imports, &rkey->key, device,
                                     UCT_ZE_IPC_IMPORT_FOR_OPERATION);
     if (!uct_ze_error_has_fallback(error)) {
+        if (error == UCT_ZE_OK) {
+            uct_ze_status_note_path(uct_ze_ipc_key_peer(&rkey->key),
+                                    UCT_ZE_STATUS_DIRECT);
+        }
         *import_p = imports->at[device->index];
         return error;
     }
@@ -150,6 +154,10 @@ static UCS_F_NOINLINE uct_ze_error_t uct_ze_ipc_ep_find_import(
         return error;
     }
 
+    if (!atomic_exchange(&imports->is_relayed, 1)) {
+        uct_ze_status_note_path(uct_ze_ipc_key_peer(&rkey->key),
+                                UCT_ZE_STATUS_RELAYED);
+    }
     copy->method = uct_ze_runner_relay(&uct_ze_ep_iface(ep)->engine.runner,
                                        device, rkey->device);
     error        = uct_ze_ipc_imports_open(imports, &rkey->key, rkey->device,

@@ -131,11 +131,12 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
                                           uct_iface_h *iface_p)
 {
     uct_iface_ops_t ops = {
-            .ep_put_zcopy = uct_ze_ipc_ep_put_zcopy,
-            .ep_get_zcopy = uct_ze_ipc_ep_get_zcopy,
-            .ep_create    = uct_ze_ipc_ep_create,
-            .ep_destroy   = uct_ze_ipc_ep_destroy,
-            .iface_query  = uct_ze_ipc_iface_query,
+            .ep_put_zcopy      = uct_ze_ipc_ep_put_zcopy,
+            .ep_get_zcopy      = uct_ze_ipc_ep_get_zcopy,
+            .ep_create         = uct_ze_ipc_ep_create,
+            .ep_destroy        = uct_ze_ipc_ep_destroy,
+            .iface_query       = uct_ze_ipc_iface_query,
+            .iface_get_address = uct_ze_iface_get_address,
     };
     uct_iface_internal_ops_t internal_ops = {
             .iface_query_v2        = uct_ze_ipc_iface_query_v2,
@@ -159,6 +160,7 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
                                params, &own.super, iface_p);
     if (status == UCS_OK) {
         uct_ze_ipc_roster_configure(&own);
+        uct_ze_iface_has_ipc = 1;
     }
     return status;
 }

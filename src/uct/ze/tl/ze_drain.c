@@ -46,14 +46,22 @@ static int uct_ze_range_meets(const uct_ze_range_t *range, uintptr_t address,
            (range->address - address < length);
 }
 
+/* Where the owner relays, the remote side has that process's addresses. */
 static int uct_ze_batch_meets(const uct_ze_batch_t *batch,
                               const uct_ze_range_t *range)
 {
+    const uct_ze_relay_t *relay = batch->method.relay;
+    int is_one_sided            = (relay != NULL) && (relay->far == NULL);
+
     for (unsigned i = 0; i < batch->num_segments; ++i) {
         const uct_ze_segment_t *segment = &batch->segments[i];
+        int is_get                      = batch->runs[0].is_get;
 
-        if (uct_ze_range_meets(range, segment->dst, segment->length) ||
-            uct_ze_range_meets(range, segment->src, segment->length)) {
+        if (uct_ze_range_meets(range, is_get ? segment->dst : segment->src,
+                               segment->length) ||
+            (!is_one_sided &&
+             uct_ze_range_meets(range, is_get ? segment->src : segment->dst,
+                                segment->length))) {
             return 1;
         }
     }

@@ -18,6 +18,8 @@
                             &(_engine)->runner.counters._name, \
                             UCS_VFS_TYPE_ULONG, #_name)
 
+atomic_int uct_ze_iface_has_ipc;
+
 static int uct_ze_iface_is_idle(const uct_ze_iface_t *iface)
 {
     return uct_ze_engine_is_idle(&iface->engine) &&
@@ -89,8 +91,8 @@ static ucs_status_t uct_ze_iface_get_device_address(uct_iface_h tl_iface,
     return UCS_OK;
 }
 
-static ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
-                                             uct_iface_addr_t *addr)
+ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
+                                      uct_iface_addr_t *addr)
 {
     uint64_t id = uct_ze_iface_id(tl_iface);
 
@@ -218,7 +220,6 @@ static void uct_ze_iface_complete_ops(uct_iface_ops_t *ops,
     ops->iface_event_arm          = uct_ze_iface_event_arm;
     ops->iface_close              = uct_ze_iface_close;
     ops->iface_get_device_address = uct_ze_iface_get_device_address;
-    ops->iface_get_address        = uct_ze_iface_get_address;
     ops->iface_is_reachable       = uct_base_iface_is_reachable;
 
     internal->ep_is_connected = uct_ze_ep_is_connected;

@@ -11,6 +11,9 @@
 
 #define UCT_ZE_MAX_IOV 16
 
+/* Whether any worker of this process has opened ze_ipc */
+extern atomic_int uct_ze_iface_has_ipc;
+
 /* A transport gives the operations that are its own, and we add the others. */
 ucs_status_t
 uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
@@ -23,6 +26,9 @@ ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr);
 
 ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
                                         uct_perf_attr_t *attr);
+
+ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
+                                      uct_iface_addr_t *addr);
 
 /* The peer's address if it is on this machine and readable, or else NULL */
 const uct_ze_iface_addr_t *

@@ -233,9 +233,11 @@ void uct_ze_settings_check_costs(const uct_ze_config_t *config)
     }
 
     if (name != NULL) {
-        UCT_ZE_WARN_ONCE("UCX_ZE_IPC_%s makes ze_ipc look so slow that UCP may "
-                         "stage device data through the host instead. Check "
-                         "its unit, or unset it.",
-                         name);
+        UCT_ZE_WARN_FALLBACK(
+                "a setting makes ze_ipc look slow",
+                "UCX_ZE_IPC_%s makes ze_ipc look so slow that UCP may "
+                "stage device data through the host instead. Check "
+                "its unit, or unset it.",
+                name);
     }
 }

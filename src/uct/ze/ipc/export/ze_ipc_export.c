@@ -100,6 +100,7 @@ void uct_ze_ipc_export_withdraw(uct_ze_ipc_grant_t *grant)
                                            export->object.driver_index));
     kh_del(uct_ze_ipc_exports, &uct_ze_ipc_exports_by_id, at);
     ucs_list_del(&export->link);
+    uct_ze_status_add(UCT_ZE_STATUS_EXPORTS, -1);
     uct_ze_fds_close(&export->object.fds);
     ucs_free(export);
 }
@@ -242,6 +243,7 @@ static uct_ze_error_t uct_ze_ipc_export_create(const uct_ze_memory_t *memory,
     kh_value(&uct_ze_ipc_exports_by_id, at) = export;
     ucs_list_head_init(&export->grants);
     ucs_list_add_tail(&uct_ze_ipc_exports, &export->link);
+    uct_ze_status_add(UCT_ZE_STATUS_EXPORTS, 1);
     ucs_debug("ze_ipc: exported object %lu on %s: %lu bytes at 0x%lx%s",
               memory->id, memory->device->name, export->object.size,
               export->object.base,

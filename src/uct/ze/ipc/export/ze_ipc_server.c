@@ -94,6 +94,18 @@ static int uct_ze_ipc_request_fits(const uct_ze_ipc_request_t *request,
     }
 }
 
+/* Linux gives the PID by our own namespace. */
+static void uct_ze_ipc_server_note_client(int client,
+                                          const uct_ze_ipc_key_t *key)
+{
+    socklen_t length     = sizeof(struct ucred);
+    struct ucred creator = {0};
+
+    getsockopt(client, SOL_SOCKET, SO_PEERCRED, &creator, &length);
+    uct_ze_status_note_client((uct_ze_status_name_t){
+            0, creator.pid, key->exporter.pid_namespace});
+}
+
 static void uct_ze_ipc_server_answer(int client,
                                      const uct_ze_ipc_request_t *request)
 {
@@ -103,6 +115,9 @@ static void uct_ze_ipc_server_answer(int client,
 
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
     grant = uct_ze_ipc_grant_find(&request->ticket);
+    if (grant != NULL) {
+        uct_ze_ipc_server_note_client(client, &grant->key);
+    }
     if ((grant == NULL) || !uct_ze_ipc_request_fits(request, &grant->key)) {
         uct_ze_ipc_server_reply(client, UCT_ZE_ERR_WITHDRAWN, NULL, NULL);
     } else if (request->question == UCT_ZE_IPC_ASK_FDS) {

@@ -389,7 +389,8 @@ static uct_ze_error_t uct_ze_ipc_call_routes(uct_ze_ipc_call_t *call,
     }
     if (uct_ze_error_has_fallback(by_socket) &&
         !uct_ze_error_is_of_pair(by_socket)) {
-        UCT_ZE_WARN_ONCE(
+        UCT_ZE_WARN_FALLBACK(
+                "no route brings the peer's descriptors",
                 "ze_ipc: cannot reach process %u (socket: %s; "
                 "pidfd_getfd: %s); staging through the host. %s",
                 call->key->exporter.pid,

@@ -37,6 +37,10 @@ static void uct_ze_ipc_imports_close(uct_ze_ipc_imports_t *imports)
         }
     }
     uct_ze_ipc_imports_end_trial(imports);
+    if (imports->owner.id != 0) {
+        uct_ze_status_note_mapped(imports->owner, -(int64_t)imports->size);
+        imports->owner.id = 0;
+    }
 }
 
 int uct_ze_ipc_imports_try_close(uct_ze_ipc_imports_t *imports)
@@ -237,6 +241,10 @@ uct_ze_error_t uct_ze_ipc_imports_open(uct_ze_ipc_imports_t *imports,
 
     pthread_mutex_lock(&imports->lock);
     error = uct_ze_ipc_imports_add(imports, key, device, flags);
+    if ((error == UCT_ZE_OK) && (imports->owner.id == 0)) {
+        imports->owner = uct_ze_ipc_key_peer(key);
+        uct_ze_status_note_mapped(imports->owner, (int64_t)imports->size);
+    }
     if (uct_ze_error_is_of_pair(error)) {
         error = uct_ze_ipc_imports_refuse(imports, key, device, flags, error);
     }

@@ -31,7 +31,8 @@ typedef struct {
     _Atomic uint64_t refused;        /* a bit for each device */
     const uct_ze_device_t *tried_on; /* has the import of a trial, or is NULL */
     uintptr_t trial;
-    atomic_int is_relayed; /* so it is worth keeping without an import */
+    uct_ze_status_name_t owner; /* whose id is 0 while there is no import */
+    atomic_int is_relayed;      /* so it is worth keeping without an import */
     _Atomic uintptr_t *at; /* by device: the resident import's address, or 0 */
 } uct_ze_ipc_imports_t;
 

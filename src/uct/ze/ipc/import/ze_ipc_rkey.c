@@ -151,6 +151,11 @@ static uct_ze_error_t uct_ze_ipc_rkey_find_device(uct_ze_ipc_rkey_t *rkey,
     uct_ze_error_t error          = uct_ze_ipc_rkey_try(rkey, likely, flags);
     const uct_ze_device_t *owner, *other;
 
+    /* After a trial, the first operation finds the path. */
+    if ((error == UCT_ZE_OK) && !(flags & UCT_ZE_IPC_IMPORT_TRIAL)) {
+        uct_ze_status_note_path(uct_ze_ipc_key_peer(&rkey->key),
+                                UCT_ZE_STATUS_DIRECT);
+    }
     if (!uct_ze_error_is_of_pair(error)) {
         return error;
     }
@@ -184,6 +189,12 @@ static uct_ze_error_t uct_ze_ipc_rkey_reach(uct_ze_ipc_rkey_t *rkey,
     if (!rkey->key.object.is_relayed && (uct_ze_num_devices() > 0)) {
         error = uct_ze_ipc_rkey_find_device(
                 rkey, for_operation ? UCT_ZE_IPC_IMPORT_FOR_OPERATION : 0);
+    }
+    if (rkey->key.object.is_relayed) {
+        UCT_ZE_LOG_ERROR(
+                UCS_LOG_LEVEL_DIAG, error,
+                "ze_ipc: the memory of process %u is relayed or staged",
+                rkey->key.exporter.pid);
     }
     if (!uct_ze_error_has_fallback(error) || (error == UCT_ZE_ERR_NO_FDS)) {
         *kind_p = UCT_ZE_IPC_RKEY_MAPPED;
@@ -305,9 +316,11 @@ int uct_ze_ipc_rkey_outlive_piece(uct_ze_ipc_rkey_t *rkey)
 static ucs_status_t uct_ze_ipc_key_check(const uct_ze_ipc_key_t *key)
 {
     if (key->version != UCT_ZE_IPC_VERSION) {
-        UCT_ZE_WARN_ONCE("ze_ipc: a peer's key has version %u and ours %u; "
-                         "staging through the host. Give both the same plugin.",
-                         key->version, UCT_ZE_IPC_VERSION);
+        UCT_ZE_WARN_FALLBACK(
+                "the peer has another plugin",
+                "ze_ipc: a peer's key has version %u and ours %u; "
+                "staging through the host. Give both the same plugin.",
+                key->version, UCT_ZE_IPC_VERSION);
         return UCS_ERR_UNREACHABLE;
     }
 
@@ -380,6 +393,10 @@ uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
      * ever on a peer that is stopped or gone.
      */
     if (uct_ze_error_has_fallback(uct_ze_ipc_rkey_open(rkey, own))) {
+        if (!key->is_host) {
+            uct_ze_status_note_path(uct_ze_ipc_key_peer(key),
+                                    UCT_ZE_STATUS_STAGED);
+        }
         uct_ze_hold_release(&rkey->hold);
         return UCS_ERR_UNREACHABLE;
     }

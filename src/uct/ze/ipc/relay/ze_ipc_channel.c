@@ -243,6 +243,7 @@ static void uct_ze_ipc_channel_set_up(uct_ze_ipc_channel_t *channel,
                     channel->is_local_on_gpu ? UCT_ZE_KIND_SMALL :
                                                UCT_ZE_KIND_PINNED),
             is_on_gpu && (channel->local->card != key->object.card)};
+    uct_ze_status_note_path(uct_ze_ipc_key_peer(key), UCT_ZE_STATUS_RELAYED);
     ucs_debug("ze_ipc: process %u relays through %zu bytes of %s memory",
               key->exporter.pid, buffer->size, is_on_gpu ? "device" : "host");
 

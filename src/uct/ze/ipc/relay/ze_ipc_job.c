@@ -170,7 +170,8 @@ void uct_ze_ipc_job_start(uct_ze_ipc_job_t *job, uct_ze_engine_t *engine,
                           uct_ze_ipc_order_t *order)
 {
     uct_ze_sequence_init(&job->sequence, &engine->failures);
-    job->comp = (uct_completion_t){
+    job->sequence.counter = UCT_ZE_STATUS_SERVED;
+    job->comp             = (uct_completion_t){
             .func = (uct_completion_callback_t)ucs_empty_function};
     job->is_active = 1;
     job->bytes     = 0;

@@ -77,6 +77,7 @@ static void *uct_ze_ipc_roster_work(void *arg)
     close(served->params.sock);
     served->params.sock = -1;
     uct_ze_ipc_roster.buffer_bytes -= served->params.offer.size;
+    uct_ze_status_add(UCT_ZE_STATUS_RELAY_BYTES, -served->params.offer.size);
     --uct_ze_ipc_roster.channels;
     pthread_mutex_unlock(&uct_ze_ipc_roster_lock);
     return NULL;
@@ -133,6 +134,7 @@ static uct_ze_error_t uct_ze_ipc_roster_add(uct_ze_ipc_served_t *served,
 
     ucs_list_add_tail(&uct_ze_ipc_roster.served, &served->link);
     uct_ze_ipc_roster.buffer_bytes += params->offer.size;
+    uct_ze_status_add(UCT_ZE_STATUS_RELAY_BYTES, params->offer.size);
     ++uct_ze_ipc_roster.channels;
     return UCT_ZE_OK;
 }

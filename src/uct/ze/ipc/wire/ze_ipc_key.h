@@ -167,6 +167,15 @@ uint32_t uct_ze_ipc_namespace(const char *kind);
 /* The answer that tells a peer of the error */
 uint8_t uct_ze_ipc_answer_of(uct_ze_error_t error);
 
+static inline uct_ze_status_name_t
+uct_ze_ipc_key_peer(const uct_ze_ipc_key_t *key)
+{
+    uct_ze_status_name_t name = {key->exporter.id, key->exporter.pid,
+                                 key->exporter.pid_namespace};
+
+    return name;
+}
+
 /* Whether a relay takes the key itself, and not its pieces */
 static inline int uct_ze_ipc_key_relays(const uct_ze_ipc_key_t *key)
 {

@@ -1,0 +1,228 @@
+#include "ze_status.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A peer's entry is among so many from the place that its PID gives. */
+#define UCT_ZE_STATUS_PEER_WINDOW 16
+
+uct_ze_status_page_t *uct_ze_status_page;
+
+static struct {
+    pthread_mutex_t lock; /* guards all of the page but its counters */
+    int fd;
+    uint64_t uses;
+    const char *formats[UCT_ZE_STATUS_MAX_FALLBACKS];
+} uct_ze_status = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void uct_ze_status_lock(void)
+{
+    pthread_mutex_lock(&uct_ze_status.lock);
+}
+
+static void uct_ze_status_unlock(void)
+{
+    pthread_mutex_unlock(&uct_ze_status.lock);
+}
+
+/* It goes past UCX's hooks, whose locks a forked child cannot have. */
+static void uct_ze_status_drop_page(void)
+{
+    if (uct_ze_status_page != NULL) {
+        syscall(SYS_munmap, uct_ze_status_page, sizeof(*uct_ze_status_page));
+        close(uct_ze_status.fd);
+        uct_ze_status_page = NULL;
+    }
+}
+
+/* The page is the parent's, and so is any thread that held the lock. */
+static void uct_ze_status_in_child(void)
+{
+    pthread_mutex_init(&uct_ze_status.lock, NULL);
+    uct_ze_status_drop_page();
+}
+
+static void uct_ze_status_register(void)
+{
+    pthread_atfork(NULL, NULL, uct_ze_status_in_child);
+}
+
+void uct_ze_status_start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int fd                     = memfd_create(UCT_ZE_STATUS_NAME, MFD_CLOEXEC);
+    uct_ze_status_page_t *page = MAP_FAILED;
+
+    if ((fd >= 0) && (fchmod(fd, S_IRUSR) == 0) &&
+        (ftruncate(fd, sizeof(*page)) == 0)) {
+        page = (void *)syscall(SYS_mmap, NULL, sizeof(*page),
+                               PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0L);
+    }
+    if (page == MAP_FAILED) {
+        ucs_diag("ze: cannot publish a status for ucx_ze_info --pid: %m");
+        if (fd >= 0) {
+            close(fd);
+        }
+        return;
+    }
+
+    pthread_once(&once, uct_ze_status_register);
+    page->version = UCT_ZE_STATUS_VERSION;
+    uct_ze_status_lock();
+    uct_ze_status.fd   = fd;
+    uct_ze_status_page = page;
+    uct_ze_status_unlock();
+}
+
+void uct_ze_status_stop(void)
+{
+    uct_ze_status_lock();
+    uct_ze_status_drop_page();
+    uct_ze_status_unlock();
+}
+
+/* A new process may have an old one's PID, and a request tells no id. */
+static int uct_ze_status_peer_is(const uct_ze_status_peer_t *peer,
+                                 const uct_ze_status_name_t *name)
+{
+    return (peer->pid == name->pid) &&
+           (peer->pid_namespace == name->pid_namespace) &&
+           ((peer->id == name->id) || (peer->id == 0) || (name->id == 0));
+}
+
+static int uct_ze_status_peer_yields_to(const uct_ze_status_peer_t *peer,
+                                        const uct_ze_status_peer_t *other)
+{
+    return ((peer->mapped_bytes == 0) != (other->mapped_bytes == 0)) ?
+                   (peer->mapped_bytes == 0) :
+                   (peer->last_use < other->last_use);
+}
+
+/* The caller holds the lock. With no room, an idle peer gives up its entry. */
+static uct_ze_status_peer_t *
+uct_ze_status_peer(const uct_ze_status_name_t *name)
+{
+    uct_ze_status_peer_t *peer, *oldest = NULL;
+
+    for (unsigned i = 0; i < UCT_ZE_STATUS_PEER_WINDOW; ++i) {
+        peer = &uct_ze_status_page
+                        ->peers[(name->pid + name->pid_namespace + i) %
+                                UCT_ZE_STATUS_MAX_PEERS];
+        if (uct_ze_status_peer_is(peer, name)) {
+            peer->id |= name->id;
+            peer->last_use = ++uct_ze_status.uses;
+            return peer;
+        }
+        if ((oldest == NULL) || uct_ze_status_peer_yields_to(peer, oldest)) {
+            oldest = peer;
+        }
+    }
+
+    *oldest = (uct_ze_status_peer_t){.pid           = name->pid,
+                                     .pid_namespace = name->pid_namespace,
+                                     .id            = name->id,
+                                     .last_use      = ++uct_ze_status.uses};
+    return oldest;
+}
+
+void uct_ze_status_note_path(uct_ze_status_name_t peer,
+                             uct_ze_status_counter_t path)
+{
+    int is_new = 0;
+
+    uct_ze_status_lock();
+    if (uct_ze_status_page != NULL) {
+        uint32_t *paths = &uct_ze_status_peer(&peer)->paths;
+
+        is_new = !(*paths & UCS_BIT(path));
+        *paths |= UCS_BIT(path);
+    }
+    uct_ze_status_unlock();
+
+    if (is_new) {
+        ucs_info("ze_ipc: the path to the memory of process %u is %s", peer.pid,
+                 uct_ze_status_path_name(path));
+    }
+}
+
+void uct_ze_status_note_mapped(uct_ze_status_name_t peer, int64_t bytes)
+{
+    uct_ze_status_lock();
+    uct_ze_status_add(UCT_ZE_STATUS_MAPPED_BYTES, bytes);
+    uct_ze_status_add(UCT_ZE_STATUS_MAPPINGS, (bytes > 0) ? 1 : -1);
+    if (uct_ze_status_page != NULL) {
+        uint64_t *mapped = &uct_ze_status_peer(&peer)->mapped_bytes;
+
+        /* The entry may be newer than the mapping. */
+        *mapped = ((int64_t)*mapped + bytes > 0) ? *mapped + bytes : 0;
+    }
+    uct_ze_status_unlock();
+}
+
+void uct_ze_status_note_client(uct_ze_status_name_t peer)
+{
+    uct_ze_status_lock();
+    if ((uct_ze_status_page != NULL) && (peer.pid != 0)) {
+        uct_ze_status_peer(&peer)->is_client = 1;
+    }
+    uct_ze_status_unlock();
+}
+
+/* The caller holds the lock. Returns NULL for a new cause in a full list. */
+static uct_ze_status_fallback_t *
+uct_ze_status_fallback(const char *cause, int is_repeat, const char *format)
+{
+    uct_ze_status_fallback_t *same_cause = NULL;
+
+    for (unsigned i = 0; i < UCT_ZE_STATUS_MAX_FALLBACKS; ++i) {
+        uct_ze_status_fallback_t *entry = &uct_ze_status_page->fallbacks[i];
+
+        if (entry->count == 0) {
+            /* One cause must not take the room of those yet to come. */
+            if ((same_cause != NULL) &&
+                (i >= UCT_ZE_STATUS_MAX_FALLBACKS / 2)) {
+                break;
+            }
+            uct_ze_status.formats[i] = format;
+            return entry;
+        }
+        if (strncmp(entry->cause, cause, sizeof(entry->cause) - 1) == 0) {
+            same_cause = entry;
+            if (is_repeat && (uct_ze_status.formats[i] == format)) {
+                break;
+            }
+        }
+    }
+    return same_cause;
+}
+
+void uct_ze_status_note_fallback(const char *cause, int is_repeat,
+                                 const char *format, ...)
+{
+    uct_ze_status_fallback_t *entry = NULL;
+    int number                      = errno;
+    va_list args;
+
+    uct_ze_status_lock();
+    if (uct_ze_status_page != NULL) {
+        entry = uct_ze_status_fallback(cause, is_repeat, format);
+    }
+    if ((entry != NULL) && (entry->count == 0)) {
+        va_start(args, format);
+        vsnprintf(entry->message, sizeof(entry->message), format, args);
+        va_end(args);
+        snprintf(entry->cause, sizeof(entry->cause), "%s", cause);
+    }
+    if (entry != NULL) {
+        __atomic_add_fetch(&entry->count, 1, __ATOMIC_RELEASE);
+    }
+    uct_ze_status_unlock();
+    errno = number;
+}
