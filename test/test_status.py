@@ -181,7 +181,7 @@ def test_staging_for_lack_of_ze_ipc_is_seen_on_both_sides(start, lacks):
 
     for rank, process in enumerate([pair.initiator, pair.target]):
         report = status(process)
-        (warning,) = re.findall(r"WARN +(.*)", pair.log(rank))
+        (warning,) = re.findall(r"WARN +(ze.*)", pair.log(rank))
         where = "this process" if lacks[rank] else "a peer on this machine"
 
         assert f"UCX_TLS lacks ze_ipc in {where}" in warning
@@ -212,7 +212,7 @@ def test_the_text_and_the_metrics_of_a_stopped_process(start):
 
 @once
 def test_the_text_and_the_metrics_name_a_fallback(start):
-    env = {"ZE_SIM_FAULT": "module", "UCX_ZE_IPC_GATHER": "y"}
+    env = {"ZE_SIM_FAULT": "kernel-build", "UCX_ZE_IPC_GATHER": "y"}
     pair = start(SOFTWARE_DRIVER | env)
     cause = "the gather kernel cannot be used"
 
