@@ -1,8 +1,8 @@
 # The software driver, with one library for each back end.
 SIM_LDFLAGS = $(TEST_LIBRARY_LDFLAGS) -Wl,-z,nodelete
 
-noinst_LTLIBRARIES += libsim.la
-libsim_la_SOURCES   = \
+check_LTLIBRARIES += libsim.la
+libsim_la_SOURCES  = \
 	test/driver/alloc.c \
 	test/driver/append.c \
 	test/driver/backend.h \
@@ -41,7 +41,7 @@ libsim_la_SOURCES   = \
 	test/driver/topology.c \
 	test/driver/virtual.c
 
-noinst_LTLIBRARIES       += libze_sim_host.la
+check_LTLIBRARIES        += libze_sim_host.la
 libze_sim_host_la_LDFLAGS = $(SIM_LDFLAGS)
 libze_sim_host_la_LIBADD  = libsim.la
 libze_sim_host_la_SOURCES = \
@@ -50,9 +50,11 @@ libze_sim_host_la_SOURCES = \
 	test/driver/host_memory.c \
 	test/driver/host_stream.c
 
-BUILT_SOURCES += ddi_tables.inc prototypes.inc
-CLEANFILES    += ddi_tables.inc prototypes.inc gather.ptx gather.ptx.inc
-EXTRA_DIST    += test/driver/cuda_gather.cl
+CLEANFILES += ddi_tables.inc prototypes.inc gather.ptx gather.ptx.inc
+EXTRA_DIST += test/driver/cuda_gather.cl
+
+# As BUILT_SOURCES, "make install" would make these too.
+$(libsim_la_OBJECTS): ddi_tables.inc prototypes.inc
 
 ddi_tables.inc: Makefile
 	$(AM_V_GEN)printf '#include <level_zero/%s_ddi.h>\n' ze zet zes | \
@@ -70,7 +72,7 @@ prototypes.inc: Makefile
 	        -e 's/^(\w+)/#define SIM_ARGUMENTS_\1 /' >$@
 
 if HAVE_CUDA
-noinst_LTLIBRARIES        += libze_sim_cuda.la
+check_LTLIBRARIES         += libze_sim_cuda.la
 libze_sim_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 libze_sim_cuda_la_LDFLAGS  = $(SIM_LDFLAGS)
 libze_sim_cuda_la_LIBADD   = libsim.la -ldl
@@ -80,7 +82,7 @@ libze_sim_cuda_la_SOURCES  = \
 	test/driver/cuda_memory.c \
 	test/driver/cuda_stream.c
 
-BUILT_SOURCES += gather.ptx.inc
+$(libze_sim_cuda_la_OBJECTS): gather.ptx.inc
 endif
 
 # NVIDIA's driver compiles PTX for whichever newer GPU it finds.

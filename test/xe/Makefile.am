@@ -1,6 +1,6 @@
-noinst_LTLIBRARIES += libxe_emulation.la
-noinst_PROGRAMS    += xe_backdate
-EXTRA_DIST         += test/xe/interpose.map
+check_LTLIBRARIES += libxe_emulation.la
+check_PROGRAMS    += xe_backdate
+EXTRA_DIST        += test/xe/interpose.map
 
 libxe_emulation_la_SOURCES = \
 	test/xe/bind.c \
