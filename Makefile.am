@@ -29,3 +29,7 @@ include test/driver/Makefile.am
 include test/xe/Makefile.am
 include test/gtest/Makefile.am
 include buildlib/install.am
+
+# What buildlib/run needs to simulate GPUs. "make check" builds it too.
+.PHONY: test-drivers
+test-drivers: $(check_LTLIBRARIES) xe_backdate$(EXEEXT)

@@ -55,7 +55,7 @@ build_now() {
         echo "$inputs" >"$work/obj/.stamp"
         touch "$work/building"
     fi
-    step "building" build_make install
+    step "building" build_make install test-drivers
     mv "$work/building" "$work/built"
 }
 
