@@ -1,4 +1,6 @@
-UCP_LIBS = $(UCX_LDFLAGS) -lucp -luct -lucs -lucm
+# For a plain -lucp, libtool would read libucp.la. In PyPI's libucx that file
+# names folders of the machine that built it.
+UCP_LIBS = $(UCX_LDFLAGS) -l:libucp.so -l:libuct.so -l:libucs.so -l:libucm.so
 
 # What the tools and the tests share. The first needs no UCX library.
 noinst_LTLIBRARIES   += libtoolgpu.la libtoolucp.la
