@@ -233,6 +233,9 @@ void info_reject(const char *format, ...)
 void info_survey_machine(info_t *info);
 void info_examine_plugin(info_t *info);
 
+/* The wheel's launcher sets it to the version of the NIXL whose UCX we use. */
+#define INFO_NIXL_VARIABLE "ZE_INFO_NIXL"
+
 /* machine.c. Leaves the text as it is if the driver does not answer. */
 void info_ask_uuid(ze_device_handle_t handle, char text[INFO_MAX_NAME]);
 

@@ -5,10 +5,13 @@
 #include <tools/common/json.h>
 #include <ucp/api/ucp.h>
 
+#include <stdlib.h>
+
 static void info_json_versions(const info_machine_t *machine)
 {
     ze_tool_json_text("version", PACKAGE_VERSION);
     ze_tool_json_text("ucx", ucp_get_version_string());
+    ze_tool_json_text("nixl", getenv(INFO_NIXL_VARIABLE));
     ze_tool_json_text("loader", machine->loader);
     ze_tool_json_open("drivers", '[');
     for (unsigned i = 0; i < machine->num_drivers; ++i) {

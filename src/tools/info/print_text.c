@@ -4,6 +4,8 @@
 
 #include <ucp/api/ucp.h>
 
+#include <stdlib.h>
+
 #define INFO_GIB (1024.0 * 1024 * 1024)
 
 const char *info_or_unknown(const char *text)
@@ -15,6 +17,10 @@ static void info_print_versions(const info_machine_t *machine)
 {
     printf("ucx-ze    " PACKAGE_VERSION "\n");
     printf("UCX       %s\n", ucp_get_version_string());
+    if (getenv(INFO_NIXL_VARIABLE) != NULL) {
+        printf("NIXL      %s, which loads this UCX\n",
+               getenv(INFO_NIXL_VARIABLE));
+    }
     printf("Loader    %s\n", info_or_unknown(machine->loader));
     for (unsigned i = 0; i < machine->num_drivers; ++i) {
         printf("Driver %-2u %s, API %s\n", i,
