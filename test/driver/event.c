@@ -9,6 +9,7 @@ typedef struct _ze_event_pool_handle_t {
     _Atomic uint32_t *words;
     uint32_t count;
     atomic_uint num_events;
+    bool is_counter_based;
 } sim_event_pool_t;
 
 static uint64_t sim_now_ns(void)
@@ -77,6 +78,12 @@ ze_result_t sim_zeEventPoolCreate(ze_context_handle_t context,
         free(pool);
         return result;
     }
+
+    pool->is_counter_based =
+            sim_find_extension(
+                    desc->pNext,
+                    ZE_STRUCTURE_TYPE_COUNTER_BASED_EVENT_POOL_EXP_DESC) !=
+            NULL;
 
     pool->count = desc->count;
     *pool_p     = pool;
@@ -170,6 +177,26 @@ ze_result_t sim_zeEventHostSynchronize(ze_event_handle_t event,
                                        uint64_t timeout)
 {
     return sim_wait(sim_event_query_or_lost, event, timeout);
+}
+
+ze_result_t sim_event_rearm(sim_event_t *event, bool is_immediate)
+{
+    ze_result_t result = ZE_RESULT_SUCCESS;
+
+    if (!event->pool->is_counter_based) {
+        return ZE_RESULT_SUCCESS;
+    }
+    if (!is_immediate) {
+        return sim_refuse(ZE_RESULT_ERROR_UNSUPPORTED_FEATURE,
+                          "only immediate lists signal counter-based events");
+    }
+
+    /* Or else the earlier signal would pass for the new one. */
+    if (event->device != NULL) {
+        result = sim_zeEventHostSynchronize(event, UINT64_MAX);
+    }
+    *event->word = 0;
+    return result;
 }
 
 ze_result_t sim_zeFenceCreate(ze_command_queue_handle_t queue,

@@ -16,6 +16,9 @@ typedef struct _ze_fence_handle_t {
     ze_command_queue_handle_t queue;
 } sim_fence_t;
 
+/* Call before each signal is appended. Nobody resets a counter-based event. */
+ze_result_t sim_event_rearm(sim_event_t *event, bool is_immediate);
+
 /* Repeats a query until it gives anything but "not ready", or time is up. */
 ze_result_t sim_wait(ze_result_t (*query)(void *), void *subject,
                      uint64_t timeout_ns);

@@ -310,6 +310,9 @@ ze_result_t sim_list_append(sim_list_t *list, const sim_command_t *command,
         result = sim_list_add(list, command);
     }
     if ((signal != NULL) && (result == ZE_RESULT_SUCCESS)) {
+        result = sim_event_rearm(signal, list->queue != NULL);
+    }
+    if ((signal != NULL) && (result == ZE_RESULT_SUCCESS)) {
         sim_command_t write = sim_signal_command(signal, list->device);
 
         result = sim_list_add(list, &write);
