@@ -20,6 +20,7 @@ Usage: buildlib/builds.sh JOB...
             those in ZE_INCLUDE_DIR
   dist      runs make distcheck, and leaves the tarball in .build/packages
   conda     builds the conda package there, and runs a transfer with it
+  wheel     builds the manylinux wheel there
 EOF
 }
 
@@ -127,9 +128,29 @@ job_conda() {
         "$root/test/smoke.sh"
 }
 
+job_wheel() {
+    local bin=$work/wheel/bin
+    locked prepare
+    fetch_python wheel wheel
+
+    # With the clang of PATH named, a wheel without the gather kernel is an error.
+    job_step "building the wheel" env PATH="$bin:$PATH" \
+        CC=x86_64-conda-linux-gnu-gcc CFLAGS=-O2 \
+        KERNEL_CLANG=clang-19 LLVM_SPIRV=llvm-spirv-19 \
+        ZE_INCLUDE_DIR="$work/runtime/include" python -I -B -m pip wheel \
+        --no-deps --no-cache-dir --no-build-isolation "$root"
+    # The loader is the machine's, as the application must use the same one.
+    job_step "checking it against manylinux_2_28" env PATH="$bin:$PATH" \
+        auditwheel repair --plat manylinux_2_28_x86_64 --only-plat \
+        --exclude libze_loader.so.1 --wheel-dir checked ucx_ze-*.whl
+    mkdir -p "$work/packages"
+    rm -f "$work"/packages/ucx_ze-*.whl
+    mv checked/*.whl "$work/packages/"
+}
+
 for job in "${@:-}"; do
     case $job in
-    ze | dist | conda) ;;
+    ze | dist | conda | wheel) ;;
     -h | --help)
         usage
         exit

@@ -28,6 +28,29 @@ fetch_conda() {
     echo "$prefix ${specs[*]}" >"$prefix/.stamp"
 }
 
+python_stamp() {
+    echo "$work $(cat "$root"/buildlib/deps/{"$1","$2-wheels"}.txt)"
+}
+
+python_is_fetched() {
+    stamp_is "$work/$1/.$2-wheels" "$(python_stamp "$@")"
+}
+
+python_fetch_now() {
+    python_is_fetched "$@" && return
+    fetch_conda "$1"
+    step "fetching the packages of $2-wheels.txt" "$work/$1/bin/python" -I \
+        -m pip install --no-deps --no-cache-dir --only-binary :all: \
+        --requirement "$root/buildlib/deps/$2-wheels.txt"
+    python_stamp "$@" >"$work/$1/.$2-wheels"
+}
+
+# fetch_python NAME LIST: makes .build/NAME hold the Python of deps/NAME.txt, and
+# adds the PyPI packages of deps/LIST-wheels.txt. Unlike the others, it locks.
+fetch_python() {
+    python_is_fetched "$@" || locked python_fetch_now "$@"
+}
+
 # private_apt SUITE ARGS...: apt-get with a state that the system never sees.
 private_apt() {
     local state=$work/apt/$1

@@ -14,8 +14,11 @@ AC_DEFUN([ZE_LOCATE], [
                ls "$ze_lib"/$4.so >/dev/null 2>&1 && break
            done],
           [test -n "$PKG_CONFIG" && $PKG_CONFIG --exists $3],
-          [ze_include=`$PKG_CONFIG --variable=includedir $3`
-           ze_lib=`$PKG_CONFIG --variable=libdir $3`])
+          [dnl A wheel's file names the prefix on the machine that built it.
+           ze_moved=
+           test -d "`$PKG_CONFIG --variable=prefix $3`" || ze_moved=--define-prefix
+           ze_include=`$PKG_CONFIG $ze_moved --variable=includedir $3`
+           ze_lib=`$PKG_CONFIG $ze_moved --variable=libdir $3`])
 
     dnl Naming the system's own folder would reorder the compiler's.
     AS_IF([test -n "$ze_include" && ! test "$ze_include" -ef /usr/include],

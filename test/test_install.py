@@ -1,6 +1,5 @@
 """Installing from a git URL and from the tarball, and what each leaves behind."""
 
-import fcntl
 import json
 import os
 import re
@@ -9,6 +8,7 @@ import tarfile
 
 import pytest
 from helpers import OBJ, ROOT, RUNTIME, run
+from installs import commit_working_tree, shared_folder
 
 MODULE_FILES = {
     f"lib{framework}_ze{ending}"
@@ -56,21 +56,26 @@ def copy_ucx(prefix):
         shutil.copytree(RUNTIME / "include" / name, prefix / "include" / name)
 
 
+def fetch_libucx(folder):
+    """Its .la and .pc files name folders of the machine that built it."""
+    options = ["--no-deps", "--no-cache-dir", "--target", folder]
+    run(ROOT / "buildlib/nixl", "-m", "pip", "install", *options, "libucx-cu12==1.22.0")
+    return folder / "libucx"
+
+
 def install_from_git(base):
-    """Leaves the prefix git, and the tarball."""
-    # The commit is of the working tree, so that what is being edited is tested.
-    git = ["git", f"--git-dir={base}/origin.git", f"--work-tree={ROOT}"]
-    run("git", "init", "--bare", base / "origin.git")
-    run(*git, "add", "--all", cwd=ROOT)
-    run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Test")
+    """Leaves the prefix git, which uses PyPI's UCX, and the tarball."""
     clone = base / "clone"
-    run("git", "clone", f"file://{base}/origin.git", clone)
+    run("git", "clone", f"file://{commit_working_tree(base)}", clone)
 
     bare("./autogen.sh", cwd=clone)
-    found_by = f"PKG_CONFIG_PATH={RUNTIME}/lib/pkgconfig"
+    ucx = fetch_libucx(base / "pypi")
+    found_by = f"PKG_CONFIG_PATH={ucx}/lib/pkgconfig:{RUNTIME}/lib/pkgconfig"
     options = ["--with-ze", f"--prefix={base}/git", found_by]
     bare("./configure", *options, *QUICK_BUILD, cwd=clone)
     make(clone, "install")
+    built = [*clone.rglob("*.o"), *clone.glob("*.inc")]
+    (base / "built").write_text("\n".join(str(p.relative_to(clone)) for p in built))
     make(clone, "dist")
 
     (base / "status").write_text(run("git", "status", "--short", cwd=clone).stdout)
@@ -97,20 +102,13 @@ def install_from_tarball(base):
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    """The folder of both installs. Parallel workers share it."""
-    shared = tmp_path_factory.getbasetemp()
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        shared = shared.parent
-    folder = (shared / "install").resolve()
+    """The folder of both installs."""
 
-    with open(shared / "install.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            folder.mkdir()
-            install_from_git(folder)
-            install_from_tarball(folder)
-    assert (folder / "tree").exists(), "another worker failed to install"
-    return folder
+    def install(folder):
+        install_from_git(folder)
+        install_from_tarball(folder)
+
+    return shared_folder(tmp_path_factory, "install", install)
 
 
 def plugin_folder(prefix):
@@ -130,6 +128,19 @@ def assert_transfers(prefix, *variables):
 def test_an_install_from_git_runs_without_its_sources(base):
     assert plugin_folder(base / "git") == f"{base}/git/lib/ucx"
     assert_transfers(base / "git", f"UCX_PLUGIN_PATH={base}/git/lib/ucx")
+
+
+def test_the_tools_run_on_the_libucx_of_pypi(base):
+    libraries = bare("ldd", base / "git/bin/ucx_ze_info").stdout
+
+    assert libraries.count(f"{base}/pypi/libucx/lib/libuc") == 4
+
+
+def test_make_install_compiles_no_test(base):
+    built = (base / "built").read_text().splitlines()
+
+    assert "src/tools/info/main.o" in built
+    assert [name for name in built if not name.startswith("src/")] == ["gather.spv.inc"]
 
 
 def test_an_install_beside_ucx_from_the_tarball_needs_no_variable(base):

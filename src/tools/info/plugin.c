@@ -26,12 +26,26 @@
     "Set UCX_PLUGIN_PATH to the folder of the plugin's modules, which " \
     "'pkg-config --variable=plugindir ucx-ze' prints."
 
-#define INFO_USE_OTHER_UCX "Use a release of UCX 1.22 or 1.23."
-
 #define INFO_BLAME(_plugin, _state, _remedy, ...) \
     (INFO_SET((_plugin)->reason, __VA_ARGS__), \
      INFO_SET((_plugin)->remedy, "%s", _remedy), (_plugin)->state = (_state), \
      false)
+
+static const char *info_other_ucx_remedy(void)
+{
+    static char remedy[INFO_MAX_TEXT];
+    const char *nixl = getenv(INFO_NIXL_VARIABLE);
+
+    if (nixl == NULL) {
+        return "Use a release of UCX 1.22 or 1.23.";
+    }
+    INFO_SET(remedy,
+             "NIXL %s loads this UCX. The wheels of NIXL 1.4.1 to 1.5 hold UCX "
+             "1.22 or 1.23, which the plugin needs: pip install "
+             "'nixl>=1.4.1,<1.6'",
+             nixl);
+    return remedy;
+}
 
 static int info_note_module(struct dl_phdr_info *library, size_t size,
                             void *arg)
@@ -174,7 +188,7 @@ static bool info_check_module(info_plugin_t *plugin)
     dl_iterate_phdr(info_note_module, plugin);
     if (ucs_global_opts_get_value("PLUGIN_PATH", value, sizeof(value)) ==
         UCS_ERR_NO_ELEM) {
-        return INFO_BLAME(plugin, "unsupported_ucx", INFO_USE_OTHER_UCX,
+        return INFO_BLAME(plugin, "unsupported_ucx", info_other_ucx_remedy(),
                           "UCX %s loads no plugins", ucp_get_version_string());
     }
     if (!info_check_file(plugin) || !info_check_loaded(plugin)) {
@@ -183,7 +197,7 @@ static bool info_check_module(info_plugin_t *plugin)
 
     cause = (cause != NULL) ? cause : "";
     return has_component ||
-           INFO_BLAME(plugin, "unsupported_ucx", INFO_USE_OTHER_UCX,
+           INFO_BLAME(plugin, "unsupported_ucx", info_other_ucx_remedy(),
                       "the plugin refuses this UCX%s%.*s",
                       (*cause != '\0') ? ", " : "", (int)strcspn(cause, "\n"),
                       cause);
