@@ -64,22 +64,32 @@ class Side:
     """One agent and its registered cache, connected to the other process's."""
 
     def __init__(
-        self, role: int, pipe: Connection, shape: Shape, config: nixl_agent_config
+        self,
+        role: int,
+        pipe: Connection,
+        shape: Shape,
+        config: nixl_agent_config,
+        gpu: Gpu | None = None,
     ) -> None:
         self.role, self.pipe, self.shape = role, pipe, shape
-        self.gpu = Gpu(role)
-        self.bases = [
-            self.gpu.allocate(shape.region_size) for _ in range(shape.regions)
-        ]
+        self.gpu = gpu or Gpu(role)
+        self.allocate()
         self.agent = nixl_agent(NAMES[role], config)
+        self.connect()
+
+    def allocate(self) -> None:
+        size = self.shape.region_size
+        self.bases = [self.gpu.allocate(size) for _ in range(self.shape.regions)]
+
+    def connect(self) -> None:
+        size = self.shape.region_size
         self.registered = self.agent.register_memory(
-            [(base, shape.region_size, self.gpu.ordinal, "") for base in self.bases],
-            "VRAM",
+            [(base, size, self.gpu.ordinal, "") for base in self.bases], "VRAM"
         )
 
         ours = self.descriptors()
         metadata, theirs = self.exchange((self.agent.get_agent_metadata(), ours))
-        if role == INITIATOR:
+        if self.role == INITIATOR:
             peer = self.agent.add_remote_agent(metadata)
             self.local = self.agent.prep_xfer_dlist("", ours, "VRAM")
             self.remote = self.agent.prep_xfer_dlist(peer, theirs, "VRAM")
@@ -155,6 +165,7 @@ class Side:
                 time.sleep(pause)
 
     def close(self) -> None:
+        """Frees the cache. The agent stays, and may allocate and connect again."""
         if self.role == INITIATOR:
             self.local.release()
             self.remote.release()

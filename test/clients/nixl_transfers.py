@@ -55,6 +55,12 @@ def react(side, operation, shares, epoch):
     return sum(wrong), sorted(seen)
 
 
+def open_sycl(role):
+    from sycl_memory import SyclGpu
+
+    return SyclGpu(role)
+
+
 def run_side(role, pipe, options):
     if options.own_gpu:
         os.environ["ZE_AFFINITY_MASK"] = str(role)
@@ -69,9 +75,13 @@ def run_side(role, pipe, options):
     regions = range(shape.regions)
     shares = [regions[index :: options.posters] for index in range(options.posters)]
 
-    side = Side(role, pipe, shape, config)
+    side = Side(role, pipe, shape, config, open_sycl(role) if options.sycl else None)
     report = {"wrong_blocks": [], "notifications": []}
     for epoch, operation in enumerate(OPERATIONS):
+        if options.sycl and epoch > 0:
+            side.close()
+            side.allocate()
+            side.connect()
         side.fill(epoch, regions)
         side.exchange()
         if role == INITIATOR:
@@ -93,6 +103,9 @@ def run_side(role, pipe, options):
         "libraries": ucx_libraries("libuc[mpst]"),
         "modules": ucx_libraries("libuct_ze"),
     }
+    if options.sycl:
+        process["allocation_ids"] = side.gpu.allocation_ids
+        process["platform"] = side.gpu.queue.sycl_device.sycl_platform.name
     report |= {"initiator": process, "target": side.exchange(process)}
     side.close()
     return report
@@ -105,4 +118,7 @@ if __name__ == "__main__":
     parser.add_argument("--posters", type=int, default=1)
     for flag in ["--progress-thread", "--own-gpu", "--telemetry"]:
         parser.add_argument(flag, action="store_true")
+    parser.add_argument(
+        "--sycl", action="store_true", help="allocate by SYCL, anew for each transfer"
+    )
     print(json.dumps(run_pair(run_side, parser.parse_args())))

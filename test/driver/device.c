@@ -158,6 +158,23 @@ sim_zeDeviceGetComputeProperties(ze_device_handle_t device,
     return ZE_RESULT_SUCCESS;
 }
 
+ze_result_t
+sim_zeDeviceGetModuleProperties(ze_device_handle_t device,
+                                ze_device_module_properties_t *props)
+{
+    SIM_CLEAR(props);
+    props->spirvVersionSupported = ZE_MAKE_VERSION(1, 0);
+    return ZE_RESULT_SUCCESS;
+}
+
+/* All limits are 0, as Intel's driver gives them for a GPU without images. */
+ze_result_t sim_zeDeviceGetImageProperties(ze_device_handle_t device,
+                                           ze_device_image_properties_t *props)
+{
+    SIM_CLEAR(props);
+    return ZE_RESULT_SUCCESS;
+}
+
 uint32_t sim_count_queues(uint32_t group)
 {
     if ((group == SIM_GROUP_LINK) && (sim_config.machine == SIM_MACHINE_PVC)) {
@@ -194,6 +211,17 @@ sim_zeDeviceGetMemoryProperties(ze_device_handle_t device, uint32_t *count,
         props->totalSize = sim_total_memory(device);
         snprintf(props->name, sizeof(props->name), "simulated");
     }
+    return ZE_RESULT_SUCCESS;
+}
+
+/* SYCL allocates only the kinds of memory that are named here. */
+ze_result_t sim_zeDeviceGetMemoryAccessProperties(
+        ze_device_handle_t device, ze_device_memory_access_properties_t *props)
+{
+    SIM_CLEAR(props);
+    props->hostAllocCapabilities               = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
+    props->deviceAllocCapabilities             = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
+    props->sharedSingleDeviceAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
     return ZE_RESULT_SUCCESS;
 }
 

@@ -31,8 +31,11 @@
     _(Device, GetSubDevices, 0) \
     _(Device, GetProperties, 0) \
     _(Device, GetComputeProperties, 0) \
+    _(Device, GetModuleProperties, 0) \
     _(Device, GetCommandQueueGroupProperties, 0) \
     _(Device, GetMemoryProperties, 0) \
+    _(Device, GetMemoryAccessProperties, 0) \
+    _(Device, GetImageProperties, 0) \
     _(Device, GetExternalMemoryProperties, 0) \
     _(Device, GetP2PProperties, 0) \
     _(Device, CanAccessPeer, 0) \
