@@ -21,6 +21,7 @@ Usage: buildlib/builds.sh JOB...
   dist      runs make distcheck, and leaves the tarball in .build/packages
   conda     builds the conda package there, and runs a transfer with it
   wheel     builds the manylinux wheel there
+  vllm      runs vLLM's NixlConnector over the plugin, on both test drivers
 EOF
 }
 
@@ -148,9 +149,26 @@ job_wheel() {
     mv checked/*.whl "$work/packages/"
 }
 
+job_vllm() {
+    local driver
+    # What docs/serving.md sets for one card in each process
+    export NEOReadDebugKeys=1 RenderCompressedBuffersEnabled=0
+    # A software GPU then has room for one prefill's KV cache, and not for two.
+    export ZE_SIM_STATE=$scratch/gpus ZE_SIM_MEMORY_MIB=120
+    export UCX_NET_DEVICES=lo HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 \
+        VLLM_HOST_IP=127.0.0.1 VLLM_NIXL_SIDE_CHANNEL_HOST=127.0.0.1 \
+        VLLM_CACHE_ROOT=$work/cache/vllm XDG_CACHE_HOME=$work/cache \
+        PYTHONPATH=$root/examples:$root/test/serving
+
+    for driver in host intel; do
+        "$here/run" --driver "$driver" "$here/nixl" --with vllm -m pytest \
+            --verbose --basetemp "$scratch/$driver" "$root/test/serving/lane.py"
+    done
+}
+
 for job in "${@:-}"; do
     case $job in
-    ze | dist | conda | wheel) ;;
+    ze | dist | conda | wheel | vllm) ;;
     -h | --help)
         usage
         exit

@@ -1,0 +1,153 @@
+"""vLLM's NixlConnector over the plugin. "buildlib/builds.sh vllm" runs these tests."""
+
+import contextlib
+import itertools
+import os
+import time
+from pathlib import Path
+
+import stand_ins  # isort: skip
+import numpy as np
+import pytest
+from engine import Engine
+from kv_cache import BLOCKS, MODEL_BYTES
+from kv_pair import wait_until
+
+PROMPT_BLOCKS = 300  # in all layers, enough for NIXL to split a read over threads
+PROMPT_BYTES = MODEL_BYTES // BLOCKS * PROMPT_BLOCKS
+
+seeds = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    stand_ins.write_model(folder)
+    return folder
+
+
+@pytest.fixture
+def start(model):
+    with contextlib.ExitStack() as cleanup:
+
+        def start(role, gpus, can_sleep=False):
+            engine = Engine(model, role, gpus, can_sleep)
+            cleanup.callback(engine.kill)
+            engine.publish()
+            return engine
+
+        yield start
+
+
+def totals(engine):
+    ranks = engine.call("bytes_moved")
+    return np.array([[rank[path] for path in sorted(rank)] for rank in ranks])
+
+
+def await_request(prefill, decode):
+    """Steps both until each rank has reported the request as done."""
+    sending, receiving = (set(range(len(e.workers))) for e in (prefill, decode))
+
+    def is_done():
+        for rank, results in enumerate(decode.step()):
+            assert not results.failed_recving
+            if results.finished_recving:
+                receiving.remove(rank)
+        for rank, results in enumerate(prefill.step()):
+            if results.finished_sending:
+                sending.remove(rank)
+        return not sending and not receiving
+
+    wait_until(is_done, 0.005)
+
+
+def assert_serves(prefill, decode):
+    """One prompt, of new bytes in scattered blocks, goes direct and arrives right."""
+    theirs, ours = next(seeds), next(seeds)
+    source, target = (
+        np.random.default_rng(seed).permutation(BLOCKS)[:PROMPT_BLOCKS].tolist()
+        for seed in (theirs, ours)
+    )
+    prefill.call("fill", theirs)
+    decode.call("fill", ours)
+    before = totals(decode)
+
+    decode.decode(target, prefill.prefill(source))
+    await_request(prefill, decode)
+
+    ranks = len(decode.workers)
+    assert decode.call("count_wrong_words", ours, target, theirs, source) == [0] * ranks
+    assert (totals(decode) - before).tolist() == [[PROMPT_BYTES // ranks, 0, 0]] * ranks
+
+
+def large_files(engine):
+    """The inodes that its one worker keeps alive. Simulated GPU memory is a file."""
+    process, inodes = Path(f"/proc/{engine.workers[0].pid}"), set()
+    for line in (process / "maps").read_text().splitlines():
+        span, access, _, _, inode = line.split()[:5]
+        start, end = (int(bound, 16) for bound in span.split("-"))
+        if access.endswith("s") and end - start >= MODEL_BYTES:
+            inodes.add(int(inode))
+    for descriptor in (process / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            status = os.stat(descriptor)
+            if status.st_size >= MODEL_BYTES:
+                inodes.add(status.st_ino)
+    return inodes
+
+
+@contextlib.contextmanager
+def memory_comes_back(prefill, decode):
+    """The decoder lets go of the prefill's cache, though it takes no further step."""
+    cache = large_files(prefill) & large_files(decode)
+    assert cache
+    yield
+    since = time.monotonic()
+    wait_until(lambda: not cache & large_files(decode), 0.01)
+    print(f"the decoder let go after {time.monotonic() - since:.2f} s")
+
+
+@pytest.mark.parametrize(
+    ("prefill_gpus", "decode_gpus"),
+    [([0], [1, 0]), ([0, 1], [1])],
+    ids=["one_to_two", "two_to_one"],
+)
+def test_each_rank_gets_its_heads(start, prefill_gpus, decode_gpus):
+    prefill = start("kv_producer", prefill_gpus)
+    decode = start("kv_consumer", decode_gpus)
+
+    assert_serves(prefill, decode)
+    assert_serves(prefill, decode)
+
+    assert decode.close() + prefill.close() == [0] * 3
+
+
+def test_a_prefill_sleeps_without_its_memory_and_both_wake(start):
+    prefill = start("kv_producer", [0], can_sleep=True)
+    decode = start("kv_consumer", [1], can_sleep=True)
+    assert_serves(prefill, decode)
+
+    with memory_comes_back(prefill, decode):
+        prefill.call("sleep")
+    prefill.call("wake")
+    prefill.publish()
+    assert_serves(prefill, decode)
+
+    decode.call("sleep")
+    decode.call("wake")
+    assert_serves(prefill, decode)
+
+    assert decode.close() + prefill.close() == [0] * 2
+
+
+def test_a_killed_prefills_memory_comes_back_for_its_successor(start):
+    prefill = start("kv_producer", [0])
+    decode = start("kv_consumer", [1])
+    assert_serves(prefill, decode)
+
+    with memory_comes_back(prefill, decode):
+        prefill.kill()
+    successor = start("kv_producer", [0])
+    assert_serves(successor, decode)
+
+    assert decode.close() + successor.close() == [0] * 2
