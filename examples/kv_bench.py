@@ -150,7 +150,7 @@ def print_table(report: Record) -> None:
         work = "{op:5} {blocks:6} x {block_size:6} B in {regions:3} regions:"
         figure = "{median_ms:8.2f} ms ({min_ms:.2f} to {max_ms:.2f}), "
         figure += "{gb_per_s:.2f} GB/s"
-        path = "ze_ipc" if row["direct"] else "NOT ze_ipc"
+        path = "ze_ipc" if row["direct"] else "NOT direct"
         line = f"{work} {figure if row['verified'] else 'WRONG BYTES'}, {path}"
         print(line.format(**row))
 

@@ -22,6 +22,8 @@ def test_json_has_every_row_verified_on_its_transport(order):
 
     transports = {"ze_ipc": "ze_ipc", "no_gather": "ze_ipc", "bare": "driver"}
     transports["staging"] = "host"
+    if report["gpus"][0]["ordinal"] != report["gpus"][1]["ordinal"]:
+        transports["relayed"] = "ze_ipc"
     if DRIVER == "cuda":
         transports["cuda_ipc"] = "cuda_ipc"
     assert (report["driver"], report["simulated"]) == (DRIVER, DRIVER != "system")
@@ -36,7 +38,10 @@ def test_json_has_every_row_verified_on_its_transport(order):
             result["blocks"] * result["block_size"]
             == ([64 * 4096, 64 * 1001, 2 << 20, 8][result["row"]])
         )
-        is_small = result["path"] == "ze_ipc" and result["work"] == "scattered"
+        is_small = (
+            result["path"] in ("ze_ipc", "relayed") and result["work"] == "scattered"
+        )
+        assert result["relayed"] == (result["path"] == "relayed")
         assert result["gather"] == (is_small and DRIVER != "intel")
 
 
@@ -63,6 +68,24 @@ def test_lists_of_blocks_peers_and_large_sizes_each_give_rows():
         ("ze_ipc", 2 << 20, 1, 1),
         ("ze_ipc", 3 << 20, 1, 1),
     ]
+
+
+def test_host_rows_repeat_the_large_ones_and_are_relayed():
+    options = ["--host", "--sizes", "4k", "--paths", "ze_ipc,bare,staging"]
+
+    found = rows(*options, fields="remote path work transport relayed")
+
+    assert [row[1:] for row in found if row[0] == "host"] == [
+        ("ze_ipc", "large", "ze_ipc", True),
+        ("bare", "large", "driver", False),
+        ("staging", "large", "host", False),
+    ]
+
+
+def test_the_relayed_path_needs_two_cards():
+    result = bench("--paths", "relayed", "--gpus", "0,0", status=1)
+
+    assert "needs --gpus on two cards" in result.stderr
 
 
 def test_kv_caches_lie_in_many_regions():

@@ -78,9 +78,9 @@ def assert_right_bytes(pair, path):
         assert copy["bytes_per_s"] > 0
 
 
-def assert_staged_for_compression(pair):
+def assert_relayed_for_compression(pair):
     assert (pair["result"], pair["cause"]) == ("fallback", "compression")
-    assert_right_bytes(pair, "staged")
+    assert_right_bytes(pair, "relayed")
     assert "compressed" in pair["reason"]
     assert "PCIe" not in pair["reason"] + pair["remedy"]
     variables = " ".join(f"{name}={value}" for name, value in UNCOMPRESSED.items())
@@ -121,7 +121,7 @@ def test_check_copies_directly_between_all_pairs():
         gathered = [copy["work"] for copy in pair["copies"] if copy["gather"]]
         assert gathered == ([] if DRIVER == "intel" else ["scattered"] * 2)
         if DRIVER in ("host", "intel") and pair["from"] != pair["to"]:
-            assert_staged_for_compression(pair["masked"])
+            assert_relayed_for_compression(pair["masked"])
         elif DRIVER != "system":
             assert_right_bytes(pair["masked"], "direct")
 
@@ -134,7 +134,7 @@ def test_the_debug_log_changes_no_verdict():
 
     assert results(pairs) == all_direct_but({})
     assert results(runs) == all_direct_but({(0, 1): "fallback", (1, 0): "fallback"})
-    assert_staged_for_compression(runs[1, 0])
+    assert_relayed_for_compression(runs[1, 0])
 
 
 @pytest.mark.skipif(DRIVER != "intel", reason="it needs the emulated kernel")
@@ -150,7 +150,7 @@ def test_an_old_drivers_compression_is_told_by_the_owner():
     pair = check("--gpus", "1", env=machine(ZE_SIM_HANDLE="opaque-0"))[1, 1]
 
     assert pair["result"] == "direct"
-    assert_staged_for_compression(pair["masked"])
+    assert_relayed_for_compression(pair["masked"])
 
 
 @once
@@ -410,7 +410,7 @@ def test_a_corrupting_pair_is_named_and_its_remedy_works():
     assert "direct copies delivered wrong bytes in the plugin's test" in text
     assert re.findall(r"^GPU. > GPU. +get .*  (.+)$", text, re.MULTILINE) == [
         *("direct", "direct", "corrupt (relayed)", "direct"),
-        *("direct", "fallback (staged)", "fallback (staged)", "direct"),
+        *("direct", "fallback (relayed)", "fallback (relayed)", "direct"),
     ]
     assert "compression keeps 2 of 4 pairs from being direct" in text
     assert "GPU1 (0000:e1:00.0) > GPU0 (0000:e0:00.0): corrupt" in text

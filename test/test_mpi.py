@@ -72,14 +72,14 @@ def transport(case):
     elif case.operation.endswith("get") or case.source == "device":
         direct = case.source == "device"
     else:
-        direct = case.size >= 256 * KIB
-    return "ze_ipc" if direct else "ze_copy"
+        return "ze_ipc" if case.size >= 256 * KIB else "ze_copy"
+    return "ze_ipc" if direct else "relayed"
 
 
 def expected_report(case, ranks):
     messages = {"isend": 64, "ring": ranks}.get(case.operation, 1)
     total = case.size * messages * (1 if case.buffers == "once" else 3)
-    report = {"arrived": total, "wrong": 0, "ze_ipc": 0, "ze_copy": 0}
+    report = {"arrived": total, "wrong": 0, "ze_ipc": 0, "ze_copy": 0, "relayed": 0}
     return {**report, transport(case): total}
 
 
@@ -116,7 +116,7 @@ def launch(client, mpi):
             env={**ENV, **NO_KERNEL_ON_INTEL, **(env or {})},
         )
         assert not re.search("UCX +(WARN|ERROR)", result.stdout + result.stderr)
-        fields = ["arrived", "wrong", "ze_ipc", "ze_copy"]
+        fields = ["arrived", "wrong", "ze_ipc", "ze_copy", "relayed"]
         return {
             name: dict(zip(fields, map(int, numbers), strict=True))
             for name, *numbers in map(str.split, result.stdout.splitlines())

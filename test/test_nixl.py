@@ -105,17 +105,18 @@ def test_a_kv_cache_goes_through_the_gather_kernel(options, env):
 
 
 @pytest.mark.skipif(DRIVER not in ("host", "intel"), reason="needs two Arc B cards")
-def test_with_one_card_each_and_no_remedy_the_bytes_are_staged_and_right():
+def test_with_one_card_each_and_no_remedy_the_bytes_are_relayed():
     result = transfers(
         "--progress-thread",
         "--own-gpu",
-        shape=(2, 16, 4096),
         env={"UCX_LOG_FILE": "stderr"},
     )
 
     report = json.loads(result.stdout)
     assert report["wrong_blocks"] == [0] * 4
-    assert sum(report["initiator"]["ze_ipc"]) == 0 < sum(report["initiator"]["ze_copy"])
+    assert sum(report["initiator"]["relayed"]) == 4 * math.prod(SHAPE)
+    for side in (report["initiator"], report["target"]):
+        assert sum(side["ze_ipc"] + side["ze_copy"]) == 0
     assert "as that memory is compressed" in result.stderr
 
 
@@ -199,7 +200,7 @@ def test_the_benchmark_knows_a_simulated_gpu_that_was_set_by_hand():
     ("env", "verdict"),
     [
         (NOTHING_COPIED, ": WRONG BYTES, ze_ipc"),
-        ({**SOFTWARE_DRIVER, "ZE_SIM_FAULT": "import"}, "GB/s, NOT ze_ipc"),
+        ({**SOFTWARE_DRIVER, "ZE_SIM_FAULT": "import"}, "GB/s, NOT direct"),
     ],
     ids=["wrong_bytes", "staged"],
 )

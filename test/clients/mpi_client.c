@@ -4,7 +4,7 @@
  * A CASE is OPERATION:SOURCE:DESTINATION:SIZE:BUFFERS, such as
  * send:device:host:4096:fresh. For each, rank 0 prints the case, the bytes
  * that should have arrived, how many bytes are wrong, and the bytes that ze_ipc
- * and ze_copy moved, all summed over the ranks.
+ * copied, ze_copy copied and ze_ipc relayed, all summed over the ranks.
  */
 
 #include "tools/common/counters.h"
@@ -52,6 +52,7 @@ enum {
     WRONG,
     ZE_IPC,
     ZE_COPY,
+    RELAYED,
     NUM_TOTALS
 };
 
@@ -335,6 +336,7 @@ static void run_round(case_t *test)
     fill(&test->source, test->size, round);
     fill(&test->destination, test->size, round);
     test->totals[ZE_IPC] -= ze_tool_counter("ze_ipc", "bytes");
+    test->totals[RELAYED] -= ze_tool_counter("ze_ipc", "relayed_bytes");
     test->totals[ZE_COPY] -= ze_tool_counter("ze_copy", "bytes");
 
     MPI_Barrier(MPI_COMM_WORLD);
@@ -347,6 +349,7 @@ static void run_round(case_t *test)
     MPI_Barrier(MPI_COMM_WORLD);
 
     test->totals[ZE_IPC] += ze_tool_counter("ze_ipc", "bytes");
+    test->totals[RELAYED] += ze_tool_counter("ze_ipc", "relayed_bytes");
     test->totals[ZE_COPY] += ze_tool_counter("ze_copy", "bytes");
 }
 
@@ -369,8 +372,8 @@ static void run_case(const char *argument)
     MPI_Reduce(test.totals, sums, NUM_TOTALS, MPI_UNSIGNED_LONG, MPI_SUM, 0,
                MPI_COMM_WORLD);
     if (rank == 0) {
-        printf("%s %lu %lu %lu %lu\n", argument, sums[ARRIVED], sums[WRONG],
-               sums[ZE_IPC], sums[ZE_COPY]);
+        printf("%s %lu %lu %lu %lu %lu\n", argument, sums[ARRIVED], sums[WRONG],
+               sums[ZE_IPC], sums[ZE_COPY], sums[RELAYED]);
         fflush(stdout);
     }
 }

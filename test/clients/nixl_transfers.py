@@ -97,6 +97,7 @@ def run_side(role, pipe, options):
     process = {
         "ucx": ucx_version(),
         "ze_ipc": counters("bytes"),
+        "relayed": counters("relayed_bytes"),
         "batches": counters("batches"),
         "kernel_launches": counters("kernel_launches"),
         "ze_copy": counters("bytes", "ze_copy"),

@@ -23,6 +23,11 @@ static void bench_set_environment(bench_path_t path)
 
     if (path == BENCH_STAGING) {
         setenv("UCX_TLS", BENCH_HOST_TRANSPORTS "ze_copy", 1);
+
+        /* The plugin would warn of what this path is for. */
+        if (getenv("UCX_LOG_LEVEL") == NULL) {
+            ucs_global_opts_set_value("LOG_LEVEL", "error");
+        }
     } else if (path == BENCH_CUDA_IPC) {
         /* Stock UCX, at its best: otherwise it emulates gets. */
         ucs_global_opts_set_value("MODULES", "^ze");
