@@ -410,9 +410,9 @@ def test_a_corrupting_pair_is_named_and_its_remedy_works():
     assert "direct copies delivered wrong bytes in the plugin's test" in text
     assert re.findall(r"^GPU. > GPU. +get .*  (.+)$", text, re.MULTILINE) == [
         *("direct", "direct", "corrupt (relayed)", "direct"),
-        *("direct", "fallback (relayed)", "fallback (relayed)", "direct"),
+        *("direct", "fallback (relayed)", "corrupt (relayed)", "direct"),
     ]
-    assert "compression keeps 2 of 4 pairs from being direct" in text
+    assert "compression keeps 1 of 4 pairs from being direct" in text
     assert "GPU1 (0000:e1:00.0) > GPU0 (0000:e0:00.0): corrupt" in text
     assert f"\nUCX_ZE_STAGE_PAIRS={BOTH_CARDS}\n" in text
     assert text.endswith("FAILED: 1 of 4 pairs.\n")

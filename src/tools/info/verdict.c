@@ -138,8 +138,7 @@ static void info_judge_fallback(const info_t *info, info_pair_t *pair)
     bool has_no_access    = gpu->peers[pair->gpus[1]].access == INFO_ACCESS_NO;
 
     pair->verdict = INFO_FALLBACK;
-    INFO_SET(pair->reason,
-             "the bytes were right, but were %s through the host%s%s",
+    INFO_SET(pair->reason, "the bytes were right, but were %s%s%s",
              info_path_names[pair->path], (*message != '\0') ? "; " : "",
              message);
     info_advise(info, pair,
@@ -160,8 +159,7 @@ bool info_is_compressed(const info_pair_t *pair)
 static void info_judge_compressed(info_pair_t *pair)
 {
     pair->verdict = INFO_FALLBACK;
-    INFO_SET(pair->reason,
-             "the bytes were right, but were %s through the host, as %s",
+    INFO_SET(pair->reason, "the bytes were right, but were %s, as %s",
              info_path_names[pair->path],
              (pair->cause == INFO_CAUSE_COMPRESSED) ?
                      "Intel's driver compressed the memory" :

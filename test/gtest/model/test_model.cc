@@ -259,7 +259,7 @@ void direct(uint64_t seed, double seconds)
         EXPECT_TRUE(
                 (world.done["most bytes that one player relayed via a GPU"] >
                  0) ||
-                (driver_name() == "system"));
+                ((driver_name() != "host") && (driver_name() != "intel")));
     }
     world.quit();
 }

@@ -1,8 +1,8 @@
 /*
  * A job carries out one order of a channel in the owner's process. It trusts
  * nothing in the order: each row must lie in memory that is registered, still
- * allocated, and granted to its run's ticket. Only the channel's thread may
- * call these functions.
+ * allocated, and granted to its run's ticket. Only the thread that received
+ * the order may use its job.
  */
 
 #ifndef UCT_ZE_IPC_JOB_H

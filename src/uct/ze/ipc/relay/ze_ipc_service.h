@@ -1,5 +1,5 @@
 /*
- * The owner's end of a channel. A service has a thread, an engine and a buffer
+ * The owner's end of a channel. A service has threads, engines and a buffer
  * of its own, so that no peer can hold up another, and ends when its socket
  * does. Any thread may call these functions.
  */
