@@ -31,14 +31,15 @@ static int info_open_page(pid_t pid)
     }
 
     while ((fd < 0) && ((entry = readdir(listing)) != NULL)) {
-        ssize_t length =
-                readlinkat(dirfd(listing), entry->d_name, link, sizeof(link));
+        ssize_t length;
 
+        INFO_SET(path, "/proc/%d/fd/%s", pid, entry->d_name);
+        length = readlink(path, link, sizeof(link));
         if ((length < 0) && (errno == EACCES)) {
             number = EACCES;
         } else if ((length == sizeof(link) - 1) &&
                    (memcmp(link, INFO_STATUS_LINK, length) == 0)) {
-            fd = openat(dirfd(listing), entry->d_name, O_RDONLY | O_NONBLOCK);
+            fd = open(path, O_RDONLY | O_NONBLOCK);
         }
     }
     closedir(listing);
