@@ -78,5 +78,6 @@ ze_gtest_SOURCES  = \
 	test/gtest/uct/ze/test_ipc_formats.cc \
 	test/gtest/uct/ze/test_ipc_md.cc \
 	test/gtest/uct/ze/test_residency.cc \
-	test/gtest/uct/ze/test_settings.cc
+	test/gtest/uct/ze/test_settings.cc \
+	test/gtest/uct/ze/test_status.cc
 endif

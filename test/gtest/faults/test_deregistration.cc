@@ -35,8 +35,31 @@ TEST(deregistration, no_get_lands_later_and_each_still_completes)
         MUST(self.uct.wait(done));
         EXPECT_TRUE(self.local.holds());
     };
+    Environment relayed = small_batches;
 
+    relayed["UCX_ZE_STAGE_PAIRS"] = "all";
     run_initiator(size, body, small_batches);
+    run_initiator(size, body, relayed);
+}
+
+/* Two processes often have their buffers at one address. */
+TEST_WITH(ONE_DRIVER, deregistration, a_relays_remote_address_is_no_local_one)
+{
+    auto body = [](Initiator &self) {
+        Buffer other(self.gpu, size, own_seed);
+        const Piece piece = {0, block, peer_seed, 0};
+
+        ASSERT_EQ(self.local.address(), self.remote.address);
+        self.uct.get(other, self.remote, {piece});
+        MUST(self.uct.withdraw(self.memh));
+        EXPECT_EQ(self.uct.counter("relayed_bytes"), 0U);
+        MUST(self.uct.flush());
+        EXPECT_EQ(self.uct.counter("relayed_bytes"), block);
+        EXPECT_TRUE(other.holds({piece}));
+    };
+
+    run_initiator(size, body,
+                  on_software_driver({{"UCX_ZE_STAGE_PAIRS", "all"}}));
 }
 
 TEST(deregistration, a_put_sends_what_the_buffer_held_before)

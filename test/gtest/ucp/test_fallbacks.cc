@@ -224,6 +224,7 @@ void expect_sender_stops(size_t sent, const Environment &environment)
         Rank::vanish();
     };
     auto receive = [=](const Rank &rank) {
+        ExpectLog log("UCX_TLS lacks ze_ipc", ExpectLog::perhaps);
         Gpu gpu(1);
         Ucp ucp(rank);
         Buffer local(gpu, sent, seeds[1]);
