@@ -1,6 +1,7 @@
 /* Where ze_ipc cannot carry the bytes, UCP stages them or reports an error. */
 
 #include <common/seats.h>
+#include <common/uct.h>
 
 #include <csignal>
 #include <optional>
@@ -65,6 +66,31 @@ TEST(fallback, without_ze_ipc_gpu_buffers_travel_through_ze_copy)
              {{"UCX_TLS", "tcp,ze_copy"}});
     run_pair(staging_after("UCX_TLS lacks ze_ipc in this process"),
              {{"UCX_TLS", "sm,ze_copy"}});
+}
+
+TEST(fallback, a_process_without_ze_ipc_warns_although_it_has_met_no_peer)
+{
+    run_alone(
+            [](const Rank &) {
+                ExpectLog log("UCX_TLS lacks ze_ipc in this process");
+                Gpu gpu(0);
+                Buffer buffer(gpu, KiB, seeds[0]);
+                Buffer host(gpu, KiB, seeds[1], UCS_MEMORY_TYPE_HOST);
+                ucp_params_t params = {};
+                ucp_context_h context;
+
+                params.field_mask = UCP_PARAM_FIELD_FEATURES;
+                params.features   = UCP_FEATURE_RMA;
+                MUST(ucp_init(&params, nullptr, &context));
+                ucp_cleanup(context);
+
+                Uct uct("ze_copy");
+                uct.connect(uct.address());
+                MUST(uct_ep_get_short(uct.ep, host.data, KiB, buffer.address(),
+                                      0));
+                EXPECT_TRUE(host.holds({{0, KiB, seeds[0], 0}}));
+            },
+            {{"UCX_TLS", "tcp,ze_copy"}});
 }
 
 /* As between two nodes, where the shared-memory devices do not reach */

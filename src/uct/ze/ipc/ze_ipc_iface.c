@@ -160,7 +160,7 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
                                params, &own.super, iface_p);
     if (status == UCS_OK) {
         uct_ze_ipc_roster_configure(&own);
-        uct_ze_iface_has_ipc = 1;
+        uct_ze_ipc_presence |= UCT_ZE_IPC_OPENED;
     }
     return status;
 }

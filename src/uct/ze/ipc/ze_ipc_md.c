@@ -6,8 +6,8 @@
 #include <uct/ze/ipc/import/ze_ipc_rkey.h>
 #include <uct/ze/ipc/relay/ze_ipc_roster.h>
 #include <uct/ze/tl/ze_drain.h>
+#include <uct/ze/tl/ze_iface.h>
 #include <uct/ze/tl/ze_md.h>
-#include <uct/ze/tl/ze_settings.h>
 
 typedef struct {
     uct_ze_md_config_t super;
@@ -253,6 +253,7 @@ uct_ze_ipc_md_open(uct_component_h component, const char *name,
         return status;
     }
 
+    uct_ze_ipc_presence |= UCT_ZE_IPC_LEFT_OUT;
     md     = ucs_derived_of(*md_p, uct_ze_md_t);
     status = uct_ze_ipc_process_open(
             (md->config_status == UCS_OK) ? &config->process : NULL,

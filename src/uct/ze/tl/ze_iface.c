@@ -18,7 +18,7 @@
                             &(_engine)->runner.counters._name, \
                             UCS_VFS_TYPE_ULONG, #_name)
 
-atomic_int uct_ze_iface_has_ipc;
+atomic_int uct_ze_ipc_presence;
 
 static int uct_ze_iface_is_idle(const uct_ze_iface_t *iface)
 {
