@@ -48,7 +48,9 @@ class SleepingCache(Cache):
     def wake(self):
         context, self.physical = self.gpu.context, c_void_p()
         what = structure(PHYSICAL_MEM_DESC, 0, 0, self.size)
-        call("zePhysicalMemCreate", context, self.gpu.device, what, byref(self.physical))
+        call(
+            "zePhysicalMemCreate", context, self.gpu.device, what, byref(self.physical)
+        )
         whole = self.physical, c_size_t(0), READ_WRITE
         call("zeVirtualMemMap", context, *self.range, *whole)
 
