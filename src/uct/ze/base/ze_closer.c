@@ -59,6 +59,10 @@ static void uct_ze_closer_wait(long nanoseconds)
 {
     struct timespec end;
 
+    if (nanoseconds == 0) {
+        return;
+    }
+
     clock_gettime(CLOCK_REALTIME, &end);
     end.tv_sec += (end.tv_nsec + nanoseconds) / UCT_ZE_NS_PER_SECOND;
     end.tv_nsec = (end.tv_nsec + nanoseconds) % UCT_ZE_NS_PER_SECOND;
@@ -79,7 +83,7 @@ static void uct_ze_closer_at_exit(void)
 }
 
 /* The caller holds the lock. */
-static void uct_ze_closer_start(void)
+static void uct_ze_closer_start(long patience)
 {
     static int is_registered;
     pthread_t thread;
@@ -88,7 +92,7 @@ static void uct_ze_closer_start(void)
     uct_ze_closer.is_working = 1;
     if (pthread_create(&thread, NULL, uct_ze_closer_work, NULL) == 0) {
         pthread_detach(thread);
-        uct_ze_closer_wait(UCT_ZE_CLOSER_MOMENT);
+        uct_ze_closer_wait(patience);
     } else {
         pthread_mutex_unlock(&uct_ze_closer.lock);
         uct_ze_closer_work(NULL);
@@ -96,7 +100,7 @@ static void uct_ze_closer_start(void)
     }
 }
 
-static void uct_ze_closer_add(uct_ze_closing_t wanted)
+static void uct_ze_closer_add(uct_ze_closing_t wanted, long patience)
 {
     uct_ze_closing_t *closing =
             uct_ze_is_inherited ? NULL :
@@ -111,20 +115,28 @@ static void uct_ze_closer_add(uct_ze_closing_t wanted)
     pthread_mutex_lock(&uct_ze_closer.lock);
     ucs_list_add_tail(&uct_ze_closer.queue, &closing->link);
     if (!uct_ze_closer.is_working) {
-        uct_ze_closer_start();
+        uct_ze_closer_start(patience);
     }
     pthread_mutex_unlock(&uct_ze_closer.lock);
 }
 
 void uct_ze_closer_close(const uct_ze_device_t *device, uintptr_t address)
 {
-    uct_ze_closer_add((uct_ze_closing_t){.device = device, .address = address});
+    uct_ze_closer_add((uct_ze_closing_t){.device = device, .address = address},
+                      UCT_ZE_CLOSER_MOMENT);
+}
+
+void uct_ze_closer_close_soon(const uct_ze_device_t *device, uintptr_t address)
+{
+    uct_ze_closer_add((uct_ze_closing_t){.device = device, .address = address},
+                      0);
 }
 
 void uct_ze_closer_run(void (*release)(void *), void *arg)
 {
     uct_ze_closer_add(
-            (uct_ze_closing_t){.address = (uintptr_t)arg, .release = release});
+            (uct_ze_closing_t){.address = (uintptr_t)arg, .release = release},
+            UCT_ZE_CLOSER_MOMENT);
 }
 
 void uct_ze_closer_drain(void)

@@ -24,7 +24,10 @@ static void uct_ze_ipc_imports_end_trial(uct_ze_ipc_imports_t *imports)
     }
 }
 
-static void uct_ze_ipc_imports_close(uct_ze_ipc_imports_t *imports)
+static void
+uct_ze_ipc_imports_close(uct_ze_ipc_imports_t *imports,
+                         void (*close_import)(const uct_ze_device_t *,
+                                              uintptr_t))
 {
     const uct_ze_device_t *device;
 
@@ -33,7 +36,7 @@ static void uct_ze_ipc_imports_close(uct_ze_ipc_imports_t *imports)
 
         if (import != 0) {
             uct_ze_handle_evict(device, import, imports->size);
-            uct_ze_closer_close(device, import);
+            close_import(device, import);
         }
     }
     uct_ze_ipc_imports_end_trial(imports);
@@ -48,14 +51,14 @@ int uct_ze_ipc_imports_try_close(uct_ze_ipc_imports_t *imports)
     if (pthread_mutex_trylock(&imports->lock) != 0) {
         return 0;
     }
-    uct_ze_ipc_imports_close(imports);
+    uct_ze_ipc_imports_close(imports, uct_ze_closer_close_soon);
     pthread_mutex_unlock(&imports->lock);
     return 1;
 }
 
 void uct_ze_ipc_imports_cleanup(uct_ze_ipc_imports_t *imports)
 {
-    uct_ze_ipc_imports_close(imports);
+    uct_ze_ipc_imports_close(imports, uct_ze_closer_close);
     pthread_mutex_destroy(&imports->lock);
 }
 
