@@ -403,7 +403,7 @@ def test_a_corrupting_pair_is_named_and_its_remedy_works():
     text = run("ucx_ze_info", "--check", env=env, status=1).stdout
 
     assert re.search(
-        r"^GPU1 > GPU0 +get( +[\d.]+){3} +socket +corrupt \(relayed\)$",
+        r"^GPU1 > GPU0 +get( +[\d.]+\*?){3} +socket +corrupt \(relayed\)$",
         text,
         re.MULTILINE,
     )

@@ -69,7 +69,8 @@ TEST_WITH(ONE_DRIVER, settings, each_is_read_as_it_was_meant)
 }
 
 /* UCP would go on without a memory domain that failed to open. */
-TEST_WITH(ONE_DRIVER, settings, a_bad_one_is_named_and_no_worker_opens)
+TEST_WITH(ONE_DRIVER | ENDS_ABRUPTLY, settings,
+          a_bad_one_is_named_and_no_worker_opens)
 {
     static const std::pair<std::string, const char *> bad[] = {
             {"IPC_BATCH_SIZE", "4x"},
@@ -120,6 +121,11 @@ TEST_WITH(ONE_DRIVER, settings, a_bad_one_is_named_and_no_worker_opens)
                     << variable << "=" << text;
             ucp_cleanup(context);
             unsetenv(variable.c_str());
+        }
+
+        /* UCP leaks the other interfaces of a worker that fails to open. */
+        if (!testing::Test::HasFailure()) {
+            Rank::vanish();
         }
     });
 }
