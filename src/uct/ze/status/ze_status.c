@@ -60,6 +60,8 @@ void uct_ze_status_start(void)
     int fd                     = memfd_create(UCT_ZE_STATUS_NAME, MFD_CLOEXEC);
     uct_ze_status_page_t *page = MAP_FAILED;
 
+    /* Before ze_ipc registers, whose handler in a child changes counters */
+    pthread_once(&once, uct_ze_status_register);
     if ((fd >= 0) && (fchmod(fd, S_IRUSR) == 0) &&
         (ftruncate(fd, sizeof(*page)) == 0)) {
         page = (void *)syscall(SYS_mmap, NULL, sizeof(*page),
@@ -73,7 +75,6 @@ void uct_ze_status_start(void)
         return;
     }
 
-    pthread_once(&once, uct_ze_status_register);
     page->version = UCT_ZE_STATUS_VERSION;
     uct_ze_status_lock();
     uct_ze_status.fd   = fd;
