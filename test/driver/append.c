@@ -6,12 +6,12 @@
 #include <string.h>
 
 static ze_result_t sim_check_buffer(const sim_list_t *list, const void *pointer,
-                                    size_t length)
+                                    size_t length, bool *is_ordinary)
 {
     ze_result_t result =
-            (length > 0) ?
-                    sim_memory_check(list->device, (uintptr_t)pointer, length) :
-                    ZE_RESULT_SUCCESS;
+            (length > 0) ? sim_memory_check(list->device, (uintptr_t)pointer,
+                                            length, is_ordinary) :
+                           ZE_RESULT_SUCCESS;
 
     if (result == ZE_RESULT_ERROR_INVALID_ARGUMENT) {
         sim_refuse(result, "the %zu bytes at %p are not within one allocation",
@@ -31,10 +31,11 @@ sim_zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void *dst,
                           .dst          = (uintptr_t)dst,
                           .src          = (uintptr_t)src,
                           .length       = length};
-    ze_result_t result = sim_check_buffer(list, dst, length);
+    ze_result_t result =
+            sim_check_buffer(list, dst, length, &copy.has_ordinary_memory);
 
     if (result == ZE_RESULT_SUCCESS) {
-        result = sim_check_buffer(list, src, length);
+        result = sim_check_buffer(list, src, length, &copy.has_ordinary_memory);
     }
     if (result != ZE_RESULT_SUCCESS) {
         return result;
@@ -70,7 +71,7 @@ sim_zeCommandListAppendMemoryFill(ze_command_list_handle_t list, void *dst,
                           "a pattern cannot have %zu bytes", pattern_size);
     }
 
-    result = sim_check_buffer(list, dst, length);
+    result = sim_check_buffer(list, dst, length, &fill.has_ordinary_memory);
     if (result != ZE_RESULT_SUCCESS) {
         return result;
     }
@@ -85,7 +86,7 @@ ze_result_t sim_zeCommandListAppendMemoryPrefetch(ze_command_list_handle_t list,
                                                   const void *pointer,
                                                   size_t length)
 {
-    return sim_check_buffer(list, pointer, length);
+    return sim_check_buffer(list, pointer, length, &(bool){false});
 }
 
 ze_result_t sim_zeCommandListAppendMemAdvise(ze_command_list_handle_t list,
@@ -93,7 +94,7 @@ ze_result_t sim_zeCommandListAppendMemAdvise(ze_command_list_handle_t list,
                                              const void *pointer, size_t length,
                                              ze_memory_advice_t advice)
 {
-    return sim_check_buffer(list, pointer, length);
+    return sim_check_buffer(list, pointer, length, &(bool){false});
 }
 
 /* A stream runs in order, so a barrier is only its waits and its signal. */

@@ -42,7 +42,8 @@ typedef enum {
 
 typedef struct {
     sim_opcode_t opcode;
-    bool is_immediate; /* a copy or fill on an immediate list */
+    bool is_immediate;        /* a copy or fill on an immediate list */
+    bool has_ordinary_memory; /* a buffer was none of the driver's at first */
     uintptr_t dst;
     uintptr_t src;
     size_t length;

@@ -27,6 +27,7 @@ typedef struct {
     sim_engine_t *engine;
     bool is_kernel;
     bool is_immediate;
+    bool has_ordinary_memory;
     bool corrupts;
     bool garbles;
 } sim_access_t;
@@ -67,7 +68,7 @@ static char *sim_translate(sim_access_t *access, sim_direction_t direction,
     sim_object_t *object = sim_object_find(address);
 
     if (object == NULL) {
-        if (!access->is_kernel && sim_is_host_address(address)) {
+        if (access->has_ordinary_memory && sim_is_host_address(address)) {
             return (char *)address;
         }
     } else if ((length <=
@@ -259,10 +260,11 @@ static sim_outcome_t sim_run(sim_access_t *access, sim_command_t *command,
 sim_outcome_t sim_host_execute(sim_device_t *device, sim_engine_t *engine,
                                sim_command_t *command, long *budget)
 {
-    sim_access_t access = {.device       = device,
-                           .engine       = engine,
-                           .is_kernel    = command->opcode == SIM_GATHER,
-                           .is_immediate = command->is_immediate};
+    sim_access_t access = {.device              = device,
+                           .engine              = engine,
+                           .is_kernel           = command->opcode == SIM_GATHER,
+                           .is_immediate        = command->is_immediate,
+                           .has_ordinary_memory = command->has_ordinary_memory};
     sim_outcome_t outcome;
 
     pthread_rwlock_rdlock(&sim_memory_lock);

@@ -98,9 +98,9 @@ void sim_pool_evict_piece(sim_object_t *pool, uintptr_t start);
 ze_result_t sim_memory_import(sim_device_t *device, const sim_import_t *import,
                               void **address_p);
 
-/* Whether the device may touch the range, which may be ordinary memory */
+/* Whether the device may touch the range. Sets the flag for ordinary memory. */
 ze_result_t sim_memory_check(sim_device_t *device, uintptr_t address,
-                             size_t length);
+                             size_t length, bool *is_ordinary);
 
 /*
  * Makes resident what a command needs that is being submitted. Memory that is

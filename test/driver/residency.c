@@ -119,7 +119,7 @@ static ze_result_t sim_object_use(sim_object_t *object, sim_device_t *device,
 }
 
 ze_result_t sim_memory_check(sim_device_t *device, uintptr_t address,
-                             size_t length)
+                             size_t length, bool *is_ordinary)
 {
     ze_result_t result = ZE_RESULT_SUCCESS;
     sim_object_t *object;
@@ -130,6 +130,8 @@ ze_result_t sim_memory_check(sim_device_t *device, uintptr_t address,
         result = sim_object_use(object, device, address, length, false);
     } else if ((address == 0) || !sim_is_host_address(address)) {
         result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    } else {
+        *is_ordinary = true;
     }
     pthread_rwlock_unlock(&sim_memory_lock);
     return result;

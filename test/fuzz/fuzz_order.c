@@ -7,6 +7,7 @@
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_relay.h>
 
+#include <errno.h>
 #include <sys/mman.h>
 
 #define FUZZ_RUNS 2

@@ -7,6 +7,7 @@
 #include <uct/ze/ipc/wire/ze_ipc_relay.h>
 #include <uct/ze/ipc/wire/ze_ipc_table.h>
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 

@@ -143,7 +143,7 @@ Echo::~Echo()
     close(own_rank.sock());
 }
 
-void Loopback::share(const Region &region)
+void Loopback::share_with_itself(const Region &region)
 {
     MUST(ze_tool_link_register(this, region.data, region.size, &memh));
     MUST(ze_tool_link_offer(this, region.data, memh));

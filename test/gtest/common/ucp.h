@@ -70,7 +70,7 @@ struct Loopback : Echo, Ucp {
     {
     }
 
-    void share(const Region &region);
+    void share_with_itself(const Region &region);
 };
 
 #endif

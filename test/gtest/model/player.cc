@@ -163,6 +163,8 @@ ucs_status_t Process::flush()
 
 std::string Process::measure()
 {
+    /* The tests' own scratch memory grows with the largest buffer so far. */
+    (void)Buffer(gpu, 3 * MiB, 0, UCS_MEMORY_TYPE_HOST);
     await([] { return cache_counter("mappings") == 0; });
     Usage usage = Usage::of_process(gpu);
 

@@ -109,7 +109,7 @@ TEST(atomics, a_peer_and_the_workers_of_the_owner_never_get_one_value_twice)
     auto add_to_self = [&](const Buffer &buffer) {
         Loopback self(UCP_ERR_HANDLING_MODE_NONE, both_sizes);
 
-        self.share(buffer);
+        self.share_with_itself(buffer);
         return add(self, self.ep, self.remote);
     };
 

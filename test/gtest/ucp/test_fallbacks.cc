@@ -283,7 +283,7 @@ TEST(fallback, a_bad_get_from_the_own_worker_is_only_an_error)
                     local(gpu, (5 * MiB) - 1, seeds[0]);
             ExpectLog log("overrun the allocation");
 
-            self.share(source);
+            self.share_with_itself(source);
             EXPECT_EQ(self.wait(self.get(local, {0, 5 * MiB, seeds[1], 0})),
                       UCS_ERR_INVALID_ADDR);
             MUST(self.wait(self.get(local, {1, MiB, seeds[1], 3})));

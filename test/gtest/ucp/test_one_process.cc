@@ -116,7 +116,7 @@ void expect_one_copy(Loopback &self, Region &local, Region &remote)
     const Piece pulled = {3, 2 * MiB, seeds[1], 17},
                 pushed = {5, MiB, seeds[0], 2 * MiB + 3};
 
-    self.share(remote);
+    self.share_with_itself(remote);
     MUST(self.wait(self.get(local, pulled)));
     MUST(self.wait(self.put(local, pushed)));
     EXPECT_TRUE(local.holds({pulled}));

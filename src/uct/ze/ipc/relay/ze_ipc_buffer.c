@@ -31,7 +31,7 @@ static void uct_ze_ipc_buffer_pin(uct_ze_ipc_buffer_t *buffer)
     ze_host_mem_alloc_desc_t desc = {
             .stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, .pNext = &memmap};
     ze_device_handle_t device = buffer->device->handle;
-    void *pinned;
+    void *pinned              = NULL;
 
     if (UCT_ZE_TRY(zeContextCreateEx, buffer->device->driver->handle, &for_one,
                    1, &device, &buffer->context) != UCS_OK) {

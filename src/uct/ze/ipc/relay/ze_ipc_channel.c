@@ -80,7 +80,7 @@ static void uct_ze_ipc_order_fill(uct_ze_ipc_order_t *order,
 static void uct_ze_ipc_channel_send(uct_ze_ipc_channel_t *channel,
                                     const uct_ze_batch_t *batch)
 {
-    uct_ze_ipc_order_t *order = &channel->message.order;
+    uct_ze_ipc_order_t *order = (uct_ze_ipc_order_t *)channel->message.bytes;
 
     uct_ze_ipc_order_fill(order, batch);
     if (send(channel->sock, order, uct_ze_ipc_order_size(order),
