@@ -237,8 +237,10 @@ def pytorch_for(cuda, folder):
 def test_info_follows_nixls_choice_and_says_what_to_install(venv, wheel, tmp_path):
     old = Venv(tmp_path).create("nixl==1.3.2", "nixl-cu12==1.3.2", wheel)
     (old.site / "newer.pth").write_text(str(venv.site))
+    # Beside the rdma-core there, that UCX crashes at exit.
+    beside_rdma = {"LD_LIBRARY_PATH": RUNTIME / "lib"}
 
-    too_old = old.info(env=pytorch_for("12.8", tmp_path), status=1)
+    too_old = old.info(env=pytorch_for("12.8", tmp_path) | beside_rdma, status=1)
     newer = old.info(env=pytorch_for("13.0", tmp_path))
     without_pytorch = old.run("ucx_ze_info", status=1).stderr
 

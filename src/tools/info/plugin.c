@@ -361,7 +361,10 @@ void info_examine_plugin(info_t *info)
     plugin->works = info_check_module(plugin) &&
                     info_check_gpus(plugin, info->machine.num_gpus) &&
                     info_check_ucp(plugin);
-    if (plugin->works) {
-        info_read_staged_pairs(plugin);
+    if (!plugin->works) {
+        /* An old NIXL's UCX may crash at exit, which would hide the cause. */
+        fflush(NULL);
+        _exit(EXIT_SUCCESS);
     }
+    info_read_staged_pairs(plugin);
 }
