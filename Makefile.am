@@ -25,6 +25,7 @@ noinst_PROGRAMS    =
 
 include src/Makefile.am
 include src/tools/Makefile.am
+include src/openmpi/Makefile.am
 include test/driver/Makefile.am
 include test/xe/Makefile.am
 include test/gtest/Makefile.am
