@@ -27,6 +27,15 @@ export_defaults() {
     done
 }
 
+# Naming their folder in mca_base_component_path would make PMIx complain.
+link_components() {
+    local file link
+    for file in "$work"/install/lib/openmpi/*.so; do
+        link=$work/openmpi/lib/openmpi/${file##*/}
+        [[ $link -ef $file ]] || locked ln -sf "$file" "$link"
+    done
+}
+
 # The wrappers otherwise call conda's compilers, which are not fetched.
 use_mpi() {
     mpi_fetch "$1"
@@ -37,8 +46,8 @@ use_mpi() {
             OMPI_FC="${FC:-gfortran}" \
             OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
             PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
-            OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any \
-            OMPI_MCA_pml_ucx_devices=any
+            MPI4PY_LIBMPI="$work/openmpi/lib/libmpi.so.40"
+        link_components
         ;;
     mpich)
         export_defaults MPICH_CC="${CC:-cc}" MPICH_CXX="${CXX:-c++}" \

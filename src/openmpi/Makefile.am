@@ -1,0 +1,61 @@
+# Open MPI's components. They name no library of Open MPI, and are never
+# unloaded, as Open MPI's calls are redirected into them. Where the prefix is
+# not Open MPI's, "make install openmpidir=DIR" chooses another folder.
+openmpidir          = $(libdir)/openmpi
+openmpi_LTLIBRARIES = mca_accelerator_ucx_ze.la mca_op_ucx_ze.la
+COMPONENT_FILES     = $(openmpi_LTLIBRARIES:.la=.so)
+COMPONENT_LDFLAGS   = -module -avoid-version $(PREFIX_LDFLAGS) \
+                      -Wl,-z,defs -Wl,-z,now -Wl,-z,nodelete
+
+noinst_LTLIBRARIES    += libmcabase.la
+libmcabase_la_LIBADD   = -ldl
+libmcabase_la_SOURCES  = \
+	src/openmpi/base/abi.h \
+	src/openmpi/base/bind.c \
+	src/openmpi/base/bind.h
+
+# It has a copy of the plugin's code that tells what a pointer is.
+mca_accelerator_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
+mca_accelerator_ucx_ze_la_LIBADD  = libmcabase.la libabi.la libzeinit.la \
+                                    $(UCX_LDFLAGS) -luct -lucs
+mca_accelerator_ucx_ze_la_SOURCES = \
+	src/openmpi/accelerator/component.c \
+	src/openmpi/accelerator/convertor.c \
+	src/openmpi/accelerator/convertor.h \
+	src/openmpi/accelerator/copier.c \
+	src/openmpi/accelerator/copier.h \
+	src/openmpi/accelerator/memory.c \
+	src/openmpi/accelerator/memory.h \
+	src/openmpi/accelerator/status.h \
+	src/openmpi/accelerator/stream.c \
+	src/openmpi/accelerator/stream.h \
+	src/uct/ze/base/ze_base.c \
+	src/uct/ze/base/ze_error.c \
+	src/uct/ze/base/ze_memory.c
+
+mca_op_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
+mca_op_ucx_ze_la_LIBADD  = libmcabase.la $(UCX_LDFLAGS) -lucs -lucm
+mca_op_ucx_ze_la_SOURCES = \
+	src/openmpi/op/atomic.c \
+	src/openmpi/op/atomic.h \
+	src/openmpi/op/component.c \
+	src/openmpi/op/predefined.c \
+	src/openmpi/op/predefined.h \
+	src/openmpi/op/repeat.h \
+	src/openmpi/op/stage.c \
+	src/openmpi/op/stage.h \
+	src/openmpi/op/user.c \
+	src/openmpi/op/user.h
+
+# Libtool would leave .la files behind.
+install-openmpiLTLIBRARIES: $(openmpi_LTLIBRARIES)
+	$(MKDIR_P) "$(DESTDIR)$(openmpidir)"
+	for file in $(COMPONENT_FILES); do \
+	    $(INSTALL_PROGRAM_ENV) $(INSTALL_PROGRAM) .libs/$$file \
+	        "$(DESTDIR)$(openmpidir)/$$file" || exit; \
+	done
+
+uninstall-openmpiLTLIBRARIES:
+	for file in $(COMPONENT_FILES); do \
+	    rm -f "$(DESTDIR)$(openmpidir)/$$file"; \
+	done

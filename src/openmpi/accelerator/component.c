@@ -1,0 +1,96 @@
+/* The entry point of mca_accelerator_ucx_ze. */
+
+#include "convertor.h"
+#include "copier.h"
+#include "memory.h"
+#include "status.h"
+#include "stream.h"
+
+#include <openmpi/base/bind.h>
+#include <uct/ze/base/ze_base.h>
+
+#include <dlfcn.h>
+
+/* The pointers tell the GPUs and the direction, so the hints are not needed. */
+static int mca_ze_mem_copy(int dst_device, int src_device, void *dst,
+                           const void *src, size_t length, int direction)
+{
+    return mca_ze_result(mca_ze_convertor_copy(dst, src, length));
+}
+
+static int mca_ze_mem_move(int dst_device, int src_device, void *dst,
+                           const void *src, size_t length, int direction)
+{
+    return mca_ze_result(mca_ze_move(dst, src, length));
+}
+
+/* Level Zero takes any host memory, and pins it for the length of a copy. */
+static int mca_ze_host_register(int device, void *address, size_t size)
+{
+    return OPAL_SUCCESS;
+}
+
+static int mca_ze_host_unregister(int device, void *address)
+{
+    return OPAL_SUCCESS;
+}
+
+static opal_accelerator_base_module_t mca_ze_accelerator_module = {
+        .check_addr             = mca_ze_check_addr,
+        .create_stream          = mca_ze_create_stream,
+        .create_event           = mca_ze_create_event,
+        .record_event           = mca_ze_record_event,
+        .query_event            = mca_ze_query_event,
+        .mem_copy_async         = mca_ze_mem_copy_async,
+        .mem_copy               = mca_ze_mem_copy,
+        .mem_move               = mca_ze_mem_move,
+        .mem_alloc              = mca_ze_mem_alloc,
+        .mem_release            = mca_ze_mem_release,
+        .get_address_range      = mca_ze_get_address_range,
+        .host_register          = mca_ze_host_register,
+        .host_unregister        = mca_ze_host_unregister,
+        .get_device             = mca_ze_get_device,
+        .get_device_pci_attr    = mca_ze_get_device_pci_attr,
+        .device_can_access_peer = mca_ze_device_can_access_peer,
+        .get_buffer_id          = mca_ze_get_buffer_id,
+};
+
+/* The code that we share with the plugin calls UCX through src/abi. */
+static int mca_ze_bind_ucx(void)
+{
+    static int is_bound;
+
+    if (!is_bound) {
+        is_bound = uct_ze_abi_bind(dlsym(RTLD_DEFAULT, "ucs_load_modules"),
+                                   1) == NULL;
+    }
+    return is_bound;
+}
+
+static opal_accelerator_base_module_t *mca_ze_accelerator_init(void)
+{
+    if (!mca_ze_bind_ucx() || (mca_ze_copiers_open() != UCS_OK)) {
+        return NULL;
+    }
+    if (uct_ze_base_open() != UCS_OK) {
+        mca_ze_copiers_close();
+        return NULL;
+    }
+
+    mca_ze_convertor_enable(1);
+    return &mca_ze_accelerator_module;
+}
+
+static void mca_ze_accelerator_finalize(opal_accelerator_base_module_t *module)
+{
+    mca_ze_convertor_enable(0);
+    uct_ze_base_close();
+    mca_ze_copiers_close();
+}
+
+MCA_ZE_EXPORT opal_accelerator_base_component_t
+        mca_accelerator_ucx_ze_component = {
+                .base_version         = MCA_ZE_COMPONENT("opal", "accelerator"),
+                .accelerator_init     = mca_ze_accelerator_init,
+                .accelerator_finalize = mca_ze_accelerator_finalize,
+};

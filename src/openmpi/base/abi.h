@@ -1,0 +1,258 @@
+/*
+ * The layouts, constants and prototypes of Open MPI 5.0 that the components
+ * use, under Open MPI's own names. Packages need not ship its internal headers.
+ * test/test_openmpi_abi.py compares all of this with Debian's.
+ *
+ * A structure that ends in unused_rest is longer in Open MPI, which allocates
+ * it.
+ */
+
+#ifndef MCA_ZE_ABI_H
+#define MCA_ZE_ABI_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+enum {
+    OPAL_SUCCESS             = 0,
+    OPAL_ERROR               = -1,
+    OPAL_ERR_OUT_OF_RESOURCE = -2,
+    OPAL_ERR_RESOURCE_BUSY   = -4,
+    OPAL_ERR_BAD_PARAM       = -5,
+    OPAL_ERR_NOT_AVAILABLE   = -16,
+
+    MCA_BASE_VAR_SOURCE_DEFAULT = 0,
+
+    MCA_ACCELERATOR_NO_DEVICE_ID         = -1,
+    MCA_ACCELERATOR_FLAGS_UNIFIED_MEMORY = 1,
+    MCA_ACCELERATOR_TRANSFER_UNSPEC      = 0,
+
+    CONVERTOR_ACCELERATOR = 0x400000,
+
+    OMPI_DATATYPE_FLAG_PREDEFINED = 0x200,
+    OMPI_OP_FLAGS_FORTRAN_FUNC    = 2,
+    OMPI_OP_BASE_TYPE_MAX         = 43
+};
+
+/* Objects */
+
+typedef struct opal_class_t opal_class_t;
+
+typedef struct {
+    opal_class_t *obj_class;
+    _Atomic int32_t obj_reference_count;
+} opal_object_t;
+
+struct opal_class_t {
+    const char *cls_name;
+    opal_class_t *cls_parent;
+    void (*cls_construct)(opal_object_t *);
+    void (*cls_destruct)(opal_object_t *);
+    int unused_state[2];
+    void (**cls_construct_array)(opal_object_t *);
+    void (**cls_destruct_array)(opal_object_t *);
+    size_t cls_sizeof;
+};
+
+void opal_class_initialize(opal_class_t *cls);
+
+/* Components and their settings */
+
+typedef struct {
+    int mca_major_version;
+    int mca_minor_version;
+    int unused_release;
+    char mca_project_name[16];
+    int mca_project_major_version;
+    int unused_project_version[2];
+    char mca_type_name[32];
+    int mca_type_major_version;
+    int unused_type_version[2];
+    char mca_component_name[64];
+    int mca_component_major_version;
+    int unused_component_version[2];
+    int (*mca_open_component)(void);
+    void *unused_functions[3];
+    char unused_flags[32];
+} mca_base_component_t;
+
+typedef struct {
+    uint32_t unused_flags[9];
+} mca_base_component_data_t;
+
+int mca_base_var_find_by_name(const char *name, int *index_p);
+int mca_base_var_get_value(int index, const void *storage_p, int *source_p,
+                           const char **file_p);
+int mca_base_var_set_value(int index, const void *value, size_t size,
+                           int source, const char *file);
+
+/* Datatypes. An MPI_Datatype points to a structure that starts with this. */
+
+typedef struct {
+    opal_object_t super;
+    uint16_t flags;
+    size_t size;
+    ptrdiff_t true_lb;
+    ptrdiff_t true_ub;
+    ptrdiff_t lb;
+    ptrdiff_t ub;
+    char unused_rest;
+} opal_datatype_t;
+
+typedef struct {
+    opal_object_t super;
+    uint32_t unused_architecture;
+    uint32_t flags;
+    char unused_rest;
+} opal_convertor_t;
+
+int32_t opal_convertor_prepare_for_send(opal_convertor_t *convertor,
+                                        const opal_datatype_t *type,
+                                        size_t count, const void *buffer);
+int32_t opal_convertor_prepare_for_recv(opal_convertor_t *convertor,
+                                        const opal_datatype_t *type,
+                                        size_t count, const void *buffer);
+int32_t opal_convertor_pack(opal_convertor_t *convertor, struct iovec *iov,
+                            uint32_t *iov_count_p, size_t *length_p);
+int32_t opal_convertor_unpack(opal_convertor_t *convertor, struct iovec *iov,
+                              uint32_t *iov_count_p, size_t *length_p);
+int32_t opal_datatype_copy_content_same_ddt(const opal_datatype_t *type,
+                                            int32_t count, char *dst,
+                                            char *src);
+opal_datatype_t *
+ompi_datatype_get_single_predefined_type_from_args(opal_datatype_t *type);
+
+/* The accelerator framework */
+
+typedef struct {
+    opal_object_t super;
+    void *stream;
+} opal_accelerator_stream_t;
+
+typedef struct {
+    opal_object_t super;
+    void *event;
+} opal_accelerator_event_t;
+
+typedef struct {
+    uint16_t domain_id;
+    uint8_t bus_id;
+    uint8_t device_id;
+    uint8_t function_id;
+} opal_accelerator_pci_attr_t;
+
+typedef struct {
+    int (*check_addr)(const void *, int *, uint64_t *);
+    int (*create_stream)(int, opal_accelerator_stream_t **);
+    int (*create_event)(int, opal_accelerator_event_t **);
+    int (*record_event)(int, opal_accelerator_event_t *,
+                        opal_accelerator_stream_t *);
+    int (*query_event)(int, opal_accelerator_event_t *);
+    int (*mem_copy_async)(int, int, void *, const void *, size_t,
+                          opal_accelerator_stream_t *, int);
+    int (*mem_copy)(int, int, void *, const void *, size_t, int);
+    int (*mem_move)(int, int, void *, const void *, size_t, int);
+    int (*mem_alloc)(int, void **, size_t);
+    int (*mem_release)(int, void *);
+    int (*get_address_range)(int, const void *, void **, size_t *);
+    int (*host_register)(int, void *, size_t);
+    int (*host_unregister)(int, void *);
+    int (*get_device)(int *);
+    int (*get_device_pci_attr)(int, opal_accelerator_pci_attr_t *);
+    int (*device_can_access_peer)(int *, int, int);
+    int (*get_buffer_id)(int, const void *, uint64_t *);
+} opal_accelerator_base_module_t;
+
+typedef struct {
+    mca_base_component_t base_version;
+    mca_base_component_data_t base_data;
+    opal_accelerator_base_module_t *(*accelerator_init)(void);
+    void (*accelerator_finalize)(opal_accelerator_base_module_t *);
+} opal_accelerator_base_component_t;
+
+/* The op framework */
+
+typedef struct ompi_op_base_module_1_0_0_t ompi_op_base_module_t;
+
+typedef void (*ompi_op_base_handler_fn_t)(const void *, void *, int *,
+                                          opal_datatype_t **,
+                                          ompi_op_base_module_t *);
+typedef void (*ompi_op_base_3buff_handler_fn_t)(const void *, const void *,
+                                                void *, int *,
+                                                opal_datatype_t **,
+                                                ompi_op_base_module_t *);
+
+/* Functions in C and in Fortran take only the first four arguments. */
+typedef void ompi_op_java_handler_fn_t(const void *, void *, int *, void *, int,
+                                       void *, void *);
+
+typedef struct {
+    ompi_op_base_handler_fn_t fns[OMPI_OP_BASE_TYPE_MAX];
+    ompi_op_base_module_t *modules[OMPI_OP_BASE_TYPE_MAX];
+} ompi_op_base_op_fns_t;
+
+typedef struct {
+    ompi_op_base_3buff_handler_fn_t fns[OMPI_OP_BASE_TYPE_MAX];
+    ompi_op_base_module_t *modules[OMPI_OP_BASE_TYPE_MAX];
+} ompi_op_base_op_3buff_fns_t;
+
+typedef struct {
+    opal_object_t super;
+    char unused_name_and_type[68];
+    uint32_t o_flags;
+    int unused_handle;
+    union {
+        ompi_op_base_op_fns_t intrinsic;
+        struct {
+            ompi_op_java_handler_fn_t *intercept_fn;
+            char unused_rest;
+        } java_data;
+    } o_func;
+    ompi_op_base_op_3buff_fns_t o_3buff_intrinsic;
+} ompi_op_t;
+
+struct ompi_op_base_module_1_0_0_t {
+    opal_object_t super;
+    int (*opm_enable)(ompi_op_base_module_t *, ompi_op_t *);
+    void *unused_op;
+    ompi_op_base_handler_fn_t opm_fns[OMPI_OP_BASE_TYPE_MAX];
+    ompi_op_base_3buff_handler_fn_t opm_3buff_fns[OMPI_OP_BASE_TYPE_MAX];
+};
+
+typedef struct {
+    mca_base_component_t opc_version;
+    mca_base_component_data_t opc_data;
+    int (*opc_init_query)(bool, bool);
+    ompi_op_base_module_t *(*opc_op_query)(ompi_op_t *, int *);
+} ompi_op_base_component_t;
+
+ompi_op_t *ompi_op_create_user(bool is_commutative,
+                               ompi_op_java_handler_fn_t *function);
+
+/* One-sided calls. The last argument is the window. */
+
+typedef int (*ompi_osc_base_module_get_accumulate_fn_t)(
+        const void *, int, opal_datatype_t *, void *, int, opal_datatype_t *,
+        int, ptrdiff_t, int, opal_datatype_t *, ompi_op_t *, void *);
+typedef int (*ompi_osc_base_module_fetch_and_op_fn_t)(const void *, void *,
+                                                      opal_datatype_t *, int,
+                                                      ptrdiff_t, ompi_op_t *,
+                                                      void *);
+typedef int (*ompi_osc_base_module_compare_and_swap_fn_t)(const void *,
+                                                          const void *, void *,
+                                                          opal_datatype_t *,
+                                                          int, ptrdiff_t,
+                                                          void *);
+
+/* MPI itself */
+
+enum {
+    MPI_MAX_LIBRARY_VERSION_STRING = 256
+};
+
+int PMPI_Get_library_version(char *text, int *length_p);
+opal_datatype_t *PMPI_Type_f2c(int handle);
+
+#endif

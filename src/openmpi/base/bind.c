@@ -1,0 +1,112 @@
+#include "bind.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MCA_ZE_LIBRARY "libmpi.so.40"
+#define MCA_ZE_VERSION "Open MPI v5.0."
+
+#define MCA_ZE_FUNCTION_ROW(_name)        {#_name, (void **)&mca_ze_ompi._name},
+#define MCA_ZE_VARIABLE_ROW(_type, _name) MCA_ZE_FUNCTION_ROW(_name)
+
+mca_ze_ompi_t mca_ze_ompi;
+
+static void *mca_ze_library;
+
+/* clang-format off */
+static const struct {
+    const char *name;
+    void **slot;
+} mca_ze_symbols[] = {
+    MCA_ZE_FUNCTIONS(MCA_ZE_FUNCTION_ROW)
+    MCA_ZE_VARIABLES(MCA_ZE_VARIABLE_ROW)
+    {.name = NULL}
+};
+/* clang-format on */
+
+/* An executable that uses a library's variable holds the live copy. */
+void *mca_ze_lookup(const char *name)
+{
+    void *address = dlsym(RTLD_DEFAULT, name);
+
+    return (address != NULL) ? address : dlsym(mca_ze_library, name);
+}
+
+/* Open MPI 6.0 changes its frameworks, but not their version numbers. */
+static int mca_ze_version_fits(void)
+{
+    char text[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    __typeof__(PMPI_Get_library_version) *get_version;
+    int length;
+
+    get_version = dlsym(mca_ze_library, "PMPI_Get_library_version");
+    return (get_version != NULL) && (get_version(text, &length) == 0) &&
+           (strncmp(text, MCA_ZE_VERSION, strlen(MCA_ZE_VERSION)) == 0);
+}
+
+/* A debug build has longer objects, and configure can lengthen names. */
+static int mca_ze_layouts_fit(void)
+{
+    return (mca_ze_ompi.opal_object_t_class->cls_sizeof ==
+            sizeof(opal_object_t)) &&
+           (mca_ze_ompi.ompi_op_t_class->cls_sizeof == sizeof(ompi_op_t));
+}
+
+int mca_ze_bind(void)
+{
+    if (mca_ze_library == NULL) {
+        mca_ze_library = dlopen(MCA_ZE_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+    }
+    if ((mca_ze_library == NULL) || !mca_ze_version_fits()) {
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+
+    for (unsigned i = 0; mca_ze_symbols[i].name != NULL; ++i) {
+        *mca_ze_symbols[i].slot = mca_ze_lookup(mca_ze_symbols[i].name);
+        if (*mca_ze_symbols[i].slot == NULL) {
+            return OPAL_ERR_NOT_AVAILABLE;
+        }
+    }
+    return mca_ze_layouts_fit() ? OPAL_SUCCESS : OPAL_ERR_NOT_AVAILABLE;
+}
+
+/* UCX reports a failure, which leaves Open MPI as it was. */
+void mca_ze_redirect(ucm_reloc_patch_t *patch, void *function)
+{
+    if (patch->value == NULL) {
+        patch->value = function;
+        ucm_reloc_modify(patch);
+    }
+}
+
+void *mca_ze_object_new(opal_class_t *cls, opal_class_t *parent)
+{
+    opal_object_t *object = calloc(1, cls->cls_sizeof);
+
+    if (object == NULL) {
+        return NULL;
+    }
+
+    cls->cls_parent = parent;
+    mca_ze_ompi.opal_class_initialize(cls);
+    object->obj_class           = cls;
+    object->obj_reference_count = 1;
+    for (unsigned i = 0; cls->cls_construct_array[i] != NULL; ++i) {
+        cls->cls_construct_array[i](object);
+    }
+    return object;
+}
+
+void mca_ze_object_release(opal_object_t *object)
+{
+    if (--object->obj_reference_count > 0) {
+        return;
+    }
+
+    for (unsigned i = 0; object->obj_class->cls_destruct_array[i] != NULL;
+         ++i) {
+        object->obj_class->cls_destruct_array[i](object);
+    }
+    free(object);
+}

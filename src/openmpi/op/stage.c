@@ -1,0 +1,112 @@
+#include "stage.h"
+
+#include <ucs/debug/log_def.h>
+#include <ucs/sys/math.h>
+
+#include <stdlib.h>
+
+/* Bounds the host memory of a large reduction, and keeps it in the cache. */
+#define MCA_ZE_STAGE_SIZE ((ptrdiff_t)UCS_MBYTE)
+
+/* Going on would leave a wrong result with no error. */
+static void mca_ze_stage_require(int condition, const char *cause)
+{
+    if (!condition) {
+        ucs_error("ze: cannot reduce operands in GPU memory, as %s", cause);
+        abort();
+    }
+}
+
+static ptrdiff_t mca_ze_extent(const opal_datatype_t *type)
+{
+    return type->ub - type->lb;
+}
+
+/* From the lowest byte of some elements to the highest */
+static size_t mca_ze_span(const opal_datatype_t *type, int count)
+{
+    return type->true_ub - type->true_lb +
+           ((count - 1) * labs(mca_ze_extent(type)));
+}
+
+static ptrdiff_t mca_ze_lowest_offset(const opal_datatype_t *type, int count)
+{
+    return type->true_lb + ((count - 1) * ucs_min(mca_ze_extent(type), 0));
+}
+
+/* A user's gaps may be in use for other data, unlike a pair's padding. */
+static void mca_ze_stage_elements(const opal_datatype_t *type, int count,
+                                  void *dst, void *src)
+{
+    int result;
+
+    if (type->flags & OMPI_DATATYPE_FLAG_PREDEFINED) {
+        result = mca_ze_stage_bytes(dst, src, mca_ze_span(type, count));
+    } else {
+        result = mca_ze_ompi.opal_datatype_copy_content_same_ddt(type, count,
+                                                                 dst, src);
+    }
+    mca_ze_stage_require(result >= 0, "a copy failed");
+}
+
+/* `buffers` has NULL for each operand that is in host memory. */
+static void mca_ze_stage_part(const mca_ze_reduction_t *whole,
+                              void *const *buffers, int first, int count)
+{
+    const opal_datatype_t *type = whole->type;
+    unsigned last               = whole->num_operands - 1;
+    int has_padding             = (ptrdiff_t)type->size != mca_ze_extent(type);
+    mca_ze_reduction_t part     = *whole;
+    void *original              = NULL;
+
+    part.count = count;
+    for (unsigned i = 0; i <= last; ++i) {
+        original = UCS_PTR_BYTE_OFFSET(whole->operands[i],
+                                       first * mca_ze_extent(type));
+        if (buffers[i] == NULL) {
+            part.operands[i] = original;
+            continue;
+        }
+
+        part.operands[i] = UCS_PTR_BYTE_OFFSET(
+                buffers[i], -mca_ze_lowest_offset(type, count));
+        if ((i < 2) || has_padding) {
+            mca_ze_stage_elements(type, count, part.operands[i], original);
+        }
+    }
+
+    whole->apply(&part);
+    if (buffers[last] != NULL) {
+        mca_ze_stage_elements(type, count, original, part.operands[last]);
+    }
+}
+
+void mca_ze_stage(const mca_ze_reduction_t *reduction)
+{
+    void *buffers[MCA_ZE_MAX_OPERANDS] = {NULL};
+    const opal_datatype_t *type        = reduction->type;
+    ptrdiff_t step;
+
+    if ((reduction->count <= 0) || (type->size == 0)) {
+        return;
+    }
+
+    step = MCA_ZE_STAGE_SIZE / ucs_max(labs(mca_ze_extent(type)), 1);
+    step = ucs_min(ucs_max(step, 1), reduction->count);
+    for (unsigned i = 0; i < reduction->num_operands; ++i) {
+        if (mca_ze_needs_staging(UCS_PTR_BYTE_OFFSET(reduction->operands[i],
+                                                     type->true_lb))) {
+            buffers[i] = malloc(mca_ze_span(type, (int)step));
+            mca_ze_stage_require(buffers[i] != NULL, "host memory is full");
+        }
+    }
+
+    for (ptrdiff_t first = 0; first < reduction->count; first += step) {
+        mca_ze_stage_part(reduction, buffers, (int)first,
+                          (int)ucs_min(step, reduction->count - first));
+    }
+
+    for (unsigned i = 0; i < reduction->num_operands; ++i) {
+        free(buffers[i]);
+    }
+}
