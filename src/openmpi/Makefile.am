@@ -19,6 +19,8 @@ mca_accelerator_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 mca_accelerator_ucx_ze_la_LIBADD  = libmcabase.la libabi.la libzeinit.la \
                                     $(UCX_LDFLAGS) -luct -lucs
 mca_accelerator_ucx_ze_la_SOURCES = \
+	src/openmpi/accelerator/blocks.c \
+	src/openmpi/accelerator/blocks.h \
 	src/openmpi/accelerator/component.c \
 	src/openmpi/accelerator/convertor.c \
 	src/openmpi/accelerator/convertor.h \

@@ -1,5 +1,6 @@
 /* The entry point of mca_accelerator_ucx_ze. */
 
+#include "blocks.h"
 #include "convertor.h"
 #include "copier.h"
 #include "memory.h"
@@ -15,7 +16,7 @@
 static int mca_ze_mem_copy(int dst_device, int src_device, void *dst,
                            const void *src, size_t length, int direction)
 {
-    return mca_ze_result(mca_ze_convertor_copy(dst, src, length));
+    return mca_ze_result(mca_ze_blocks_copy(dst, src, length));
 }
 
 static int mca_ze_mem_move(int dst_device, int src_device, void *dst,
@@ -77,6 +78,7 @@ static opal_accelerator_base_module_t *mca_ze_accelerator_init(void)
         return NULL;
     }
 
+    mca_ze_memory_init();
     mca_ze_convertor_enable(1);
     return &mca_ze_accelerator_module;
 }

@@ -80,12 +80,20 @@ static mca_ze_copier_t *mca_ze_copiers_take_idle(void)
     return copier;
 }
 
-static void mca_ze_copiers_add_idle(mca_ze_copier_t *copier)
+/* An endpoint that has failed refuses all later copies. */
+static ucs_status_t mca_ze_copiers_give_back(mca_ze_copier_t *copier,
+                                             ucs_status_t status)
 {
+    if (status != UCS_OK) {
+        mca_ze_copier_destroy(copier);
+        return status;
+    }
+
     pthread_mutex_lock(&mca_ze_copiers.lock);
     copier->next_idle   = mca_ze_copiers.idle;
     mca_ze_copiers.idle = copier;
     pthread_mutex_unlock(&mca_ze_copiers.lock);
+    return UCS_OK;
 }
 
 void mca_ze_copiers_close(void)
@@ -153,6 +161,8 @@ mca_ze_copier_t *mca_ze_copier_create(void)
         mca_ze_copier_destroy(copier);
         return NULL;
     }
+
+    uct_iface_progress_enable(copier->iface, UCT_PROGRESS_SEND);
     return copier;
 }
 
@@ -173,12 +183,38 @@ void mca_ze_copier_destroy(mca_ze_copier_t *copier)
     free(copier);
 }
 
-ucs_status_t mca_ze_copy(void *dst, const void *src, size_t length)
+mca_ze_copier_t *mca_ze_copier_take(void)
 {
     mca_ze_copier_t *copier = mca_ze_copiers_take_idle();
+
+    return (copier != NULL) ? copier : mca_ze_copier_create();
+}
+
+ucs_status_t mca_ze_copier_post(mca_ze_copier_t *copier, void *dst,
+                                const void *src, size_t length,
+                                uct_completion_t *comp)
+{
+    uct_iov_t iov = {.buffer = (void *)src, .length = length, .count = 1};
+
+    return uct_ep_put_zcopy(copier->ep, &iov, 1, (uintptr_t)dst, 0, comp);
+}
+
+ucs_status_t mca_ze_copier_finish(mca_ze_copier_t *copier)
+{
+    ucs_status_t status;
+
+    while ((status = uct_ep_flush(copier->ep, 0, NULL)) == UCS_INPROGRESS) {
+        uct_worker_progress(copier->worker);
+    }
+    return mca_ze_copiers_give_back(copier, status);
+}
+
+ucs_status_t mca_ze_copy(void *dst, const void *src, size_t length)
+{
+    mca_ze_copier_t *copier = mca_ze_copier_take();
     ucs_status_t status     = UCS_OK;
 
-    if ((copier == NULL) && ((copier = mca_ze_copier_create()) == NULL)) {
+    if (copier == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
 
@@ -188,14 +224,7 @@ ucs_status_t mca_ze_copy(void *dst, const void *src, size_t length)
                                   ucs_min(length - done, MCA_ZE_MAX_PUT),
                                   (uintptr_t)dst + done, 0);
     }
-
-    /* An endpoint that has failed refuses all later copies. */
-    if (status == UCS_OK) {
-        mca_ze_copiers_add_idle(copier);
-    } else {
-        mca_ze_copier_destroy(copier);
-    }
-    return status;
+    return mca_ze_copiers_give_back(copier, status);
 }
 
 ucs_status_t mca_ze_move(void *dst, const void *src, size_t length)

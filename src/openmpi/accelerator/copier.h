@@ -30,6 +30,17 @@ mca_ze_copier_t *mca_ze_copier_create(void);
 /* Waits for its copies. */
 void mca_ze_copier_destroy(mca_ze_copier_t *copier);
 
+/* Borrows a copier that has no work. Returns NULL on failure. */
+mca_ze_copier_t *mca_ze_copier_take(void);
+
+/* Starts a copy, in no order with the others. `comp` may be NULL. */
+ucs_status_t mca_ze_copier_post(mca_ze_copier_t *copier, void *dst,
+                                const void *src, size_t length,
+                                uct_completion_t *comp);
+
+/* Waits for the copies of a borrowed copier, and gives it back. */
+ucs_status_t mca_ze_copier_finish(mca_ze_copier_t *copier);
+
 /* Both have finished when they return. A move's two sides may overlap. */
 ucs_status_t mca_ze_copy(void *dst, const void *src, size_t length);
 ucs_status_t mca_ze_move(void *dst, const void *src, size_t length);

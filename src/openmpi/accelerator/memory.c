@@ -3,6 +3,59 @@
 
 #include <uct/ze/base/ze_memory.h>
 
+#include <ucs/sys/math.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The end of the heap. UCX's memory hooks make sbrk(0) slow. */
+extern void *__curbrk;
+
+/* Where no driver can have put anything. Each is empty if it is unknown. */
+static struct {
+    uintptr_t heap_start;
+    uintptr_t stack_start;
+    uintptr_t stack_end;
+} mca_ze_host = {.heap_start = UINTPTR_MAX};
+
+void mca_ze_memory_init(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char *line = NULL, *rest;
+    size_t size;
+
+    if (maps == NULL) {
+        return;
+    }
+
+    while (getline(&line, &size, maps) > 0) {
+        uintptr_t start  = strtoul(line, &rest, 16);
+        const char *name = strpbrk(line, "[/");
+
+        if ((name != NULL) && (strcmp(name, "[heap]\n") == 0)) {
+            mca_ze_host.heap_start = ucs_min(mca_ze_host.heap_start, start);
+        } else if ((name != NULL) && (strcmp(name, "[stack]\n") == 0)) {
+            mca_ze_host.stack_start = start;
+            mca_ze_host.stack_end   = strtoul(rest + 1, NULL, 16);
+        }
+    }
+    free(line);
+    fclose(maps);
+}
+
+/*
+ * A short reduction asks about six buffers, most of them Open MPI's own. Asking
+ * the driver about each would slow programs that never use the GPU.
+ */
+static int mca_ze_is_known_host(uintptr_t address)
+{
+    return ((address >= mca_ze_host.heap_start) &&
+            (address < (uintptr_t)__curbrk)) ||
+           ((address >= mca_ze_host.stack_start) &&
+            (address < mca_ze_host.stack_end));
+}
+
 /* Returns whether it is device or managed memory. */
 static int mca_ze_find(const void *address, uct_ze_memory_t *memory)
 {
@@ -17,6 +70,9 @@ int mca_ze_check_addr(const void *address, int *device_p, uint64_t *flags_p)
 
     *device_p = MCA_ACCELERATOR_NO_DEVICE_ID;
     *flags_p  = 0;
+    if (mca_ze_is_known_host((uintptr_t)address)) {
+        return 0;
+    }
 
     /* A freed GPU address would crash the CPU; this way its copy fails. */
     if (!mca_ze_find(address, &memory)) {

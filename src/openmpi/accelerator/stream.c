@@ -71,7 +71,6 @@ int mca_ze_create_stream(int device, opal_accelerator_stream_t **stream_p)
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
 
-    uct_iface_progress_enable(stream->copier->iface, UCT_PROGRESS_SEND);
     *stream_p = &stream->super;
     return OPAL_SUCCESS;
 }
@@ -134,7 +133,6 @@ int mca_ze_mem_copy_async(int dst_device, int src_device, void *dst,
                           const void *src, size_t length,
                           opal_accelerator_stream_t *opal_stream, int direction)
 {
-    uct_iov_t iov = {.buffer = (void *)src, .length = length, .count = 1};
     mca_ze_stream_t *stream = (mca_ze_stream_t *)opal_stream;
     ucs_status_t status;
 
@@ -143,7 +141,7 @@ int mca_ze_mem_copy_async(int dst_device, int src_device, void *dst,
     }
 
     pthread_mutex_lock(&stream->lock);
-    status = uct_ep_put_zcopy(stream->copier->ep, &iov, 1, (uintptr_t)dst, 0,
+    status = mca_ze_copier_post(stream->copier, dst, src, length,
                               &stream->unfinished);
     if (status == UCS_INPROGRESS) {
         ++stream->num_posted;
