@@ -41,6 +41,8 @@ mca_op_ucx_ze_la_SOURCES = \
 	src/openmpi/op/atomic.c \
 	src/openmpi/op/atomic.h \
 	src/openmpi/op/component.c \
+	src/openmpi/op/defaults.c \
+	src/openmpi/op/defaults.h \
 	src/openmpi/op/predefined.c \
 	src/openmpi/op/predefined.h \
 	src/openmpi/op/repeat.h \

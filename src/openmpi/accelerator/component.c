@@ -73,7 +73,7 @@ static opal_accelerator_base_module_t *mca_ze_accelerator_init(void)
     if (!mca_ze_bind_ucx() || (mca_ze_copiers_open() != UCS_OK)) {
         return NULL;
     }
-    if (uct_ze_base_open() != UCS_OK) {
+    if ((uct_ze_num_devices() == 0) || (uct_ze_base_open() != UCS_OK)) {
         mca_ze_copiers_close();
         return NULL;
     }

@@ -23,8 +23,7 @@ static struct {
 
 static ucs_status_t mca_ze_copiers_open_domain(uct_component_h component)
 {
-    uct_component_attr_t attr = {
-            .field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
+    uct_component_attr_t attr = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
     uct_md_config_t *config;
     ucs_status_t status;
 
@@ -109,8 +108,8 @@ void mca_ze_copiers_close(void)
 static ucs_status_t mca_ze_copier_open_iface(mca_ze_copier_t *copier)
 {
     uct_iface_params_t params = {
-            .field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE |
-                          UCT_IFACE_PARAM_FIELD_DEVICE,
+            .field_mask  = UCT_IFACE_PARAM_FIELD_OPEN_MODE |
+                           UCT_IFACE_PARAM_FIELD_DEVICE,
             .open_mode   = UCT_IFACE_OPEN_MODE_DEVICE,
             .mode.device = {MCA_ZE_TRANSPORT, MCA_ZE_DOMAIN}};
     uct_iface_config_t *config;
@@ -130,7 +129,7 @@ static ucs_status_t mca_ze_copier_connect(mca_ze_copier_t *copier)
 {
     uct_ep_params_t params = {.field_mask = UCT_EP_PARAM_FIELD_IFACE |
                                             UCT_EP_PARAM_FIELD_IFACE_ADDR,
-                              .iface = copier->iface};
+                              .iface      = copier->iface};
     uct_iface_addr_t *address;
     uct_iface_attr_t attr;
     ucs_status_t status = uct_iface_query(copier->iface, &attr);

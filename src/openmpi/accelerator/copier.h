@@ -20,7 +20,7 @@ typedef struct mca_ze_copier {
     struct mca_ze_copier *next_idle;
 } mca_ze_copier_t;
 
-/* Fails silently if UCX lacks the plugin, or the plugin has no GPU. */
+/* Fails silently if UCX has not loaded the plugin. */
 ucs_status_t mca_ze_copiers_open(void);
 void mca_ze_copiers_close(void);
 

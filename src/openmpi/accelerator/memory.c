@@ -44,47 +44,73 @@ void mca_ze_memory_init(void)
     fclose(maps);
 }
 
-/*
- * A short reduction asks about six buffers, most of them Open MPI's own. Asking
- * the driver about each would slow programs that never use the GPU.
- */
-static int mca_ze_is_known_host(uintptr_t address)
+static int mca_ze_no_driver_knows(const void *address)
 {
-    return ((address >= mca_ze_host.heap_start) &&
-            (address < (uintptr_t)__curbrk)) ||
-           ((address >= mca_ze_host.stack_start) &&
-            (address < mca_ze_host.stack_end));
+    ze_memory_allocation_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
+    const uct_ze_driver_t *driver;
+
+    for (unsigned i = 0; (driver = uct_ze_driver_at(i)) != NULL; ++i) {
+        if ((zeMemGetAllocProperties(driver->context, address, &props, NULL) !=
+             ZE_RESULT_SUCCESS) ||
+            (props.type != ZE_MEMORY_TYPE_UNKNOWN)) {
+            return 0;
+        }
+    }
+    return 1;
 }
 
-/* Returns whether it is device or managed memory. */
+/*
+ * A short reduction asks about six buffers, most of them Open MPI's own. The
+ * plugin's full query for each would slow programs that never use the GPU.
+ */
+static int mca_ze_is_plain_host(const void *address)
+{
+    uintptr_t at = (uintptr_t)address;
+
+    return ((at >= mca_ze_host.heap_start) && (at < (uintptr_t)__curbrk)) ||
+           ((at >= mca_ze_host.stack_start) && (at < mca_ze_host.stack_end)) ||
+           ((at <= INTPTR_MAX) && mca_ze_no_driver_knows(address));
+}
+
+static int mca_ze_is_for_gpu(const uct_ze_memory_t *memory)
+{
+    return (memory->type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+           (memory->type == UCS_MEMORY_TYPE_ZE_MANAGED);
+}
+
 static int mca_ze_find(const void *address, uct_ze_memory_t *memory)
 {
     return (uct_ze_memory_query((uintptr_t)address, memory) == UCS_OK) &&
-           ((memory->type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
-            (memory->type == UCS_MEMORY_TYPE_ZE_MANAGED));
+           mca_ze_is_for_gpu(memory);
 }
 
+/*
+ * Managed memory does not get the flag for unified memory, on which MPI-IO
+ * would pass it to Linux. A system call cannot bring its pages back from the
+ * GPU.
+ */
 int mca_ze_check_addr(const void *address, int *device_p, uint64_t *flags_p)
 {
     uct_ze_memory_t memory;
 
     *device_p = MCA_ACCELERATOR_NO_DEVICE_ID;
     *flags_p  = 0;
-    if (mca_ze_is_known_host((uintptr_t)address)) {
+    if (mca_ze_is_plain_host(address)) {
         return 0;
     }
 
     /* A freed GPU address would crash the CPU; this way its copy fails. */
-    if (!mca_ze_find(address, &memory)) {
-        return ((uintptr_t)address & UCT_ZE_GPU_ADDRESS_BIT) != 0;
+    if (uct_ze_memory_query((uintptr_t)address, &memory) != UCS_OK) {
+        return address != NULL;
+    }
+    if (!mca_ze_is_for_gpu(&memory)) {
+        return 0;
     }
 
     uct_ze_memory_note_use(&memory);
     if (memory.device != NULL) {
         *device_p = (int)memory.device->index;
-    }
-    if (memory.type == UCS_MEMORY_TYPE_ZE_MANAGED) {
-        *flags_p = MCA_ACCELERATOR_FLAGS_UNIFIED_MEMORY;
     }
     return 1;
 }

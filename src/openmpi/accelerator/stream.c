@@ -45,10 +45,10 @@ static opal_class_t mca_ze_stream_class = {
         .cls_destruct = mca_ze_stream_destruct,
         .cls_sizeof   = sizeof(mca_ze_stream_t)};
 
-static opal_class_t mca_ze_event_class = {
-        .cls_name     = "mca_ze_event_t",
-        .cls_destruct = mca_ze_event_leave_stream,
-        .cls_sizeof   = sizeof(mca_ze_event_t)};
+static opal_class_t mca_ze_event_class = {.cls_name = "mca_ze_event_t",
+                                          .cls_destruct =
+                                                  mca_ze_event_leave_stream,
+                                          .cls_sizeof = sizeof(mca_ze_event_t)};
 
 static void mca_ze_stream_on_idle(uct_completion_t *unfinished)
 {
@@ -142,7 +142,7 @@ int mca_ze_mem_copy_async(int dst_device, int src_device, void *dst,
 
     pthread_mutex_lock(&stream->lock);
     status = mca_ze_copier_post(stream->copier, dst, src, length,
-                              &stream->unfinished);
+                                &stream->unfinished);
     if (status == UCS_INPROGRESS) {
         ++stream->num_posted;
         ++stream->unfinished.count;

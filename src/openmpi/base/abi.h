@@ -25,9 +25,8 @@ enum {
 
     MCA_BASE_VAR_SOURCE_DEFAULT = 0,
 
-    MCA_ACCELERATOR_NO_DEVICE_ID         = -1,
-    MCA_ACCELERATOR_FLAGS_UNIFIED_MEMORY = 1,
-    MCA_ACCELERATOR_TRANSFER_UNSPEC      = 0,
+    MCA_ACCELERATOR_NO_DEVICE_ID    = -1,
+    MCA_ACCELERATOR_TRANSFER_UNSPEC = 0,
 
     CONVERTOR_ACCELERATOR = 0x400000,
 
@@ -83,6 +82,9 @@ typedef struct {
 } mca_base_component_data_t;
 
 int mca_base_var_find_by_name(const char *name, int *index_p);
+int mca_base_var_register_synonym(int index, const char *project,
+                                  const char *framework, const char *component,
+                                  const char *name, int flags);
 int mca_base_var_get_value(int index, const void *storage_p, int *source_p,
                            const char **file_p);
 int mca_base_var_set_value(int index, const void *value, size_t size,
@@ -249,7 +251,8 @@ typedef int (*ompi_osc_base_module_compare_and_swap_fn_t)(const void *,
 /* MPI itself */
 
 enum {
-    MPI_MAX_LIBRARY_VERSION_STRING = 256
+    MPI_MAX_LIBRARY_VERSION_STRING = 256,
+    OMPI_MPI_STATE_NOT_INITIALIZED = 0
 };
 
 int PMPI_Get_library_version(char *text, int *length_p);

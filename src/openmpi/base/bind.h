@@ -19,6 +19,7 @@
 
 #define MCA_ZE_EXPORT __attribute__((visibility("default")))
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): strings, names and types */
 #define MCA_ZE_COMPONENT(_project, _framework) \
     {.mca_major_version           = 2, \
      .mca_minor_version           = 1, \
@@ -35,6 +36,7 @@
     _(PMPI_Type_f2c) \
     _(mca_base_var_find_by_name) \
     _(mca_base_var_get_value) \
+    _(mca_base_var_register_synonym) \
     _(mca_base_var_set_value) \
     _(ompi_datatype_get_single_predefined_type_from_args) \
     _(ompi_op_create_user) \
@@ -47,6 +49,7 @@
 
 #define MCA_ZE_VARIABLES(_) \
     _(ompi_op_t, ompi_mpi_op_no_op) \
+    _(int32_t, ompi_mpi_state) \
     _(opal_class_t, ompi_op_base_module_t_class) \
     _(opal_class_t, ompi_op_t_class) \
     _(opal_accelerator_base_module_t, opal_accelerator) \
@@ -54,7 +57,6 @@
     _(opal_class_t, opal_object_t_class)
 /* clang-format on */
 
-/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define MCA_ZE_DECLARE_FUNCTION(_name)        __typeof__(_name) *_name;
 #define MCA_ZE_DECLARE_VARIABLE(_type, _name) _type *_name;
 /* NOLINTEND(bugprone-macro-parentheses) */

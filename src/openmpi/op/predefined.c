@@ -5,7 +5,11 @@
 /* The highest that Open MPI allows, so that all other modules come first */
 #define MCA_ZE_PRIORITY 100
 
-/* It holds a reference to each module in its tables. */
+/*
+ * For each three-operand function, Open MPI up to 5.0.10 drops a reference to
+ * the wrong module. So this one holds spare references to itself, as well as
+ * references to the modules in its tables, and is never freed.
+ */
 typedef struct {
     ompi_op_base_module_t super;
     ompi_op_base_op_fns_t two;
@@ -103,12 +107,16 @@ mca_ze_reduce_three(const void *left, const void *right, void *out,
 
 #define MCA_ZE_ENTRY_ROW(_index) {mca_ze_two_##_index, mca_ze_three_##_index},
 
-MCA_ZE_REPEAT_64(MCA_ZE_DEFINE_ENTRY, 0)
+MCA_ZE_REPEAT_43(MCA_ZE_DEFINE_ENTRY)
 
 static const struct {
     ompi_op_base_handler_fn_t two;
     ompi_op_base_3buff_handler_fn_t three;
-} mca_ze_entries[] = {MCA_ZE_REPEAT_64(MCA_ZE_ENTRY_ROW, 0)};
+} mca_ze_entries[] = {MCA_ZE_REPEAT_43(MCA_ZE_ENTRY_ROW)};
+
+_Static_assert(sizeof(mca_ze_entries) / sizeof(mca_ze_entries[0]) ==
+                       OMPI_OP_BASE_TYPE_MAX,
+               "each type has an entry");
 
 /* Open MPI wants a function exactly where it has one itself. */
 static int mca_ze_predefined_enable(ompi_op_base_module_t *super, ompi_op_t *op)
@@ -118,6 +126,7 @@ static int mca_ze_predefined_enable(ompi_op_base_module_t *super, ompi_op_t *op)
     module->two   = op->o_func.intrinsic;
     module->three = op->o_3buff_intrinsic;
     for (unsigned i = 0; i < OMPI_OP_BASE_TYPE_MAX; ++i) {
+        mca_ze_object_retain(&super->super);
         mca_ze_object_retain(&module->two.modules[i]->super);
         mca_ze_object_retain(&module->three.modules[i]->super);
         super->opm_fns[i] = module->two.fns[i] ? mca_ze_entries[i].two : NULL;
@@ -127,21 +136,10 @@ static int mca_ze_predefined_enable(ompi_op_base_module_t *super, ompi_op_t *op)
     return OPAL_SUCCESS;
 }
 
-static void mca_ze_predefined_destruct(opal_object_t *object)
-{
-    const mca_ze_op_module_t *module = (mca_ze_op_module_t *)object;
-
-    for (unsigned i = 0; i < OMPI_OP_BASE_TYPE_MAX; ++i) {
-        mca_ze_object_release(&module->two.modules[i]->super);
-        mca_ze_object_release(&module->three.modules[i]->super);
-    }
-}
-
 ompi_op_base_module_t *mca_ze_predefined_query(ompi_op_t *op, int *priority_p)
 {
-    static opal_class_t cls = {.cls_name     = "mca_ze_op_module_t",
-                               .cls_destruct = mca_ze_predefined_destruct,
-                               .cls_sizeof   = sizeof(mca_ze_op_module_t)};
+    static opal_class_t cls = {.cls_name   = "mca_ze_op_module_t",
+                               .cls_sizeof = sizeof(mca_ze_op_module_t)};
     ompi_op_base_module_t *module =
             mca_ze_object_new(&cls, mca_ze_ompi.ompi_op_base_module_t_class);
 

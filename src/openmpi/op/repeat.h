@@ -11,6 +11,10 @@
 #define MCA_ZE_REPEAT_8(_, _n) \
     _(_n##0) _(_n##1) _(_n##2) _(_n##3) _(_n##4) _(_n##5) _(_n##6) _(_n##7)
 
+#define MCA_ZE_REPEAT_43(_) \
+    MCA_ZE_REPEAT_8(_, 00) MCA_ZE_REPEAT_8(_, 01) MCA_ZE_REPEAT_8(_, 02) \
+    MCA_ZE_REPEAT_8(_, 03) MCA_ZE_REPEAT_8(_, 04) _(050) _(051) _(052)
+
 #define MCA_ZE_REPEAT_64(_, _n) \
     MCA_ZE_REPEAT_8(_, _n##0) MCA_ZE_REPEAT_8(_, _n##1) \
     MCA_ZE_REPEAT_8(_, _n##2) MCA_ZE_REPEAT_8(_, _n##3) \

@@ -54,7 +54,7 @@ static void mca_ze_stage_part(const mca_ze_reduction_t *whole,
                               void *const *buffers, int first, int count)
 {
     const opal_datatype_t *type = whole->type;
-    unsigned last               = whole->num_operands - 1;
+    unsigned last               = (whole->num_operands == 2) ? 1 : 2;
     int has_padding             = (ptrdiff_t)type->size != mca_ze_extent(type);
     mca_ze_reduction_t part     = *whole;
     void *original              = NULL;

@@ -84,10 +84,10 @@ static void mca_ze_user_free_wrapper(opal_object_t *op)
 }
 
 /* A wrapped operation gets this subclass, by which we learn of its end. */
-static opal_class_t mca_ze_user_class = {
-        .cls_name     = "mca_ze_user_op_t",
-        .cls_destruct = mca_ze_user_free_wrapper,
-        .cls_sizeof   = sizeof(ompi_op_t)};
+static opal_class_t mca_ze_user_class = {.cls_name = "mca_ze_user_op_t",
+                                         .cls_destruct =
+                                                 mca_ze_user_free_wrapper,
+                                         .cls_sizeof = sizeof(ompi_op_t)};
 
 static ompi_op_t *mca_ze_user_create(bool is_commutative,
                                      ompi_op_java_handler_fn_t *function)
