@@ -19,6 +19,16 @@ mpi_fetch() {
     stamp_is "$work/$1/.ready" "$inputs" || locked mpi_fetch_now "$1" "$inputs"
 }
 
+# Only Debian packages Open MPI's internal headers, which a test compares with
+# src/openmpi. Needs the lock.
+fetch_openmpi_headers() {
+    local dir=$work/openmpi-headers
+    stamp_is "$dir/.stamp" trixie && return
+    step "fetching Open MPI's headers from Debian trixie" unpack_debian trixie \
+        "$dir" libopenmpi-dev libevent-dev libhwloc-dev libpmix-dev
+    echo trixie >"$dir/.stamp"
+}
+
 # export_defaults NAME=VALUE...: leaves alone what the user has set.
 export_defaults() {
     local setting

@@ -6,41 +6,14 @@ import re
 from typing import NamedTuple
 
 import pytest
-from helpers import (
-    DRIVER,
-    NO_KERNEL_ON_INTEL,
-    ROOT,
-    RUNTIME,
-    SOFTWARE_DRIVER,
-    UNCOMPRESSED,
-    needs_ucx_1_23,
-    run,
-)
+from helpers import DRIVER, SOFTWARE_DRIVER, UNCOMPRESSED, needs_ucx_1_23, run
+from mpi_helpers import ENV, MANUAL, RUN, TITLES, build_client, complaints
 
-RUN = ROOT / "buildlib/run"
-TITLES = {"openmpi": "Open MPI", "mpich": "MPICH"}
 KIB, MIB = 1 << 10, 1 << 20
 MIXES = [("device", "device"), ("device", "host"), ("host", "device")]
 
-ENV = {
-    "MPIEXEC_TIMEOUT": 300,
-    # Ranks that spin would keep the others off the cores.
-    "OMPI_MCA_mpi_yield_when_idle": 1,
-    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": 1,
-    # The others open the machine's NICs, and one then sleeps for a second.
-    "OMPI_MCA_btl": "self,sm",
-    # UCX's CUDA modules would claim the cuda driver's memory.
-    "UCX_MODULES": "^cuda",
-}
-
 # What buildlib/run sets, and a documented line must do without
-RUN_SETTINGS = [
-    "OMPI_MCA_pml",
-    "OMPI_MCA_pml_ucx_tls",
-    "OMPI_MCA_pml_ucx_devices",
-    "MPIR_CVAR_CH4_NETMOD",
-    "MPIR_CVAR_NOLOCAL",
-]
+RUN_SETTINGS = ["MPIR_CVAR_CH4_NETMOD", "MPIR_CVAR_NOLOCAL"]
 
 each_mpi = pytest.mark.parametrize("mpi", TITLES)
 
@@ -84,8 +57,9 @@ def expected_report(case, ranks):
 
 
 def documented_launcher(mpi):
-    page = (ROOT / "docs/mpi.md").read_text()
-    line = re.search(rf"### {TITLES[mpi]}\n\n +(mpirun .*) -n 2 \./app\n", page)
+    page = MANUAL.read_text()
+    section = page.partition(f"### {TITLES[mpi]}\n")[2]
+    line = re.search(r"^ +(mpirun .*) -n 2 \./app$", section, re.MULTILINE)
     return ["env", *(f"--unset={name}" for name in RUN_SETTINGS), *line[1].split()]
 
 
@@ -93,16 +67,7 @@ def documented_launcher(mpi):
 def client(tmp_path_factory):
     @functools.cache
     def build(mpi):
-        program = tmp_path_factory.mktemp(mpi) / "mpi_client"
-        common = ROOT / "src/tools/common"
-        run(
-            *(RUN, "--mpi", mpi, "mpicc", "-O2", "-Wall", "-Wextra", "-Werror"),
-            *("-I", ROOT / "src", "-isystem", RUNTIME / "include", "-o", program),
-            ROOT / "test/clients/mpi_client.c",
-            *(common / name for name in ["counters.c", "gpu.c", "pattern.c"]),
-            *("-L", RUNTIME / "lib", "-lucs", "-lze_loader"),
-        )
-        return program
+        return build_client(mpi, tmp_path_factory.mktemp(mpi), "mpi_client.c")
 
     return build
 
@@ -113,9 +78,9 @@ def launch(client, mpi):
         result = run(
             *(RUN, "--mpi", mpi, *(launcher or documented_launcher(mpi))),
             *("-n", ranks, *wrapper, client(mpi), *cases),
-            env={**ENV, **NO_KERNEL_ON_INTEL, **(env or {})},
+            env={**ENV, **(env or {})},
         )
-        assert not re.search("UCX +(WARN|ERROR)", result.stdout + result.stderr)
+        assert complaints(result) == []
         fields = ["arrived", "wrong", "ze_ipc", "ze_copy", "relayed"]
         return {
             name: dict(zip(fields, map(int, numbers), strict=True))
@@ -185,6 +150,15 @@ def test_a_bare_mpirun_under_run_uses_the_plugin_on_that_ucx(check, ucx, tmp_pat
     logs = "".join(path.read_text() for path in tmp_path.iterdir())
     folders = re.findall(r"calling init: \S*/\.build/([^/]+)/\S*/libucp\.so", logs)
     assert folders == 2 * [{"1.22": "runtime", "1.23": "ucx-1.23"}[ucx]]
+
+
+@pytest.mark.parametrize("mpi", ["openmpi"])
+@pytest.mark.parametrize("accelerator", ["ucx_ze", "null"])
+def test_the_line_for_contiguous_buffers_needs_no_component(check, accelerator):
+    line = re.search(r"(mpirun --mca pml ucx --mca pml_.*) -n 2", MANUAL.read_text())
+    cases = grid(["send", "put"], [4 * KIB], MIXES[:1], ["fresh"])
+
+    check(cases, launcher=line[1].split(), env={"OMPI_MCA_accelerator": accelerator})
 
 
 @pytest.mark.parametrize("mpi", ["openmpi"])

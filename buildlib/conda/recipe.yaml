@@ -43,6 +43,13 @@ tests:
   - script:
       - ucx_ze_bench --help
       - ucx_info -c | grep UCX_ZE_IPC_GATHER
+  # The package does not depend on Open MPI, which finds its components if it is there.
+  - requirements:
+      run:
+        - openmpi 5.0.*
+    script:
+      - ompi_info | grep 'accelerator. ucx_ze'
+      - ompi_info | grep 'op. ucx_ze'
 
 about:
   summary: UCX plugin for direct transfers between Intel GPUs on one node

@@ -1,0 +1,45 @@
+"""What the MPI tests share."""
+
+import re
+
+import pytest
+from helpers import DRIVER, NO_KERNEL_ON_INTEL, ROOT, RUNTIME, run
+
+RUN = ROOT / "buildlib/run"
+MANUAL = ROOT / "docs/mpi.md"
+TITLES = {"openmpi": "Open MPI", "mpich": "MPICH"}
+
+ENV = {
+    **NO_KERNEL_ON_INTEL,
+    "MPIEXEC_TIMEOUT": 300,
+    # Ranks that spin would keep the others off the cores.
+    "OMPI_MCA_mpi_yield_when_idle": 1,
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": 1,
+    # The others open the machine's NICs, and one then sleeps for a second.
+    "OMPI_MCA_btl": "self,sm",
+    # UCX's CUDA modules would claim the cuda driver's memory.
+    "UCX_MODULES": "^cuda",
+}
+
+on_host_driver = pytest.mark.skipif(
+    DRIVER != "host", reason="the result does not depend on the driver"
+)
+
+
+def build_client(mpi, folder, pattern, *flags):
+    """Compiles the files of test/clients that match into one program."""
+    program = folder / f"client_{mpi}"
+    common = ROOT / "src/tools/common"
+    run(
+        *(RUN, "--mpi", mpi, "mpicc", "-O1", "-D_GNU_SOURCE", "-o", program),
+        *("-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter"),
+        *("-I", ROOT / "src", "-isystem", RUNTIME / "include"),
+        *(ROOT / "test/clients").glob(pattern),
+        *(common / name for name in ["counters.c", "gpu.c", "pattern.c"]),
+        *("-L", RUNTIME / "lib", "-lucs", "-lze_loader", *flags),
+    )
+    return program
+
+
+def complaints(result):
+    return re.findall(r"UCX +(?:WARN|ERROR) +(.*)", result.stdout + result.stderr)
