@@ -12,6 +12,7 @@ if DRIVER == "intel":
             "install",
             "kernel",
             "layout",
+            "openmpi_abi",
             "reliability",
             "tracing",
             "ucx_source",

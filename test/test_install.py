@@ -175,6 +175,7 @@ def test_the_prefix_holds_modules_tools_and_their_pages_only(base):
     assert set(contents(base / "git")) == {
         "lib/pkgconfig/ucx-ze.pc",
         *(f"lib/ucx/{name}" for name in MODULE_FILES),
+        *(f"lib/openmpi/mca_{name}_ucx_ze.so" for name in ["accelerator", "op"]),
         *(f"bin/{tool}" for tool in tools),
         *(f"share/man/man1/{tool}.1" for tool in tools),
     }
