@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from helpers import DRIVER, ROOT, SOFTWARE_DRIVER, run
+from helpers import ROOT, SOFTWARE_DRIVER, run
 from mpi_helpers import ENV, RUN, build_client, complaints, on_host_driver
 
 LIBRARIES = ROOT / ".build/openmpi/lib"
@@ -148,7 +148,6 @@ def test_the_components_stay_out_of_another_version(host_program, tmp_path):
     assert_stays_out_silently(host_program, {"LD_PRELOAD": tmp_path / "libmpi.so.40"})
 
 
-@pytest.mark.skipif(DRIVER != "intel", reason="SYCL runs on Intel's driver")
 def test_the_example_exchanges_a_halo_with_mpi4py_and_dpctl():
     python = ROOT / "buildlib/mpi4py"
     run(python, "-c", "")
