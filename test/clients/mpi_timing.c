@@ -15,7 +15,7 @@
 #define LARGE (16 << 20)
 #define SIDE  64 /* of a cube of doubles */
 #define FACE  (SIDE * SIDE)
-#define RUNS  30
+#define RUNS  50
 
 static ze_tool_gpu_t gpu;
 static char *host[2], *device[2];
@@ -51,6 +51,13 @@ static void allreduce(char *const *buffers, int size)
 static void host_allreduce(int size)
 {
     allreduce(host, size);
+}
+
+static void stack_allreduce(int size)
+{
+    int64_t numbers[2] = {0};
+
+    allreduce((char *[]){(char *)&numbers[0], (char *)&numbers[1]}, size);
 }
 
 static void device_allreduce(int size)
@@ -98,8 +105,9 @@ static const struct {
     void (*step)(int size);
     int size;
     int steps;
-} cases[] = {{"host_round_trip_8", host_round_trip, 8, 5000},
-             {"host_allreduce_8", host_allreduce, 8, 5000},
+} cases[] = {{"host_round_trip_8", host_round_trip, 8, 1000},
+             {"stack_allreduce_8", stack_allreduce, 8, 1000},
+             {"host_allreduce_8", host_allreduce, 8, 1000},
              {"host_allreduce_64k", host_allreduce, 65536, 100},
              {"device_allreduce_8", device_allreduce, 8, 50},
              {"staged_allreduce_8", staged_allreduce, 8, 50},
