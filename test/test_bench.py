@@ -1,6 +1,7 @@
 """ucx_ze_bench: what it reports, and that it fails when it should."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -79,6 +80,84 @@ def test_host_rows_repeat_the_large_ones_and_are_relayed():
         ("ze_ipc", "large", "ze_ipc", True),
         ("bare", "large", "driver", False),
         ("staging", "large", "host", False),
+    ]
+
+
+@pytest.mark.parametrize("order", [[], ["--interleave"]], ids=["in_a_row", "in_turns"])
+def test_scatter_lists_are_timed_where_ucp_has_them_and_explained_elsewhere(order):
+    # Each peer's list is longer than the 1,024 blocks that ze_ipc takes at once.
+    options = ["--sgl", "--sizes", "16", "--blocks", "2050", "--peers", "2"]
+
+    result = bench(*options, "--paths", "ze_ipc,bare", "--json", *order)
+
+    report = json.loads(result.stdout)
+    assert all(row["verified"] for row in report["results"])
+    assert [
+        (row["path"], row["op"], row["row"], row["blocks"], row["transport"])
+        for row in report["results"]
+        if row["sgl"]
+    ] == [("ze_ipc", "put", 1, 2050, "ze_ipc"), ("bare", "put", 1, 1, "driver")]
+    assert [(row["path"], row["op"], row["row"]) for row in report["unsupported"]] == [
+        ("ze_ipc", "get", 1),
+        ("bare", "get", 1),
+    ]
+
+
+def test_a_scatter_list_reaches_the_plugin_as_one():
+    options = ["--sgl", "--sizes", "1001", "--blocks", "3", "--paths", "ze_ipc"]
+    env = {"UCX_PROTO_INFO": "* sgl*"}
+
+    result = bench(*options, env=env)
+
+    assert re.search(r"\| sgl +\| ze_ipc", result.stdout + result.stderr)
+
+
+def test_the_table_says_why_a_scatter_list_has_no_figure():
+    options = ["--sgl", "--sizes", "4k", "--blocks", "2", "--paths", "staging"]
+
+    table = bench(*options).stdout
+
+    assert re.findall(r"(?m)^(get|put) .* (n/a \(\d\)) +as a scatter list$", table) == [
+        ("get", "n/a (1)"),
+        ("put", "n/a (2)"),
+    ]
+    assert re.search(r"(?m)^n/a \(1\) .* no scatter-list get$", table)
+    assert re.search(r"(?m)^n/a \(2\) .* cannot stage a scatter list$", table)
+
+
+def test_strides_give_rows_that_fit_the_memory_allowed():
+    options = ["--sizes", "1k", "--strides", "2,8:3", "--max-bytes", "64k", "--sgl"]
+
+    report = json.loads(bench(*options, "--paths", "ze_ipc", "--json").stdout)
+
+    assert {(row["transport"], row["verified"]) for row in report["results"]} == {
+        ("ze_ipc", True)
+    }
+    assert [
+        (row["op"], row["strides"], row["blocks"], row["sgl"])
+        for row in report["results"]
+        if row["work"] == "strided"
+    ] == [
+        ("get", [1, 2], 64, False),
+        ("get", [8, 3], 16, False),
+        ("put", [1, 2], 64, False),
+        ("put", [1, 2], 64, True),
+        ("put", [8, 3], 16, False),
+        ("put", [8, 3], 16, True),
+    ]
+
+
+def test_wrong_bytes_show_in_strided_rows_and_scatter_lists():
+    env = {**SOFTWARE_DRIVER, "ZE_SIM_IGNORED_COPY_SIZE": "1001"}
+    options = ["--sizes", "1001", "--blocks", "2", "--strides", "2", "--sgl"]
+
+    result = bench(*options, "--paths", "no_gather", "--ops", "put", env=env, status=1)
+
+    assert re.findall(r"WRONG *(.*)", result.stdout) == [
+        "",
+        "as a scatter list",
+        "strides 1:2",
+        "strides 1:2 as a scatter list",
     ]
 
 
@@ -162,6 +241,10 @@ def test_wrong_bytes_fail_the_run_and_get_no_figure():
         ["--blocks", "-1"],
         ["--large", "99999g"],
         ["--peers", "0"],
+        ["--strides", "0"],
+        ["--strides", "2:"],
+        ["--strides", "1:2:3"],
+        ["--strides", "1025"],
         ["--paths", "fast"],
         ["--gpus", "0,1,2"],
         ["--seconds", "nan"],

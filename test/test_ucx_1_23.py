@@ -28,12 +28,23 @@ def test_our_modules_take_the_place_of_ucxs_own():
 
 
 def test_the_benchmark_goes_direct():
-    report = json.loads(run(*ON_1_23, *BENCH).stdout)
+    report = json.loads(run(*ON_1_23, *BENCH, "--sgl").stdout)
 
+    assert [row["op"] for row in report["results"] if row["sgl"]] == ["put"]
     assert report["ucx"].startswith("1.23.")
     assert {(row["transport"], row["verified"]) for row in report["results"]} == {
         ("ze_ipc", True)
     }
+
+
+def test_the_benchmark_fails_if_ucp_takes_a_scatter_list_apart():
+    options = ["--sgl", "--ops", "put"]
+    env = {"UCX_PROTOS": "^put/sgl/offload"}
+
+    result = run(*ON_1_23, *BENCH, *options, env=env, status=1)
+
+    rows = json.loads(result.stdout)["results"]
+    assert [row["transport"] for row in rows[:2]] == ["ze_ipc", "mixed"]
 
 
 @pytest.mark.parametrize("suite", ["ucp", "fallback", "ipc_ep", "events", "host_only"])

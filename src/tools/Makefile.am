@@ -49,6 +49,8 @@ ucx_ze_bench_SOURCES = \
 	src/tools/bench/pool.h \
 	src/tools/bench/report.c \
 	src/tools/bench/run.c \
+	src/tools/bench/sgl.c \
+	src/tools/bench/sgl.h \
 	src/tools/bench/transfer.c \
 	src/tools/bench/transfer.h \
 	src/tools/bench/turns.c \

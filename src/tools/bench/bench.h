@@ -48,17 +48,29 @@ typedef enum {
     BENCH_SCATTERED,
     BENCH_LARGE,
     BENCH_LATENCY,
-    BENCH_KV
+    BENCH_KV,
+    BENCH_STRIDED
 } bench_work_t;
 
 typedef struct {
     bench_work_t work;
     size_t block_size;
-    size_t blocks;  /* a multiple of the regions */
-    size_t regions; /* allocations on each side */
-    size_t peers;   /* among which the targets' regions are dealt */
-    bool is_host;   /* the targets' regions are host memory */
+    size_t blocks;     /* a multiple of the regions */
+    size_t regions;    /* allocations on each side */
+    size_t peers;      /* among which the targets' regions are dealt */
+    bool is_host;      /* the targets' regions are host memory */
+    bool is_sgl;       /* each peer's blocks are posted as one scatter list */
+    size_t strides[2]; /* by end, in blocks; 0 where they lie at random */
 } bench_row_t;
+
+/* Why UCX cannot run a row on a path */
+typedef enum {
+    BENCH_LACKS_NOTHING,
+    BENCH_LACKS_SGL_GET,
+    BENCH_LACKS_SGL_STAGING,
+    BENCH_LACKS_SGL_TRANSPORT,
+    BENCH_NUM_LACKS
+} bench_lack_t;
 
 typedef struct {
     size_t values[BENCH_MAX_SIZES];
@@ -73,7 +85,9 @@ typedef struct {
     bench_list_t blocks;
     bench_list_t peers;
     bench_list_t large;
+    bench_list_t strides[2]; /* pairs: the initiator's and the target's */
     bool kv;
+    bool sgl;
     bool host;
     bool busy;
     bool interleave;
@@ -101,6 +115,7 @@ typedef struct {
     double posting;   /* the median, until the flush is called */
     double busy_rate; /* of the busy stream, where 1 is its rate when alone */
     char transport[64];
+    bench_lack_t lack;
     bool gathered;
     bool is_checked;
     _Atomic bool is_wrong; /* as any target found */
@@ -126,6 +141,12 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options);
 static inline bool bench_path_is_bare(bench_path_t path)
 {
     return (path == BENCH_BARE) || (path == BENCH_IMMEDIATE);
+}
+
+/* Whether --sgl repeats that row */
+static inline bool bench_has_many_blocks(const bench_row_t *row)
+{
+    return (row->work != BENCH_LARGE) && (row->work != BENCH_LATENCY);
 }
 
 /* Whether ze_ipc is to relay that row's bytes on that path */

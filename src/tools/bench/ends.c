@@ -127,6 +127,35 @@ static void bench_ends_share(bench_ends_t *ends, const bench_plan_t *plan,
                                        ends->memhs[region]));
 }
 
+static size_t bench_ends_num_sgls(const bench_ends_t *ends,
+                                  const bench_row_t *row)
+{
+    return (row->is_sgl && (ends->rank == 0) && (ends->num_links > 0)) ?
+                   row->peers :
+                   0;
+}
+
+/* Before the clock starts, as NIXL does when it prepares a transfer */
+static void bench_ends_list(bench_ends_t *ends, const bench_plan_t *plan,
+                            size_t peer)
+{
+    const bench_row_t *row = &plan->row;
+
+    bench_sgl_create(&ends->sgls[peer], row->blocks / row->peers);
+    for (size_t region = peer; region < row->regions; region += row->peers) {
+        const ze_tool_remote_t *remote = &ends->remotes[region];
+        char *local                    = ends->pools[0].regions[region];
+
+        for (size_t i = 0; i < plan->blocks; ++i) {
+            bench_sgl_add(&ends->sgls[peer],
+                          local + bench_plan_offset(plan, 0, i),
+                          row->block_size, ends->memhs[region],
+                          remote->address + bench_plan_offset(plan, 1, i),
+                          remote->rkey);
+        }
+    }
+}
+
 void bench_ends_begin_row(bench_ends_t *ends, const bench_plan_t *plan)
 {
     size_t regions = plan->row.regions;
@@ -153,10 +182,16 @@ void bench_ends_begin_row(bench_ends_t *ends, const bench_plan_t *plan)
     for (size_t i = 0; (ends->num_links > 0) && (i < regions); ++i) {
         bench_ends_share(ends, plan, i);
     }
+    for (size_t i = 0; i < bench_ends_num_sgls(ends, &plan->row); ++i) {
+        bench_ends_list(ends, plan, i);
+    }
 }
 
 void bench_ends_end_row(bench_ends_t *ends, const bench_plan_t *plan)
 {
+    for (size_t i = 0; i < bench_ends_num_sgls(ends, &plan->row); ++i) {
+        bench_sgl_destroy(&ends->sgls[i]);
+    }
     for (size_t i = 0; i < plan->row.regions; ++i) {
         if (ends->remotes[i].rkey != NULL) {
             ucp_rkey_destroy(ends->remotes[i].rkey);

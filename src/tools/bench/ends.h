@@ -8,6 +8,7 @@
 
 #include "bare.h"
 #include "pool.h"
+#include "sgl.h"
 
 #include <tools/common/link.h>
 
@@ -19,8 +20,9 @@ typedef struct {
     bench_bare_t bare;
     unsigned num_links;
     ze_tool_link_t links[BENCH_MAX_PEERS];
-    ucp_mem_h *memhs;          /* by region */
-    ze_tool_remote_t *remotes; /* likewise, in the initiator */
+    ucp_mem_h *memhs;                  /* by region */
+    ze_tool_remote_t *remotes;         /* likewise, in the initiator */
+    bench_sgl_t sgls[BENCH_MAX_PEERS]; /* by link, if the row has them */
 } bench_ends_t;
 
 void bench_require(const char *action, ucs_status_t status);

@@ -1,5 +1,6 @@
 #include "bench.h"
 #include "fail.h"
+#include "plan.h"
 
 #include <tools/common/child.h>
 #include <tools/common/gpu.h>
@@ -93,14 +94,33 @@ static void bench_probe(bench_t *bench)
     exit(EXIT_SUCCESS);
 }
 
-/* Each region gets as many blocks as every other, and at least one. */
+static bench_row_t bench_row(bench_work_t work, size_t block_size,
+                             size_t blocks, size_t regions, bool is_host)
+{
+    return (bench_row_t){.work       = work,
+                         .block_size = block_size,
+                         .blocks     = blocks,
+                         .regions    = regions,
+                         .peers      = 1,
+                         .is_host    = is_host};
+}
+
+/*
+ * Each region gets as many blocks as every other, and at least one. With their
+ * gaps, the blocks of one end take up to twice `max_bytes`.
+ */
 static void bench_add_row(bench_t *bench, bench_row_t row, size_t max_bytes)
 {
-    size_t blocks = MIN(row.blocks, max_bytes / row.block_size);
+    size_t room   = row.block_size * bench_plan_slots_per_block(&row);
+    size_t blocks = MIN(row.blocks, 2 * max_bytes / room);
 
     row.blocks                     = MAX(1, blocks / row.regions) * row.regions;
     bench->rows[bench->num_rows++] = row;
     bench->num_peers               = MAX(bench->num_peers, row.peers);
+    if (bench->options.sgl && bench_has_many_blocks(&row)) {
+        row.is_sgl                     = true;
+        bench->rows[bench->num_rows++] = row;
+    }
 }
 
 static void bench_add_scattered(bench_t *bench, size_t size, size_t max_bytes)
@@ -110,11 +130,29 @@ static void bench_add_scattered(bench_t *bench, size_t size, size_t max_bytes)
 
     for (unsigned i = 0; i < blocks->count; ++i) {
         for (unsigned k = 0; k < peers->count; ++k) {
-            bench_add_row(bench,
-                          (bench_row_t){BENCH_SCATTERED, size,
-                                        blocks->values[i], peers->values[k],
-                                        peers->values[k], false},
-                          max_bytes);
+            bench_row_t row =
+                    bench_row(BENCH_SCATTERED, size, blocks->values[i],
+                              peers->values[k], false);
+
+            row.peers = row.regions;
+            bench_add_row(bench, row, max_bytes);
+        }
+    }
+}
+
+static void bench_add_strided(bench_t *bench, size_t size, size_t max_bytes)
+{
+    const bench_list_t *blocks  = &bench->options.blocks,
+                       *strides = bench->options.strides;
+
+    for (unsigned i = 0; i < blocks->count; ++i) {
+        for (unsigned k = 0; k < strides[0].count; ++k) {
+            bench_row_t row =
+                    bench_row(BENCH_STRIDED, size, blocks->values[i], 1, false);
+
+            row.strides[0] = strides[0].values[k];
+            row.strides[1] = strides[1].values[k];
+            bench_add_row(bench, row, max_bytes);
         }
     }
 }
@@ -124,10 +162,9 @@ static void bench_add_large(bench_t *bench, size_t max_bytes, bool is_host)
     const bench_list_t *large = &bench->options.large;
 
     for (unsigned i = 0; i < large->count; ++i) {
-        bench_add_row(
-                bench,
-                (bench_row_t){BENCH_LARGE, large->values[i], 1, 1, 1, is_host},
-                max_bytes);
+        bench_add_row(bench,
+                      bench_row(BENCH_LARGE, large->values[i], 1, 1, is_host),
+                      max_bytes);
     }
 }
 
@@ -135,14 +172,12 @@ static void bench_add_large(bench_t *bench, size_t max_bytes, bool is_host)
 static void bench_add_caches(bench_t *bench, size_t max_bytes, bool is_host)
 {
     if (bench->options.kv) {
-        bench_add_row(
-                bench,
-                (bench_row_t){BENCH_KV, 32UL << 10, 16384, 64, 1, is_host},
-                max_bytes);
-        bench_add_row(
-                bench,
-                (bench_row_t){BENCH_KV, 4UL << 10, 40960, 160, 1, is_host},
-                max_bytes);
+        bench_add_row(bench,
+                      bench_row(BENCH_KV, 32UL << 10, 16384, 64, is_host),
+                      max_bytes);
+        bench_add_row(bench,
+                      bench_row(BENCH_KV, 4UL << 10, 40960, 160, is_host),
+                      max_bytes);
     }
 }
 
@@ -181,12 +216,12 @@ static void bench_choose_work(bench_t *bench)
 
     for (unsigned i = 0; i < options->sizes.count; ++i) {
         bench_add_scattered(bench, options->sizes.values[i], max_bytes);
+        bench_add_strided(bench, options->sizes.values[i], max_bytes);
     }
     bench_add_large(bench, max_bytes, false);
-    bench_add_row(
-            bench,
-            (bench_row_t){BENCH_LATENCY, BENCH_LATENCY_SIZE, 1, 1, 1, false},
-            max_bytes);
+    bench_add_row(bench,
+                  bench_row(BENCH_LATENCY, BENCH_LATENCY_SIZE, 1, 1, false),
+                  max_bytes);
     bench_add_caches(bench, max_bytes, false);
     if (options->host) {
         bench_add_large(bench, max_bytes, true);

@@ -8,6 +8,7 @@
 
 #define BENCH_MAX_NUMBER  (1UL << 40)
 #define BENCH_MAX_SECONDS 3600
+#define BENCH_MAX_STRIDE  1024
 #define BENCH_EXIT_USAGE  2
 
 const char *const bench_op_names[BENCH_NUM_OPS]     = {"get", "put"};
@@ -23,6 +24,10 @@ static const char bench_usage[] =
         "  --sizes LIST      block sizes (4k,8k,16k,32k,64k,128k,256k,512k)\n"
         "  --blocks LIST     blocks before each flush (4096)\n"
         "  --peers LIST      target processes among which they are dealt (1)\n"
+        "  --strides LIST    also rows at constant strides, in blocks: each "
+        "item is the\n"
+        "                    target's, with the initiator's packed, or "
+        "INITIATOR:TARGET\n"
         "  --max-bytes SIZE  use fewer blocks where they would exceed this (an "
         "eighth\n"
         "                    of the GPU's memory; 128m where the CPU plays the "
@@ -32,6 +37,8 @@ static const char bench_usage[] =
         "regions\n"
         "  --host            repeat the large and KV rows with host memory as "
         "the target\n"
+        "  --sgl             repeat each row of many blocks as one scatter "
+        "list\n"
         "  --busy            run a compute kernel beside it all (NVIDIA only)\n"
         "  --ops LIST        get, put (both)\n"
         "  --paths LIST      ze_ipc, no_gather, bare, staging, cuda_ipc, "
@@ -98,6 +105,36 @@ static void bench_parse_list(const char *option, char *text, bench_list_t *list)
             bench_parse_numbers(option, text, 1, list->values, BENCH_MAX_SIZES);
 }
 
+static size_t bench_parse_stride(const char *option, const char *text)
+{
+    size_t stride = bench_parse_number(option, text, 1);
+
+    if (stride > BENCH_MAX_STRIDE) {
+        bench_reject(option, text);
+    }
+    return stride;
+}
+
+static void bench_parse_strides(const char *option, char *list,
+                                bench_list_t *strides)
+{
+    unsigned count = 0;
+
+    for (; list != NULL; ++count) {
+        char *rest        = strsep(&list, ",");
+        const char *first = strsep(&rest, ":");
+
+        if (count == BENCH_MAX_SIZES) {
+            bench_reject(option, "so long a list");
+        }
+        strides[0].values[count] =
+                (rest != NULL) ? bench_parse_stride(option, first) : 1;
+        strides[1].values[count] =
+                bench_parse_stride(option, (rest != NULL) ? rest : first);
+    }
+    strides[0].count = strides[1].count = count;
+}
+
 static unsigned bench_parse_names(const char *option, char *list,
                                   const char *const *names, unsigned count)
 {
@@ -154,6 +191,12 @@ static void bench_apply_option(bench_options_t *options,
     case 'n':
         bench_parse_list(name, optarg, &options->peers);
         break;
+    case 'd':
+        bench_parse_strides(name, optarg, options->strides);
+        break;
+    case 'c':
+        options->sgl = true;
+        break;
     case 'k':
         options->kv = true;
         break;
@@ -192,6 +235,20 @@ static void bench_apply_option(bench_options_t *options,
     }
 }
 
+/* Counts the two KV caches in any case. */
+static size_t bench_max_rows(const bench_options_t *options)
+{
+    size_t memories = options->host ? 2 : 1;
+    size_t of_many_blocks =
+            ((size_t)options->sizes.count * options->blocks.count *
+             (options->peers.count + options->strides[0].count)) +
+            (2 * memories);
+
+    /* The last is the latency. */
+    return (of_many_blocks * (options->sgl ? 2 : 1)) +
+           (options->large.count * memories) + 1;
+}
+
 static void bench_check_options(const bench_options_t *options)
 {
     for (unsigned i = 0; i < options->peers.count; ++i) {
@@ -204,11 +261,8 @@ static void bench_check_options(const bench_options_t *options)
         bench_reject("interleave", "combined with --busy");
     }
 
-    /* The other rows are the large ones, two KV caches and the latency. */
-    if ((options->sizes.count * options->blocks.count * options->peers.count) +
-                ((options->large.count + 2UL) * (options->host ? 2 : 1)) + 1 >
-        BENCH_MAX_ROWS) {
-        bench_reject("sizes", "so long a list, with these blocks and peers");
+    if (bench_max_rows(options) > BENCH_MAX_ROWS) {
+        bench_reject("sizes", "so long a list, with these other options");
     }
 }
 
@@ -220,6 +274,8 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
             {"max-bytes", required_argument, NULL, 'm'},
             {"large", required_argument, NULL, 'l'},
             {"peers", required_argument, NULL, 'n'},
+            {"strides", required_argument, NULL, 'd'},
+            {"sgl", no_argument, NULL, 'c'},
             {"kv", no_argument, NULL, 'k'},
             {"host", no_argument, NULL, 'r'},
             {"busy", no_argument, NULL, 'y'},

@@ -158,7 +158,7 @@ static void bench_expect(const size_t *sources, size_t block_size,
     }
 }
 
-bool bench_pool_check(bench_pool_t *pool)
+bool bench_pool_check(bench_pool_t *pool, unsigned end)
 {
     const bench_plan_t *plan = pool->plan;
     size_t *sources          = bench_calloc(plan->slots, sizeof(*sources));
@@ -167,8 +167,10 @@ bool bench_pool_check(bench_pool_t *pool)
     char *address;
 
     for (size_t i = 0; i < plan->slots; ++i) {
-        sources[plan->to[i]] =
-                (i < plan->blocks) ? plan->from[i] : BENCH_EMPTY_SLOT;
+        sources[i] = BENCH_EMPTY_SLOT;
+    }
+    for (size_t i = 0; i < plan->blocks; ++i) {
+        sources[plan->places[end][i]] = plan->places[!end][i];
     }
     while (is_correct && ((address = bench_pool_next(pool, &chunk)) != NULL)) {
         bench_pool_copy(pool, bench_bytes, address, chunk.length);

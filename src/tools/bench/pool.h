@@ -29,6 +29,6 @@ void bench_pool_free(bench_pool_t *pool);
 /* A source is filled. A destination is wiped, and checked with its gaps. */
 void bench_pool_fill(bench_pool_t *pool);
 void bench_pool_wipe(bench_pool_t *pool);
-bool bench_pool_check(bench_pool_t *pool);
+bool bench_pool_check(bench_pool_t *pool, unsigned end);
 
 #endif

@@ -10,7 +10,14 @@
 static const char *const bench_work_names[] = {[BENCH_SCATTERED] = "scattered",
                                                [BENCH_LARGE]     = "large",
                                                [BENCH_LATENCY]   = "latency",
-                                               [BENCH_KV]        = "kv"};
+                                               [BENCH_KV]        = "kv",
+                                               [BENCH_STRIDED]   = "strided"};
+
+static const char *const bench_lack_reasons[BENCH_NUM_LACKS] = {
+        [BENCH_LACKS_SGL_GET] = "UCP 1.22 and 1.23 have no scatter-list get",
+        [BENCH_LACKS_SGL_STAGING]   = "UCP cannot stage a scatter list",
+        [BENCH_LACKS_SGL_TRANSPORT] = "cuda_ipc has scatter lists only in a "
+                                      "UCX 1.23 built with CUDA 13"};
 
 static const char *const bench_path_meanings[BENCH_NUM_PATHS] = {
         [BENCH_ZE_IPC]    = "this plugin; * where the gather kernel ran",
@@ -19,8 +26,8 @@ static const char *const bench_path_meanings[BENCH_NUM_PATHS] = {
         [BENCH_STAGING] =
                 "staged by UCP, which has no ze_ipc here; about 4 MiB a row",
         [BENCH_CUDA_IPC] = "stock UCX on CUDA memory, with gets enabled",
-        [BENCH_RELAYED] = "this plugin, with the target doing its half through "
-                          "host memory",
+        [BENCH_RELAYED] =
+                "this plugin, with the target relaying through host memory",
         [BENCH_IMMEDIATE] = "one driver copy with an event for each block",
 };
 
@@ -65,6 +72,10 @@ static void bench_print_cell(const bench_result_t *result)
 {
     double value;
 
+    if (result->lack != BENCH_LACKS_NOTHING) {
+        printf(" %5s (%d) ", "n/a", result->lack);
+        return;
+    }
     if (!result->is_checked || result->is_wrong) {
         printf(" %9s ", result->is_checked ? "WRONG" : "-");
         return;
@@ -84,7 +95,11 @@ static void bench_print_remarks(const bench_t *bench, bench_op_t op, unsigned i)
     if (row->regions > 1) {
         printf(" %zu %s", row->regions, (row->peers > 1) ? "peers" : "regions");
     }
+    if (row->work == BENCH_STRIDED) {
+        printf(" strides %zu:%zu", row->strides[0], row->strides[1]);
+    }
     printf("%s", row->is_host ? " in host memory" : "");
+    printf("%s", row->is_sgl ? " as a scatter list" : "");
     printf("%s", bench->options.busy ? " compute at" : "");
     for (bench_path_t path = 0; bench->options.busy && (path < BENCH_NUM_PATHS);
          ++path) {
@@ -144,6 +159,25 @@ static void bench_print_heading(const bench_t *bench, bool transports)
     putchar('\n');
 }
 
+static void bench_print_lacks(const bench_t *bench)
+{
+    unsigned lacks = 0;
+
+    for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
+        for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
+            for (unsigned row = 0; row < bench->num_rows; ++row) {
+                lacks |= 1U << bench->results[path][op][row].lack;
+            }
+        }
+    }
+    for (bench_lack_t lack = BENCH_LACKS_NOTHING + 1; lack < BENCH_NUM_LACKS;
+         ++lack) {
+        if (lacks & (1U << lack)) {
+            printf("n/a (%d)    %s\n", lack, bench_lack_reasons[lack]);
+        }
+    }
+}
+
 void bench_print_table(const bench_t *bench)
 {
     printf("UCX %s; Level Zero driver '%s', version 0x%x\n",
@@ -172,6 +206,7 @@ void bench_print_table(const bench_t *bench)
                    bench_path_meanings[path]);
         }
     }
+    bench_print_lacks(bench);
 }
 
 static void bench_print_result(const bench_t *bench, bench_path_t path,
@@ -186,6 +221,11 @@ static void bench_print_result(const bench_t *bench, bench_path_t path,
            result->row.block_size, result->row.blocks);
     printf("\"regions\": %zu, \"peers\": %zu, ", result->row.regions,
            result->row.peers);
+    printf("\"sgl\": %s, ", result->row.is_sgl ? "true" : "false");
+    if (result->row.work == BENCH_STRIDED) {
+        printf("\"strides\": [%zu, %zu], ", bench->rows[row].strides[0],
+               bench->rows[row].strides[1]);
+    }
     printf("\"remote\": \"%s\", \"relayed\": %s, ",
            result->row.is_host ? "host" : "device",
            (bench_is_relayed(path, &result->row) &&
@@ -207,10 +247,42 @@ static void bench_print_result(const bench_t *bench, bench_path_t path,
            result->max * 1e6, bench_gigabytes_per_second(result));
 }
 
-void bench_print_json(const bench_t *bench)
+static void bench_print_lack(const bench_t *bench, bench_path_t path,
+                             bench_op_t op, unsigned row)
+{
+    printf("    {\"path\": \"%s\", \"op\": \"%s\", \"row\": %u, \"reason\": "
+           "\"%s\"}",
+           bench_path_names[path], bench_op_names[op], row,
+           bench_lack_reasons[bench->results[path][op][row].lack]);
+}
+
+/* Those that were measured, or else those for which UCX lacks something */
+static void bench_print_array(const bench_t *bench, const char *name,
+                              bool is_measured)
 {
     const char *separator = "";
 
+    printf(",\n  \"%s\": [", name);
+    for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
+        for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
+            for (unsigned row = 0; row < bench->num_rows; ++row) {
+                const bench_result_t *result = &bench->results[path][op][row];
+
+                if (is_measured ? result->is_checked :
+                                  (result->lack != BENCH_LACKS_NOTHING)) {
+                    printf("%s\n", separator);
+                    (is_measured ? bench_print_result :
+                                   bench_print_lack)(bench, path, op, row);
+                    separator = ",";
+                }
+            }
+        }
+    }
+    printf("\n  ]");
+}
+
+void bench_print_json(const bench_t *bench)
+{
     printf("{\n  \"ucx\": \"%s\",\n  \"driver\": ", ucp_get_version_string());
     ze_tool_json_text(NULL, bench_driver_name());
     printf(",\n  \"simulated\": %s",
@@ -224,17 +296,8 @@ void bench_print_json(const bench_t *bench)
         putchar('}');
     }
 
-    printf("],\n  \"results\": [");
-    for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
-        for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
-            for (unsigned row = 0; row < bench->num_rows; ++row) {
-                if (bench->results[path][op][row].is_checked) {
-                    printf("%s\n", separator);
-                    bench_print_result(bench, path, op, row);
-                    separator = ",";
-                }
-            }
-        }
-    }
-    printf("\n  ]\n}\n");
+    putchar(']');
+    bench_print_array(bench, "results", true);
+    bench_print_array(bench, "unsupported", false);
+    printf("\n}\n");
 }

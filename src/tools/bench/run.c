@@ -41,6 +41,7 @@ static bench_row_t bench_adapt_row(bench_row_t row, bench_path_t path)
     if (path == BENCH_BARE) {
         row.block_size *= row.blocks;
         row.blocks = row.regions = row.peers = 1;
+        row.strides[0] = row.strides[1] = 0;
     } else if (path == BENCH_STAGING) {
         if (row.work == BENCH_LARGE) {
             row.block_size = MIN(row.block_size, BENCH_STAGING_BYTES);
@@ -123,6 +124,15 @@ static void bench_yield_turn(const bench_ends_t *ends, bench_turns_t *turns)
     bench_meet(ends);
 }
 
+/* Lets the other paths have their turns, so that all stay at the same row. */
+static void bench_sit_out(bench_t *bench, const bench_ends_t *ends)
+{
+    for (unsigned turn = 0; bench->options.interleave && (turn < BENCH_TURNS);
+         ++turn) {
+        bench_yield_turn(ends, &bench->turns);
+    }
+}
+
 static void bench_measure(bench_t *bench, bench_ends_t *ends, bench_op_t op,
                           const bench_plan_t *plan, bench_result_t *result)
 {
@@ -170,24 +180,45 @@ static void bench_warm_up(bench_ends_t *ends, bench_op_t op,
              (ze_tool_now() < end));
 }
 
+/* Fills the source and warms up, unless it finds that UCX lacks something. */
+static void bench_prepare_op(bench_ends_t *ends, bench_op_t op,
+                             const bench_plan_t *plan, bench_result_t *result)
+{
+    bench_lack_t lack = bench_foresee_lack(ends->path, op, &plan->row);
+    unsigned source   = (op == BENCH_GET);
+
+    if (ends->plays[source] && (lack == BENCH_LACKS_NOTHING)) {
+        bench_pool_fill(&ends->pools[source]);
+    }
+
+    bench_meet(ends);
+    if (!ends->plays[0]) {
+        return;
+    }
+
+    result->lack =
+            (lack != BENCH_LACKS_NOTHING) ?
+                    lack :
+                    bench_name_transport(ends, op, plan, result->transport,
+                                         sizeof(result->transport));
+    if (result->lack == BENCH_LACKS_NOTHING) {
+        bench_warm_up(ends, op, plan);
+    }
+}
+
 static void bench_run_op(bench_t *bench, bench_ends_t *ends, bench_op_t op,
                          const bench_plan_t *plan, bench_result_t *result)
 {
     unsigned sink = (op == BENCH_PUT);
 
-    if (ends->plays[!sink]) {
-        bench_pool_fill(&ends->pools[!sink]);
-    }
-
+    bench_prepare_op(ends, op, plan, result);
     bench_meet(ends);
-    if (ends->plays[0]) {
-        bench_name_transport(ends, op, plan, result->transport,
-                             sizeof(result->transport));
-        bench_warm_up(ends, op, plan);
+    if (result->lack != BENCH_LACKS_NOTHING) {
+        bench_sit_out(bench, ends);
+        return;
     }
 
     /* After the warm-up, so that the check sees what the timed runs wrote. */
-    bench_meet(ends);
     if (ends->plays[sink]) {
         bench_pool_wipe(&ends->pools[sink]);
     }
@@ -196,7 +227,7 @@ static void bench_run_op(bench_t *bench, bench_ends_t *ends, bench_op_t op,
     bench_measure(bench, ends, op, plan, result);
 
     bench_meet(ends);
-    if (ends->plays[sink] && !bench_pool_check(&ends->pools[sink])) {
+    if (ends->plays[sink] && !bench_pool_check(&ends->pools[sink], sink)) {
         result->is_wrong = true;
     }
 
@@ -217,6 +248,7 @@ void bench_run(bench_t *bench, bench_path_t path, unsigned rank,
     }
     bench_ends_open(&ends, bench, path, rank, socks);
     for (unsigned i = 0; i < bench->num_rows; ++i) {
+        /* These rows come last, so the other paths need no turns for them. */
         if (bench->rows[i].is_host && (path == BENCH_CUDA_IPC)) {
             continue;
         }

@@ -3,25 +3,49 @@
 #include <stdio.h>
 #include <string.h>
 
+bench_lack_t bench_foresee_lack(bench_path_t path, bench_op_t op,
+                                const bench_row_t *row)
+{
+    unsigned major, minor, release;
+
+    if (!row->is_sgl) {
+        return BENCH_LACKS_NOTHING;
+    }
+
+    /* UCT 1.23 has one, but ucp_get_nbx() refuses the datatype, or crashes. */
+    if (op == BENCH_GET) {
+        return BENCH_LACKS_SGL_GET;
+    }
+
+    /* Where UCP finds no protocol for a put, it fails the endpoint. */
+    if (path == BENCH_STAGING) {
+        return BENCH_LACKS_SGL_STAGING;
+    }
+    ucp_get_version(&major, &minor, &release);
+    return ((path == BENCH_CUDA_IPC) &&
+            (UCP_VERSION(major, minor) < UCP_VERSION(1, 23))) ?
+                   BENCH_LACKS_SGL_TRANSPORT :
+                   BENCH_LACKS_NOTHING;
+}
+
 static ucs_status_ptr_t bench_post(const bench_ends_t *ends, ucp_ep_h ep,
                                    bench_op_t op, const bench_plan_t *plan,
                                    size_t region, size_t block)
 {
     const ze_tool_remote_t *remote = &ends->remotes[region];
-    char *local                    = ends->pools[0].regions[region];
     size_t size                    = plan->row.block_size;
-    size_t from = plan->from[block] * size, to = plan->to[block] * size;
+    char *local =
+            ends->pools[0].regions[region] + bench_plan_offset(plan, 0, block);
+    uint64_t address = remote->address + bench_plan_offset(plan, 1, block);
     ucp_request_param_t param;
 
     /* UCP reads only what the mask names. */
     param.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
     param.memh         = ends->memhs[region];
     if (op == BENCH_GET) {
-        return ucp_get_nbx(ep, local + to, size, remote->address + from,
-                           remote->rkey, &param);
+        return ucp_get_nbx(ep, local, size, address, remote->rkey, &param);
     }
-    return ucp_put_nbx(ep, local + from, size, remote->address + to,
-                       remote->rkey, &param);
+    return ucp_put_nbx(ep, local, size, address, remote->rkey, &param);
 }
 
 /* As in NIXL, nobody waits for a single block: errors show in the flush. */
@@ -37,18 +61,26 @@ static void bench_let_go(ucs_status_ptr_t request)
 static void bench_post_bare(bench_ends_t *ends, bench_op_t op,
                             const bench_plan_t *plan, size_t region)
 {
-    const char *src = ends->pools[op == BENCH_GET].regions[region];
-    char *dst       = ends->pools[op == BENCH_PUT].regions[region];
-    size_t size     = plan->row.block_size;
+    unsigned sink   = (op == BENCH_PUT);
+    const char *src = ends->pools[!sink].regions[region];
+    char *dst       = ends->pools[sink].regions[region];
 
     for (size_t block = 0; block < plan->blocks; ++block) {
-        bench_bare_post(&ends->bare, dst + (plan->to[block] * size),
-                        src + (plan->from[block] * size), size);
+        bench_bare_post(&ends->bare, dst + bench_plan_offset(plan, sink, block),
+                        src + bench_plan_offset(plan, !sink, block),
+                        plan->row.block_size);
     }
 }
 
 void bench_post_all(bench_ends_t *ends, bench_op_t op, const bench_plan_t *plan)
 {
+    if (plan->row.is_sgl && !bench_path_is_bare(ends->path)) {
+        for (size_t i = 0; i < plan->row.peers; ++i) {
+            bench_let_go(bench_sgl_put(&ends->sgls[i], ends->links[i].ep));
+        }
+        return;
+    }
+
     for (size_t region = 0; region < plan->row.regions; ++region) {
         ucp_ep_h ep = ends->links[region % plan->row.peers].ep;
 
@@ -81,8 +113,9 @@ void bench_finish(bench_ends_t *ends, const bench_plan_t *plan)
     }
 }
 
-void bench_name_transport(bench_ends_t *ends, bench_op_t op,
-                          const bench_plan_t *plan, char *name, size_t size)
+bench_lack_t bench_name_transport(bench_ends_t *ends, bench_op_t op,
+                                  const bench_plan_t *plan, char *name,
+                                  size_t size)
 {
     static const char *const transports[] = {"ze_ipc", "cuda_ipc"};
     char protocol[512]                    = "";
@@ -95,10 +128,12 @@ void bench_name_transport(bench_ends_t *ends, bench_op_t op,
 
     if (bench_path_is_bare(ends->path)) {
         snprintf(name, size, "driver");
-        return;
+        return BENCH_LACKS_NOTHING;
     }
 
-    request = bench_post(ends, ends->links[0].ep, op, plan, 0, 0);
+    request = plan->row.is_sgl ?
+                      bench_sgl_put(&ends->sgls[0], ends->links[0].ep) :
+                      bench_post(ends, ends->links[0].ep, op, plan, 0, 0);
     if (UCS_PTR_IS_PTR(request)) {
         ucp_request_query(request, &attr);
     }
@@ -112,4 +147,16 @@ void bench_name_transport(bench_ends_t *ends, bench_op_t op,
             snprintf(name, size, "%s", transports[i]);
         }
     }
+
+    /*
+     * Built with a CUDA before 13, cuda_ipc has no lists, and UCP gives it one
+     * block at a time. ze_ipc has them, so there this is a fallback.
+     */
+    if (plan->row.is_sgl && (strstr(protocol, "emulation") != NULL)) {
+        if (ends->path == BENCH_CUDA_IPC) {
+            return BENCH_LACKS_SGL_TRANSPORT;
+        }
+        snprintf(name, size, "mixed");
+    }
+    return BENCH_LACKS_NOTHING;
 }
