@@ -1,6 +1,7 @@
 """Times KV transfers between two NIXL agents, from posting until NIXL says DONE.
 
-Exits with 1 if a byte was wrong or ze_ipc did not carry them all.
+Exits with 1 if a byte was wrong, ze_ipc did not carry them all, or NIXL did not
+post the scatter lists that were asked for.
 """
 
 import argparse
@@ -9,7 +10,10 @@ import os
 import re
 import statistics
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from tempfile import TemporaryDirectory
 from typing import Any
 
 # Both would log to standard output, and NIXL reads its level as it is imported.
@@ -51,6 +55,7 @@ def parse_options() -> argparse.Namespace:
     add("--repeats", type=int, default=20, help="timed transfers a row (20)")
     add("--num-threads", type=int, default=0, help="NIXL's num_threads (0)")
     add("--no-progress-thread", action="store_true")
+    add("--sgl", action="store_true", help="repeat each WRITE as a scatter list")
     add("--json", action="store_true", help="print one object, not a table")
     options = parser.parse_args()
     if options.repeats < 1 or options.num_threads < 0:
@@ -106,6 +111,7 @@ def measure(side: Side, operation: str, epoch: int, repeats: int) -> Record:
         "verified": wrong == 0,
         "direct": added["bytes"] == repeats * shape.bytes_moved,
         "gather": added["kernel_launches"] > 0,
+        "sgl": False,
     }
     if times and not wrong:
         median = statistics.median(times)
@@ -114,27 +120,74 @@ def measure(side: Side, operation: str, epoch: int, repeats: int) -> Record:
     return record
 
 
-def run_side(role: int, pipe: Connection, options: argparse.Namespace) -> Record:
+def measure_agent(
+    role: int,
+    pipe: Connection,
+    shape: Shape,
+    options: argparse.Namespace,
+    operations: list[str],
+) -> tuple[list[Record], Record]:
+    """Returns a row for each operation, and a description of the machine.
+
+    The agent ends here, or its progress thread would compete with the next one's.
+    """
     config = nixl_agent_config(
         enable_prog_thread=not options.no_progress_thread,
         num_threads=options.num_threads,
     )
+    side = Side(role, pipe, shape, config)
+    rows = [
+        measure(side, operation, 2 * number, options.repeats)
+        for number, operation in enumerate(operations)
+    ]
+    driver = os.environ.get("ZE_RUN_DRIVER", "system")
+    machine = {
+        "ucx": ucx_version(),
+        "driver": driver,
+        "simulated": driver != "system" or not side.gpu.is_intel,
+        "gpus": [side.gpu.name, side.exchange(side.gpu.name)],
+    }
+    side.close()
+    return rows, machine
+
+
+@contextmanager
+def environment(**values: str) -> Iterator[None]:
+    saved = dict(os.environ)
+    os.environ.update(values)
+    yield
+    os.environ.clear()
+    os.environ.update(saved)
+
+
+def measure_lists(
+    role: int, pipe: Connection, shape: Shape, options: argparse.Namespace
+) -> Record:
+    """A NIXL that lacks scatter lists would post block by block.
+
+    Nothing counts lists, but UCX can write a file as it chooses their protocol.
+    """
+    with (
+        TemporaryDirectory() as folder,
+        environment(
+            NIXL_UCX_SGL_ENABLE="y", UCX_PROTO_INFO="* sgl*", UCX_PROTO_INFO_DIR=folder
+        ),
+    ):
+        (row,), _ = measure_agent(role, pipe, shape, options, ["WRITE"])
+        return row | {"sgl": True, "sgl_posted": bool(os.listdir(folder))}
+
+
+def run_side(role: int, pipe: Connection, options: argparse.Namespace) -> Record:
+    if options.sgl:
+        os.environ["NIXL_UCX_SGL_ENABLE"] = "n"  # for the rows to compare with
     results = []
     for shape in options.shape or SHAPES:
-        side = Side(role, pipe, shape, config)
-        results.append(measure(side, "READ", 0, options.repeats))
-        results.append(measure(side, "WRITE", 2, options.repeats))
-        ucx, gpus = ucx_version(), [side.gpu.name, side.exchange(side.gpu.name)]
-        is_intel = side.gpu.is_intel
-        side.close()
-        del side  # or its progress thread would compete with the next one's
+        rows, machine = measure_agent(role, pipe, shape, options, ["READ", "WRITE"])
+        results += rows
+        if options.sgl:
+            results.append(measure_lists(role, pipe, shape, options))
 
-    driver = os.environ.get("ZE_RUN_DRIVER", "system")
-    return {
-        "ucx": ucx,
-        "driver": driver,
-        "simulated": driver != "system" or not is_intel,
-        "gpus": gpus,
+    return machine | {
         "progress_thread": not options.no_progress_thread,
         "num_threads": options.num_threads,
         "repeats": options.repeats,
@@ -151,8 +204,14 @@ def print_table(report: Record) -> None:
         figure = "{median_ms:8.2f} ms ({min_ms:.2f} to {max_ms:.2f}), "
         figure += "{gb_per_s:.2f} GB/s"
         path = "ze_ipc" if row["direct"] else "NOT direct"
+        if row["sgl"]:
+            path += ", scatter list" if row["sgl_posted"] else ", NOT a scatter list"
         line = f"{work} {figure if row['verified'] else 'WRONG BYTES'}, {path}"
         print(line.format(**row))
+
+
+def has_passed(row: Record) -> bool:
+    return bool(row["verified"] and row["direct"] and row.get("sgl_posted", True))
 
 
 def main() -> int:
@@ -162,7 +221,7 @@ def main() -> int:
         print(json.dumps(report, indent=2))
     else:
         print_table(report)
-    return int(not all(row["verified"] and row["direct"] for row in report["results"]))
+    return int(not all(map(has_passed, report["results"])))
 
 
 if __name__ == "__main__":

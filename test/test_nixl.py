@@ -176,6 +176,18 @@ def test_the_example_pulls_a_prompt():
 
 
 @on_one_driver
+def test_the_benchmark_repeats_each_write_as_a_scatter_list():
+    rows = json.loads(bench("--sgl", "--json").stdout)["results"]
+
+    assert [(row["op"], row["sgl"], row.get("sgl_posted")) for row in rows] == [
+        ("READ", False, None),
+        ("WRITE", False, None),
+        ("WRITE", True, True),
+    ]
+    assert all(row["verified"] and row["direct"] for row in rows)
+
+
+@on_one_driver
 def test_the_benchmark_verifies_each_row():
     report = json.loads(bench("--shape", "2x3x65536", "--json").stdout)
 
