@@ -10,6 +10,7 @@
 #include <csignal>
 #include <fstream>
 #include <list>
+#include <mutex>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <thread>
@@ -415,8 +416,29 @@ TEST_WITH(ONE_SETUP, relay_owner,
               through_host());
 }
 
-/* The owner's GPU takes a put, and does not run it until the owner says so. */
-void run_with_held_put(const std::function<void(Uct &, uct_mem_h)> &meanwhile)
+using OwnerStep = std::function<void(Uct &, Buffer &, uct_mem_h)>;
+
+void deregister(Uct &uct, Buffer &, uct_mem_h memh)
+{
+    MUST(uct.withdraw(memh));
+}
+
+/* Only the hook can wait here, and the buffer stays to be checked. */
+void free_in_vain(Uct &, Buffer &buffer, uct_mem_h)
+{
+    sim_failure_t failure = {};
+
+    failure.nth      = 1;
+    failure.function = "zeMemFree";
+    ASSERT_TRUE(control().fail(&failure));
+    EXPECT_NE(ze_tool_gpu_free(&buffer.gpu, buffer.data), ZE_RESULT_SUCCESS);
+}
+
+/*
+ * The owner's GPU takes a put, and does not run it for a while. Each step
+ * starts meanwhile, on a thread of its own, and must wait for the put.
+ */
+void run_with_held_put(useconds_t hold, const std::vector<OwnerStep> &steps)
 {
     const std::vector<Piece> put = {{0, KiB, own_seed, 0}};
     auto body                    = [&](Initiator &self) {
@@ -430,6 +452,8 @@ void run_with_held_put(const std::function<void(Uct &, uct_mem_h)> &meanwhile)
     };
     auto own = [&](const Rank &rank, Uct &uct, Buffer &buffer, uct_mem_h memh) {
         std::atomic<bool> is_held = true;
+        std::list<std::thread> threads;
+        std::mutex checking;
 
         rank.meet();
         control().hang_device(buffer.gpu.device, true);
@@ -437,15 +461,21 @@ void run_with_held_put(const std::function<void(Uct &, uct_mem_h)> &meanwhile)
         rank.meet();
         await([&] { return count_relay_wakeups() > idle + 20; });
 
-        std::thread later([&] {
-            usleep(2500000);
-            is_held = false;
-            control().hang_device(buffer.gpu.device, false);
-        });
-        meanwhile(uct, memh);
-        EXPECT_FALSE(is_held);
-        EXPECT_TRUE(buffer.holds(put));
-        later.join();
+        for (const OwnerStep &step : steps) {
+            threads.emplace_back([&] {
+                step(uct, buffer, memh);
+                EXPECT_FALSE(is_held);
+
+                const std::scoped_lock lock(checking);
+                EXPECT_TRUE(buffer.holds(put));
+            });
+            usleep(hold / steps.size());
+        }
+        is_held = false;
+        control().hang_device(buffer.gpu.device, false);
+        for (std::thread &thread : threads) {
+            thread.join();
+        }
         rank.meet();
     };
 
@@ -456,8 +486,15 @@ void run_with_held_put(const std::function<void(Uct &, uct_mem_h)> &meanwhile)
 TEST_WITH(ONE_DRIVER, relay_owner,
           deregistration_waits_for_a_slow_gpu_which_is_no_stopped_owner)
 {
-    run_with_held_put(
-            [](Uct &uct, uct_mem_h memh) { MUST(uct.withdraw(memh)); });
+    run_with_held_put(2500000, {deregister});
+}
+
+/* UCP's cache deregisters on UCX's own thread once it hears of a free. */
+TEST_WITH(ONE_DRIVER, relay_owner,
+          a_free_and_a_deregistration_both_wait_whichever_comes_first)
+{
+    run_with_held_put(200000, {deregister, free_in_vain});
+    run_with_held_put(200000, {free_in_vain, deregister});
 }
 
 TEST_WITH(ONE_DRIVER, relay_owner, an_owner_whose_gpu_is_lost_gives_an_error)

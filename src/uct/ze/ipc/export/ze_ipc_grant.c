@@ -16,13 +16,15 @@ static struct {
             *by_entry; /* a grant keeps its entry when it is reused */
     uint32_t next_entry;
     ucs_list_link_t spares;
-    unsigned num_draining;
+    ucs_list_link_t draining; /* withdrawn, and still in use */
     pthread_cond_t has_drained;
-} uct_ze_ipc_grants = {.has_drained = PTHREAD_COND_INITIALIZER,
-                       .next_entry  = UCT_ZE_IPC_ENTRY_FIRST_GRANT,
-                       .spares =
-                               UCS_LIST_INITIALIZER(&uct_ze_ipc_grants.spares,
-                                                    &uct_ze_ipc_grants.spares)};
+} uct_ze_ipc_grants = {
+        .has_drained = PTHREAD_COND_INITIALIZER,
+        .draining    = UCS_LIST_INITIALIZER(&uct_ze_ipc_grants.draining,
+                                            &uct_ze_ipc_grants.draining),
+        .next_entry  = UCT_ZE_IPC_ENTRY_FIRST_GRANT,
+        .spares      = UCS_LIST_INITIALIZER(&uct_ze_ipc_grants.spares,
+                                            &uct_ze_ipc_grants.spares)};
 
 uct_ze_ipc_grant_t *uct_ze_ipc_grant_find(const uct_ze_ipc_ticket_t *ticket)
 {
@@ -153,35 +155,39 @@ void uct_ze_ipc_grant_withdraw(uct_ze_ipc_grant_t *grant)
     entries[grant->key.ticket.entry] = 0;
     ++entries[UCT_ZE_IPC_ENTRY_WITHDRAWALS];
     grant->key.ticket.serial = 0;
-    if (grant->uses > 0) {
-        ++uct_ze_ipc_grants.num_draining;
-    } else {
-        ucs_list_add_head(&uct_ze_ipc_grants.spares, &grant->link);
-    }
+    ucs_list_add_head((grant->uses > 0) ? &uct_ze_ipc_grants.draining :
+                                          &uct_ze_ipc_grants.spares,
+                      &grant->link);
 }
 
 void uct_ze_ipc_grant_end_use(uct_ze_ipc_grant_t *grant)
 {
     ucs_assert(grant->uses > 0);
     if ((--grant->uses == 0) && (grant->key.ticket.serial == 0)) {
+        ucs_list_del(&grant->link);
         ucs_list_add_head(&uct_ze_ipc_grants.spares, &grant->link);
-        --uct_ze_ipc_grants.num_draining;
         pthread_cond_broadcast(&uct_ze_ipc_grants.has_drained);
     }
 }
 
-unsigned uct_ze_ipc_grant_num_draining(void)
+static int uct_ze_ipc_grant_is_draining(uct_ze_ipc_grant_match_t matches,
+                                        uint64_t value)
 {
-    return uct_ze_ipc_grants.num_draining;
+    const uct_ze_ipc_grant_t *grant;
+
+    ucs_list_for_each (grant, &uct_ze_ipc_grants.draining, link) {
+        if (matches(&grant->key, value)) {
+            return 1;
+        }
+    }
+    return 0;
 }
 
-void uct_ze_ipc_grant_drain(unsigned before)
+void uct_ze_ipc_grant_drain(uct_ze_ipc_grant_match_t matches, uint64_t value)
 {
-    if (uct_ze_ipc_grants.num_draining > before) {
-        while (uct_ze_ipc_grants.num_draining > 0) {
-            pthread_cond_wait(&uct_ze_ipc_grants.has_drained,
-                              &uct_ze_ipc_grant_lock);
-        }
+    while (uct_ze_ipc_grant_is_draining(matches, value)) {
+        pthread_cond_wait(&uct_ze_ipc_grants.has_drained,
+                          &uct_ze_ipc_grant_lock);
     }
 }
 
@@ -193,7 +199,7 @@ static void uct_ze_ipc_grant_forget_uses(uct_ze_ipc_grant_t *grant)
 void uct_ze_ipc_grant_disown(void)
 {
     uct_ze_ipc_grant_for_each(uct_ze_ipc_grant_forget_uses);
-    uct_ze_ipc_grants.num_draining = 0;
+    ucs_list_head_init(&uct_ze_ipc_grants.draining);
     if (uct_ze_ipc_grants.exporter.id != 0) {
         uct_ze_ipc_table_end(&uct_ze_ipc_grant_table);
         uct_ze_ipc_grants.exporter.id = 0;

@@ -20,8 +20,8 @@ typedef struct {
     uct_ze_ipc_key_t key;
     struct uct_ze_ipc_memh *memh;
     struct uct_ze_ipc_export *export; /* NULL for a range */
-    ucs_list_link_t link;             /* in the export, or among the spares */
-    ucs_hlist_link_t same_base;       /* while it is in an export */
+    ucs_list_link_t link;       /* in the export, or among the withdrawn */
+    ucs_hlist_link_t same_base; /* while it is in an export */
     unsigned uses; /* by a relay, which copies to or from its memory now */
 } uct_ze_ipc_grant_t;
 
@@ -46,14 +46,14 @@ void uct_ze_ipc_grant_withdraw(uct_ze_ipc_grant_t *grant);
 /* Ends one of the grant's uses, which the caller has counted there itself. */
 void uct_ze_ipc_grant_end_use(uct_ze_ipc_grant_t *grant);
 
-/* How many withdrawn grants are in use */
-unsigned uct_ze_ipc_grant_num_draining(void);
+typedef int (*uct_ze_ipc_grant_match_t)(const uct_ze_ipc_key_t *key,
+                                        uint64_t value);
 
 /*
- * If there are more of those than `before`, waits until there is none. It lets
- * go of the lock meanwhile.
+ * Waits until no withdrawn grant whose key matches is in use, whichever thread
+ * withdrew it. It lets go of the lock meanwhile.
  */
-void uct_ze_ipc_grant_drain(unsigned before);
+void uct_ze_ipc_grant_drain(uct_ze_ipc_grant_match_t matches, uint64_t value);
 
 /* NULL unless the ticket is right in all its parts, and still holds */
 uct_ze_ipc_grant_t *uct_ze_ipc_grant_find(const uct_ze_ipc_ticket_t *ticket);

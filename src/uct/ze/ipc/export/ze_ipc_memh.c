@@ -363,13 +363,17 @@ uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length,
     return memh;
 }
 
+static int uct_ze_ipc_key_is_of(const uct_ze_ipc_key_t *key,
+                                uint64_t registration)
+{
+    return key->registration == registration;
+}
+
 void uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh)
 {
     uct_ze_ipc_keyset_t *allocations = &memh->allocations;
-    unsigned draining;
 
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    draining = uct_ze_ipc_grant_num_draining();
     if (memh->host != NULL) {
         uct_ze_ipc_memh_drop(memh->host);
     }
@@ -379,7 +383,7 @@ void uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh)
     while (allocations->count > 0) {
         uct_ze_ipc_memh_drop_key(allocations->keys[allocations->count - 1]);
     }
-    uct_ze_ipc_grant_drain(draining);
+    uct_ze_ipc_grant_drain(uct_ze_ipc_key_is_of, memh->id);
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
 
     uct_ze_ipc_keyset_cleanup(allocations);
@@ -412,7 +416,6 @@ void uct_ze_ipc_memh_on_free(uintptr_t address)
 {
     uct_ze_ipc_grant_t *grant;
     uct_ze_memory_t memory;
-    unsigned draining;
 
     if ((uct_ze_memory_query(address, &memory) == UCS_OK) &&
         (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE)) {
@@ -420,11 +423,10 @@ void uct_ze_ipc_memh_on_free(uintptr_t address)
     }
 
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    draining = uct_ze_ipc_grant_num_draining();
     while ((grant = uct_ze_ipc_export_find_grant(address)) != NULL) {
         uct_ze_ipc_memh_drop(grant);
     }
-    uct_ze_ipc_grant_drain(draining);
+    uct_ze_ipc_grant_drain(uct_ze_ipc_key_has, address);
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
 }
 
