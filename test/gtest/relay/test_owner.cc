@@ -497,6 +497,43 @@ TEST_WITH(ONE_DRIVER, relay_owner,
     run_with_held_put(200000, {free_in_vain, deregister});
 }
 
+TEST_WITH(ONE_DRIVER | ENDS_ABRUPTLY, relay_owner,
+          a_buffer_that_a_hung_gpu_keeps_still_counts_against_the_limit)
+{
+    auto body = [](Initiator &self) {
+        ExpectLog log("its half of the copy failed");
+
+        self.rank.meet();
+        self.rank.meet();
+        EXPECT_EQ(failing_get(self, self.remote.address, KiB),
+                  UCS_ERR_IO_ERROR);
+        self.uct.disconnect();
+        self.rank.meet();
+        self.rank.meet();
+        EXPECT_EQ(RawChannel(key_of(self)).reply.answer, UCT_ZE_IPC_FULL);
+        self.rank.meet();
+    };
+    auto own = [](const Rank &rank, Uct &, Buffer &buffer, uct_mem_h) {
+        ExpectLog log("hung");
+
+        rank.meet();
+        control().hang_device(buffer.gpu.device, true);
+        rank.meet();
+        rank.meet();
+        await([] { return owner_counter("channels") == 0; });
+        control().hang_device(buffer.gpu.device, false);
+        EXPECT_EQ(count_relay_mappings(), 1U);
+        EXPECT_EQ(owner_counter("buffer_bytes"), MiB);
+        rank.meet();
+        rank.meet();
+    };
+
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
+              on_software_driver(
+                      through_host({{"UCX_ZE_IPC_TIMEOUT", "200ms"},
+                                    {"UCX_ZE_IPC_RELAY_MAX_SIZE", "1m"}})));
+}
+
 TEST_WITH(ONE_DRIVER, relay_owner, an_owner_whose_gpu_is_lost_gives_an_error)
 {
     auto body = [](Initiator &self) {

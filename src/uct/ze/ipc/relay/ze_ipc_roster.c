@@ -69,15 +69,18 @@ void uct_ze_ipc_roster_configure(const uct_ze_config_t *config)
 static void *uct_ze_ipc_roster_work(void *arg)
 {
     uct_ze_ipc_served_t *served = arg;
+    size_t released;
 
     pthread_setname_np(pthread_self(), "ze_relay");
-    uct_ze_ipc_service_run(&served->params);
+    released = uct_ze_ipc_service_run(&served->params) ?
+                       0 :
+                       served->params.offer.size;
 
     pthread_mutex_lock(&uct_ze_ipc_roster_lock);
     close(served->params.sock);
     served->params.sock = -1;
-    uct_ze_ipc_roster.buffer_bytes -= served->params.offer.size;
-    uct_ze_status_add(UCT_ZE_STATUS_RELAY_BYTES, -served->params.offer.size);
+    uct_ze_ipc_roster.buffer_bytes -= released;
+    uct_ze_status_add(UCT_ZE_STATUS_RELAY_BYTES, -released);
     --uct_ze_ipc_roster.channels;
     pthread_mutex_unlock(&uct_ze_ipc_roster_lock);
     return NULL;
@@ -90,7 +93,8 @@ static void *uct_ze_ipc_roster_work(void *arg)
 static size_t uct_ze_ipc_roster_buffer_size(pid_t peer)
 {
     size_t limit = uct_ze_ipc_config.relay_max_size;
-    size_t left  = limit - uct_ze_ipc_roster.buffer_bytes;
+    size_t used  = uct_ze_ipc_roster.buffer_bytes;
+    size_t left  = limit - ucs_min(used, limit);
     size_t size = uct_ze_ipc_config.relay_size, taken = 0;
     const uct_ze_ipc_served_t *served;
 

@@ -244,7 +244,7 @@ static int uct_ze_ipc_service_serve(uct_ze_ipc_service_t *service)
     return uct_ze_ipc_service_destroy(service);
 }
 
-void uct_ze_ipc_service_run(const uct_ze_ipc_service_params_t *params)
+int uct_ze_ipc_service_run(const uct_ze_ipc_service_params_t *params)
 {
     uct_ze_ipc_reply_t reply      = {0};
     uct_ze_ipc_service_t *service = NULL;
@@ -267,7 +267,9 @@ void uct_ze_ipc_service_run(const uct_ze_ipc_service_params_t *params)
 
     uct_ze_ipc_server_reply(params->sock, error, &reply, &fds);
     uct_ze_fds_close(&fds);
-    if ((service == NULL) || !uct_ze_ipc_service_serve(service)) {
-        uct_ze_ipc_buffer_release(&buffer);
+    if ((service != NULL) && uct_ze_ipc_service_serve(service)) {
+        return 1;
     }
+    uct_ze_ipc_buffer_release(&buffer);
+    return 0;
 }

@@ -23,7 +23,10 @@ typedef struct {
 extern atomic_ulong uct_ze_ipc_served_via_host, uct_ze_ipc_served_via_gpu;
 extern atomic_ulong uct_ze_ipc_served_launches; /* of the gather kernel */
 
-/* Answers the request for the channel, and serves it until it ends. */
-void uct_ze_ipc_service_run(const uct_ze_ipc_service_params_t *params);
+/*
+ * Answers the request for the channel, and serves it until it ends. Returns
+ * whether its buffer stays for good, as a hung GPU may yet touch it.
+ */
+int uct_ze_ipc_service_run(const uct_ze_ipc_service_params_t *params);
 
 #endif
