@@ -598,6 +598,34 @@ TEST(relay_owner, host_memory_that_was_taken_away_gives_an_error)
     }
 }
 
+TEST(relay_owner, a_hole_in_host_memory_fails_no_block_beside_it)
+{
+    const std::vector<Piece> ends = {{0, KiB, peer_seed, 0},
+                                     {KiB, KiB, peer_seed, MiB - KiB}};
+    auto body                     = [&](Initiator &self) {
+        self.rank.meet();
+        self.uct.get(self.local, self.remote, ends);
+        EXPECT_EQ(self.uct.flush(), UCS_OK);
+        EXPECT_TRUE(self.local.holds(ends));
+        self.rank.meet();
+    };
+    auto own = [](const Rank &rank) {
+        Region pages(mmap(nullptr, MiB, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+                     MiB);
+        Uct uct("ze_ipc");
+
+        pages.fill(peer_seed);
+        uct.connect(rank);
+        uct.offer(rank, pages);
+        MUST(munmap(pages.data + (MiB / 2), 4 * KiB));
+        rank.meet();
+        rank.meet();
+    };
+
+    run_ranks({initiator_of(MiB, body), own});
+}
+
 TEST(relay_owner, an_old_key_never_reads_the_buffer_that_took_the_address)
 {
     auto body = [](Initiator &self) {

@@ -65,8 +65,8 @@ static uct_ze_error_t uct_ze_ipc_job_use(uct_ze_ipc_job_t *job,
 }
 
 /* UCP learns late of memory that is unmapped, and the CPU would fault there. */
-static int uct_ze_ipc_rows_are_mapped(const uct_ze_ipc_row_t *rows,
-                                      unsigned count)
+static int uct_ze_ipc_span_is_mapped(const uct_ze_ipc_row_t *rows,
+                                     unsigned count)
 {
     uint64_t low = UINT64_MAX, high = 0;
 
@@ -76,6 +76,21 @@ static int uct_ze_ipc_rows_are_mapped(const uct_ze_ipc_row_t *rows,
     }
     low -= low % getpagesize();
     return msync((void *)low, high - low, MS_ASYNC) == 0;
+}
+
+/* One call nearly always does, but a hole may lie between the rows. */
+static int uct_ze_ipc_rows_are_mapped(const uct_ze_ipc_row_t *rows,
+                                      unsigned count)
+{
+    if (uct_ze_ipc_span_is_mapped(rows, count)) {
+        return 1;
+    }
+    for (unsigned i = 0; i < count; ++i) {
+        if (!uct_ze_ipc_span_is_mapped(&rows[i], 1)) {
+            return 0;
+        }
+    }
+    return 1;
 }
 
 static uct_ze_error_t uct_ze_ipc_use_check(const uct_ze_ipc_use_t *use,
