@@ -9,6 +9,10 @@ from helpers import DRIVER, ROOT, SOFTWARE_DRIVER, run
 
 QUICK = ["--sizes", "4k,1001", "--blocks", "64", "--large", "2m", "--seconds", "0"]
 
+on_one_driver = pytest.mark.skipif(
+    DRIVER == "intel", reason="it would repeat the host driver's run"
+)
+
 
 def bench(*options, **arguments):
     return run("ucx_ze_bench", *QUICK, *options, **arguments)
@@ -83,6 +87,7 @@ def test_host_rows_repeat_the_large_ones_and_are_relayed():
     ]
 
 
+@on_one_driver
 @pytest.mark.parametrize("order", [[], ["--interleave"]], ids=["in_a_row", "in_turns"])
 def test_scatter_lists_are_timed_where_ucp_has_them_and_explained_elsewhere(order):
     # Each peer's list is longer than the 1,024 blocks that ze_ipc takes at once.
@@ -103,6 +108,7 @@ def test_scatter_lists_are_timed_where_ucp_has_them_and_explained_elsewhere(orde
     ]
 
 
+@on_one_driver
 def test_a_scatter_list_reaches_the_plugin_as_one():
     options = ["--sgl", "--sizes", "1001", "--blocks", "3", "--paths", "ze_ipc"]
     env = {"UCX_PROTO_INFO": "* sgl*"}
@@ -112,10 +118,11 @@ def test_a_scatter_list_reaches_the_plugin_as_one():
     assert re.search(r"\| sgl +\| ze_ipc", result.stdout + result.stderr)
 
 
+@on_one_driver
 def test_the_table_says_why_a_scatter_list_has_no_figure():
     options = ["--sgl", "--sizes", "4k", "--blocks", "2", "--paths", "staging"]
 
-    table = bench(*options).stdout
+    table = bench(*options, "--large", "1k").stdout
 
     assert re.findall(r"(?m)^(get|put) .* (n/a \(\d\)) +as a scatter list$", table) == [
         ("get", "n/a (1)"),
@@ -147,6 +154,7 @@ def test_strides_give_rows_that_fit_the_memory_allowed():
     ]
 
 
+@on_one_driver
 def test_wrong_bytes_show_in_strided_rows_and_scatter_lists():
     env = {**SOFTWARE_DRIVER, "ZE_SIM_IGNORED_COPY_SIZE": "1001"}
     options = ["--sizes", "1001", "--blocks", "2", "--strides", "2", "--sgl"]
