@@ -17,7 +17,7 @@ libmcabase_la_SOURCES  = \
 # It has a copy of the plugin's code that tells what a pointer is.
 mca_accelerator_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 mca_accelerator_ucx_ze_la_LIBADD  = libmcabase.la libabi.la libzeinit.la \
-                                    $(UCX_LDFLAGS) -luct -lucs
+                                    $(UCX_LDFLAGS) -l:libuct.so -l:libucs.so
 mca_accelerator_ucx_ze_la_SOURCES = \
 	src/openmpi/accelerator/blocks.c \
 	src/openmpi/accelerator/blocks.h \
@@ -36,7 +36,8 @@ mca_accelerator_ucx_ze_la_SOURCES = \
 	src/uct/ze/base/ze_memory.c
 
 mca_op_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
-mca_op_ucx_ze_la_LIBADD  = libmcabase.la $(UCX_LDFLAGS) -lucs -lucm
+mca_op_ucx_ze_la_LIBADD  = libmcabase.la $(UCX_LDFLAGS) -l:libucs.so \
+                           -l:libucm.so
 mca_op_ucx_ze_la_SOURCES = \
 	src/openmpi/op/atomic.c \
 	src/openmpi/op/atomic.h \
