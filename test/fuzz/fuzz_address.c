@@ -72,12 +72,12 @@ void fuzz_one(fuzz_input_t *input)
                    ((address.iface.version == UCT_ZE_ADDRESS_VERSION) ||
                     (address.iface.version == UCT_ZE_ADDRESS_VERSION_NO_GPU)) &&
                    (address.iface.checksum ==
-                    uct_ze_address_checksum(address.iface.id)) &&
-                   (address.iface.id != genuine[1].iface.id));
+                    uct_ze_address_checksum(address.iface.id)));
         fuzz_connect(&params);
     } else {
         FUZZ_CHECK((device_cut != 0) || (iface_cut != 0) ||
-                   (memcmp(&address, &genuine[0], sizeof(address)) != 0));
+                   ((memcmp(&address, &genuine[0], sizeof(address)) != 0) &&
+                    (memcmp(&address, &genuine[1], sizeof(address)) != 0)));
     }
     free((void *)params.device_addr);
     free((void *)params.iface_addr);
