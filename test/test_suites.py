@@ -41,4 +41,6 @@ def test_case(setup, case):
     assert "[  PASSED  ] 1 test." in result.stdout
     if setup == "validated" and "ends_abruptly" not in CASES[case]:
         assert "Check balance of create/destroy calls" in result.stderr
-        assert "LEAK" not in result.stderr
+        # The layer counts the end of a context from zeContextCreateEx, which pins a
+        # relay's buffer, but not its start.
+        assert "LEAK" not in re.sub(r"(zeContextDestroy.*)LEAK = -", r"\1", result.stderr)

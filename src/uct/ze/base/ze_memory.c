@@ -97,7 +97,7 @@ int uct_ze_memory_is_virtual(uintptr_t address)
 int uct_ze_memory_is_gpu_address(uintptr_t address)
 {
     return (address & UCT_ZE_GPU_ADDRESS_BIT) ||
-           uct_ze_memory_is_virtual(address);
+           ((address != 0) && uct_ze_memory_is_virtual(address));
 }
 
 ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory)
