@@ -30,7 +30,7 @@ void uct_ze_copy_note_staging(uct_ze_ep_t *ep)
 
     ep->sequence.counter = UCT_ZE_STATUS_STAGED;
     if (ucs_likely(!is_our_lack && !uct_ze_copy_peer_lacks_ipc) || has_warned ||
-        atomic_exchange(&has_warned, 1)) {
+        !uct_ze_ep_iface(ep)->may_be_ucps || atomic_exchange(&has_warned, 1)) {
         return;
     }
 

@@ -275,6 +275,8 @@ uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
         goto err_cleanup_base;
     }
 
+    iface->may_be_ucps =
+            (params->field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) != 0;
     uct_ze_probe_set_timeout(ze_config->copy_timeout);
     uct_ze_wakeup_init(&iface->wakeup);
     ucs_list_head_init(&iface->pending);

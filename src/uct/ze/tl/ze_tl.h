@@ -19,6 +19,7 @@ typedef struct {
     ucs_list_link_t pending;
     const uct_ze_ep_t *dispatching; /* whose pending request is being posted */
     uct_ze_wakeup_t wakeup;
+    int may_be_ucps; /* UCP gives each of its interfaces an error handler */
 
     /* The transport's own operations, where tracing has taken their places */
     uct_iface_ops_t untraced;
