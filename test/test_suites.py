@@ -43,4 +43,6 @@ def test_case(setup, case):
         assert "Check balance of create/destroy calls" in result.stderr
         # The layer counts the end of a context from zeContextCreateEx, which pins a
         # relay's buffer, but not its start.
-        assert "LEAK" not in re.sub(r"(zeContextDestroy.*)LEAK = -", r"\1", result.stderr)
+        assert "LEAK" not in re.sub(
+            r"(zeContextDestroy.*)LEAK = -", r"\1", result.stderr
+        )

@@ -42,6 +42,22 @@ TEST(deregistration, no_get_lands_later_and_each_still_completes)
     run_initiator(size, body, relayed);
 }
 
+TEST(deregistration, ends_a_get_that_followed_a_short_copy_of_its_range)
+{
+    run_initiator(KiB, [](Initiator &self) {
+        const std::vector<Piece> whole = {{0, KiB, peer_seed, 0}};
+        Uct copy("ze_copy");
+        char bytes[KiB];
+
+        copy.connect(copy.address());
+        MUST(uct_ep_get_short(copy.ep, bytes, KiB, self.local.address(), 0));
+        self.uct.get(self.local, self.remote, whole);
+        MUST(self.uct.withdraw(self.memh));
+        EXPECT_TRUE(self.local.holds(whole));
+        MUST(self.uct.flush());
+    });
+}
+
 /* Two processes often have their buffers at one address. */
 TEST_WITH(ONE_DRIVER, deregistration, a_relays_remote_address_is_no_local_one)
 {

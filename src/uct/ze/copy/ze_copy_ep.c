@@ -10,15 +10,13 @@ static ssize_t uct_ze_copy_ep_add(uct_ze_ep_t *ep,
     return uct_ze_local_add(ep, transfer, NULL);
 }
 
-static ucs_status_t uct_ze_copy_ep_short(uct_ep_h tl_ep,
-                                         uct_ze_transfer_t transfer)
+static ucs_status_t uct_ze_copy_ep_run(uct_ze_ep_t *ep,
+                                       uct_ze_transfer_t transfer)
 {
-    uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
     UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
     ucs_status_t status;
 
     uct_ze_copy_note_staging(ep);
-    uct_ze_drain_note_short_copy(transfer.remote, transfer.length);
     status = uct_ze_ep_end(ep,
                            uct_ze_ep_add(ep, uct_ze_copy_ep_add, transfer,
                                          ep->sequence.status),
@@ -29,6 +27,18 @@ static ucs_status_t uct_ze_copy_ep_short(uct_ep_h tl_ep,
 
     uct_ze_engine_wait(&uct_ze_ep_iface(ep)->engine);
     return ep->sequence.status;
+}
+
+static ucs_status_t uct_ze_copy_ep_short(uct_ep_h tl_ep,
+                                         uct_ze_transfer_t transfer)
+{
+    uct_ze_ep_t *ep     = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    ucs_status_t status = uct_ze_copy_ep_run(ep, transfer);
+
+    if (uct_ze_ep_iface(ep)->may_be_ucps) {
+        uct_ze_drain_note_short_copy(transfer.remote, transfer.length);
+    }
+    return status;
 }
 
 ucs_status_t uct_ze_copy_ep_put_short(uct_ep_h ep, const void *buffer,

@@ -24,6 +24,7 @@ void uct_ze_drain(uintptr_t address, size_t length);
 /*
  * UCP registers each fragment that it stages, makes a short copy and
  * deregisters it. This spares that deregistration the search of all engines.
+ * An empty range takes the note back, as a later operation must.
  */
 void uct_ze_drain_note_short_copy(uintptr_t address, size_t length);
 

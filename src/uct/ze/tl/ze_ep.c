@@ -1,4 +1,5 @@
 #include "ze_ep.h"
+#include "ze_drain.h"
 #include "ze_pending.h"
 
 ucs_status_t uct_ze_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
@@ -111,6 +112,7 @@ ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
     }
 
     if (ucs_likely(status == UCS_INPROGRESS)) {
+        uct_ze_drain_note_short_copy(0, 0);
         uct_ze_engine_commit(&iface->engine, &ep->sequence, comp);
     }
     uct_ze_wakeup_on_post(&iface->wakeup);
