@@ -130,10 +130,14 @@ uct_ze_abi_iface_init(uct_base_iface_t *iface, const uct_iface_ops_t *ops,
                       const uct_iface_config_t *config);
 void uct_ze_abi_iface_cleanup(uct_base_iface_t *iface);
 
-/* Answers UCT's second query for an interface that has scatter-list puts. */
+/* Gives an interface with scatter-list puts the get, which UCX 1.23 added. */
+void uct_ze_abi_set_get_sgl(uct_iface_internal_ops_t *ops,
+                            uct_ep_put_sgl_zcopy_func_t get);
+
+/* Answers UCT's second query for such an interface. */
 ucs_status_t uct_ze_abi_iface_query_v2(uct_iface_h iface,
                                        uct_iface_attr_v2_t *attr,
-                                       size_t max_put_sgl_count);
+                                       size_t max_sgl_count);
 
 ucs_status_t uct_ze_abi_ep_init(uct_base_ep_t *ep, uct_base_iface_t *iface);
 void uct_ze_abi_ep_cleanup(uct_base_ep_t *ep);

@@ -69,8 +69,11 @@ uct_ze_abi_iface_init(uct_base_iface_t *iface, const uct_iface_ops_t *ops,
     internal_ops->ep_invalidate            = unsupported;
     internal_ops->ep_connect_to_ep_v2      = unsupported;
     internal_ops->ep_get_device_ep         = unsupported;
-    internal_ops->v23_ep_get_sgl_zcopy     = unsupported;
     internal_ops->v23_ep_outstanding_purge = unsupported;
+    if (internal_ops->v23_ep_get_sgl_zcopy == NULL) {
+        /* A transport without it has the put's stub, which fits. */
+        internal_ops->v23_ep_get_sgl_zcopy = internal_ops->ep_put_sgl_zcopy;
+    }
 
     if ((params->field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) &&
         (params->stats_root != NULL)) {
@@ -86,23 +89,40 @@ void uct_ze_abi_iface_cleanup(uct_base_iface_t *iface)
     ucs_class_call_cleanup_chain(uct_ze_abi.iface_class, iface, -1);
 }
 
+void uct_ze_abi_set_get_sgl(uct_iface_internal_ops_t *ops,
+                            uct_ep_put_sgl_zcopy_func_t get)
+{
+    ops->v23_ep_get_sgl_zcopy = get;
+}
+
+static void uct_ze_abi_v23_query_sgl(uct_ze_abi_v23_iface_attr_t *attr,
+                                     size_t max_sgl_count)
+{
+    if (attr->field_mask &
+        UCT_ZE_ABI_V23_IFACE_ATTR_FIELD_MAX_GET_SGL_ZCOPY_COUNT) {
+        attr->max_get_sgl_zcopy_count = max_sgl_count;
+    }
+    if (attr->field_mask & UCT_ZE_ABI_V23_IFACE_ATTR_FIELD_CAP_FLAGS) {
+        attr->cap.flags = UCT_IFACE_FLAG_V2_PUT_SGL_ZCOPY |
+                          UCT_ZE_ABI_V23_IFACE_FLAG_GET_SGL_ZCOPY;
+    }
+}
+
 ucs_status_t uct_ze_abi_iface_query_v2(uct_iface_h iface,
                                        uct_iface_attr_v2_t *attr,
-                                       size_t max_put_sgl_count)
+                                       size_t max_sgl_count)
 {
-    uint64_t flags      = UCT_IFACE_FLAG_V2_PUT_SGL_ZCOPY;
     ucs_status_t status = uct_iface_base_query_v2(iface, attr);
 
     if (attr->field_mask & UCT_IFACE_ATTR_FIELD_MAX_PUT_SGL_ZCOPY_COUNT) {
-        attr->max_put_sgl_zcopy_count = max_put_sgl_count;
+        attr->max_put_sgl_zcopy_count = max_sgl_count;
     }
 
-    if (uct_ze_abi.minor == 22) {
-        if (attr->field_mask & UCT_IFACE_ATTR_FIELD_CAP_FLAGS) {
-            attr->cap.flags = flags;
-        }
-    } else if (attr->field_mask & UCT_ZE_ABI_V23_IFACE_ATTR_FIELD_CAP_FLAGS) {
-        ((uct_ze_abi_v23_iface_attr_t *)attr)->cap.flags = flags;
+    if (uct_ze_abi.minor != 22) {
+        uct_ze_abi_v23_query_sgl((uct_ze_abi_v23_iface_attr_t *)attr,
+                                 max_sgl_count);
+    } else if (attr->field_mask & UCT_IFACE_ATTR_FIELD_CAP_FLAGS) {
+        attr->cap.flags = UCT_IFACE_FLAG_V2_PUT_SGL_ZCOPY;
     }
     return status;
 }

@@ -81,6 +81,12 @@ struct uct_iface_config {
     uint64_t unused_settings[4];
 };
 
+typedef ucs_status_t (*uct_ep_put_sgl_zcopy_func_t)(
+        uct_ep_h, void *const *buffers, const size_t *lengths,
+        const uct_mem_h *, const uint64_t *remote_addrs, const uct_rkey_t *,
+        const size_t *counts, const size_t *strides, size_t count,
+        uct_completion_t *);
+
 typedef struct uct_iface_internal_ops {
     ucs_status_t (*iface_query_v2)(uct_iface_h, uct_iface_attr_v2_t *);
     ucs_status_t (*iface_estimate_perf)(uct_iface_h, uct_perf_attr_t *);
@@ -92,13 +98,8 @@ typedef struct uct_iface_internal_ops {
                                  const uct_iface_is_reachable_params_t *);
     int (*ep_is_connected)(uct_ep_h, const uct_ep_is_connected_params_t *);
     ucs_status_t (*ep_get_device_ep)(void);
-    ucs_status_t (*ep_put_sgl_zcopy)(uct_ep_h, void *const *buffers,
-                                     const size_t *lengths, const uct_mem_h *,
-                                     const uint64_t *remote_addrs,
-                                     const uct_rkey_t *, const size_t *counts,
-                                     const size_t *strides, size_t count,
-                                     uct_completion_t *);
-    ucs_status_t (*v23_ep_get_sgl_zcopy)(void);
+    uct_ep_put_sgl_zcopy_func_t ep_put_sgl_zcopy;
+    uct_ep_put_sgl_zcopy_func_t v23_ep_get_sgl_zcopy;
     ucs_status_t (*v23_ep_outstanding_purge)(void);
 } uct_iface_internal_ops_t;
 

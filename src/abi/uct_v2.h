@@ -151,12 +151,14 @@ typedef struct {
 } uct_iface_attr_v2_t;
 
 /* UCX 1.23 inserted a member, and a bit for it. */
-#define UCT_ZE_ABI_V23_IFACE_ATTR_FIELD_CAP_FLAGS (1 << 2)
+#define UCT_ZE_ABI_V23_IFACE_ATTR_FIELD_MAX_GET_SGL_ZCOPY_COUNT (1 << 1)
+#define UCT_ZE_ABI_V23_IFACE_ATTR_FIELD_CAP_FLAGS               (1 << 2)
+#define UCT_ZE_ABI_V23_IFACE_FLAG_GET_SGL_ZCOPY                 (1 << 1)
 
 typedef struct {
     uint64_t field_mask;
     size_t max_put_sgl_zcopy_count;
-    size_t unused_get_count;
+    size_t max_get_sgl_zcopy_count;
     struct {
         uint64_t flags;
     } cap;

@@ -277,6 +277,12 @@ void what_differs_by_release(void)
     SIZE(uct_iface_internal_ops_t)
     FIELD_V23(uct_iface_internal_ops_t, ep_get_sgl_zcopy)
     FIELD_V23(uct_iface_internal_ops_t, ep_outstanding_purge)
+    PLACE("uct_iface_attr_v2_t.max_get_sgl_zcopy_count",
+          EITHER(uct_ze_abi_v23_iface_attr_t, uct_iface_attr_v2_t),
+          max_get_sgl_zcopy_count)
+    FACT("UCT_IFACE_ATTR_FIELD_MAX_GET_SGL_ZCOPY_COUNT",
+         EITHER(UCT_ZE_ABI_V23_IFACE_ATTR_FIELD_MAX_GET_SGL_ZCOPY_COUNT,
+                UCT_IFACE_ATTR_FIELD_MAX_GET_SGL_ZCOPY_COUNT))
     PLACE("uct_iface_attr_v2_t.cap.flags",
           EITHER(uct_ze_abi_v23_iface_attr_t, uct_iface_attr_v2_t), cap.flags)
     FACT("UCT_IFACE_ATTR_FIELD_CAP_FLAGS",

@@ -3,6 +3,7 @@
 #include <uct/ze/ipc/import/ze_ipc_rkey.h>
 #include <uct/ze/ipc/relay/ze_ipc_channel.h>
 #include <uct/ze/tl/ze_local.h>
+#include <uct/ze/tl/ze_trace.h>
 
 /* Tells the user, fails the endpoint if that follows, and gives the status. */
 static UCS_F_NOINLINE ucs_status_t
@@ -324,11 +325,19 @@ static size_t uct_ze_ipc_extent(size_t length, size_t repeats, size_t stride)
                    extent;
 }
 
-ucs_status_t uct_ze_ipc_ep_put_sgl_zcopy(
-        uct_ep_h tl_ep, void *const *buffers, const size_t *lengths,
-        const uct_mem_h *memhs, const uint64_t *remote_addrs,
-        const uct_rkey_t *rkeys, const size_t *counts, const size_t *strides,
-        size_t count, uct_completion_t *comp)
+/* The arrays of a scatter list, of which the last two may be NULL */
+typedef struct {
+    void *const *buffers;
+    const size_t *lengths;
+    const uint64_t *remote_addrs;
+    const uct_rkey_t *rkeys;
+    const size_t *counts;
+    const size_t *strides;
+} uct_ze_ipc_sgl_t;
+
+static UCS_F_ALWAYS_INLINE ucs_status_t
+uct_ze_ipc_ep_post_sgl(uct_ep_h tl_ep, uct_ze_ipc_sgl_t sgl, size_t count,
+                       int is_get, uct_completion_t *comp)
 {
     uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
     UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
@@ -338,30 +347,59 @@ ucs_status_t uct_ze_ipc_ep_put_sgl_zcopy(
         return status;
     }
 
+    uct_ze_trace_sgl(tl_ep, is_get, sgl.buffers, sgl.lengths, sgl.remote_addrs,
+                     count);
     for (size_t i = 0; (i < count) && (status == UCS_OK); ++i) {
         status = uct_ze_ipc_ep_check_remote(
-                ep, rkeys[i], remote_addrs[i],
-                uct_ze_ipc_extent(lengths[i], (counts != NULL) ? counts[i] : 1,
-                                  (strides != NULL) ? strides[i] : 0));
+                ep, sgl.rkeys[i], sgl.remote_addrs[i],
+                uct_ze_ipc_extent(sgl.lengths[i],
+                                  (sgl.counts != NULL) ? sgl.counts[i] : 1,
+                                  (sgl.strides != NULL) ? sgl.strides[i] : 0));
     }
     if (status != UCS_OK) {
         return uct_ze_ep_refuse(ep, status);
     }
 
     for (size_t i = 0; i < count; ++i) {
-        uct_ze_transfer_t transfer = {.local  = (uintptr_t)buffers[i],
-                                      .remote = remote_addrs[i],
-                                      .length = lengths[i],
-                                      .rkey   = rkeys[i]};
-        size_t stride              = (strides != NULL) ? strides[i] : 0;
+        uct_ze_transfer_t transfer = {.local  = (uintptr_t)sgl.buffers[i],
+                                      .remote = sgl.remote_addrs[i],
+                                      .length = sgl.lengths[i],
+                                      .rkey   = sgl.rkeys[i],
+                                      .is_get = is_get};
+        size_t stride = (sgl.strides != NULL) ? sgl.strides[i] : 0;
 
-        for (size_t left = (counts != NULL) ? counts[i] : 1; left > 0; --left) {
+        for (size_t left = (sgl.counts != NULL) ? sgl.counts[i] : 1; left > 0;
+             --left) {
             status = uct_ze_ep_add(ep, uct_ze_ipc_ep_add, transfer, status);
             transfer.local += stride;
             transfer.remote += stride;
         }
     }
     return uct_ze_ep_end(ep, status, comp);
+}
+
+ucs_status_t uct_ze_ipc_ep_put_sgl_zcopy(
+        uct_ep_h tl_ep, void *const *buffers, const size_t *lengths,
+        const uct_mem_h *memhs, const uint64_t *remote_addrs,
+        const uct_rkey_t *rkeys, const size_t *counts, const size_t *strides,
+        size_t count, uct_completion_t *comp)
+{
+    uct_ze_ipc_sgl_t sgl = {buffers, lengths, remote_addrs,
+                            rkeys,   counts,  strides};
+
+    return uct_ze_ipc_ep_post_sgl(tl_ep, sgl, count, 0, comp);
+}
+
+ucs_status_t uct_ze_ipc_ep_get_sgl_zcopy(
+        uct_ep_h tl_ep, void *const *buffers, const size_t *lengths,
+        const uct_mem_h *memhs, const uint64_t *remote_addrs,
+        const uct_rkey_t *rkeys, const size_t *counts, const size_t *strides,
+        size_t count, uct_completion_t *comp)
+{
+    uct_ze_ipc_sgl_t sgl = {buffers, lengths, remote_addrs,
+                            rkeys,   counts,  strides};
+
+    return uct_ze_ipc_ep_post_sgl(tl_ep, sgl, count, 1, comp);
 }
 
 void uct_ze_ipc_ep_destroy(uct_ep_h ep)

@@ -18,5 +18,10 @@ ucs_status_t uct_ze_ipc_ep_put_sgl_zcopy(
         const uct_mem_h *memhs, const uint64_t *remote_addrs,
         const uct_rkey_t *rkeys, const size_t *counts, const size_t *strides,
         size_t count, uct_completion_t *comp);
+ucs_status_t uct_ze_ipc_ep_get_sgl_zcopy(
+        uct_ep_h tl_ep, void *const *buffers, const size_t *lengths,
+        const uct_mem_h *memhs, const uint64_t *remote_addrs,
+        const uct_rkey_t *rkeys, const size_t *counts, const size_t *strides,
+        size_t count, uct_completion_t *comp);
 
 #endif

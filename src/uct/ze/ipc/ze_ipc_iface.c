@@ -147,6 +147,7 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
     uct_ze_config_t own = *ucs_derived_of(config, uct_ze_config_t);
     ucs_status_t status;
 
+    uct_ze_abi_set_get_sgl(&internal_ops, uct_ze_ipc_ep_get_sgl_zcopy);
     uct_ze_settings_check_costs(&own);
     if (UCS_CONFIG_DBL_IS_AUTO(own.bandwidth)) {
         own.bandwidth = uct_ze_pair_bandwidth();

@@ -23,7 +23,6 @@ typedef struct {
 
     /* The transport's own operations, where tracing has taken their places */
     uct_iface_ops_t untraced;
-    uct_iface_internal_ops_t untraced_internal;
 } uct_ze_iface_t;
 
 struct uct_ze_ep {

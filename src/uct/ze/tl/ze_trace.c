@@ -59,19 +59,15 @@ static ucs_status_t uct_ze_trace_get_short(uct_ep_h ep, void *buffer,
                                                          remote, rkey);
 }
 
-static ucs_status_t
-uct_ze_trace_put_sgl_zcopy(uct_ep_h ep, void *const *buffers,
-                           const size_t *lengths, const uct_mem_h *memhs,
-                           const uint64_t *remotes, const uct_rkey_t *rkeys,
-                           const size_t *counts, const size_t *strides,
-                           size_t count, uct_completion_t *comp)
+void uct_ze_trace_sgl(uct_ep_h ep, int is_get, void *const *buffers,
+                      const size_t *lengths, const uint64_t *remotes,
+                      size_t count)
 {
-    for (size_t i = 0; i < count; ++i) {
-        uct_ze_trace(ep, "PUT_SGL_ZCOPY", buffers[i], lengths[i], remotes[i]);
+    for (size_t i = 0;
+         (i < count) && ucs_log_is_enabled(UCS_LOG_LEVEL_TRACE_DATA); ++i) {
+        uct_ze_trace(ep, is_get ? "GET_SGL_ZCOPY" : "PUT_SGL_ZCOPY", buffers[i],
+                     lengths[i], remotes[i]);
     }
-    return uct_ze_trace_iface(ep)->untraced_internal.ep_put_sgl_zcopy(
-            ep, buffers, lengths, memhs, remotes, rkeys, counts, strides, count,
-            comp);
 }
 
 void uct_ze_trace_install(uct_ze_iface_t *iface, uct_iface_ops_t *ops)
@@ -80,14 +76,11 @@ void uct_ze_trace_install(uct_ze_iface_t *iface, uct_iface_ops_t *ops)
         return;
     }
 
-    iface->untraced          = *ops;
-    iface->untraced_internal = iface->internal_ops;
-
+    iface->untraced = *ops;
     ops->ep_put_zcopy = uct_ze_trace_put_zcopy;
     ops->ep_get_zcopy = uct_ze_trace_get_zcopy;
     if (ops->ep_put_short != NULL) {
         ops->ep_put_short = uct_ze_trace_put_short;
         ops->ep_get_short = uct_ze_trace_get_short;
     }
-    iface->internal_ops.ep_put_sgl_zcopy = uct_ze_trace_put_sgl_zcopy;
 }

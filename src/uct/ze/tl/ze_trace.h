@@ -8,7 +8,12 @@
 
 #include "ze_tl.h"
 
-/* If that level is on, it wraps `ops` and the interface's internal ones. */
+/* If that level is on, it wraps `ops`. */
 void uct_ze_trace_install(uct_ze_iface_t *iface, uct_iface_ops_t *ops);
+
+/* A scatter list can afford to ask for the log level itself. */
+void uct_ze_trace_sgl(uct_ep_h ep, int is_get, void *const *buffers,
+                      const size_t *lengths, const uint64_t *remotes,
+                      size_t count);
 
 #endif

@@ -2,6 +2,10 @@
 
 #include <common/uct.h>
 
+#include <dlfcn.h>
+
+extern "C" ucs_status_t uct_iface_query_v2(uct_iface_h, uct_iface_attr_v2_t *);
+
 namespace
 {
 
@@ -100,6 +104,43 @@ TEST(ipc_ep, a_scatter_list_over_several_batches_completes_once_at_its_end)
     };
 
     run_initiator(MiB, body, {{"UCX_ZE_IPC_BATCH_SIZE", "64"}}, pieces);
+}
+
+TEST(ipc_ep, a_scatter_list_gets_its_elements)
+{
+    auto get = reinterpret_cast<decltype(&uct_ep_put_sgl_zcopy)>(
+            dlsym(RTLD_DEFAULT, "uct_ep_get_sgl_zcopy"));
+
+    if (get == nullptr) {
+        GTEST_SKIP() << "UCX has scatter-list gets from 1.23 on";
+    }
+
+    run_initiator(MiB, [get](Initiator &self) {
+        std::vector<Piece> pieces = scatter(1000, 333, peer_seed);
+        /* UCX 1.23's uct_iface_attr_v2_t, asked for its first three fields */
+        struct {
+            uint64_t field_mask = 7, max_put, max_get, flags, rest[4];
+        } attr{};
+        List list(self, pieces);
+        Completion comp;
+
+        MUST(uct_iface_query_v2(
+                self.uct.iface, reinterpret_cast<uct_iface_attr_v2_t *>(&attr)));
+        EXPECT_EQ(attr.flags, 3U);
+        ASSERT_GE(attr.max_get, pieces.size());
+
+        for (size_t i = 0; i < pieces.size(); ++i) {
+            list.buffers[i]   = self.local.data + pieces[i].offset;
+            list.addresses[i] = self.remote.address + pieces[i].position;
+        }
+        ASSERT_EQ(get(self.ep, list.buffers.data(), list.lengths.data(),
+                      nullptr, list.addresses.data(), list.rkeys.data(),
+                      nullptr, nullptr, pieces.size(), &comp),
+                  UCS_INPROGRESS);
+        MUST(self.uct.wait(comp));
+        EXPECT_TRUE(self.local.holds(pieces));
+        EXPECT_EQ(self.uct.counter("bytes"), 333000U);
+    });
 }
 
 TEST(ipc_ep, a_scatter_list_repeats_its_elements)
