@@ -63,11 +63,22 @@ uct_ze_gather_part(const uct_ze_segment_t *segment, ulong item, ulong items)
 }
 
 #ifdef __OPENCL_C_VERSION__
+/* The table is in host memory, so each row is loaded during the one before. */
 __kernel void uct_ze_gather(__global const uct_ze_segment_t *table, uint count)
 {
-    for (ulong row = get_global_id(1); row < count; row += get_global_size(1)) {
-        const uct_ze_segment_t segment = table[row];
+    const ulong step = get_global_size(1);
+    ulong row        = get_global_id(1);
+    uct_ze_segment_t next;
 
+    if (row < count) {
+        next = table[row];
+    }
+    for (; row < count; row += step) {
+        const uct_ze_segment_t segment = next;
+
+        if (row + step < count) {
+            next = table[row + step];
+        }
         uct_ze_gather_part(&segment, get_global_id(0), get_global_size(0));
     }
 }
