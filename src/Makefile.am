@@ -90,6 +90,7 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_gather.h \
 	src/uct/ze/engine/ze_objects.c \
 	src/uct/ze/engine/ze_objects.h \
+	src/uct/ze/engine/ze_region.h \
 	src/uct/ze/engine/ze_relay.c \
 	src/uct/ze/engine/ze_relay.h \
 	src/uct/ze/engine/ze_segment.h \
@@ -99,6 +100,7 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_setup.h \
 	src/uct/ze/engine/ze_shared.c \
 	src/uct/ze/engine/ze_shared.h \
+	src/uct/ze/engine/ze_streak.h \
 	src/uct/ze/ipc/export/ze_ipc_export.c \
 	src/uct/ze/ipc/export/ze_ipc_export.h \
 	src/uct/ze/ipc/export/ze_ipc_grant.c \

@@ -53,6 +53,62 @@ ze_result_t sim_zeCommandListAppendMemoryCopyFromContext(
                                              num_waits, waits);
 }
 
+/* Like Intel's driver, this cuts the offset within an object to 32 bits. */
+static ze_result_t sim_region_start(const sim_list_t *list, const void *pointer,
+                                    const ze_copy_region_t *region,
+                                    size_t pitch, char **start_p)
+{
+    uintptr_t address = (uintptr_t)pointer, base = address;
+    const sim_object_t *object;
+
+    pthread_rwlock_rdlock(&sim_memory_lock);
+    object = sim_object_find(address);
+    if (object != NULL) {
+        base = object->backing.address;
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+
+    *start_p = (char *)(base + (uint32_t)(address - base + region->originX) +
+                        (region->originY * pitch));
+    return sim_check_buffer(list, pointer,
+                            ((region->originY + region->height - 1) * pitch) +
+                                    region->originX + region->width,
+                            &(bool){false});
+}
+
+/* Each row becomes a copy. */
+ze_result_t sim_zeCommandListAppendMemoryCopyRegion(
+        ze_command_list_handle_t list, void *dst,
+        const ze_copy_region_t *dst_region, uint32_t dst_pitch,
+        uint32_t dst_slice_pitch, const void *src,
+        const ze_copy_region_t *src_region, uint32_t src_pitch,
+        uint32_t src_slice_pitch, ze_event_handle_t signal, uint32_t num_waits,
+        ze_event_handle_t *waits)
+{
+    ze_result_t result;
+    char *to, *from;
+
+    if ((src_region->depth > 1) || (src_region->height == 0) ||
+        (src_region->originZ != 0) || (dst_region->originZ != 0)) {
+        return sim_refuse(ZE_RESULT_ERROR_UNSUPPORTED_FEATURE,
+                          "a region must be one slice with some rows");
+    }
+
+    result = sim_region_start(list, dst, dst_region, dst_pitch, &to);
+    if (result == ZE_RESULT_SUCCESS) {
+        result = sim_region_start(list, src, src_region, src_pitch, &from);
+    }
+    for (size_t row = 0;
+         (row < src_region->height) && (result == ZE_RESULT_SUCCESS); ++row) {
+        result = sim_zeCommandListAppendMemoryCopy(
+                list, to + (row * dst_pitch), from + (row * src_pitch),
+                src_region->width,
+                (row + 1 == src_region->height) ? signal : NULL,
+                (row == 0) ? num_waits : 0, waits);
+    }
+    return result;
+}
+
 ze_result_t
 sim_zeCommandListAppendMemoryFill(ze_command_list_handle_t list, void *dst,
                                   const void *pattern, size_t pattern_size,

@@ -94,6 +94,7 @@
     _(CommandList, AppendBarrier, 0) \
     _(CommandList, AppendMemoryCopy, 0) \
     _(CommandList, AppendMemoryCopyFromContext, 0) \
+    _(CommandList, AppendMemoryCopyRegion, 0) \
     _(CommandList, AppendMemoryFill, 0) \
     _(CommandList, AppendMemoryPrefetch, 0) \
     _(CommandList, AppendMemAdvise, 0) \

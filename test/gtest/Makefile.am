@@ -77,7 +77,9 @@ ze_gtest_SOURCES  = \
 	test/gtest/uct/ze/test_ipc_ep.cc \
 	test/gtest/uct/ze/test_ipc_formats.cc \
 	test/gtest/uct/ze/test_ipc_md.cc \
+	test/gtest/uct/ze/test_region.cc \
 	test/gtest/uct/ze/test_residency.cc \
 	test/gtest/uct/ze/test_settings.cc \
-	test/gtest/uct/ze/test_status.cc
+	test/gtest/uct/ze/test_status.cc \
+	test/gtest/uct/ze/test_streak.cc
 endif

@@ -21,6 +21,11 @@
 #define UCT_ZE_CARD(_domain, _bus, _slot, _function) \
     (((uint64_t)(_domain) << 16) | ((_bus) << 8) | ((_slot) << 3) | (_function))
 
+/* A device's ip_version */
+#define UCT_ZE_IP(_architecture, _release) \
+    (((_architecture) << 22) | ((_release) << 14))
+#define UCT_ZE_IP_XE2 UCT_ZE_IP(20U, 0U)
+
 typedef struct {
     ze_driver_handle_t handle;
     ze_context_handle_t context;

@@ -15,9 +15,6 @@
 #define UCT_ZE_LAST_WITHOUT_FLAG UCT_ZE_BUILD(37435)
 
 /* Compression by default came with Xe2. Only Arc B heeds its peers. */
-#define UCT_ZE_IP(_architecture, _release) \
-    (((_architecture) << 22) | ((_release) << 14))
-#define UCT_ZE_IP_XE2       UCT_ZE_IP(20U, 0U)
 #define UCT_ZE_IP_ARC_B     UCT_ZE_IP(20U, 1U)
 #define UCT_ZE_IP_ARC_B_END UCT_ZE_IP(20U, 3U)
 

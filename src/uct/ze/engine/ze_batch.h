@@ -44,7 +44,7 @@ typedef struct {
 } uct_ze_run_t;
 
 typedef struct {
-    uct_completion_t *comp; /* NULL once it was called */
+    uct_completion_t *comp; /* NULL if it was called ahead of its turn */
     uct_ze_sequence_t *sequence;
 } uct_ze_waiter_t;
 
@@ -67,10 +67,10 @@ typedef struct uct_ze_batch {
     unsigned relay_slot;
     uintptr_t dst_base; /* of the last segment */
     uintptr_t src_base;
-    unsigned num_segments;
+    size_t num_segments;
     unsigned num_runs;
-    unsigned num_waiters;
-    unsigned next_waiter;
+    size_t num_waiters;
+    size_t next_waiter;
     uct_ze_run_t *runs;
     uct_ze_waiter_t *waiters;
     uct_ze_segment_t segments[];
@@ -102,6 +102,34 @@ ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch);
 
 /* Passes its status on to its sequences, and lets go of what it held. */
 void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch);
+
+/*
+ * Lengthens a segment by one that continues it in the same allocations.
+ * It stays below `limit`, so that the kernel never gets a bulk segment.
+ */
+static inline int uct_ze_segment_join(uct_ze_segment_t *last,
+                                      const uct_ze_segment_t *next,
+                                      size_t limit)
+{
+    if (ucs_likely(last->dst + last->length != next->dst) ||
+        (last->src + last->length != next->src) ||
+        (last->length + next->length >= limit)) {
+        return 0;
+    }
+
+    last->length += next->length;
+    return 1;
+}
+
+static inline void uct_ze_batch_add_waiter(uct_ze_batch_t *batch,
+                                           uct_ze_sequence_t *sequence,
+                                           uct_completion_t *comp)
+{
+    if (comp != NULL) {
+        batch->waiters[batch->num_waiters++] =
+                (uct_ze_waiter_t){comp, sequence};
+    }
+}
 
 static inline int uct_ze_hold_is_valid(const uct_ze_hold_t *hold)
 {

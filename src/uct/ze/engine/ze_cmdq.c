@@ -1,5 +1,6 @@
 #include "ze_cmdq.h"
 #include "ze_objects.h"
+#include "ze_region.h"
 
 #include <string.h>
 
@@ -120,6 +121,43 @@ static ucs_status_t uct_ze_append_copies(ze_command_list_handle_t list,
     return status;
 }
 
+static ucs_status_t uct_ze_append_region(ze_command_list_handle_t list,
+                                         const uct_ze_segment_t *first,
+                                         unsigned rows)
+{
+    ze_copy_region_t region = {
+            .width = first->length, .height = rows, .depth = 1};
+
+    return UCT_ZE_CALL(zeCommandListAppendMemoryCopyRegion, list,
+                       (void *)first->dst, &region, first[1].dst - first->dst,
+                       0, (const void *)first->src, &region,
+                       first[1].src - first->src, 0, NULL, 0, NULL);
+}
+
+static ucs_status_t uct_ze_slot_append_to_list(uct_ze_slot_t *slot,
+                                               const uct_ze_segment_t *segments,
+                                               unsigned count)
+{
+    uct_ze_region_side_t dst = {0}, src = {0};
+    ucs_status_t status = UCS_OK;
+
+    if (!slot->cmdq->config.regions ||
+        !uct_ze_device_copies_regions(slot->cmdq->device)) {
+        return uct_ze_append_copies(slot->list, segments, count, NULL);
+    }
+
+    for (unsigned i = 0, rows; (i < count) && (status == UCS_OK); i += rows) {
+        rows = uct_ze_region_rows(&dst, &src, &segments[i], count - i);
+        if (rows == 1) {
+            status = uct_ze_append_copies(slot->list, &segments[i], 1, NULL);
+        } else {
+            status = uct_ze_append_region(slot->list, &segments[i], rows);
+            slot->region_segments += rows;
+        }
+    }
+    return status;
+}
+
 static ucs_status_t uct_ze_slot_run_immediate(uct_ze_slot_t *slot,
                                               const uct_ze_segment_t *segments,
                                               unsigned count)
@@ -200,7 +238,7 @@ static ucs_status_t uct_ze_slot_run_list(uct_ze_slot_t *slot,
 
     status = (slot->mode == UCT_ZE_MODE_KERNEL) ?
                      uct_ze_slot_append_launch(slot, segments, count) :
-                     uct_ze_append_copies(slot->list, segments, count, NULL);
+                     uct_ze_slot_append_to_list(slot, segments, count);
     if (status == UCS_OK) {
         status = UCT_ZE_CALL(zeCommandListClose, slot->list);
     }
@@ -230,10 +268,11 @@ ucs_status_t uct_ze_cmdq_submit(uct_ze_cmdq_t *cmdq, uct_ze_mode_t mode,
         return status;
     }
 
-    slot->mode = mode;
-    status     = (mode == UCT_ZE_MODE_IMMEDIATE) ?
-                         uct_ze_slot_run_immediate(slot, segments, count) :
-                         uct_ze_slot_run_list(slot, segments, count);
+    slot->mode            = mode;
+    slot->region_segments = 0;
+    status = (mode == UCT_ZE_MODE_IMMEDIATE) ?
+                     uct_ze_slot_run_immediate(slot, segments, count) :
+                     uct_ze_slot_run_list(slot, segments, count);
     if (status == UCS_OK) {
         cmdq->free         = slot->next_free;
         slot->waited       = 0;

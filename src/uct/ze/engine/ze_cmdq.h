@@ -25,6 +25,7 @@ typedef struct uct_ze_slot {
     double unanswered; /* the last of those, in which queries gave errors */
     double give_up_at; /* for a launch; 0 at the submission */
     int is_cancelled;  /* the launch may have left out any segment */
+    unsigned region_segments; /* that were rows of a region copy */
     uct_ze_cmdq_t *cmdq;
     struct uct_ze_slot *next_free;
     ze_event_handle_t event;

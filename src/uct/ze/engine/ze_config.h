@@ -28,6 +28,7 @@ typedef struct {
     size_t gather_max_size;
     unsigned long gather_share;
     double gather_wait;
+    int regions;
 } uct_ze_config_t;
 
 #endif

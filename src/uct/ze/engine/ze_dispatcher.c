@@ -156,7 +156,9 @@ ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
 
     status = uct_ze_cmdq_submit(cmdq, uct_ze_dispatcher_mode(count, kind),
                                 segments, count, slot_p);
-    if (status == UCS_ERR_TIMED_OUT) {
+    if (status == UCS_OK) {
+        dispatcher->counters->region_segments += (*slot_p)->region_segments;
+    } else if (status == UCS_ERR_TIMED_OUT) {
         ucs_error("ze: %s has not finished the start of a batch that failed. "
                   "Restart the process to use it again.",
                   dispatcher->device->name);

@@ -24,6 +24,7 @@ typedef struct {
     unsigned long bytes;           /* copied directly, without error */
     unsigned long relayed_bytes;   /* through a relay, without error */
     unsigned long segments;        /* after neighbours were joined */
+    unsigned long region_segments; /* of those, the rows of region copies */
     unsigned long batches;         /* each with one event or fence */
     unsigned long kernel_launches; /* batches that the gather kernel ran */
 

@@ -126,7 +126,8 @@ static void uct_ze_engine_close(uct_ze_engine_t *engine)
     if (engine->open != NULL) {
         uct_ze_batch_spare_kernel(engine->open, &engine->config);
         ucs_list_add_tail(&engine->waiting, &engine->open->link);
-        engine->open = NULL;
+        engine->open            = NULL;
+        engine->streak.sequence = NULL;
         ++engine->num_closed;
     }
     uct_ze_engine_submit(engine);
@@ -176,24 +177,6 @@ static uct_ze_run_t *uct_ze_batch_run_for(uct_ze_batch_t *batch,
             (run->is_get == copy->is_get)) ?
                    run :
                    NULL;
-}
-
-/* Stays below `limit`, so that the kernel never gets a bulk segment. */
-static int uct_ze_batch_join(uct_ze_batch_t *batch, const uct_ze_copy_t *copy,
-                             size_t limit)
-{
-    uct_ze_segment_t *last = &batch->segments[batch->num_segments - 1];
-
-    if ((last->dst + last->length != copy->segment.dst) ||
-        (last->src + last->length != copy->segment.src) ||
-        (batch->dst_base != copy->dst_base) ||
-        (batch->src_base != copy->src_base) ||
-        (last->length + copy->segment.length >= limit)) {
-        return 0;
-    }
-
-    last->length += copy->segment.length;
-    return 1;
 }
 
 static int uct_ze_method_is_spread(const uct_ze_method_t *method)
@@ -252,15 +235,20 @@ uct_ze_engine_push(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
     }
 
     batch->bytes += copy->segment.length;
-    sequence->last_batch = batch->number;
-    run                  = uct_ze_batch_run_for(batch, sequence, copy);
+    engine->streak.sequence = NULL;
+    sequence->last_batch    = batch->number;
+    run                     = uct_ze_batch_run_for(batch, sequence, copy);
     if (run == NULL) {
         run  = &batch->runs[batch->num_runs++];
         *run = (uct_ze_run_t){sequence, copy->hold, 0, copy->is_get};
         if (copy->hold != NULL) {
             ++copy->hold->refcount;
         }
-    } else if (uct_ze_batch_join(batch, copy, engine->config.bulk_thresh)) {
+    } else if ((batch->dst_base == copy->dst_base) &&
+               (batch->src_base == copy->src_base) &&
+               uct_ze_segment_join(&batch->segments[batch->num_segments - 1],
+                                   &copy->segment,
+                                   engine->config.bulk_thresh)) {
         return UCS_OK;
     }
 
@@ -359,6 +347,35 @@ ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
     return (status == UCS_OK) ? (ssize_t)length : status;
 }
 
+void uct_ze_engine_start_streak(uct_ze_engine_t *engine, size_t length,
+                                const uct_ze_memory_t *local,
+                                uint64_t remote_base, size_t remote_size,
+                                uintptr_t import_shift)
+{
+    uct_ze_batch_t *batch   = engine->open;
+    uct_ze_run_t *run       = &batch->runs[batch->num_runs - 1];
+    uct_ze_streak_t *streak = &engine->streak;
+
+    /* Ordinary host memory has no size. */
+    if (batch->is_bulk || (batch->max_bytes != SIZE_MAX) ||
+        (local->size < length) || uct_ze_engine_is_full(engine)) {
+        return;
+    }
+
+    /* The operation being posted has yet to add its waiter. */
+    streak->room = (long)engine->open_limit - 1 -
+                   (long)ucs_max(batch->num_waiters + 1, batch->num_segments);
+
+    streak->sequence            = run->sequence;
+    streak->holds[run->is_get]  = run->hold;
+    streak->holds[!run->is_get] = streak;
+    streak->length              = length;
+    streak->local        = (uct_ze_bounds_t){local->base, local->size - length};
+    streak->remote       = (uct_ze_bounds_t){remote_base, remote_size - length};
+    streak->import_shift = import_shift;
+    streak->run          = run;
+}
+
 void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
                           uct_completion_t *comp)
 {
@@ -366,10 +383,7 @@ void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
 
     /* An open batch has room: it is closed as its last place is taken. */
     ucs_assert(batch->num_waiters < engine->config.batch_size);
-    if (comp != NULL) {
-        batch->waiters[batch->num_waiters++] =
-                (uct_ze_waiter_t){comp, sequence};
-    }
+    uct_ze_batch_add_waiter(batch, sequence, comp);
     if (batch->is_bulk || (batch->num_waiters >= engine->open_limit) ||
         (batch->num_segments >= engine->open_limit)) {
         uct_ze_engine_close(engine);
@@ -406,8 +420,7 @@ ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
             return UCS_ERR_NO_MEMORY;
         }
 
-        batch->waiters[batch->num_waiters++] =
-                (uct_ze_waiter_t){comp, sequence};
+        uct_ze_batch_add_waiter(batch, sequence, comp);
         if (sequence != NULL) {
             sequence->last_batch = batch->number;
             uct_completion_update_status(comp,
@@ -425,19 +438,18 @@ void uct_ze_engine_fence(uct_ze_engine_t *engine)
     engine->fence_next = 1;
 }
 
-static void uct_ze_waiter_complete(uct_ze_engine_t *engine,
-                                   uct_ze_waiter_t *waiter)
+static UCS_F_ALWAYS_INLINE void uct_ze_waiter_complete(uct_ze_engine_t *engine,
+                                                       uct_ze_waiter_t waiter)
 {
-    uct_completion_t *comp = waiter->comp;
+    uct_completion_t *comp = waiter.comp;
 
-    if (comp == NULL) {
+    if (ucs_unlikely(comp == NULL)) {
         return;
     }
 
-    waiter->comp = NULL;
     uct_completion_update_status(
-            comp, (waiter->sequence != NULL) ?
-                          waiter->sequence->status :
+            comp, ucs_likely(waiter.sequence != NULL) ?
+                          waiter.sequence->status :
                           uct_ze_failures_report(&engine->failures));
     if (--comp->count == 0) {
         UCT_ZE_GATE_CALL_OUT(engine, comp->func(comp));
@@ -477,6 +489,16 @@ void uct_ze_engine_wait(uct_ze_engine_t *engine)
     }
 }
 
+/* Stops early if a callback's own progress has retired the batch. */
+static void uct_ze_engine_complete_oldest(uct_ze_engine_t *engine,
+                                          uct_ze_batch_t *batch)
+{
+    do {
+        uct_ze_waiter_complete(engine, batch->waiters[batch->next_waiter++]);
+    } while (ucs_likely((engine->done.next == &batch->link) &&
+                        (batch->next_waiter < batch->num_waiters)));
+}
+
 unsigned uct_ze_engine_progress(uct_ze_engine_t *engine)
 {
     unsigned long retired = 0;
@@ -496,8 +518,7 @@ unsigned uct_ze_engine_progress(uct_ze_engine_t *engine)
                 ucs_list_head(&engine->done, uct_ze_batch_t, link);
 
         if (batch->next_waiter < batch->num_waiters) {
-            uct_ze_waiter_complete(engine,
-                                   &batch->waiters[batch->next_waiter++]);
+            uct_ze_engine_complete_oldest(engine, batch);
         } else {
             uct_ze_engine_retire(engine, batch);
             ++retired;
@@ -515,9 +536,13 @@ void uct_ze_engine_remove_sequence(uct_ze_engine_t *engine,
     if (sequence->last_batch > engine->last_retired) {
         uct_ze_engine_wait(engine);
         ucs_list_for_each (batch, &engine->done, link) {
-            for (unsigned i = 0; i < batch->num_waiters; ++i) {
-                if (batch->waiters[i].sequence == sequence) {
-                    uct_ze_waiter_complete(engine, &batch->waiters[i]);
+            for (size_t i = batch->next_waiter; i < batch->num_waiters; ++i) {
+                uct_ze_waiter_t waiter = batch->waiters[i];
+
+                if ((waiter.sequence == sequence) &&
+                    (i >= batch->next_waiter)) {
+                    batch->waiters[i].comp = NULL;
+                    uct_ze_waiter_complete(engine, waiter);
                 }
             }
         }

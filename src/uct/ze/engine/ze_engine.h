@@ -12,8 +12,8 @@
 #ifndef UCT_ZE_ENGINE_H
 #define UCT_ZE_ENGINE_H
 
-#include "ze_batch.h"
 #include "ze_gate.h"
+#include "ze_streak.h"
 
 #include <uct/ze/base/ze_memory.h>
 
@@ -38,6 +38,7 @@ typedef struct {
     uct_ze_gate_t gate;
     uct_ze_config_t config;
     uct_ze_batch_t *open;
+    uct_ze_streak_t streak;
     uct_ze_batch_t *_Atomic newest; /* NULL when there is no batch at all */
     ucs_list_link_t waiting;
     ucs_list_link_t running;
@@ -77,6 +78,16 @@ void uct_ze_engine_commit(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
 void uct_ze_engine_abort(uct_ze_engine_t *engine);
 
 /*
+ * Starts a streak with the copy that was just added, if others can follow it.
+ * Its key covers `remote_size` bytes from `remote_base`, which the copy reaches
+ * `import_shift` higher.
+ */
+void uct_ze_engine_start_streak(uct_ze_engine_t *engine, size_t length,
+                                const uct_ze_memory_t *local,
+                                uint64_t remote_base, size_t remote_size,
+                                uintptr_t import_shift);
+
+/*
  * Covers all that the sequence has posted. With NULL it covers all sequences,
  * and reports a failure once.
  */
@@ -108,6 +119,61 @@ uct_ze_engine_locate(uct_ze_engine_t *engine, uct_ze_side_t side,
         return UCS_OK;
     }
     return uct_ze_memory_query(address, memory);
+}
+
+/* Adds a block that the streak takes, and for which the batch has a place. */
+static UCS_F_ALWAYS_INLINE void
+uct_ze_engine_extend(uct_ze_engine_t *engine, int is_get, uintptr_t local,
+                     uint64_t remote)
+{
+    const uct_ze_streak_t *streak = &engine->streak;
+    uct_ze_batch_t *batch         = engine->open;
+    uct_ze_segment_t *end         = &batch->segments[batch->num_segments];
+    uintptr_t import              = remote + streak->import_shift;
+    uct_ze_segment_t segment      = {is_get ? local : import,
+                                     is_get ? import : local, streak->length};
+
+    batch->bytes += segment.length;
+    if (!uct_ze_segment_join(end - 1, &segment, engine->config.bulk_thresh)) {
+        *end = segment;
+        ++batch->num_segments;
+        ++streak->run->count;
+    }
+}
+
+/* Adds a block if it continues the streak, and else does nothing. */
+static UCS_F_ALWAYS_INLINE int
+uct_ze_engine_try_add(uct_ze_engine_t *engine,
+                      const uct_ze_sequence_t *sequence,
+                      const uct_ze_hold_t *hold, int is_get, uintptr_t local,
+                      uint64_t remote, size_t length)
+{
+    if (!uct_ze_streak_takes(&engine->streak, sequence, hold, is_get, local,
+                             remote, length) ||
+        (engine->open->num_segments == engine->config.batch_size)) {
+        return 0;
+    }
+
+    --engine->streak.room;
+    uct_ze_engine_extend(engine, is_get, local, remote);
+    return 1;
+}
+
+/* Likewise for an operation of one block, which it also commits. */
+static UCS_F_ALWAYS_INLINE int
+uct_ze_engine_try_post(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
+                       const uct_ze_hold_t *hold, int is_get, uintptr_t local,
+                       uint64_t remote, size_t length, uct_completion_t *comp)
+{
+    if (ucs_unlikely(!uct_ze_streak_takes(&engine->streak, sequence, hold,
+                                          is_get, local, remote, length) ||
+                     (--engine->streak.room < 0))) {
+        return 0;
+    }
+
+    uct_ze_batch_add_waiter(engine->open, sequence, comp);
+    uct_ze_engine_extend(engine, is_get, local, remote);
+    return 1;
 }
 
 /* Makes each side source or destination, as copy->is_get says. */

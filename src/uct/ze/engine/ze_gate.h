@@ -40,12 +40,17 @@ uct_ze_gate_await_return(uct_ze_gate_t *gate)
     }
 }
 
-static inline uct_ze_gate_t *uct_ze_gate_enter(uct_ze_gate_t *gate)
+/* If this fails, the caller must leave, or enter. */
+static inline int uct_ze_gate_try_enter(uct_ze_gate_t *gate)
 {
     atomic_store_explicit(&gate->is_inside, 1, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
-    if (ucs_unlikely(
-                atomic_load_explicit(&gate->is_wanted, memory_order_acquire))) {
+    return !atomic_load_explicit(&gate->is_wanted, memory_order_acquire);
+}
+
+static inline uct_ze_gate_t *uct_ze_gate_enter(uct_ze_gate_t *gate)
+{
+    if (ucs_unlikely(!uct_ze_gate_try_enter(gate))) {
         uct_ze_gate_await_return(gate);
     }
     return gate;

@@ -29,14 +29,21 @@ static ze_group_count_t uct_ze_gather_grid(const uct_ze_gather_t *gather,
                               1};
 }
 
-/* Leaves the allocation in `last`, which the next segments mostly share. */
-static UCS_F_NOINLINE ucs_status_t uct_ze_gather_bind_buffer(
-        const uct_ze_device_t *device, uintptr_t address, uct_ze_memory_t *last)
-{
-    ucs_status_t status = uct_ze_memory_query(address, last);
+typedef struct {
+    uintptr_t base;
+    size_t size;
+} uct_ze_gather_buffer_t;
 
-    return (status == UCS_OK) ? uct_ze_memory_make_resident(last, device) :
-                                status;
+/* Returns the allocation, which the next segments mostly share, or no size. */
+static uct_ze_gather_buffer_t
+uct_ze_gather_bind_buffer(const uct_ze_device_t *device, uintptr_t address)
+{
+    uct_ze_memory_t memory;
+
+    return ((uct_ze_memory_query(address, &memory) == UCS_OK) &&
+            (uct_ze_memory_make_resident(&memory, device) == UCS_OK)) ?
+                   (uct_ze_gather_buffer_t){memory.base, memory.size} :
+                   (uct_ze_gather_buffer_t){0, 0};
 }
 
 /*
@@ -44,27 +51,32 @@ static UCS_F_NOINLINE ucs_status_t uct_ze_gather_bind_buffer(
  * indirect access would not do: they bind all that the application has, yet
  * miss a buffer that was evicted, or allocated during another launch.
  */
-ucs_status_t uct_ze_gather_bind(const uct_ze_gather_t *gather,
+ucs_status_t uct_ze_gather_bind(uct_ze_gather_t *gather,
                                 const uct_ze_segment_t *segments,
                                 unsigned count)
 {
-    uct_ze_memory_t dst = {0}, src = {0};
-    ucs_status_t status;
+    const uct_ze_segment_t *at = segments, *end = segments + count;
+    uct_ze_gather_buffer_t dst = {0}, src = {0};
+    size_t bytes = 0;
 
-    for (const uct_ze_segment_t *at = segments; at != segments + count; ++at) {
-        if (ucs_unlikely(at->dst - dst.base >= dst.size)) {
-            status = uct_ze_gather_bind_buffer(gather->device, at->dst, &dst);
-            if (status != UCS_OK) {
-                return status;
-            }
+    while (at != end) {
+        if (at->dst - dst.base >= dst.size) {
+            dst = uct_ze_gather_bind_buffer(gather->device, at->dst);
         }
-        if (ucs_unlikely(at->src - src.base >= src.size)) {
-            status = uct_ze_gather_bind_buffer(gather->device, at->src, &src);
-            if (status != UCS_OK) {
-                return status;
-            }
+        if ((dst.size != 0) && (at->src - src.base >= src.size)) {
+            src = uct_ze_gather_bind_buffer(gather->device, at->src);
         }
+        if ((dst.size == 0) || (src.size == 0)) {
+            return UCS_ERR_UNSUPPORTED;
+        }
+
+        do {
+            bytes += at->length;
+        } while ((++at != end) && (at->dst - dst.base < dst.size) &&
+                 (at->src - src.base < src.size));
     }
+
+    gather->bound_bytes = bytes;
     return UCS_OK;
 }
 
@@ -74,14 +86,9 @@ ucs_status_t uct_ze_gather_append(uct_ze_gather_t *gather,
 {
     ze_group_count_t groups;
     ucs_status_t status;
-    size_t bytes = 0;
 
     if (count == 0) {
         return UCS_ERR_INVALID_PARAM;
-    }
-
-    for (unsigned i = 0; i < count; ++i) {
-        bytes += table[i].length;
     }
 
     status = UCT_ZE_CALL(zeKernelSetArgumentValue, gather->kernel, 0,
@@ -94,7 +101,7 @@ ucs_status_t uct_ze_gather_append(uct_ze_gather_t *gather,
         return status;
     }
 
-    groups = uct_ze_gather_grid(gather, bytes, count);
+    groups = uct_ze_gather_grid(gather, gather->bound_bytes, count);
     return UCT_ZE_CALL(zeCommandListAppendLaunchKernel, list, gather->kernel,
                        &groups, NULL, 0, NULL);
 }

@@ -14,7 +14,8 @@ typedef struct {
     const uct_ze_device_t *device;
     ze_kernel_handle_t kernel;
     uint32_t group_size;
-    size_t max_groups; /* in one launch */
+    size_t max_groups;  /* in one launch */
+    size_t bound_bytes; /* of the segments that were bound last */
 } uct_ze_gather_t;
 
 /* Why this GPU can never have the kernel, or NULL */
@@ -31,14 +32,14 @@ ucs_status_t uct_ze_gather_init(uct_ze_gather_t *gather,
 void uct_ze_gather_cleanup(uct_ze_gather_t *gather);
 
 /* Makes the segments' memory resident, as a launch needs it. */
-ucs_status_t uct_ze_gather_bind(const uct_ze_gather_t *gather,
+ucs_status_t uct_ze_gather_bind(uct_ze_gather_t *gather,
                                 const uct_ze_segment_t *segments,
                                 unsigned count);
 
 /*
- * The table is Level
- * Zero host memory, which the GPU reads only once the launch runs. A row of
- * length 0 touches nothing.
+ * The table has the segments that were bound last. It is Level Zero host
+ * memory, which the GPU reads only once the launch runs. A row of length 0
+ * touches nothing.
  */
 ucs_status_t
 uct_ze_gather_append(uct_ze_gather_t *gather, ze_command_list_handle_t list,

@@ -171,11 +171,13 @@ static UCS_F_ALWAYS_INLINE ssize_t
 uct_ze_ipc_ep_add_mapped(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                          uct_ze_ipc_rkey_t *rkey, size_t length)
 {
-    uct_ze_copy_t copy = {.hold = &rkey->hold, .is_get = transfer->is_get};
+    uct_ze_copy_t copy      = {.hold = &rkey->hold, .is_get = transfer->is_get};
+    uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
     const uct_ze_device_t *device;
     const uct_ze_memory_t *local;
     ucs_status_t status;
     uintptr_t import;
+    ssize_t added;
 
     status = uct_ze_ep_locate(ep, transfer, UCT_ZE_LOCAL, &length, &local);
     if (ucs_unlikely(status != UCS_OK)) {
@@ -201,8 +203,13 @@ uct_ze_ipc_ep_add_mapped(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     uct_ze_copy_set_sides(&copy, transfer->local, local->base,
                           import + (transfer->remote - rkey->key.object.base),
                           import, length);
-    return uct_ze_engine_add(&uct_ze_ep_iface(ep)->engine, &ep->sequence,
-                             &copy);
+    added = uct_ze_engine_add(engine, &ep->sequence, &copy);
+    if (ucs_likely(added > 0)) {
+        uct_ze_engine_start_streak(engine, length, local, rkey->key.base,
+                                   rkey->key.size,
+                                   import - rkey->key.object.base);
+    }
+    return added;
 }
 
 static UCS_F_NOINLINE ssize_t
@@ -268,7 +275,6 @@ uct_ze_ipc_ep_post_iov(uct_ze_ep_t *ep, const uct_iov_t *iov, size_t iovcnt,
                               transfer, comp);
 }
 
-/* One block, as UCP posts them, takes a short path. */
 static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_post(
         uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt, uint64_t remote,
         uct_rkey_t rkey, int is_get, uct_completion_t *comp)
@@ -297,18 +303,48 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_post(
             ep, uct_ze_ep_add(ep, uct_ze_ipc_ep_add, transfer, UCS_OK), comp);
 }
 
+static UCS_F_NOINLINE ucs_status_t
+uct_ze_ipc_ep_put_any(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
+                      uint64_t remote, uct_rkey_t rkey, uct_completion_t *comp)
+{
+    return uct_ze_ipc_ep_post(ep, iov, iovcnt, remote, rkey, 0, comp);
+}
+
+static UCS_F_NOINLINE ucs_status_t
+uct_ze_ipc_ep_get_any(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
+                      uint64_t remote, uct_rkey_t rkey, uct_completion_t *comp)
+{
+    return uct_ze_ipc_ep_post(ep, iov, iovcnt, remote, rkey, 1, comp);
+}
+
+/* Valid even for a key that is not, as long as it is only compared */
+static const uct_ze_hold_t *uct_ze_ipc_hold(uct_rkey_t rkey)
+{
+    return (const void *)(rkey + offsetof(uct_ze_ipc_rkey_t, hold));
+}
+
 ucs_status_t uct_ze_ipc_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,
                                      size_t iovcnt, uint64_t remote_addr,
                                      uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return uct_ze_ipc_ep_post(ep, iov, iovcnt, remote_addr, rkey, 0, comp);
+    if (ucs_likely((iovcnt == 1) &&
+                   uct_ze_ep_try_post(ep, iov, remote_addr,
+                                      uct_ze_ipc_hold(rkey), 0, comp))) {
+        return UCS_INPROGRESS;
+    }
+    return uct_ze_ipc_ep_put_any(ep, iov, iovcnt, remote_addr, rkey, comp);
 }
 
 ucs_status_t uct_ze_ipc_ep_get_zcopy(uct_ep_h ep, const uct_iov_t *iov,
                                      size_t iovcnt, uint64_t remote_addr,
                                      uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return uct_ze_ipc_ep_post(ep, iov, iovcnt, remote_addr, rkey, 1, comp);
+    if (ucs_likely((iovcnt == 1) &&
+                   uct_ze_ep_try_post(ep, iov, remote_addr,
+                                      uct_ze_ipc_hold(rkey), 1, comp))) {
+        return UCS_INPROGRESS;
+    }
+    return uct_ze_ipc_ep_get_any(ep, iov, iovcnt, remote_addr, rkey, comp);
 }
 
 /* From the first byte of a repeated element to its last */
@@ -335,45 +371,80 @@ typedef struct {
     const size_t *strides;
 } uct_ze_ipc_sgl_t;
 
-static UCS_F_ALWAYS_INLINE ucs_status_t
-uct_ze_ipc_ep_post_sgl(uct_ep_h tl_ep, uct_ze_ipc_sgl_t sgl, size_t count,
-                       int is_get, uct_completion_t *comp)
+static size_t uct_ze_ipc_sgl_repeats(const uct_ze_ipc_sgl_t *sgl, size_t i)
 {
-    uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
-    UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
+    return (sgl->counts != NULL) ? sgl->counts[i] : 1;
+}
+
+static size_t uct_ze_ipc_sgl_stride(const uct_ze_ipc_sgl_t *sgl, size_t i)
+{
+    return (sgl->strides != NULL) ? sgl->strides[i] : 0;
+}
+
+static ucs_status_t uct_ze_ipc_ep_check_sgl(uct_ze_ep_t *ep,
+                                            const uct_ze_ipc_sgl_t *sgl,
+                                            size_t count)
+{
+    ucs_status_t status = UCS_OK;
+
+    for (size_t i = 0; (i < count) && (status == UCS_OK); ++i) {
+        status = uct_ze_ipc_ep_check_remote(
+                ep, sgl->rkeys[i], sgl->remote_addrs[i],
+                (sgl->counts == NULL) ?
+                        sgl->lengths[i] :
+                        uct_ze_ipc_extent(sgl->lengths[i], sgl->counts[i],
+                                          uct_ze_ipc_sgl_stride(sgl, i)));
+    }
+    return status;
+}
+
+/* As uct_ze_ep_add(), for all repeats of an element */
+static UCS_F_NOINLINE ucs_status_t
+uct_ze_ipc_ep_add_element(uct_ze_ep_t *ep, const uct_ze_ipc_sgl_t *sgl,
+                          size_t i, int is_get, ucs_status_t status)
+{
+    uct_ze_transfer_t transfer = {.local  = (uintptr_t)sgl->buffers[i],
+                                  .remote = sgl->remote_addrs[i],
+                                  .length = sgl->lengths[i],
+                                  .rkey   = sgl->rkeys[i],
+                                  .is_get = is_get};
+
+    for (size_t left = uct_ze_ipc_sgl_repeats(sgl, i); left > 0; --left) {
+        status = uct_ze_ep_add(ep, uct_ze_ipc_ep_add, transfer, status);
+        transfer.local += uct_ze_ipc_sgl_stride(sgl, i);
+        transfer.remote += uct_ze_ipc_sgl_stride(sgl, i);
+    }
+    return status;
+}
+
+static UCS_F_ALWAYS_INLINE ucs_status_t
+uct_ze_ipc_ep_post_sgl(uct_ep_h tl_ep, const uct_ze_ipc_sgl_t *sgl,
+                       size_t count, int is_get, uct_completion_t *comp)
+{
+    uct_ze_ep_t *ep         = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
+    UCT_ZE_GATE_SCOPE(engine);
     ucs_status_t status = uct_ze_ep_can_post(ep);
 
     if (status != UCS_OK) {
         return status;
     }
 
-    uct_ze_trace_sgl(tl_ep, is_get, sgl.buffers, sgl.lengths, sgl.remote_addrs,
-                     count);
-    for (size_t i = 0; (i < count) && (status == UCS_OK); ++i) {
-        status = uct_ze_ipc_ep_check_remote(
-                ep, sgl.rkeys[i], sgl.remote_addrs[i],
-                uct_ze_ipc_extent(sgl.lengths[i],
-                                  (sgl.counts != NULL) ? sgl.counts[i] : 1,
-                                  (sgl.strides != NULL) ? sgl.strides[i] : 0));
-    }
+    uct_ze_trace_sgl(tl_ep, is_get, sgl->buffers, sgl->lengths,
+                     sgl->remote_addrs, count);
+    status = uct_ze_ipc_ep_check_sgl(ep, sgl, count);
     if (status != UCS_OK) {
         return uct_ze_ep_refuse(ep, status);
     }
 
-    for (size_t i = 0; i < count; ++i) {
-        uct_ze_transfer_t transfer = {.local  = (uintptr_t)sgl.buffers[i],
-                                      .remote = sgl.remote_addrs[i],
-                                      .length = sgl.lengths[i],
-                                      .rkey   = sgl.rkeys[i],
-                                      .is_get = is_get};
-        size_t stride = (sgl.strides != NULL) ? sgl.strides[i] : 0;
-
-        for (size_t left = (sgl.counts != NULL) ? sgl.counts[i] : 1; left > 0;
-             --left) {
-            status = uct_ze_ep_add(ep, uct_ze_ipc_ep_add, transfer, status);
-            transfer.local += stride;
-            transfer.remote += stride;
-        }
+    for (size_t i = 0; (i < count) && !UCS_STATUS_IS_ERR(status); ++i) {
+        status = ((sgl->counts == NULL) &&
+                  uct_ze_engine_try_add(
+                          engine, &ep->sequence, uct_ze_ipc_hold(sgl->rkeys[i]),
+                          is_get, (uintptr_t)sgl->buffers[i],
+                          sgl->remote_addrs[i], sgl->lengths[i])) ?
+                         UCS_INPROGRESS :
+                         uct_ze_ipc_ep_add_element(ep, sgl, i, is_get, status);
     }
     return uct_ze_ep_end(ep, status, comp);
 }
@@ -387,7 +458,7 @@ ucs_status_t uct_ze_ipc_ep_put_sgl_zcopy(
     uct_ze_ipc_sgl_t sgl = {buffers, lengths, remote_addrs,
                             rkeys,   counts,  strides};
 
-    return uct_ze_ipc_ep_post_sgl(tl_ep, sgl, count, 0, comp);
+    return uct_ze_ipc_ep_post_sgl(tl_ep, &sgl, count, 0, comp);
 }
 
 ucs_status_t uct_ze_ipc_ep_get_sgl_zcopy(
@@ -399,7 +470,7 @@ ucs_status_t uct_ze_ipc_ep_get_sgl_zcopy(
     uct_ze_ipc_sgl_t sgl = {buffers, lengths, remote_addrs,
                             rkeys,   counts,  strides};
 
-    return uct_ze_ipc_ep_post_sgl(tl_ep, sgl, count, 1, comp);
+    return uct_ze_ipc_ep_post_sgl(tl_ep, &sgl, count, 1, comp);
 }
 
 void uct_ze_ipc_ep_destroy(uct_ep_h ep)

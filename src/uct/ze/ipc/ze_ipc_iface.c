@@ -58,6 +58,10 @@ static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
          offsetof(uct_ze_config_t, gather_wait),
          UCT_ZE_TYPE_TIME(0, INFINITY, "such as 1ms, or inf")},
 
+        {"REGIONS", "y",
+         "Give a copy engine blocks at a constant stride as one region copy.",
+         offsetof(uct_ze_config_t, regions), UCT_ZE_TYPE_BOOL},
+
         {.name = NULL}};
 
 /* Whether a peer's memory can be mapped shows only as its key is unpacked. */

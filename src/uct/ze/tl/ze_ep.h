@@ -60,6 +60,33 @@ uct_ze_ep_add(uct_ze_ep_t *ep, uct_ze_add_func_t add,
 ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
                            uct_completion_t *comp);
 
+/*
+ * Posts an operation of one block if it continues the engine's streak, and else
+ * does nothing. It calls no function, so that it need save few registers.
+ */
+static UCS_F_ALWAYS_INLINE int
+uct_ze_ep_try_post(uct_ep_h tl_ep, const uct_iov_t *iov, uint64_t remote,
+                   const uct_ze_hold_t *hold, int is_get,
+                   uct_completion_t *comp)
+{
+    uct_ze_ep_t *ep       = ucs_derived_of(tl_ep, uct_ze_ep_t);
+    uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
+    int is_posted;
+
+    /* During a streak the engine is not full, and no thread sleeps for long. */
+    is_posted = uct_ze_gate_try_enter(&iface->engine.gate) &&
+                (iov->count == 1) && (ep->sequence.status == UCS_OK) &&
+                (ep->num_pending == 0) &&
+                uct_ze_engine_try_post(&iface->engine, &ep->sequence, hold,
+                                       is_get, (uintptr_t)iov->buffer, remote,
+                                       iov->length, comp);
+    if (ucs_likely(is_posted)) {
+        ++iface->wakeup.run;
+    }
+    uct_ze_gate_leave(&iface->engine.gate);
+    return is_posted;
+}
+
 /* Ends an operation that was refused before any of it was added. */
 ucs_status_t uct_ze_ep_refuse(uct_ze_ep_t *ep, ucs_status_t status);
 

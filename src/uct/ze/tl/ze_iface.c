@@ -232,6 +232,7 @@ static void uct_ze_iface_publish_counters(uct_ze_engine_t *engine,
     UCT_ZE_PUBLISH_COUNTER(engine, bytes);
     UCT_ZE_PUBLISH_COUNTER(engine, relayed_bytes);
     UCT_ZE_PUBLISH_COUNTER(engine, segments);
+    UCT_ZE_PUBLISH_COUNTER(engine, region_segments);
     UCT_ZE_PUBLISH_COUNTER(engine, batches);
     UCT_ZE_PUBLISH_COUNTER(engine, kernel_launches);
     UCT_ZE_PUBLISH_COUNTER(engine, kernel_not_ready);

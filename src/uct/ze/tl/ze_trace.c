@@ -76,7 +76,7 @@ void uct_ze_trace_install(uct_ze_iface_t *iface, uct_iface_ops_t *ops)
         return;
     }
 
-    iface->untraced = *ops;
+    iface->untraced   = *ops;
     ops->ep_put_zcopy = uct_ze_trace_put_zcopy;
     ops->ep_get_zcopy = uct_ze_trace_get_zcopy;
     if (ops->ep_put_short != NULL) {

@@ -31,7 +31,7 @@ typedef struct {
     unsigned long run_at_nap;
     uint64_t nap_end;   /* in nanoseconds */
     uint64_t timer_end; /* likewise, while the state is NAPPING */
-    pthread_t poster;   /* of a long run */
+    pthread_t poster;   /* of the last operation, but for streaks */
 } uct_ze_wakeup_t;
 
 void uct_ze_wakeup_init(uct_ze_wakeup_t *wakeup);
@@ -46,11 +46,11 @@ int uct_ze_wakeup_naps_on(uct_ze_wakeup_t *wakeup);
 
 void uct_ze_wakeup_signal(uct_ze_wakeup_t *wakeup);
 
+/* An operation that continues a streak need only add to `run`. */
 static inline void uct_ze_wakeup_on_post(uct_ze_wakeup_t *wakeup)
 {
-    if (ucs_unlikely(++wakeup->run == UCT_ZE_WAKEUP_LONG_RUN)) {
-        wakeup->poster = pthread_self();
-    }
+    ++wakeup->run;
+    wakeup->poster = pthread_self();
     if (ucs_unlikely(wakeup->state == UCT_ZE_ASLEEP)) {
         uct_ze_wakeup_signal(wakeup);
     }

@@ -125,7 +125,8 @@ TEST(ipc_ep, a_scatter_list_gets_its_elements)
         Completion comp;
 
         MUST(uct_iface_query_v2(
-                self.uct.iface, reinterpret_cast<uct_iface_attr_v2_t *>(&attr)));
+                self.uct.iface,
+                reinterpret_cast<uct_iface_attr_v2_t *>(&attr)));
         EXPECT_EQ(attr.flags, 3U);
         ASSERT_GE(attr.max_get, pieces.size());
 
