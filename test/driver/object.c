@@ -109,10 +109,15 @@ static ze_result_t sim_adopt_import(sim_device_t *device,
     if (object != NULL) {
         object->skipped = import->physical_offset;
 
-        /* The fault sets a handle's flag without any consequence. */
-        object->is_compressed = import->is_compressed &&
-                                (backing->parts[0].is_compressed ||
-                                 (sim_config.fault != SIM_FAULT_COMPRESSED));
+        /*
+         * A process with compression off ignores a handle's flag. The fault
+         * sets that flag without any consequence.
+         */
+        object->is_compressed =
+                import->is_compressed &&
+                (backing->parts[0].is_compressed ?
+                         sim_config.compresses :
+                         (sim_config.fault != SIM_FAULT_COMPRESSED));
     }
     pthread_rwlock_unlock(&sim_memory_lock);
     return (object != NULL) ? ZE_RESULT_SUCCESS :

@@ -124,7 +124,8 @@ using Importer = std::function<void(Gpu &, Handle &, int fd)>;
 /* The owner sees only card 0, and so compresses. The importer sees only `card`.
  */
 void run_importer(const char *card, const Importer &body,
-                  const Environment &environment = {})
+                  const Environment &environment = {},
+                  bool turns_compression_off     = false)
 {
     auto open_card = [&](const char *mask) {
         if (environment.empty()) {
@@ -134,6 +135,9 @@ void run_importer(const char *card, const Importer &body,
         return 0;
     };
     auto import = [&](const Rank &rank) {
+        if (turns_compression_off) {
+            turn_compression_off();
+        }
         Gpu gpu(open_card(card));
         auto handle = rank.receive<Handle>();
 
@@ -172,6 +176,17 @@ TEST_WITH(ONE_SETUP, contract,
         EXPECT_TRUE(handle.is_compressed());
         EXPECT_TRUE(reads_owners_bytes(gpu, handle, fd));
     });
+}
+
+TEST_WITH(ONE_SETUP, contract,
+          an_importer_with_compression_off_ignores_the_flag)
+{
+    auto body = [](Gpu &gpu, Handle &handle, int fd) {
+        EXPECT_TRUE(handle.is_compressed());
+        EXPECT_FALSE(reads_owners_bytes(gpu, handle, fd));
+    };
+
+    run_importer("0", body, {}, true);
 }
 
 TEST_WITH(ONE_SETUP, contract,

@@ -78,6 +78,23 @@ TEST_WITH(ONE_SETUP, compression, on_one_card_it_goes_direct)
 }
 
 TEST_WITH(ONE_SETUP, compression,
+          on_one_card_it_is_relayed_if_only_the_importer_turned_it_off)
+{
+    auto body = [](const Rank &rank) {
+        need_simulated_arc();
+        if (rank.index == 0) {
+            turn_compression_off();
+        }
+        Gpu gpu(0);
+        Ucp ucp(rank);
+
+        expect_path(gpu, ucp, is_compressed, 0);
+    };
+
+    run_pair(body, one_gpu);
+}
+
+TEST_WITH(ONE_SETUP, compression,
           a_linux_that_decompresses_on_export_lets_it_go_direct)
 {
     if (driver_name() != "intel") {

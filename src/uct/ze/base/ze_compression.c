@@ -18,43 +18,64 @@
 #define UCT_ZE_IP_ARC_B     UCT_ZE_IP(20U, 1U)
 #define UCT_ZE_IP_ARC_B_END UCT_ZE_IP(20U, 3U)
 
-static int uct_ze_is_turned_off;
+/* The driver reads its debug settings, also from files, only with this. */
+#define UCT_ZE_DEBUG_KEYS "NEOReadDebugKeys"
+
+static int uct_ze_is_turned_off, uct_ze_has_debug_keys;
 
 /*
- * The driver reads its settings as it is loaded, perhaps long before we are. So
- * one counts only if the process started with it. A program that has erased
- * that record, as setproctitle() does, is taken at its word.
+ * Whether the process started with a variable whose entry begins so, in the
+ * first `length` bytes. A program may have erased that record, as
+ * setproctitle() does, and then the answer is `otherwise`.
  */
-static int uct_ze_variable_is(const char *name, const char *value)
+static int uct_ze_started_with(const char *wanted, size_t length, int otherwise)
 {
-    const char *now = getenv(name);
+    FILE *record   = fopen("/proc/self/environ", "re");
     int has_record = 0, is_recorded = 0;
-    char wanted[64], *entry         = NULL;
+    char *entry = NULL;
     size_t size = 0;
-    FILE *record;
 
-    if ((now == NULL) || (strcmp(now, value) != 0)) {
-        return 0;
-    }
-
-    snprintf(wanted, sizeof(wanted), "%s=%s", name, value);
-    record = fopen("/proc/self/environ", "re");
     while ((record != NULL) && (getdelim(&entry, &size, '\0', record) > 0)) {
         has_record |= strchr(entry, '=') != NULL;
-        is_recorded |= strcmp(entry, wanted) == 0;
+        is_recorded |= strncmp(entry, wanted, length) == 0;
     }
     free(entry);
     if (record != NULL) {
         fclose(record);
     }
-    return is_recorded || !has_record;
+    return has_record ? is_recorded : otherwise;
+}
+
+/*
+ * The driver reads its settings as it is loaded, perhaps long before we are. So
+ * one counts only if the process started with it, or has no record of that.
+ */
+static int uct_ze_variable_is(const char *name, const char *value)
+{
+    const char *now = getenv(name);
+    char wanted[64];
+
+    snprintf(wanted, sizeof(wanted), "%s=%s", name, value);
+    return (now != NULL) && (strcmp(now, value) == 0) &&
+           uct_ze_started_with(wanted, sizeof(wanted), 1);
 }
 
 static void uct_ze_compression_read_settings(void)
 {
+    static const char keys[] = UCT_ZE_DEBUG_KEYS "=";
+
     uct_ze_is_turned_off =
-            uct_ze_variable_is("NEOReadDebugKeys", "1") &&
+            uct_ze_variable_is(UCT_ZE_DEBUG_KEYS, "1") &&
             uct_ze_variable_is("RenderCompressedBuffersEnabled", "0");
+    uct_ze_has_debug_keys = (getenv(UCT_ZE_DEBUG_KEYS) != NULL) ||
+                            uct_ze_started_with(keys, strlen(keys), 0);
+}
+
+static void uct_ze_compression_need_settings(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, uct_ze_compression_read_settings);
 }
 
 static int uct_ze_driver_heeds_peers(const uct_ze_device_t *device)
@@ -82,9 +103,7 @@ static int uct_ze_device_has_peer(const uct_ze_device_t *device)
 
 static int uct_ze_device_never_compresses(const uct_ze_device_t *device)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, uct_ze_compression_read_settings);
+    uct_ze_compression_need_settings();
     return (device->ip_version < UCT_ZE_IP_XE2) || uct_ze_is_turned_off;
 }
 
@@ -95,6 +114,13 @@ int uct_ze_compression_is_off(const uct_ze_device_t *device)
            (!uct_ze_compression_is_flagged(device->driver) &&
             uct_ze_driver_heeds_peers(device) &&
             uct_ze_device_has_peer(device));
+}
+
+/* Where compression is off, the driver ignores the flag of a peer's handle. */
+int uct_ze_compression_can_import(const uct_ze_device_t *device, uint64_t card)
+{
+    uct_ze_compression_need_settings();
+    return (device->card == card) && !uct_ze_has_debug_keys;
 }
 
 int uct_ze_compression_is_flagged(const uct_ze_driver_t *driver)

@@ -12,6 +12,12 @@
 /* Whether no allocation that this process makes on the GPU is compressed */
 int uct_ze_compression_is_off(const uct_ze_device_t *device);
 
+/*
+ * Whether the GPU can map a peer's compressed memory on that card. Linux lets
+ * only the owning card bind it.
+ */
+int uct_ze_compression_can_import(const uct_ze_device_t *device, uint64_t card);
+
 /* Whether this driver, where its handles name a process, flags compression */
 int uct_ze_compression_is_flagged(const uct_ze_driver_t *driver);
 

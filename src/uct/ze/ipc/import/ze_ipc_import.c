@@ -2,6 +2,7 @@
 #include "ze_ipc_fetch.h"
 
 #include <uct/ze/base/ze_closer.h>
+#include <uct/ze/base/ze_compression.h>
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/check/ze_probe.h>
@@ -162,8 +163,8 @@ static uct_ze_error_t uct_ze_ipc_imports_obtain(uct_ze_ipc_imports_t *imports,
         return error;
     }
 
-    /* Linux lets only the owning card bind compressed memory. */
-    if (key->object.is_compressed && (device->card != key->object.card)) {
+    if (key->object.is_compressed &&
+        !uct_ze_compression_can_import(device, key->object.card)) {
         return UCT_ZE_ERR_COMPRESSED;
     }
     return uct_ze_ipc_imports_map(imports, key, device, for_operation,
