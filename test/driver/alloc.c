@@ -157,7 +157,7 @@ static uintptr_t sim_alloc_whole(ze_memory_type_t type, sim_device_t *device,
     bool is_compressed = (type == ZE_MEMORY_TYPE_DEVICE) &&
                          sim_compresses(device, extensions);
     sim_object_t *object =
-            (type == ZE_MEMORY_TYPE_DEVICE) ?
+            (type != ZE_MEMORY_TYPE_SHARED) ?
                     sim_take_held(device, size, alignment, is_compressed) :
                     NULL;
 
@@ -301,10 +301,16 @@ ze_result_t sim_zeMemAllocDevice(ze_context_handle_t context,
     return result;
 }
 
-/* Whether the memory outlives a free, in its pool or for reuse */
+/*
+ * Whether the memory outlives a free, in its pool or for reuse. Up to 26.31,
+ * even the caller's own pages do.
+ */
 static bool sim_is_kept(const sim_object_t *object)
 {
-    return sim_config.pools && (object->type == ZE_MEMORY_TYPE_DEVICE) &&
+    return sim_config.pools &&
+           ((object->type == ZE_MEMORY_TYPE_DEVICE) ||
+            (object->backing.is_borrowed &&
+             (sim_release() < SIM_RELEASE_NEXT))) &&
            !object->backing.is_imported &&
            (object->backing.size <= SIM_MAX_HELD_SIZE);
 }

@@ -105,7 +105,7 @@ void fuzz_one(fuzz_input_t *input)
     FUZZ_CHECK(is_altered || (length != sizeof(*order)) ||
                (answer == UCT_ZE_IPC_GRANTED));
     if (answer == UCT_ZE_IPC_GRANTED) {
-        fuzz_check_granted(&order->order);
+        fuzz_check_granted((void *)order);
     }
     fuzz_check_fds();
 }

@@ -10,7 +10,7 @@ static const char *info_size_text(uint64_t bytes, char text[INFO_MAX_NAME])
 {
     static const char *const units[] = {"B",   "KiB", "MiB", "GiB",
                                         "TiB", "PiB", "EiB"};
-    unsigned unit = (63 - __builtin_clzl(bytes | 1)) / 10;
+    unsigned unit                    = (63 - __builtin_clzl(bytes | 1)) / 10;
     double number = (double)bytes / (double)(1UL << (10 * unit));
 
     info_format(text, INFO_MAX_NAME, "%.*f %s", (unit > 0) ? 2 : 0, number,

@@ -9,6 +9,7 @@ void move_pieces(Ucp &ucp, Region &local, const std::vector<Piece> &pieces,
     std::vector<ucs_status_ptr_t> requests;
 
     local.fill(seeds[0]);
+    requests.reserve(pieces.size());
     for (const Piece &piece : pieces) {
         requests.push_back(is_get ? ucp.get(local, piece) :
                                     ucp.put(local, piece));

@@ -11,6 +11,8 @@
 #include <fstream>
 #include <list>
 #include <mutex>
+#include <set>
+#include <sstream>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <thread>
@@ -26,15 +28,22 @@ void sleep_until_met(const Rank &rank, Uct &, Buffer &buffer, uct_mem_h)
     EXPECT_TRUE(buffer.holds());
 }
 
+/* Each buffer counts once, however often it is mapped. */
 size_t count_relay_mappings()
 {
     std::ifstream maps("/proc/self/maps");
-    size_t count = 0;
+    std::set<std::string> inodes;
 
     for (std::string line; std::getline(maps, line);) {
-        count += (line.find("ucx-ze-relay") != std::string::npos) ? 1 : 0;
+        std::istringstream fields(line);
+        std::string skipped, inode;
+
+        fields >> skipped >> skipped >> skipped >> skipped >> inode;
+        if (line.find("ucx-ze-relay") != std::string::npos) {
+            inodes.insert(inode);
+        }
     }
-    return count;
+    return inodes.size();
 }
 
 /* A channel that the test drives itself */
@@ -340,6 +349,28 @@ TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, relay_owner,
 
     run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
               through_host());
+}
+
+/* A driver that sees one card keeps freed memory for the next allocation. */
+TEST(relay_owner, the_application_never_gets_the_buffer_of_a_closed_channel)
+{
+    auto allocate = [](Gpu &gpu) {
+        await([] { return count_relay_mappings() == 0; });
+        EXPECT_TRUE(Buffer(gpu, 4 * MiB, 7, UCS_MEMORY_TYPE_ZE_HOST).holds());
+    };
+    auto body = [&](Initiator &self) {
+        expect_relayed_get(self);
+        self.uct.disconnect();
+        self.rank.meet();
+        allocate(self.gpu);
+    };
+    auto own = [&](const Rank &rank, Uct &, Buffer &buffer, uct_mem_h) {
+        rank.meet();
+        allocate(buffer.gpu);
+    };
+
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
+              through_host({{"UCX_ZE_IPC_RELAY_SIZE", "4m"}}));
 }
 
 void tell_pid_and_pause(const Rank &rank, Uct &, Buffer &, uct_mem_h)

@@ -26,6 +26,9 @@
     (((_architecture) << 22) | ((_release) << 14))
 #define UCT_ZE_IP_XE2 UCT_ZE_IP(20U, 0U)
 
+/* Intel's driver version is this plus the third number of the release. */
+#define UCT_ZE_BUILD(_number) (0x01030000U + (_number))
+
 typedef struct {
     ze_driver_handle_t handle;
     ze_context_handle_t context;

@@ -5,9 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Intel's driver version is this plus the third number of the release. */
-#define UCT_ZE_BUILD(_number) (0x01030000U + (_number))
-
 /* 25.48 stopped compressing while a peer is visible. */
 #define UCT_ZE_FIRST_TO_SPARE_PEERS UCT_ZE_BUILD(36300)
 

@@ -20,6 +20,27 @@ typedef struct {
 } uct_ze_memmap_desc_t;
 
 /*
+ * Up to 26.31, Intel's driver with one GPU keeps pinned pages after their free,
+ * though we unmap them, and gives them to the application's next
+ * zeMemAllocHost. It keeps nothing larger than this.
+ */
+#define UCT_ZE_LAST_TO_KEEP_PINNED UCT_ZE_BUILD(39395)
+#define UCT_ZE_MAX_KEPT_SIZE       (256UL << 20)
+
+static int uct_ze_driver_keeps_pinned(const uct_ze_device_t *device)
+{
+    const uct_ze_device_t *other;
+
+    for (unsigned i = 0; (other = uct_ze_device_at(i)) != NULL; ++i) {
+        if ((other->driver == device->driver) &&
+            (other->ordinal != device->ordinal)) {
+            return 0;
+        }
+    }
+    return device->driver->version <= UCT_ZE_LAST_TO_KEEP_PINNED;
+}
+
+/*
  * Intel's driver can do this from 25.40, and only for the first GPU of a
  * context. Unpinned, the buffer is ordinary host memory to the copy engines.
  */
@@ -27,7 +48,7 @@ static void uct_ze_ipc_buffer_pin(uct_ze_ipc_buffer_t *buffer)
 {
     ze_context_desc_t for_one     = {.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC};
     uct_ze_memmap_desc_t memmap   = {UCT_ZE_STRUCTURE_TYPE_MEMMAP, NULL,
-                                     (void *)buffer->address, buffer->size};
+                                     (void *)buffer->address, buffer->span};
     ze_host_mem_alloc_desc_t desc = {
             .stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, .pNext = &memmap};
     ze_device_handle_t device = buffer->device->handle;
@@ -38,7 +59,7 @@ static void uct_ze_ipc_buffer_pin(uct_ze_ipc_buffer_t *buffer)
         return;
     }
 
-    if (UCT_ZE_TRY(zeMemAllocHost, buffer->context, &desc, buffer->size, 0,
+    if (UCT_ZE_TRY(zeMemAllocHost, buffer->context, &desc, buffer->span, 0,
                    &pinned) == UCS_OK) {
         /* A driver that ignores the extension gives other memory. */
         if (pinned == memmap.address) {
@@ -50,17 +71,32 @@ static void uct_ze_ipc_buffer_pin(uct_ze_ipc_buffer_t *buffer)
     UCT_ZE_TRY(zeContextDestroy, buffer->context);
 }
 
+/* The file is mapped again and again, until the driver would not keep it. */
 static uct_ze_error_t uct_ze_ipc_buffer_map(uct_ze_ipc_buffer_t *buffer, int fd)
 {
-    void *address =
-            mmap(NULL, buffer->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    char *address;
 
+    buffer->span = buffer->size;
+    if ((buffer->device != NULL) && (buffer->size <= UCT_ZE_MAX_KEPT_SIZE) &&
+        uct_ze_driver_keeps_pinned(buffer->device)) {
+        buffer->span += UCT_ZE_MAX_KEPT_SIZE;
+    }
+
+    address =
+            mmap(NULL, buffer->span, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (address == MAP_FAILED) {
         return UCT_ZE_ERR_NO_MEMORY;
     }
+    for (size_t at = buffer->size; at < buffer->span; at += buffer->size) {
+        if (mmap(address + at, buffer->size, PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
+            munmap(address, buffer->span);
+            return UCT_ZE_ERR_NO_MEMORY;
+        }
+    }
 
     /* A forked child would keep the memory, and could read later transfers. */
-    madvise(address, buffer->size, MADV_DONTFORK);
+    madvise(address, buffer->span, MADV_DONTFORK);
     buffer->kind    = UCT_ZE_IPC_BUFFER_HOST;
     buffer->address = (uintptr_t)address;
     if (buffer->device != NULL) {
@@ -178,7 +214,7 @@ void uct_ze_ipc_buffer_release(uct_ze_ipc_buffer_t *buffer)
         UCT_ZE_TRY(zeContextDestroy, buffer->context);
         /* fall through */
     case UCT_ZE_IPC_BUFFER_HOST:
-        munmap(address, buffer->size);
+        munmap(address, buffer->span);
         break;
     case UCT_ZE_IPC_BUFFER_DEVICE:
         uct_ze_free_memory(buffer->device, address);

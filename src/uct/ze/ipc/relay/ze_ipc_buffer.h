@@ -22,6 +22,7 @@ typedef struct {
     uct_ze_ipc_buffer_kind_t kind;
     uintptr_t address;
     size_t size;
+    size_t span; /* of the addresses at which a host buffer repeats */
     const uct_ze_device_t *device; /* that copies, or NULL for the CPU */
     ze_context_handle_t context;   /* in which it is pinned */
 } uct_ze_ipc_buffer_t;
