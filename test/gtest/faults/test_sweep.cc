@@ -292,6 +292,9 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
         if (rank.index == victim) {
             sweep.arm();
         }
+
+        /* An owner could otherwise have served the transfer by then. */
+        rank.meet();
         if (!route.skips_import && (operation != SEND)) {
             ucp.share(memory.region);
         }
