@@ -64,6 +64,10 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/copy/ze_copy.h \
 	src/uct/ze/copy/ze_copy_atomic.c \
 	src/uct/ze/copy/ze_copy_atomic.h \
+	src/uct/ze/copy/ze_copy_bar.c \
+	src/uct/ze/copy/ze_copy_bar.h \
+	src/uct/ze/copy/ze_copy_cpu.c \
+	src/uct/ze/copy/ze_copy_cpu.h \
 	src/uct/ze/copy/ze_copy_ep.c \
 	src/uct/ze/copy/ze_copy_ep.h \
 	src/uct/ze/copy/ze_copy_iface.c \

@@ -179,31 +179,20 @@ uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
     return error;
 }
 
-/* Success means virtual memory, and an invalid argument any other. */
-static ze_result_t uct_ze_handle_ask_virtual(const uct_ze_memory_t *memory)
-{
-    ze_memory_access_attribute_t access;
-    size_t size;
-
-    return zeVirtualMemGetAccessAttribute(memory->driver->context,
-                                          (void *)memory->base, memory->size,
-                                          &access, &size);
-}
-
 /* Refuses what the driver would export with success, and a peer misread. */
 static uct_ze_error_t uct_ze_handle_check(const uct_ze_memory_t *memory,
                                           const uct_ze_object_t *object)
 {
     /* Releases up to 26.31 leave a mapping's offset out of the handle. */
     if ((object->offset == 0) && (object->size > memory->size) &&
-        (uct_ze_handle_ask_virtual(memory) !=
+        (uct_ze_memory_ask_virtual(memory) !=
          ZE_RESULT_ERROR_INVALID_ARGUMENT)) {
         return UCT_ZE_ERR_PARTIAL;
     }
 
     /* Virtual memory is never compressed. */
     if (!object->has_flag && !uct_ze_compression_is_off(memory->device) &&
-        (uct_ze_handle_ask_virtual(memory) != ZE_RESULT_SUCCESS)) {
+        (uct_ze_memory_ask_virtual(memory) != ZE_RESULT_SUCCESS)) {
         return UCT_ZE_ERR_MAYBE_COMPRESSED;
     }
     return UCT_ZE_OK;
@@ -242,7 +231,7 @@ uct_ze_error_t uct_ze_handle_check_for_peer(const uct_ze_memory_t *memory)
         return UCT_ZE_OK;
     }
 
-    if (uct_ze_handle_ask_virtual(memory) != ZE_RESULT_ERROR_INVALID_ARGUMENT) {
+    if (uct_ze_memory_ask_virtual(memory) != ZE_RESULT_ERROR_INVALID_ARGUMENT) {
         error = uct_ze_handle_export(memory, &object);
     } else if (!uct_ze_compression_spares_peers(memory->device)) {
         error = UCT_ZE_ERR_COMPRESSED;

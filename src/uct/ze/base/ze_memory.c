@@ -93,6 +93,16 @@ int uct_ze_memory_is_virtual(uintptr_t address)
     return 0;
 }
 
+ze_result_t uct_ze_memory_ask_virtual(const uct_ze_memory_t *memory)
+{
+    ze_memory_access_attribute_t access;
+    size_t size;
+
+    return zeVirtualMemGetAccessAttribute(memory->driver->context,
+                                          (void *)memory->base, memory->size,
+                                          &access, &size);
+}
+
 /* Intel's driver takes reservations from among the CPU's addresses. */
 int uct_ze_memory_is_gpu_address(uintptr_t address)
 {

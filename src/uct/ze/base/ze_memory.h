@@ -26,6 +26,9 @@ typedef struct {
 /* Whether it lies in a reservation of virtual memory, mapped or not */
 int uct_ze_memory_is_virtual(uintptr_t address);
 
+/* Success means virtual memory, and an invalid argument any other. */
+ze_result_t uct_ze_memory_ask_virtual(const uct_ze_memory_t *memory);
+
 /* Whether no host buffer can be there, even if the GPU has none there either */
 int uct_ze_memory_is_gpu_address(uintptr_t address);
 

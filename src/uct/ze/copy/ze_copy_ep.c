@@ -1,4 +1,5 @@
 #include "ze_copy_ep.h"
+#include "ze_copy_cpu.h"
 #include "ze_copy_staging.h"
 
 #include <uct/ze/tl/ze_drain.h>
@@ -17,6 +18,10 @@ static ucs_status_t uct_ze_copy_ep_run(uct_ze_ep_t *ep,
     ucs_status_t status;
 
     uct_ze_copy_note_staging(ep);
+    if (uct_ze_copy_cpu_try(ep, &transfer)) {
+        return UCS_OK;
+    }
+
     status = uct_ze_ep_end(ep,
                            uct_ze_ep_add(ep, uct_ze_copy_ep_add, transfer,
                                          ep->sequence.status),

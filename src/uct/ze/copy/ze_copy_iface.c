@@ -16,6 +16,8 @@
 #define UCT_ZE_COPY_CPU_OVERHEAD       100e-9
 #define UCT_ZE_COPY_CPU_READ_BANDWIDTH 1.5e9
 
+#define UCT_ZE_COPY_TYPE_CPU_MAX UCT_ZE_TYPE_SIZE(0, 0x1p20, "from 0 to 1m")
+
 /* A short copy blocks for a round trip to the GPU, hence the overhead. */
 static ucs_config_field_t uct_ze_copy_iface_config_table[] = {
         UCT_ZE_CONFIG_FIELDS("1us", "10us"),
@@ -26,6 +28,19 @@ static ucs_config_field_t uct_ze_copy_iface_config_table[] = {
          "that UCP should send short messages eagerly. 'auto' says so of "
          "Intel's.",
          offsetof(uct_ze_config_t, cpu_copies), UCT_ZE_TYPE_TERNARY},
+
+        /* The defaults of these three are MPICH's. */
+        {"CPU_MAX_TO_GPU", "4k",
+         "Longest short copy from the host to a GPU that the CPU makes\n"
+         "through a mapping of the GPU's memory. 0 leaves all to the driver.",
+         offsetof(uct_ze_config_t, cpu_max_to_gpu), UCT_ZE_COPY_TYPE_CPU_MAX},
+
+        {"CPU_MAX_FROM_GPU", "256", "The same from a GPU to the host.",
+         offsetof(uct_ze_config_t, cpu_max_from_gpu), UCT_ZE_COPY_TYPE_CPU_MAX},
+
+        {"CPU_MAX_GPU_TO_GPU", "128", "The same between two device buffers.",
+         offsetof(uct_ze_config_t, cpu_max_gpu_to_gpu),
+         UCT_ZE_COPY_TYPE_CPU_MAX},
 
         {.name = NULL}};
 

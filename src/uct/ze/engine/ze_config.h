@@ -18,8 +18,11 @@ typedef struct {
     double latency;
     double overhead;
 
-    /* Only ze_copy has a setting for this. */
+    /* Only ze_copy has settings for these. */
     ucs_ternary_auto_value_t cpu_copies;
+    size_t cpu_max_to_gpu;
+    size_t cpu_max_from_gpu;
+    size_t cpu_max_gpu_to_gpu;
 
     /* Only ze_ipc has settings for these. */
     unsigned long max_batches;

@@ -31,6 +31,8 @@ typedef struct {
     /* Batches fit for the kernel that copy engines ran, as it was */
     unsigned long kernel_not_ready; /* still being built or checked */
     unsigned long kernel_held_up;   /* behind the application's work */
+
+    unsigned long cpu_bytes; /* those of `bytes` that no batch carried */
 } uct_ze_counters_t;
 
 typedef struct uct_ze_dispatcher uct_ze_dispatcher_t;

@@ -231,6 +231,7 @@ static void uct_ze_iface_publish_counters(uct_ze_engine_t *engine,
     ucs_vfs_obj_add_dir(NULL, engine, "uct/ze/%s/%p", transport, engine);
     UCT_ZE_PUBLISH_COUNTER(engine, bytes);
     UCT_ZE_PUBLISH_COUNTER(engine, relayed_bytes);
+    UCT_ZE_PUBLISH_COUNTER(engine, cpu_bytes);
     UCT_ZE_PUBLISH_COUNTER(engine, segments);
     UCT_ZE_PUBLISH_COUNTER(engine, region_segments);
     UCT_ZE_PUBLISH_COUNTER(engine, batches);

@@ -1,0 +1,142 @@
+#include "ze_copy_cpu.h"
+#include "ze_copy_bar.h"
+
+#include <smmintrin.h>
+#include <string.h>
+
+#define UCT_ZE_CPU_WORD sizeof(__m128i)
+
+typedef struct {
+    uintptr_t address;
+    uct_ze_memory_t memory;
+} uct_ze_cpu_side_t;
+
+/*
+ * A plain load from write-combined memory is a round trip over PCIe, while
+ * streaming loads share one for each line. They must be aligned, and so may
+ * read a few bytes more, within the page.
+ */
+__attribute__((target("sse4.1"), no_sanitize("address", "thread"))) static void
+uct_ze_cpu_read(char *dst, const char *src, size_t length)
+{
+    size_t skipped = (uintptr_t)src % UCT_ZE_CPU_WORD;
+    __m128i *next  = (__m128i *)(src - skipped);
+
+    /* Such loads may pass earlier ones, or find an old line in a buffer. */
+    _mm_mfence();
+    while (length > 0) {
+        __m128i word = _mm_stream_load_si128(next++);
+        size_t part  = ucs_min(length, UCT_ZE_CPU_WORD - skipped);
+
+        if (part == UCT_ZE_CPU_WORD) {
+            _mm_storeu_si128((__m128i *)dst, word);
+        } else {
+            memcpy(dst, (char *)&word + skipped, part);
+        }
+        dst += part;
+        length -= part;
+        skipped = 0;
+    }
+}
+
+static int uct_ze_cpu_is_device(const uct_ze_cpu_side_t *side)
+{
+    return side->memory.type == UCS_MEMORY_TYPE_ZE_DEVICE;
+}
+
+/* The CPU's touch would move managed memory off the GPU. */
+static int uct_ze_cpu_locate(uct_ze_cpu_side_t *side, uintptr_t address,
+                             size_t length)
+{
+    const uct_ze_memory_t *memory = &side->memory;
+
+    side->address = address;
+    return (uct_ze_memory_query(address, &side->memory) == UCS_OK) &&
+           (memory->type != UCS_MEMORY_TYPE_ZE_MANAGED) &&
+           ((memory->type == UCS_MEMORY_TYPE_HOST) ||
+            uct_ze_range_contains(memory->base, memory->size, address, length));
+}
+
+static size_t uct_ze_cpu_limit(const uct_ze_config_t *config,
+                               const uct_ze_cpu_side_t *dst,
+                               const uct_ze_cpu_side_t *src)
+{
+    if (!uct_ze_cpu_is_device(src)) {
+        return uct_ze_cpu_is_device(dst) ? config->cpu_max_to_gpu : 0;
+    }
+    return uct_ze_cpu_is_device(dst) ? config->cpu_max_gpu_to_gpu :
+                                       config->cpu_max_from_gpu;
+}
+
+/* Returns NULL if the CPU cannot reach it. */
+static char *uct_ze_cpu_pointer(const uct_ze_cpu_side_t *side)
+{
+    char *base;
+
+    if (!uct_ze_cpu_is_device(side)) {
+        return (char *)side->address;
+    }
+
+    base = uct_ze_copy_bar_find(&side->memory);
+    return (base == NULL) ? NULL : base + (side->address - side->memory.base);
+}
+
+static int uct_ze_cpu_copy(const uct_ze_cpu_side_t *dst,
+                           const uct_ze_cpu_side_t *src, size_t length)
+{
+    char *to         = uct_ze_cpu_pointer(dst);
+    const char *from = uct_ze_cpu_pointer(src);
+
+    if ((to == NULL) || (from == NULL)) {
+        return 0;
+    }
+
+    if (uct_ze_cpu_is_device(src)) {
+        uct_ze_cpu_read(to, from, length);
+    } else {
+        memcpy(to, from, length);
+    }
+
+    /* Sends combined writes off, ahead of whatever tells a GPU to read them. */
+    _mm_sfence();
+    return 1;
+}
+
+/*
+ * The CPU must not overtake a queued copy. A forked child shares the mappings,
+ * and would write to its parent's buffers.
+ */
+static int uct_ze_cpu_may_try(const uct_ze_ep_t *ep, size_t length)
+{
+    const uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
+    const uct_ze_config_t *config = &engine->config;
+
+    return (length > 0) &&
+           ((length <= config->cpu_max_to_gpu) ||
+            (length <= config->cpu_max_from_gpu) ||
+            (length <= config->cpu_max_gpu_to_gpu)) &&
+           uct_ze_engine_is_idle(engine) && (ep->sequence.status == UCS_OK) &&
+           !uct_ze_is_inherited;
+}
+
+int uct_ze_copy_cpu_try(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer)
+{
+    uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
+    size_t length           = transfer->length;
+    uct_ze_cpu_side_t dst, src;
+
+    if (!uct_ze_cpu_may_try(ep, length) ||
+        !uct_ze_cpu_locate(transfer->is_get ? &src : &dst, transfer->remote,
+                           length) ||
+        !uct_ze_cpu_locate(transfer->is_get ? &dst : &src, transfer->local,
+                           length) ||
+        (length > uct_ze_cpu_limit(&engine->config, &dst, &src)) ||
+        !uct_ze_cpu_copy(&dst, &src, length)) {
+        return 0;
+    }
+
+    engine->runner.counters.bytes += length;
+    engine->runner.counters.cpu_bytes += length;
+    uct_ze_status_add(ep->sequence.counter, length);
+    return 1;
+}
