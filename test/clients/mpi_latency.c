@@ -1,7 +1,8 @@
 /*
  * mpi_latency SIZE...: a ping-pong between the device memory of two ranks, for
  * any MPI. It checks the bytes, and prints each size with the microseconds that
- * a message takes one way, as the median of several runs.
+ * a message takes one way, in the best of many short runs. On a busy machine,
+ * only those show what a message costs.
  */
 
 #include "tools/common/gpu.h"
@@ -9,13 +10,14 @@
 
 #include <mpi.h>
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #define MAX_SIZE    (1 << 20)
-#define RUNS        101
+#define SECONDS     0.5 /* for each size */
 #define ROUND_TRIPS 100
 
 static ze_tool_gpu_t gpu;
@@ -70,28 +72,29 @@ static double run(int size)
     return seconds / (2 * ROUND_TRIPS);
 }
 
-static int compare(const void *first, const void *second)
+/* Rank 0's clock decides for both. */
+static int has_time(double start)
 {
-    double difference = *(const double *)first - *(const double *)second;
+    int goes_on = MPI_Wtime() - start < SECONDS;
 
-    return (difference > 0) - (difference < 0);
+    MPI_Bcast(&goes_on, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    return goes_on;
 }
 
 static void report(const char *argument)
 {
-    double seconds[RUNS];
+    double start = MPI_Wtime(), best = INFINITY;
     char *end;
     long size = strtol(argument, &end, 10);
 
     require((*end == '\0') && (size > 0) && (size <= MAX_SIZE),
             "a size must be a number of bytes from 1 to 1048576");
-    for (int i = 0; i < RUNS; ++i) {
-        seconds[i] = run((int)size);
-    }
+    do {
+        best = fmin(best, run((int)size));
+    } while (has_time(start));
 
-    qsort(seconds, RUNS, sizeof(*seconds), compare);
     if (rank == 0) {
-        printf("%ld %.3f\n", size, seconds[RUNS / 2] * 1e6);
+        printf("%ld %.3f\n", size, best * 1e6);
     }
 }
 
