@@ -13,6 +13,7 @@ libsim_la_SOURCES  = \
 	test/driver/config.c \
 	test/driver/control.c \
 	test/driver/control.h \
+	test/driver/cpu_view.c \
 	test/driver/ddi.c \
 	test/driver/ddi_empty.c \
 	test/driver/device.c \

@@ -74,30 +74,3 @@ bool sim_compression_garbles(const sim_object_t *object,
     return part->is_compressed &&
            (!object->is_compressed || (part->card != device->card));
 }
-
-/* Like Intel's, it drops the pointer's offset unless that is into a pool. */
-ze_result_t sim_zeIntelMemMapDeviceMemToHost(ze_context_handle_t context,
-                                             const void *pointer,
-                                             void **address_p, void *extensions)
-{
-    ze_result_t result = ZE_RESULT_SUCCESS;
-    const sim_object_t *object;
-
-    if ((extensions != NULL) || !sim_backend_is_host ||
-        (sim_release() < SIM_RELEASE_26_01)) {
-        return ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
-    }
-
-    pthread_rwlock_rdlock(&sim_memory_lock);
-    object = sim_object_find((uintptr_t)pointer);
-    if (object == NULL) {
-        result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
-    } else if (sim_object_claims_compression(object)) {
-        result = SIM_INCOMPATIBLE_RESOURCE;
-    } else {
-        *address_p = object->backing.bytes +
-                     sim_pool_offset(object, (uintptr_t)pointer);
-    }
-    pthread_rwlock_unlock(&sim_memory_lock);
-    return result;
-}

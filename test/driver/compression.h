@@ -24,8 +24,4 @@ bool sim_compression_allows_bind(const sim_object_t *object,
 bool sim_compression_garbles(const sim_object_t *object,
                              const sim_device_t *device);
 
-/* Intel's library exports it, and some releases offer no other way to it. */
-__attribute__((
-        visibility("default"))) sim_map_to_host_t zeIntelMemMapDeviceMemToHost;
-
 #endif

@@ -34,6 +34,10 @@ SIM_WRAP(zexMemGetIpcHandles)
 SIM_WRAP(zexMemOpenIpcHandles)
 SIM_WRAP(zeIntelMemMapDeviceMemToHost)
 
+/* Intel's library exports it, and some releases offer no other way to it. */
+__attribute__((
+        visibility("default"))) sim_map_to_host_t zeIntelMemMapDeviceMemToHost;
+
 ze_result_t zeIntelMemMapDeviceMemToHost(ze_context_handle_t context,
                                          const void *pointer, void **address_p,
                                          void *extensions)

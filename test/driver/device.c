@@ -134,6 +134,9 @@ ze_result_t sim_zeDeviceGetProperties(ze_device_handle_t device,
         props->flags       = ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE;
         props->subdeviceId = sim_first_tile(device);
     }
+    if (sim_config.fault == SIM_FAULT_INTEGRATED) {
+        props->flags |= ZE_DEVICE_PROPERTY_FLAG_INTEGRATED;
+    }
     sim_backend_describe(props);
     if (ip != NULL) {
         ip->ipVersion = sim_ip_version();

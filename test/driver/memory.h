@@ -36,6 +36,7 @@ typedef struct sim_object {
     atomic_bool was_bound_indirectly;
     atomic_bool was_bound;        /* has ever been resident on its own card */
     sim_ranges_t resident_pieces; /* by zeContextMakeMemoryResident */
+    char *cpu_view; /* where the CPU sees less than the whole, once mapped */
     TAILQ_ENTRY(sim_object) by_id;
 } sim_object_t;
 

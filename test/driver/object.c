@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <search.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 pthread_rwlock_t sim_memory_lock = PTHREAD_RWLOCK_INITIALIZER;
 
@@ -48,6 +49,9 @@ void sim_object_destroy(sim_object_t *object)
 {
     sim_backing_unexport(&object->backing, UINT_MAX);
     sim_object_evict(object, UINT64_MAX);
+    if (object->cpu_view != NULL) {
+        munmap(object->cpu_view, object->backing.size);
+    }
     tdelete(object, &sim_objects_by_address, sim_compare_addresses);
     TAILQ_REMOVE(&sim_objects_by_id, object, by_id);
     free(object);

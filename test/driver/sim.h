@@ -107,6 +107,7 @@ typedef enum {
     SIM_FAULT_IMPORT,
     SIM_FAULT_PEER_ACCESS,
     SIM_FAULT_COMPRESSED,
+    SIM_FAULT_INTEGRATED,
     SIM_FAULT_LAST
 } sim_fault_t;
 

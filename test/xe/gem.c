@@ -9,6 +9,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 /* An object's mmap offset is its handle in the upper bits. No object has
@@ -167,6 +168,20 @@ int xe_ioctl_gem_mmap_offset(xe_node_t *node, void *arg)
     return 0;
 }
 
+/* Linux maps another card's object, and answers each access with SIGBUS. So it
+ * does beyond the end of a file. */
+static int xe_gem_open_object(const xe_node_t *node, const xe_object_t *object)
+{
+    int fd;
+
+    if (object->card == node->card) {
+        return xe_object_export(object, O_CLOEXEC);
+    }
+
+    fd = memfd_create("xe-foreign", MFD_CLOEXEC);
+    return (fd < 0) ? -errno : fd;
+}
+
 int xe_gem_open_offset(xe_node_t *node, uint64_t offset)
 {
     const xe_object_t *object;
@@ -182,7 +197,7 @@ int xe_gem_open_offset(xe_node_t *node, uint64_t offset)
 
     pthread_mutex_lock(&node->lock);
     object = xe_table_get(&node->objects, offset >> XE_GEM_OFFSET_SHIFT);
-    fd     = (object == NULL) ? -EINVAL : xe_object_export(object, O_CLOEXEC);
+    fd     = (object == NULL) ? -EINVAL : xe_gem_open_object(node, object);
     pthread_mutex_unlock(&node->lock);
     return fd;
 }

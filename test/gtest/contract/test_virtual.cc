@@ -68,6 +68,22 @@ TEST(contract, a_mapping_at_an_offset_is_exported_as_its_whole_physical_memory)
     });
 }
 
+TEST(contract, the_cpus_view_of_a_mapping_ignores_its_physical_offset)
+{
+    run_alone([](const Rank &) {
+        need_simulated_arc();
+        Gpu gpu(0);
+        Physical physical(gpu);
+        void *host;
+
+        MUST(physical.map(page, page));
+        MUST(find_function<sim_map_to_host_t>(gpu,
+                                              "zeIntelMemMapDeviceMemToHost")(
+                gpu.context, physical.address, &host, nullptr));
+        EXPECT_TRUE(Region(host, page).holds({{0, page, 1, 0}}));
+    });
+}
+
 TEST(contract, a_physical_offset_must_be_aligned_and_within_the_memory)
 {
     run_alone([](const Rank &) {
