@@ -83,12 +83,15 @@ static int has_time(double start)
 
 static void report(const char *argument)
 {
-    double start = MPI_Wtime(), best = INFINITY;
+    double start, best;
     char *end;
     long size = strtol(argument, &end, 10);
 
     require((*end == '\0') && (size > 0) && (size <= MAX_SIZE),
             "a size must be a number of bytes from 1 to 1048576");
+    /* The first run may set things up, and so does not use up the time. */
+    best  = run((int)size);
+    start = MPI_Wtime();
     do {
         best = fmin(best, run((int)size));
     } while (has_time(start));
