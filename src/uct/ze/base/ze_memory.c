@@ -1,7 +1,13 @@
 #include "ze_memory.h"
 
+#include <ucs/sys/math.h>
+
 #include <errno.h>
+#include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/uio.h>
 
 /* Intel GPUs allocate at addresses that no host buffer can have. */
@@ -9,6 +15,17 @@
 
 static const uct_ze_device_t *_Atomic uct_ze_recent_device;
 static _Atomic uint64_t uct_ze_used_devices;
+
+/* The end of the heap, as glibc and UCX's hooks keep it */
+extern void *__curbrk;
+
+/* The heap and the main thread's stack. One that is unknown is empty. */
+static struct {
+    pthread_once_t once;
+    uintptr_t heap;
+    uintptr_t stack;
+    size_t stack_size;
+} uct_ze_fixed = {.once = PTHREAD_ONCE_INIT, .heap = UINTPTR_MAX};
 
 static ucs_memory_type_t uct_ze_memory_type(ze_memory_type_t type)
 {
@@ -103,11 +120,43 @@ ze_result_t uct_ze_memory_ask_virtual(const uct_ze_memory_t *memory)
                                           &access, &size);
 }
 
-/* Intel's driver takes reservations from among the CPU's addresses. */
+static void uct_ze_find_heap_and_stack(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char *line = NULL, *end;
+    size_t size;
+
+    while ((maps != NULL) && (getline(&line, &size, maps) > 0)) {
+        uintptr_t start  = strtoul(line, &end, 16);
+        const char *name = line + strcspn(line, "[/");
+
+        if (strcmp(name, "[heap]\n") == 0) {
+            uct_ze_fixed.heap = ucs_min(uct_ze_fixed.heap, start);
+        } else if (strcmp(name, "[stack]\n") == 0) {
+            uct_ze_fixed.stack      = start;
+            uct_ze_fixed.stack_size = strtoul(end + 1, NULL, 16) - start;
+        }
+    }
+    free(line);
+    if (maps != NULL) {
+        fclose(maps);
+    }
+}
+
+/* Any other memory may have been unmapped since, and no hook sees all that. */
+static int uct_ze_is_heap_or_stack(uintptr_t address)
+{
+    pthread_once(&uct_ze_fixed.once, uct_ze_find_heap_and_stack);
+    return (address - uct_ze_fixed.stack < uct_ze_fixed.stack_size) ||
+           ((address >= uct_ze_fixed.heap) && (address < (uintptr_t)__curbrk));
+}
+
+/* Intel's driver takes reservations from among the CPU's free addresses. */
 int uct_ze_memory_is_gpu_address(uintptr_t address)
 {
     return (address & UCT_ZE_GPU_ADDRESS_BIT) ||
-           ((address != 0) && uct_ze_memory_is_virtual(address));
+           ((address != 0) && !uct_ze_is_heap_or_stack(address) &&
+            uct_ze_memory_is_virtual(address));
 }
 
 ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory)

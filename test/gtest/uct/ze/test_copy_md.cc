@@ -1,7 +1,9 @@
 /* ze_copy's memory domain: allocating memory, and telling what a pointer is. */
 
 #include <common/uct.h>
+#include <contract/simulated.h>
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 namespace
@@ -190,6 +192,57 @@ TEST(copy_md, finds_the_allocation_around_an_interior_pointer)
                 EXPECT_EQ(detected, type);
             }
         }
+    });
+}
+
+bool is_claimed(const Uct &uct, const void *address)
+{
+    ucs_memory_type_t type;
+
+    return uct_md_detect_memory_type(uct.md, address, 1, &type) == UCS_OK;
+}
+
+TEST_WITH(ONE_DRIVER, copy_md, the_heap_and_the_stack_cost_one_query_not_two)
+{
+    auto body = [](const Rank &) {
+        /* A sanitizer's malloc and its local variables are on neither. */
+        const void *heap = sbrk(4 * KiB), *stack = __builtin_frame_address(0);
+        const void *mapped = mmap(nullptr, 4 * KiB, PROT_READ,
+                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        Uct uct("ze_copy");
+        auto count_calls = [&](const void *address) {
+            uint64_t before = driver_stats().calls;
+
+            EXPECT_FALSE(is_claimed(uct, address));
+            return driver_stats().calls - before;
+        };
+
+        EXPECT_EQ(count_calls(heap), 1U);
+        EXPECT_EQ(count_calls(stack), 1U);
+        EXPECT_EQ(count_calls(mapped), 2U);
+    };
+
+    run_alone(body, on_software_driver({}));
+}
+
+TEST_WITH(ONE_SETUP, copy_md, claims_a_reservation_where_the_heap_once_was)
+{
+    run_alone([](const Rank &) {
+        if (driver_name() != "intel") {
+            skip_test("needs a driver that reserves where it is asked to");
+        }
+        Gpu gpu(0);
+        Uct uct("ze_copy");
+        char *old = static_cast<char *>(sbrk(GiB)) + (GiB / 2);
+        void *reserved;
+
+        EXPECT_FALSE(is_claimed(uct, old));
+        sbrk(-static_cast<intptr_t>(GiB - (64 * MiB)));
+        old -= reinterpret_cast<uintptr_t>(old) % (2 * MiB);
+        MUST(zeVirtualMemReserve(gpu.context, old, 2 * MiB, &reserved));
+        EXPECT_EQ(reserved, old);
+        EXPECT_TRUE(is_claimed(uct, reserved));
+        MUST(zeVirtualMemFree(gpu.context, reserved, 2 * MiB));
     });
 }
 
