@@ -53,6 +53,7 @@
     _(ucs_global_opts_set_value) \
     _(ucs_log_dispatch) \
     _(ucs_log_flush) \
+    _(ucs_malloc) \
     _(ucs_memtype_cache_lookup) \
     _(ucs_memtype_cache_update) \
     _(ucs_mpool_chunk_free) \

@@ -39,6 +39,7 @@ void ucs_fatal_error_format(const char *file, unsigned line,
         } \
     } while (0)
 
+void *ucs_malloc(size_t size, const char *purpose);
 void *ucs_calloc(size_t count, size_t size, const char *purpose);
 void ucs_free(void *pointer);
 

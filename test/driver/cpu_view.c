@@ -21,11 +21,11 @@ static bool sim_is_foreign(const sim_object_t *object)
 /* The driver maps only the first tile's part. */
 static bool sim_show_first_part(sim_object_t *object, char *view)
 {
-    int fd        = sim_backend_export(object->type, &object->backing, 0);
-    bool is_shown = (fd >= 0) && (mmap(view, object->backing.parts[0].size,
-                                       PROT_READ | PROT_WRITE,
-                                       MAP_SHARED | MAP_FIXED, fd,
-                                       0) != MAP_FAILED);
+    int fd = sim_backend_export(object->type, &object->backing, 0);
+    bool is_shown =
+            (fd >= 0) &&
+            (mmap(view, object->backing.parts[0].size, PROT_READ | PROT_WRITE,
+                  MAP_SHARED | MAP_FIXED, fd, 0) != MAP_FAILED);
 
     if (fd >= 0) {
         close(fd);

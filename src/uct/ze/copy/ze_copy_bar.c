@@ -126,10 +126,10 @@ static ucs_status_t
 uct_ze_bar_call(uct_ze_bar_map_func_t zeIntelMemMapDeviceMemToHost,
                 const uct_ze_memory_t *memory, void **host_p)
 {
-    void *context       = NULL;
-    ucs_status_t status = UCT_ZE_TRY(zelLoaderTranslateHandle,
-                                     ZEL_HANDLE_CONTEXT,
-                                     memory->driver->context, &context);
+    void *context = NULL;
+    ucs_status_t status =
+            UCT_ZE_TRY(zelLoaderTranslateHandle, ZEL_HANDLE_CONTEXT,
+                       memory->driver->context, &context);
 
     /* It refuses compressed memory, which is no fault. */
     return (status != UCS_OK) ?
@@ -149,7 +149,9 @@ uct_ze_bar_map(const uct_ze_memory_t *memory)
     /* For virtual memory, the driver ignores the physical offset. */
     pthread_mutex_lock(&uct_ze_bar.lock);
     map              = uct_ze_bar_function(memory->device);
-    object.is_mapped = (map != NULL) && (uct_ze_memory_ask_virtual(memory) == ZE_RESULT_ERROR_INVALID_ARGUMENT) &&
+    object.is_mapped = (map != NULL) &&
+                       (uct_ze_memory_ask_virtual(memory) ==
+                        ZE_RESULT_ERROR_INVALID_ARGUMENT) &&
                        (uct_ze_bar_call(map, memory, &host) == UCS_OK);
     pthread_mutex_unlock(&uct_ze_bar.lock);
 

@@ -5,6 +5,10 @@
 #include <string.h>
 
 #define UCT_ZE_CPU_WORD sizeof(__m128i)
+#define UCT_ZE_CPU_LINE 64
+
+/* Beyond this, the CPU's own prefetching has caught on. */
+#define UCT_ZE_CPU_PREFETCH 512
 
 typedef struct {
     uintptr_t address;
@@ -98,7 +102,9 @@ static int uct_ze_cpu_copy(const uct_ze_cpu_side_t *dst,
     }
 
     /* Sends combined writes off, ahead of whatever tells a GPU to read them. */
-    _mm_sfence();
+    if (dst->memory.type != UCS_MEMORY_TYPE_HOST) {
+        _mm_sfence();
+    }
     return 1;
 }
 
@@ -119,14 +125,38 @@ static int uct_ze_cpu_may_try(const uct_ze_ep_t *ep, size_t length)
            !uct_ze_is_inherited;
 }
 
+/*
+ * UCP's side is shared memory that the peer's core touched last. It can travel
+ * while the driver answers, and a prefetch is harmless at any address.
+ */
+__attribute__((target("prfchw"))) static void
+uct_ze_cpu_prefetch(const uct_ze_transfer_t *transfer)
+{
+    uintptr_t line = transfer->local - (transfer->local % UCT_ZE_CPU_LINE);
+    size_t span    = (transfer->local - line) +
+                     ucs_min(transfer->length, UCT_ZE_CPU_PREFETCH);
+
+    for (size_t at = 0; at < span; at += UCT_ZE_CPU_LINE) {
+        if (transfer->is_get) {
+            __builtin_prefetch((void *)(line + at), 1);
+        } else {
+            __builtin_prefetch((void *)(line + at), 0);
+        }
+    }
+}
+
 int uct_ze_copy_cpu_try(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer)
 {
     uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
     size_t length           = transfer->length;
     uct_ze_cpu_side_t dst, src;
 
-    if (!uct_ze_cpu_may_try(ep, length) ||
-        !uct_ze_cpu_locate(transfer->is_get ? &src : &dst, transfer->remote,
+    if (!uct_ze_cpu_may_try(ep, length)) {
+        return 0;
+    }
+
+    uct_ze_cpu_prefetch(transfer);
+    if (!uct_ze_cpu_locate(transfer->is_get ? &src : &dst, transfer->remote,
                            length) ||
         !uct_ze_cpu_locate(transfer->is_get ? &dst : &src, transfer->local,
                            length) ||

@@ -23,10 +23,9 @@ static ucs_config_field_t uct_ze_copy_iface_config_table[] = {
         UCT_ZE_CONFIG_FIELDS("1us", "10us"),
 
         {"CPU_COPIES", "auto",
-         "Whether the driver makes a short copy with the CPU, far below "
-         "OVERHEAD, so\n"
-         "that UCP should send short messages eagerly. 'auto' says so of "
-         "Intel's.",
+         "Whether the CPU makes a short copy, far below OVERHEAD, so that UCP\n"
+         "should send short messages eagerly. 'auto' says so on Intel's "
+         "driver.",
          offsetof(uct_ze_config_t, cpu_copies), UCT_ZE_TYPE_TERNARY},
 
         /* The defaults of these three are MPICH's. */

@@ -180,7 +180,8 @@ static ucs_status_t
 uct_ze_copy_mem_reg(uct_md_h md, void *address, size_t length,
                     const uct_md_mem_reg_params_t *params, uct_mem_h *memh_p)
 {
-    uct_ze_copy_memh_t *memh = ucs_calloc(1, sizeof(*memh), "ze_copy_memh");
+    /* Each eager message comes here, and glibc's calloc() takes a lock. */
+    uct_ze_copy_memh_t *memh = ucs_malloc(sizeof(*memh), "ze_copy_memh");
 
     if (memh == NULL) {
         return UCS_ERR_NO_MEMORY;

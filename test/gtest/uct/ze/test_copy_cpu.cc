@@ -251,7 +251,8 @@ TEST_WITH(ONE_SETUP, copy_cpu, nothing_keeps_a_freed_buffer_alive)
 TEST(copy_cpu, does_not_overtake_a_queued_copy)
 {
     run_with_loop([](Gpu &gpu, Loop &uct) {
-        Buffer middle(gpu, KiB, 1), queued(gpu, KiB, 2), near(gpu, KiB, 3, host);
+        Buffer middle(gpu, KiB, 1), queued(gpu, KiB, 2),
+                near(gpu, KiB, 3, host);
 
         ASSERT_EQ(uct.put(queued.data, KiB, middle.address(), 0),
                   UCS_INPROGRESS);
@@ -309,7 +310,8 @@ TEST(copy_cpu, virtual_memory_is_left_to_the_driver)
     });
 }
 
-TEST_WITH(ONE_SETUP, copy_cpu, an_import_from_another_card_is_left_to_the_driver)
+TEST_WITH(ONE_SETUP, copy_cpu,
+          an_import_from_another_card_is_left_to_the_driver)
 {
     auto body = [](Gpu &gpu, Loop &uct) {
         Gpu other(1);
@@ -363,7 +365,8 @@ TEST_WITH(ONE_DRIVER, copy_cpu, an_old_or_failing_driver_copies_by_itself)
     }
 }
 
-TEST_WITH(ONE_DRIVER, copy_cpu, tiles_and_integrated_gpus_are_left_to_the_driver)
+TEST_WITH(ONE_DRIVER, copy_cpu,
+          tiles_and_integrated_gpus_are_left_to_the_driver)
 {
     expect_copier(DRIVER, on_software_driver({{"ZE_SIM_TILES", "2"}}));
     expect_copier(DRIVER, on_software_driver({{"ZE_SIM_FAULT", "integrated"}}));
