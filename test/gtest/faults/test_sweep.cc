@@ -466,13 +466,13 @@ struct Loop {
  * UCP cannot report that a staging copy failed, so the process stops after our
  * message: by UCP's hand for a short copy, and else by ours.
  */
-void try_staging(const Sweep &sweep)
+void try_staging(const Sweep &sweep, size_t size)
 {
     static const Sweep *current;
     static const ExpectLog *told;
     ExpectLog any("", ExpectLog::perhaps);
     Gpu first(0), second(1);
-    Buffer from(first, 8000, 1), to(second, 8000, 2);
+    Buffer from(first, size, 1), to(second, size, 2);
     Loop loop;
 
     MUST(loop.start());
@@ -498,7 +498,15 @@ void try_staging(const Sweep &sweep)
 TEST_WITH(ONE_DRIVER, sweep, staging_gives_the_right_bytes_or_an_error_or_stops)
 {
     Sweep::run([](const Sweep &sweep) {
-        run_alone([&](const Rank &) { try_staging(sweep); },
+        run_alone([&](const Rank &) { try_staging(sweep, 8000); },
+                  quick({{"UCX_TLS", "tcp,ze_copy"}}));
+    });
+}
+
+TEST_WITH(ONE_DRIVER, sweep, staging_by_the_cpu)
+{
+    Sweep::run([](const Sweep &sweep) {
+        run_alone([&](const Rank &) { try_staging(sweep, 100); },
                   quick({{"UCX_TLS", "tcp,ze_copy"}}));
     });
 }
