@@ -23,7 +23,8 @@ static struct {
     unsigned num_roots;
     int has_missed_devices;
     uint64_t process_id;
-    pthread_mutex_t lock; /* guards users and the contexts */
+    _Atomic uint64_t failed_devices; /* a bit for each index */
+    pthread_mutex_t lock;            /* guards users and the contexts */
     unsigned users;
 } uct_ze_base = {.once = PTHREAD_ONCE_INIT, .lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -323,6 +324,19 @@ int uct_ze_device_is_lost(const uct_ze_device_t *device)
     ucs_status_t status = UCT_ZE_TRY(zeDeviceGetStatus, device->handle);
 
     return (status != UCS_OK) && (status != UCS_ERR_UNSUPPORTED);
+}
+
+int uct_ze_device_has_failed(const uct_ze_device_t *device)
+{
+    return (uct_ze_base.failed_devices & UCS_BIT(device->index)) != 0;
+}
+
+void uct_ze_device_note_status(const uct_ze_device_t *device,
+                               ucs_status_t status)
+{
+    if ((status == UCS_ERR_IO_ERROR) || (status == UCS_ERR_TIMED_OUT)) {
+        uct_ze_base.failed_devices |= UCS_BIT(device->index);
+    }
 }
 
 uint64_t uct_ze_process_id(void)

@@ -90,6 +90,11 @@ int uct_ze_has_missed_devices(void);
 /* Such a GPU cannot stage either, so its failures have no fallback. */
 int uct_ze_device_is_lost(const uct_ze_device_t *device);
 
+/* Whether a copy has ended there as on a lost or hung GPU, for any worker */
+int uct_ze_device_has_failed(const uct_ze_device_t *device);
+void uct_ze_device_note_status(const uct_ze_device_t *device,
+                               ucs_status_t status);
+
 /* A random name for this process, as PIDs repeat across containers */
 uint64_t uct_ze_process_id(void);
 

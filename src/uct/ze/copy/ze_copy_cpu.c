@@ -81,6 +81,11 @@ static char *uct_ze_cpu_pointer(const uct_ze_cpu_side_t *side)
         return (char *)side->address;
     }
 
+    /* Its memory may be gone, and only the driver would say so. */
+    if (uct_ze_device_has_failed(side->memory.device)) {
+        return NULL;
+    }
+
     base = uct_ze_copy_bar_find(&side->memory);
     return (base == NULL) ? NULL : base + (side->address - side->memory.base);
 }

@@ -164,6 +164,7 @@ ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
                   dispatcher->device->name);
         dispatcher->status = status;
     }
+    uct_ze_device_note_status(dispatcher->device, status);
     return status;
 }
 
@@ -264,5 +265,6 @@ ucs_status_t uct_ze_dispatcher_test(uct_ze_dispatcher_t *dispatcher,
 
     dispatcher->status =
             uct_ze_dispatcher_check_health(dispatcher, slot, result);
+    uct_ze_device_note_status(dispatcher->device, dispatcher->status);
     return (dispatcher->status == UCS_OK) ? UCS_INPROGRESS : dispatcher->status;
 }

@@ -372,6 +372,24 @@ TEST_WITH(ONE_DRIVER, copy_cpu,
     expect_copier(DRIVER, on_software_driver({{"ZE_SIM_FAULT", "integrated"}}));
 }
 
+TEST_WITH(ONE_DRIVER, copy_cpu, keeps_off_a_gpu_that_any_worker_found_lost)
+{
+    auto body = [](Gpu &gpu, Loop &uct) {
+        Buffer near(gpu, 8 * KiB, 2, host);
+        Untouched far(gpu, 8 * KiB);
+        ExpectLog log("lost", ExpectLog::some);
+
+        uct.expect_both_ways(CPU, far);
+        control().lose_device(gpu.device);
+        EXPECT_EQ(Loop().put_short(far, near, {0, near.size, 2, 0}),
+                  UCS_ERR_IO_ERROR);
+        EXPECT_EQ(uct.get_short(near, far, {0, 8, 6, 0}), UCS_ERR_IO_ERROR);
+        EXPECT_TRUE(near.holds());
+    };
+
+    run_with_loop(body, on_software_driver({}));
+}
+
 /* The first card's BAR has this size in a sysfs of the rank's own, if not 0. */
 void expect_with_bar(Copier copier, size_t bar_size)
 {
