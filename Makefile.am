@@ -11,9 +11,6 @@ ZE_LIBS = $(ZE_LDFLAGS) -lze_loader
 # shared one only if it is told a folder to install it in.
 TEST_LIBRARY_LDFLAGS = -module -avoid-version -rpath /nowhere -Wl,-z,defs
 
-# Prints a file as the numbers of a C array initializer.
-BYTES_TO_C = od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'
-
 BUILT_SOURCES      =
 CLEANFILES         =
 EXTRA_DIST         =

@@ -33,20 +33,14 @@ AS_IF([test "x$enable_assertions" = xyes],
       [ASSERT_CPPFLAGS=-DUCT_ZE_ASSERTIONS=1])
 AC_SUBST([ASSERT_CPPFLAGS])
 
-dnl Linux 5.6 has these calls, but not every C library's headers.
-for ze_call in SYS_pidfd_open=434 SYS_pidfd_getfd=438; do
-    AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <sys/syscall.h>]],
-                                       [[return ${ze_call%=*};]])],
-                      [], [SYSCALL_CPPFLAGS="$SYSCALL_CPPFLAGS -D$ze_call"])
-done
-AC_SUBST([SYSCALL_CPPFLAGS])
-
+ZE_CHECK_SYSCALLS
 ZE_CHECK_UCX
 ZE_CHECK_UCX_SOURCE
 ZE_CHECK_LEVEL_ZERO
 ZE_ORDER_PREFIXES
 ZE_CHOOSE_MODULEDIR
 ZE_CHECK_KERNEL_TOOLS
+AM_CONDITIONAL([HAVE_SPIRV], [test $have_spirv = yes])
 ZE_CHECK_CUDA
 ZE_CHECK_GTEST
 

@@ -88,29 +88,6 @@ AC_DEFUN([ZE_ORDER_PREFIXES], [
     AC_SUBST([PREFIX_LDFLAGS])
 ])
 
-AC_DEFUN([ZE_CHECK_KERNEL_TOOLS], [
-    AC_ARG_VAR([KERNEL_CLANG], [clang that compiles the gather kernel])
-    AC_ARG_VAR([LLVM_SPIRV], [llvm-spirv of the same LLVM release])
-    dnl llvm-spirv reads only the bitcode of its own release.
-    for ze_suffix in -19 -20 -21 -18 -17 -16 ""; do
-        test -n "$KERNEL_CLANG" && break
-        AS_IF([ze_clang=`command -v clang$ze_suffix` &&
-               ze_spirv=`command -v llvm-spirv$ze_suffix`],
-              [KERNEL_CLANG=$ze_clang LLVM_SPIRV=$ze_spirv])
-    done
-
-    AC_MSG_CHECKING([for an OpenCL C to SPIR-V compiler])
-    echo '__kernel void f(__global int *p) { *p = 1; }' >conftest.cl
-    AS_IF([{ $KERNEL_CLANG -target spir64 -emit-llvm -c conftest.cl -o conftest.bc &&
-             $LLVM_SPIRV conftest.bc -o conftest.spv; } >&AS_MESSAGE_LOG_FD 2>&1],
-          [have_spirv=yes], [have_spirv=no])
-    rm -f conftest.cl conftest.bc conftest.spv
-    AC_MSG_RESULT([$have_spirv])
-    AS_IF([test $have_spirv = no],
-          [AC_MSG_WARN([without clang and llvm-spirv there is no gather kernel, and copy engines carry small blocks too])])
-    AM_CONDITIONAL([HAVE_SPIRV], [test $have_spirv = yes])
-])
-
 AC_DEFUN([ZE_CHECK_CUDA], [
     AC_ARG_WITH([cuda],
                 [AS_HELP_STRING([--with-cuda=DIR],

@@ -60,7 +60,7 @@ class Makefile:
             if reference:
                 words += self.words(reference[1])
             else:
-                words.append(word.replace("$(srcdir)", str(ROOT)))
+                words.append(re.sub(r"\$\((top_)?srcdir\)", lambda _: str(ROOT), word))
         return words
 
     def inputs(self, target: str) -> list[str]:
@@ -118,7 +118,7 @@ class Build:
         run(*self.cc, *options, source, "-o", self.folder / "libze_loader.so")
 
     def write_kernel(self) -> bool:
-        """As in src/Makefile.am. Without the tools, the kernel is empty."""
+        """As in gather.am. Without the tools, the kernel is empty."""
         bitcode, spirv = self.folder / "gather.bc", self.folder / "gather.spv"
         tools = find_kernel_tools()
         if tools is not None:
@@ -135,7 +135,7 @@ class Build:
         return self.folder / f"{source.replace('/', '_')}.o"
 
     def compile(self, targets: list[str]) -> None:
-        calls = re.findall(r"SYS_\w+=\d+", (ROOT / "configure.ac").read_text())
+        calls = re.findall(r"SYS_\w+=\d+", (ROOT / "m4/ze_modules.m4").read_text())
         options = [*self.makefile.words("AM_CPPFLAGS"), *(f"-D{c}" for c in calls)]
         inputs = {word for target in targets for word in self.makefile.inputs(target)}
 

@@ -11,7 +11,10 @@ libabi_la_SOURCES   = \
 	src/abi/abi.h \
 	src/abi/atomics.c \
 	src/abi/bind.c \
+	src/abi/library.c \
+	src/abi/library.h \
 	src/abi/perftest.h \
+	src/abi/pgtable.c \
 	src/abi/symbols.h \
 	src/abi/transport.c \
 	src/abi/ucm.h \
@@ -19,6 +22,7 @@ libabi_la_SOURCES   = \
 	src/abi/ucs.h \
 	src/abi/uct.h \
 	src/abi/uct_v2.h \
+	src/abi/ucx.h \
 	src/abi/workarounds.c
 
 EXTRA_DIST += src/abi/check/compare.sh src/abi/check/layout.c
@@ -179,22 +183,4 @@ libucm_ze_la_LDFLAGS = $(MODULE_LDFLAGS)
 libucm_ze_la_LIBADD  = libabi.la libzeinit.la
 libucm_ze_la_SOURCES = src/ucm/ze/ze_events.c
 
-GATHER_SOURCE = $(srcdir)/src/uct/ze/engine/gather.cl
-GATHER_INPUTS = $(GATHER_SOURCE) $(srcdir)/src/uct/ze/engine/ze_segment.h
-GATHER_CLANG  = $(KERNEL_CLANG) -x cl -cl-std=CL1.2 -O2 $(WARNINGS)
-
-EXTRA_DIST    += src/uct/ze/engine/gather.cl
-BUILT_SOURCES += gather.spv.inc
-CLEANFILES    += gather.bc gather.spv gather.spv.inc
-
-# SPIR-V 1.0 is what every Level Zero driver reads.
-gather.spv: $(GATHER_INPUTS)
-if HAVE_SPIRV
-	$(AM_V_GEN)$(GATHER_CLANG) -target spir64 -emit-llvm -c $(GATHER_SOURCE) -o gather.bc
-	$(AM_V_at)$(LLVM_SPIRV) --spirv-max-version=1.0 gather.bc -o $@
-else
-	$(AM_V_GEN): >$@
-endif
-
-gather.spv.inc: gather.spv
-	$(AM_V_GEN)<gather.spv $(BYTES_TO_C) >$@
+include src/uct/ze/engine/gather.am

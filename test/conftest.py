@@ -8,6 +8,7 @@ if DRIVER == "intel":
         f"test_{name}.py"
         for name in [
             "abi",
+            "export",
             "fuzz",
             "install",
             "kernel",

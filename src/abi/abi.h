@@ -1,50 +1,32 @@
 /*
- * Binds a module to the UCX that loaded it. Only this folder knows UCX's
- * version.
+ * All that the modules use of UCX beyond its installed headers. Only this
+ * folder knows UCX's version.
  *
- * The modules name no UCX library as a dependency, because that would load a
- * second UCX beside one that a Python wheel carries under other file names.
- * Each UCX function is instead a private jump through a table that
- * uct_ze_abi_bind() fills, so the rest of the code calls UCX by its own names.
- * Nothing of UCX may be called before that has succeeded; afterwards any thread
- * may.
+ * It has two forms. As a plugin, it declares UCX's private interface itself. In
+ * UCX's source tree, buildlib/export-to-ucx puts the files of tree/ in the
+ * place of those with the same names.
+ *
+ * Nothing of UCX may be called before uct_ze_abi_bind() has succeeded;
+ * afterwards any thread may.
  */
 
 #ifndef UCT_ZE_ABI_H
 #define UCT_ZE_ABI_H
 
-#include "ucs.h"
-#include "uct.h"
+#include "ucx.h"
 
-#include <ucs/debug/log_def.h>
 #include <ucs/sys/stubs.h>
 
 #define UCT_ZE_ABI_SUPPORTED "UCX 1.22 or 1.23"
 
-/* The build, and UCX's variables, which cannot be reached by a jump */
-typedef struct {
-    unsigned minor;
-    int has_assertions;
-    ucs_global_opts_t *global_opts;
-    struct ucs_memtype_cache **memtype_cache;
-    ucs_list_link_t *event_installers;
-    ucs_config_field_t *iface_config_table;
-    ucs_class_t *iface_class;
-    ucs_class_t *ep_class;
-} uct_ze_abi_data_t;
-
-extern uct_ze_abi_data_t uct_ze_abi;
-
-/* For UCX's logging macros */
-#define ucs_global_opts (*uct_ze_abi.global_opts)
-
-/* Release builds of UCX drop all lines beyond the debug level, a module's too.
- */
+/* A release build of UCX drops lines beyond the debug level, a module's too. */
 #undef ucs_trace_data
 #define ucs_trace_data(...) \
     do { \
         if (ucs_log_is_enabled(UCS_LOG_LEVEL_TRACE_DATA)) { \
-            ucs_debug(__VA_ARGS__); \
+            ucs_log(UCT_ZE_ABI_UCX_TRACES ? UCS_LOG_LEVEL_TRACE_DATA : \
+                                            UCS_LOG_LEVEL_DEBUG, \
+                    __VA_ARGS__); \
         } \
     } while (0)
 
@@ -58,8 +40,16 @@ ucs_module_global_init(void);
  */
 const char *uct_ze_abi_bind(const void *caller, int need_uct);
 
-/* Must come before UCX meets a GPU address; workarounds.c says why. */
+/*
+ * One of these must come before UCX meets a GPU address; pgtable.c says why.
+ * The first warns if it fails. The second is for libucm_ze, which may call
+ * nothing of libucs.
+ */
 void uct_ze_abi_allow_top_addresses(void);
+void uct_ze_abi_patch_search(void);
+
+/* Whether this thread has ever run this module's search */
+int uct_ze_abi_has_searched(void);
 
 /* Has UCP ask us about each buffer, and not its memory type cache. */
 void uct_ze_abi_bypass_memtype_cache(void);
@@ -81,12 +71,6 @@ typedef int (*uct_ze_abi_atomic_func_t)(const uct_ze_abi_atomic_t *atomic,
  */
 void uct_ze_abi_intercept_atomics(uct_ze_abi_atomic_func_t apply);
 
-/* Returns NULL if libucp is not loaded, and else keeps it loaded for good. */
-void *uct_ze_abi_ucp_symbol(const char *name);
-
-/* Sets has_assertions. */
-void uct_ze_abi_probe_assertions(void);
-
 /* Which of its types the domain that UCP stages through may call cacheable */
 uint64_t uct_ze_abi_cacheable_types(uint64_t types);
 
@@ -100,25 +84,14 @@ int uct_ze_abi_topology_takes(const ucs_sys_bus_id_t *bus_id);
  */
 static inline ucs_memory_type_t uct_ze_abi_safe_type(ucs_memory_type_t type)
 {
-    return (uct_ze_abi.has_assertions && (type != UCS_MEMORY_TYPE_HOST)) ?
+    return (UCT_ZE_ABI_HAS_ASSERTIONS && (type != UCS_MEMORY_TYPE_HOST)) ?
                    UCS_MEMORY_TYPE_ZE_DEVICE :
                    type;
 }
 
-/* The first row of an interface's settings: those that UCX gives to all */
-#define UCT_ZE_ABI_IFACE_CONFIG_FIELD \
-    {"", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(NULL)}
-
 /* Fills a slot with one of UCX's stubs, none of which reads its arguments. */
 #define UCT_ZE_ABI_STUB(_type, _slot, _stub) \
     ._slot = (ucs_field_type(_type, _slot))(void (*)(void))(_stub)
-
-/* The slots of a memory domain that serve features we lack */
-#define UCT_ZE_ABI_MD_STUBS \
-    .mem_advise           = ucs_empty_function_return_unsupported, \
-    .mem_attach           = ucs_empty_function_return_unsupported, \
-    .mem_elem_pack        = ucs_empty_function_return_unsupported, \
-    .v23_mem_elem_release = ucs_empty_function
 
 void uct_ze_abi_register(uct_component_t *component, uct_tl_t *tl);
 

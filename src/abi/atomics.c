@@ -7,6 +7,7 @@
  */
 
 #include "abi.h"
+#include "library.h"
 #include "ucp.h"
 
 #include <pthread.h>
@@ -66,8 +67,8 @@ void uct_ze_abi_intercept_atomics(uct_ze_abi_atomic_func_t apply)
 
     pthread_mutex_lock(&lock);
     handler = (uct_ze_abi_apply == NULL) ?
-                      uct_ze_abi_ucp_symbol(
-                              "ucp_am_handler_UCP_AM_ID_ATOMIC_REQ") :
+                      uct_ze_abi_symbol("libucp",
+                                        "ucp_am_handler_UCP_AM_ID_ATOMIC_REQ") :
                       NULL;
     if (handler != NULL) {
         uct_ze_abi_apply    = apply;

@@ -1,13 +1,13 @@
 #include "abi.h"
+#include "library.h"
 #include "symbols.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <stdio.h>
 #include <string.h>
 
-/* A process holds few UCX libraries; this bounds the search for them. */
-#define UCT_ZE_ABI_MAX_LIBRARIES 16
+/* Of ucs_async_context_t, without assertions */
+#define UCT_ZE_ABI_ASYNC_SIZE 80
 
 #define UCT_ZE_ABI_DEFINE_JUMP(_name) \
     __attribute__((used)) void *uct_ze_abi_##_name; \
@@ -31,12 +31,6 @@ typedef struct {
     int is_data;
 } uct_ze_abi_symbol_t;
 
-typedef struct {
-    const char *stem;
-    const char *paths[UCT_ZE_ABI_MAX_LIBRARIES];
-    unsigned count;
-} uct_ze_abi_search_t;
-
 uct_ze_abi_data_t uct_ze_abi;
 
 /* clang-format off */
@@ -59,53 +53,11 @@ static const uct_ze_abi_symbol_t uct_ze_abi_uct_symbols[] = {
 
 static char uct_ze_abi_reason[128];
 
-/* Both stay open for good, as the jumps lead into them. */
-static void *uct_ze_abi_ucs, *uct_ze_abi_uct;
-
-/* Tells UCX installations apart: each libucs has its own. */
-static void *uct_ze_abi_identity(void *library)
-{
-    return dlsym(library, "ucs_load_modules");
-}
-
-static int uct_ze_abi_collect(struct dl_phdr_info *info, size_t size, void *arg)
-{
-    uct_ze_abi_search_t *search = arg;
-    const char *name            = basename(info->dlpi_name);
-    size_t length               = strlen(search->stem);
-
-    /* A wheel's is libuct-HASH.so.0.0.0, while libuct_NAME is a module. */
-    if ((strncmp(name, search->stem, length) == 0) && (name[length] != '_')) {
-        search->paths[search->count++] = info->dlpi_name;
-    }
-    return search->count == UCT_ZE_ABI_MAX_LIBRARIES;
-}
-
-/* Opens the loaded library of that stem which is built on the given libucs. */
-static void *uct_ze_abi_open(const char *stem, void *ucs)
-{
-    uct_ze_abi_search_t search = {.stem = stem};
-
-    dl_iterate_phdr(uct_ze_abi_collect, &search);
-    for (unsigned i = 0; i < search.count; ++i) {
-        void *library = dlopen(search.paths[i], RTLD_LAZY | RTLD_NOLOAD);
-
-        if (library == NULL) {
-            continue;
-        }
-        if (uct_ze_abi_identity(library) == uct_ze_abi_identity(ucs)) {
-            return library;
-        }
-        dlclose(library);
-    }
-    return NULL;
-}
-
 /* Only libucp states a version. Leaves *minor_p alone if it is not loaded. */
-static const char *uct_ze_abi_check_version(void *ucs, unsigned *minor_p)
+static const char *uct_ze_abi_check_version(unsigned *minor_p)
 {
     void (*get_version)(unsigned *, unsigned *, unsigned *);
-    void *ucp      = uct_ze_abi_open("libucp", ucs);
+    void *ucp      = uct_ze_abi_open("libucp");
     unsigned major = 0, release;
 
     if (ucp == NULL) {
@@ -190,42 +142,64 @@ static const char *uct_ze_abi_bind_uct(void *uct)
     return reason;
 }
 
+/*
+ * Assertions make the asynchronous context longer, and no symbol tells of them.
+ * So have UCX fill one in, and see how far it writes.
+ */
+static void uct_ze_abi_probe_assertions(void)
+{
+    const size_t end = UCT_ZE_ABI_ASYNC_SIZE / sizeof(uint64_t);
+    uint64_t probe[32], untouched[32];
+    int reaches_end = 0, is_longer = 0;
+
+    memset(untouched, 0xa5, sizeof(untouched));
+    memcpy(probe, untouched, sizeof(probe));
+    if (ucs_async_context_init((ucs_async_context_t *)probe,
+                               UCS_ASYNC_MODE_POLL) == UCS_OK) {
+        reaches_end = probe[end - 1] != untouched[end - 1];
+        is_longer   = memcmp(&probe[end], &untouched[end],
+                             sizeof(probe) - UCT_ZE_ABI_ASYNC_SIZE) != 0;
+        ucs_async_context_cleanup((ucs_async_context_t *)probe);
+    }
+
+    uct_ze_abi.has_assertions = is_longer || !reaches_end;
+    if (!is_longer && !reaches_end) {
+        ucs_warn("ze: cannot tell whether this UCX has assertions, so ze-host "
+                 "and ze-managed memory pass for ze-device");
+    }
+}
+
 const char *uct_ze_abi_bind(const void *caller, int need_uct)
 {
     const char *reason;
-    Dl_info info;
+    void *uct;
 
     if (uct_ze_abi_ucs != NULL) {
         return "another UCX in this process loaded the plugin first";
     }
 
-    if (dladdr(caller, &info) != 0) {
-        uct_ze_abi_ucs = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-    }
+    uct_ze_abi_find_ucs(caller);
     if (uct_ze_abi_ucs == NULL) {
         return "this UCX is not a shared library";
     }
 
-    reason = uct_ze_abi_check_version(uct_ze_abi_ucs, &uct_ze_abi.minor);
+    reason = uct_ze_abi_check_version(&uct_ze_abi.minor);
     if (reason != NULL) {
         return reason;
     }
 
-    uct_ze_abi_uct = uct_ze_abi_open("libuct", uct_ze_abi_ucs);
-    if (uct_ze_abi_uct != NULL) {
-        reason = uct_ze_abi_bind_uct(uct_ze_abi_uct);
+    /* It stays open for good, as the jumps lead into it. */
+    uct = uct_ze_abi_open("libuct");
+    if (uct != NULL) {
+        reason = uct_ze_abi_bind_uct(uct);
     } else if (need_uct) {
         reason = "this UCX has no shared libuct";
     }
     if (reason == NULL) {
         reason = uct_ze_abi_resolve(uct_ze_abi_ucs, uct_ze_abi_ucs_symbols);
     }
+    if ((reason == NULL) && need_uct) {
+        uct_ze_abi_probe_assertions();
+    }
     return reason;
-}
-
-void *uct_ze_abi_ucp_symbol(const char *name)
-{
-    void *ucp = uct_ze_abi_open("libucp", uct_ze_abi_ucs);
-
-    return (ucp != NULL) ? dlsym(ucp, name) : NULL;
 }

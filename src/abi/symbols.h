@@ -66,7 +66,6 @@
     _(ucs_pgtable_init) \
     _(ucs_pgtable_insert) \
     _(ucs_pgtable_purge) \
-    _(ucs_pgtable_search_range) \
     _(ucs_rcache_create) \
     _(ucs_rcache_destroy) \
     _(ucs_rcache_get) \

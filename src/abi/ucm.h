@@ -6,9 +6,11 @@
 #include <ucm/api/ucm.h>
 #include <ucs/datastruct/list.h>
 
+typedef struct ucm_event_handler ucm_event_handler_t;
+
 typedef struct ucm_event_installer {
     ucs_status_t (*install)(int events);
-    void (*get_existing_alloc)(void);
+    void (*get_existing_alloc)(ucm_event_handler_t *);
     ucs_list_link_t list;
 } ucm_event_installer_t;
 
@@ -17,6 +19,9 @@ typedef struct ucm_reloc_patch {
     void *value;
     void *unused_state[4];
 } ucm_reloc_patch_t;
+
+/* In UCX's tree this is libucm's own log, as libucs is out of reach there. */
+#define ucm_debug ucs_debug
 
 /* Redirects the symbol in all objects, also in those that are loaded later. */
 ucs_status_t ucm_reloc_modify(ucm_reloc_patch_t *patch);

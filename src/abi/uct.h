@@ -60,7 +60,7 @@ typedef struct uct_md_ops {
 } uct_md_ops_t;
 
 typedef struct uct_md {
-    const uct_md_ops_t *ops;
+    uct_md_ops_t *ops;
     uct_component_t *component;
 } uct_md_t;
 

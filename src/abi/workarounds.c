@@ -7,66 +7,10 @@
 #include "ucm.h"
 
 #include <ucs/datastruct/pgtable.h>
-#include <ucs/memory/memtype_cache.h>
 
 #include <pthread.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
-
-/* Of ucs_async_context_t, without assertions */
-#define UCT_ZE_ABI_ASYNC_SIZE 80
-
-typedef struct {
-    const ucs_pgtable_t *table;
-    ucs_pgt_addr_t from;
-    ucs_pgt_addr_t to;
-    ucs_pgt_search_callback_t callback;
-    void *arg;
-    const ucs_pgt_region_t *previous; /* a region may fill many entries */
-} uct_ze_abi_walk_t;
-
-/* Visits the entry that covers `start` to `last`, in the order of addresses. */
-/* NOLINTNEXTLINE(misc-no-recursion): at most 16 levels */
-static void uct_ze_abi_walk(uct_ze_abi_walk_t *walk, ucs_pgt_entry_t entry,
-                            ucs_pgt_addr_t start, ucs_pgt_addr_t last)
-{
-    void *target        = (void *)(entry.value & UCS_PGT_ENTRY_PTR_MASK);
-    ucs_pgt_addr_t step = ((last - start) / UCS_PGT_ENTRIES_PER_DIR) + 1;
-
-    if ((last < walk->from) || (start > walk->to)) {
-        return;
-    }
-
-    if (entry.value & UCS_PGT_ENTRY_FLAG_DIR) {
-        for (size_t i = 0; i < UCS_PGT_ENTRIES_PER_DIR; ++i, start += step) {
-            uct_ze_abi_walk(walk, ((ucs_pgt_dir_t *)target)->entries[i], start,
-                            start + (step - 1));
-        }
-    } else if ((entry.value & UCS_PGT_ENTRY_FLAG_REGION) &&
-               (target != walk->previous)) {
-        walk->previous = target;
-        walk->callback(walk->table, target, walk->arg);
-    }
-}
-
-static _Thread_local int uct_ze_abi_has_searched;
-
-static void uct_ze_abi_search_range(const ucs_pgtable_t *table,
-                                    ucs_pgt_addr_t from, ucs_pgt_addr_t to,
-                                    ucs_pgt_search_callback_t callback,
-                                    void *arg)
-{
-    uct_ze_abi_walk_t walk = {table, from, to, callback, arg, NULL};
-
-    uct_ze_abi_has_searched = 1;
-    if (!(to & UCS_BIT(63))) {
-        ucs_pgtable_search_range(table, from, to, callback, arg);
-    } else if (from <= to) {
-        uct_ze_abi_walk(&walk, table->root, table->base,
-                        table->base + UCS_MASK(table->shift));
-    }
-}
 
 static ucs_pgt_dir_t *uct_ze_abi_no_directory(const ucs_pgtable_t *table)
 {
@@ -84,21 +28,13 @@ static int uct_ze_abi_search_is_ours(void)
         ucs_pgtable_purge(&table, (ucs_pgt_search_callback_t)ucs_empty_function,
                           NULL);
     }
-    return uct_ze_abi_has_searched;
+    return uct_ze_abi_has_searched();
 }
 
-/*
- * Intel's driver puts small allocations at the very top of the address space.
- * ucs_pgtable_search_range() steps through addresses, and there a step can wrap
- * around to 0, after which it never ends. Every registration cache searches on
- * a miss and on a free, so ucp_mem_map() of such a buffer would hang.
- */
-static void uct_ze_abi_patch_search(void)
+static void uct_ze_abi_mend_search(void)
 {
-    static ucm_reloc_patch_t patch = {.symbol = "ucs_pgtable_search_range",
-                                      .value  = uct_ze_abi_search_range};
-
-    if ((ucm_reloc_modify(&patch) != UCS_OK) || !uct_ze_abi_search_is_ours()) {
+    uct_ze_abi_patch_search();
+    if (!uct_ze_abi_search_is_ours()) {
         ucs_warn("ze: cannot mend UCX's search of GPU addresses. Set "
                  "UCX_RCACHE_ENABLE=n, or registering a small GPU buffer may "
                  "hang.");
@@ -109,7 +45,7 @@ void uct_ze_abi_allow_top_addresses(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    pthread_once(&once, uct_ze_abi_patch_search);
+    pthread_once(&once, uct_ze_abi_mend_search);
 }
 
 /*
@@ -151,39 +87,12 @@ void uct_ze_abi_bypass_memtype_cache(void)
     ucs_memtype_cache_update(&nothing, 1, UCS_MEMORY_TYPE_UNKNOWN,
                              UCS_SYS_DEVICE_ID_UNKNOWN, 0);
 
-    cache = *uct_ze_abi.memtype_cache;
+    cache = ucs_memtype_cache_global_instance;
     if ((ucs_memtype_cache_lookup(&info, 1, &info) != UCS_ERR_UNSUPPORTED) ||
         ((cache != NULL) && (cache->pgtable.num_regions == 0))) {
         ucs_warn("ze_copy: cannot turn UCX's memory type cache off. Set "
                  "UCX_MEMTYPE_CACHE=n, or UCX may take GPU memory for host "
                  "memory.");
-    }
-}
-
-/*
- * Assertions make the asynchronous context longer, and no symbol tells of them.
- * So have UCX fill one in, and see how far it writes.
- */
-void uct_ze_abi_probe_assertions(void)
-{
-    const size_t end = UCT_ZE_ABI_ASYNC_SIZE / sizeof(uint64_t);
-    uint64_t probe[32], untouched[32];
-    int reaches_end = 0, is_longer = 0;
-
-    memset(untouched, 0xa5, sizeof(untouched));
-    memcpy(probe, untouched, sizeof(probe));
-    if (ucs_async_context_init((ucs_async_context_t *)probe,
-                               UCS_ASYNC_MODE_POLL) == UCS_OK) {
-        reaches_end = probe[end - 1] != untouched[end - 1];
-        is_longer   = memcmp(&probe[end], &untouched[end],
-                             sizeof(probe) - UCT_ZE_ABI_ASYNC_SIZE) != 0;
-        ucs_async_context_cleanup((ucs_async_context_t *)probe);
-    }
-
-    uct_ze_abi.has_assertions = is_longer || !reaches_end;
-    if (!is_longer && !reaches_end) {
-        ucs_warn("ze: cannot tell whether this UCX has assertions, so ze-host "
-                 "and ze-managed memory pass for ze-device");
     }
 }
 
@@ -201,7 +110,7 @@ uint64_t uct_ze_abi_cacheable_types(uint64_t types)
 {
     const int events = UCM_EVENT_VM_UNMAPPED | UCM_EVENT_MEM_TYPE_FREE;
 
-    if (!uct_ze_abi.has_assertions ||
+    if (!UCT_ZE_ABI_HAS_ASSERTIONS ||
         (ucm_set_event_handler(events, 1000, uct_ze_abi_ignore_event, NULL) !=
          UCS_OK)) {
         return 0;

@@ -169,9 +169,13 @@ static bool info_check_loaded(info_plugin_t *plugin)
                           "UCX cannot list the folder of " INFO_MODULE);
     }
 
-    /* UCX's own has the same file name, but unlike ours it links to libucs. */
+    /*
+     * UCX's own has the same file name, but it links to libucs. Ours does so
+     * only if it was built in UCX's tree, and then says so.
+     */
     module = dlopen(plugin->path, RTLD_LAZY | RTLD_NOLOAD);
-    return ((module != NULL) && (dlsym(module, INFO_UCS_SYMBOL) == NULL)) ||
+    return ((module != NULL) && ((dlsym(module, INFO_UCS_SYMBOL) == NULL) ||
+                                 (dlsym(module, "uct_ze_in_tree") != NULL))) ||
            INFO_BLAME(plugin, "other_module",
                       INFO_SET_PATH " It must come first there.",
                       "UCX loaded %s, which is not this plugin but UCX's own "

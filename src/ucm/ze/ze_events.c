@@ -4,6 +4,8 @@
  *
  * The hooks replace relocations, and so miss a caller that found the functions
  * with dlsym. Nothing may depend on them for correctness.
+ *
+ * UCX's tree builds this before libucs, so it may call only libucm.
  */
 
 #include <abi/abi.h>
@@ -184,14 +186,14 @@ static void ucm_ze_install_once(void)
         return;
     }
 
-    uct_ze_abi_allow_top_addresses();
+    uct_ze_abi_patch_search();
 
     /* A hook that is missing only delays a release, so go on without it. */
     for (size_t i = 0; i < ucs_static_array_size(hooks); ++i) {
         *hooks[i].original = dlsym(RTLD_NEXT, hooks[i].patch.symbol);
         if ((*hooks[i].original == NULL) ||
             (ucm_reloc_modify(&hooks[i].patch) != UCS_OK)) {
-            ucs_debug("ze: no events from %s", hooks[i].patch.symbol);
+            ucm_debug("ze: no events from %s", hooks[i].patch.symbol);
         }
     }
 }
@@ -206,18 +208,22 @@ static ucs_status_t ucm_ze_install(int events)
     return UCS_OK;
 }
 
+/* Level Zero cannot list what was allocated earlier. */
+static void ucm_ze_get_existing_alloc(ucm_event_handler_t *handler)
+{
+}
+
 ucs_status_t ucs_module_global_init(void)
 {
-    /* Level Zero cannot list what was allocated earlier. */
-    static ucm_event_installer_t installer = {.install = ucm_ze_install,
-                                              .get_existing_alloc =
-                                                      ucs_empty_function};
+    static ucm_event_installer_t installer = {
+            .install            = ucm_ze_install,
+            .get_existing_alloc = ucm_ze_get_existing_alloc};
 
     /* libuct_ze tells the user of a UCX that we do not support. */
     if (uct_ze_abi_bind(__builtin_return_address(0), 0) != NULL) {
         return UCS_ERR_UNSUPPORTED;
     }
 
-    ucs_list_add_tail(uct_ze_abi.event_installers, &installer.list);
+    ucs_list_add_tail(&ucm_event_installer_list, &installer.list);
     return UCS_OK;
 }

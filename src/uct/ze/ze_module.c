@@ -14,7 +14,6 @@ ucs_status_t ucs_module_global_init(void)
     const char *reason = uct_ze_abi_bind(__builtin_return_address(0), 1);
 
     if (reason == NULL) {
-        uct_ze_abi_probe_assertions();
         uct_ze_abi_register(&uct_ze_copy_component, &uct_ze_copy_tl);
         uct_ze_abi_register(&uct_ze_ipc_component, &uct_ze_ipc_tl);
         return UCS_OK;

@@ -138,7 +138,7 @@ ucx_perf_ze_alloc(const ucx_perf_context_t *perf, ucs_memory_type_t type,
         return UCS_ERR_NO_MEMORY;
     }
 
-    memory->md = uct_ze_abi_perf_md(perf, uct_ze_abi.has_assertions);
+    memory->md = uct_ze_abi_perf_md(perf, UCT_ZE_ABI_HAS_ASSERTIONS);
     status     = uct_md_mem_reg(memory->md, memory->address, length, flags,
                                 &memory->memh);
     if (status != UCS_OK) {
@@ -218,7 +218,6 @@ ucs_status_t ucs_module_global_init(void)
         return UCS_ERR_UNSUPPORTED;
     }
 
-    uct_ze_abi_probe_assertions();
     allocators[UCS_MEMORY_TYPE_ZE_HOST]    = &ucx_perf_ze_host;
     allocators[UCS_MEMORY_TYPE_ZE_DEVICE]  = &ucx_perf_ze_device;
     allocators[UCS_MEMORY_TYPE_ZE_MANAGED] = &ucx_perf_ze_managed;

@@ -47,7 +47,7 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
     }
 
     uct_ze_abi_allow_top_addresses();
-    md->super.ops       = ops;
+    md->super.ops       = (uct_md_ops_t *)ops; /* UCX only reads them */
     md->super.component = component;
     md->device          = uct_ze_device_by_ordinal(device_ordinal);
     md->has_base        = (status == UCS_OK);

@@ -72,7 +72,9 @@ void uct_ze_trace_sgl(uct_ep_h ep, int is_get, void *const *buffers,
 
 void uct_ze_trace_install(uct_ze_iface_t *iface, uct_iface_ops_t *ops)
 {
-    if (!ucs_log_is_enabled(UCS_LOG_LEVEL_TRACE_DATA)) {
+    /* Where UCX's own transports follow a level raised later, so do we. */
+    if (!UCT_ZE_ABI_UCX_TRACES &&
+        !ucs_log_is_enabled(UCS_LOG_LEVEL_TRACE_DATA)) {
         return;
     }
 

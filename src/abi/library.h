@@ -1,0 +1,24 @@
+/*
+ * Finds the libraries of the UCX that loaded this module, which need not be in
+ * the global scope, nor the only UCX in the process. Calls nothing of UCX.
+ */
+
+#ifndef UCT_ZE_ABI_LIBRARY_H
+#define UCT_ZE_ABI_LIBRARY_H
+
+/* A handle that stays open for good, or NULL until the module is bound */
+extern void *uct_ze_abi_ucs;
+
+/* Sets that handle from an address in libucs. */
+void uct_ze_abi_find_ucs(const void *address);
+
+/* Tells UCX installations apart: each libucs has its own. */
+void *uct_ze_abi_identity(void *library);
+
+/* Opens a library of this UCX, such as "libucp", if it is loaded already. */
+void *uct_ze_abi_open(const char *stem);
+
+/* Returns NULL if the library is not loaded, and else keeps it for good. */
+void *uct_ze_abi_symbol(const char *stem, const char *name);
+
+#endif

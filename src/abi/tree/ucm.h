@@ -1,0 +1,10 @@
+/* How a source of memory events plugs into libucm. */
+
+#ifndef UCT_ZE_ABI_UCM_H
+#define UCT_ZE_ABI_UCM_H
+
+#include <ucm/event/event.h>
+#include <ucm/util/log.h>
+#include <ucm/util/reloc.h>
+
+#endif
