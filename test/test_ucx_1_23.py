@@ -47,7 +47,9 @@ def test_the_benchmark_fails_if_ucp_takes_a_scatter_list_apart():
     assert [row["transport"] for row in rows[:2]] == ["ze_ipc", "mixed"]
 
 
-@pytest.mark.parametrize("suite", ["ucp", "fallback", "ipc_ep", "events", "host_only"])
+@pytest.mark.parametrize(
+    "suite", ["ucp", "fallback", "ipc_ep", "events", "host_only", "uct_api"]
+)
 def test_suite(suite):
     large = [case for case, needs in list_cases().items() if "gibibytes" in needs]
     cases = f"--gtest_filter={suite}.*:-{':'.join(large)}"

@@ -89,6 +89,14 @@ static inline ucs_memory_type_t uct_ze_abi_safe_type(ucs_memory_type_t type)
                    type;
 }
 
+/* Those of the types that UCP may know by their own names */
+static inline uint64_t uct_ze_abi_safe_types(uint64_t types)
+{
+    return UCT_ZE_ABI_HAS_ASSERTIONS ?
+                   (types & UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE)) :
+                   types;
+}
+
 /* Fills a slot with one of UCX's stubs, none of which reads its arguments. */
 #define UCT_ZE_ABI_STUB(_type, _slot, _stub) \
     ._slot = (ucs_field_type(_type, _slot))(void (*)(void))(_stub)

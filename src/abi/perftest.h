@@ -8,6 +8,10 @@
 
 #include <uct/api/uct.h>
 
+enum {
+    UCX_PERF_API_UCP = 1
+};
+
 /* The atomic tests are those from the first of these to the last. */
 enum {
     UCX_PERF_CMD_ADD   = 3,
@@ -26,11 +30,12 @@ typedef struct {
 } ucx_perf_rte_t;
 
 typedef struct {
-    uint32_t unused_api;
+    uint32_t api;
     uint32_t command;
     uint32_t unused_test[2];
     unsigned thread_count;
-    uint32_t unused_modes[3];
+    uint32_t unused_modes[2];
+    ucs_memory_type_t send_mem_type;
     ucs_memory_type_t recv_mem_type;
     ucx_perf_accel_dev_t send_device;
     ucx_perf_accel_dev_t recv_device;

@@ -9,7 +9,8 @@
 #include <uct/api/uct.h>
 
 enum {
-    UCT_MD_FLAG_INVALIDATE_RMA = 1 << 11
+    UCT_MD_FLAG_INVALIDATE_RMA = 1 << 11,
+    UCT_MD_FLAG_MEMTYPE_COPY   = 1 << 13
 };
 
 typedef struct {
@@ -85,7 +86,8 @@ enum {
 };
 
 enum {
-    UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA = 1 << 0
+    UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA = 1 << 0,
+    UCT_MD_MKEY_PACK_FLAG_EXPORT         = 1 << 2
 };
 
 typedef struct {
@@ -177,6 +179,7 @@ enum {
     UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD  = 1 << 5,
     UCT_PERF_ATTR_FIELD_RECV_OVERHEAD      = 1 << 7,
     UCT_PERF_ATTR_FIELD_BANDWIDTH          = 1 << 8,
+    UCT_PERF_ATTR_FIELD_PATH_BANDWIDTH     = 1 << 9,
     UCT_PERF_ATTR_FIELD_LATENCY            = 1 << 10
 };
 
@@ -190,7 +193,7 @@ typedef struct {
     double unused_later_overhead;
     double recv_overhead;
     uct_ppn_bandwidth_t bandwidth;
-    double unused_path[2];
+    uct_ppn_bandwidth_t path_bandwidth;
     ucs_linear_func_t latency;
     uint64_t unused_tail[2];
 } uct_perf_attr_t;

@@ -65,6 +65,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/ucp/test_topology.cc \
 	test/gtest/ucp/test_transfers.cc \
 	test/gtest/ucp/test_virtual.cc \
+	test/gtest/uct/ze/test_api.cc \
 	test/gtest/uct/ze/test_base.cc \
 	test/gtest/uct/ze/test_copy_cpu.cc \
 	test/gtest/uct/ze/test_copy_ep.cc \

@@ -94,6 +94,33 @@ static ucs_status_t ucx_perf_ze_open(long ordinal)
     return UCS_OK;
 }
 
+static int ucx_perf_ze_aborts_ucp(ucs_memory_type_t type)
+{
+    return ucx_perf_ze_is_ours(type) && (uct_ze_abi_safe_type(type) != type);
+}
+
+/* Says why, if it cannot. */
+static int ucx_perf_ze_can_run(const ucx_perf_params_t *params)
+{
+    /* UCP would carry them out with the CPU, and crash. */
+    if ((params->command >= UCX_PERF_CMD_ADD) &&
+        (params->command <= UCX_PERF_CMD_CSWAP) &&
+        (params->recv_mem_type == UCS_MEMORY_TYPE_ZE_DEVICE)) {
+        ucs_error("atomic operations do not work on ze-device memory");
+        return 0;
+    }
+
+    if ((params->api == UCX_PERF_API_UCP) &&
+        (ucx_perf_ze_aborts_ucp(params->send_mem_type) ||
+         ucx_perf_ze_aborts_ucp(params->recv_mem_type))) {
+        ucs_error("this UCX has assertions, and would abort on ze-host or "
+                  "ze-managed memory. Use ze-device, or build UCX with "
+                  "--disable-assertions.");
+        return 0;
+    }
+    return 1;
+}
+
 static ucs_status_t ucx_perf_ze_init(ucx_perf_context_t *perf)
 {
     unsigned num_gpus   = ze_tool_gpu_count();
@@ -105,11 +132,7 @@ static ucs_status_t ucx_perf_ze_init(ucx_perf_context_t *perf)
         return status;
     }
 
-    /* UCP would carry them out with the CPU, and crash. */
-    if ((perf->params.command >= UCX_PERF_CMD_ADD) &&
-        (perf->params.command <= UCX_PERF_CMD_CSWAP) &&
-        (perf->params.recv_mem_type == UCS_MEMORY_TYPE_ZE_DEVICE)) {
-        ucs_error("atomic operations do not work on ze-device memory");
+    if (!ucx_perf_ze_can_run(&perf->params)) {
         return UCS_ERR_UNSUPPORTED;
     }
 

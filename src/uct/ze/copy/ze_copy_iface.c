@@ -82,8 +82,8 @@ static void uct_ze_copy_estimate_cpu_copy(uct_perf_attr_t *attr)
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_LATENCY) {
         attr->latency.c = 0;
     }
-    if (reads && (attr->field_mask & UCT_PERF_ATTR_FIELD_BANDWIDTH)) {
-        attr->bandwidth.dedicated = UCT_ZE_COPY_CPU_READ_BANDWIDTH;
+    if (reads) {
+        uct_ze_iface_limit_bandwidth(attr, UCT_ZE_COPY_CPU_READ_BANDWIDTH);
     }
 }
 

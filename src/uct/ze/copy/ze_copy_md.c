@@ -44,8 +44,8 @@ static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
     if (uct_ze_num_devices() > 0) {
         attr->flags |= UCT_MD_FLAG_ALLOC;
         attr->max_alloc        = SIZE_MAX;
-        attr->alloc_mem_types  = UCT_ZE_MEMORY_TYPES;
-        attr->detect_mem_types = UCT_ZE_MEMORY_TYPES;
+        attr->alloc_mem_types  = uct_ze_abi_safe_types(UCT_ZE_MEMORY_TYPES);
+        attr->detect_mem_types = attr->alloc_mem_types;
         attr->dmabuf_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
     }
     return UCS_OK;
@@ -142,15 +142,6 @@ uct_ze_copy_mem_alloc(uct_md_h md, size_t *length_p, void **address_p,
         return UCS_ERR_NO_DEVICE;
     }
 
-    if (uct_ze_abi_safe_type(type) != type) {
-        ucs_error(
-                "ze_copy: this UCX has assertions, and would abort on ze-host "
-                "or ze-managed memory of its own. Allocate with Level Zero, or "
-                "build UCX "
-                "with --disable-assertions.");
-        return UCS_ERR_UNSUPPORTED;
-    }
-
     status = uct_ze_copy_allocate(device, type, *length_p, address_p);
     if ((status == UCS_ERR_NO_MEMORY) && (type != UCS_MEMORY_TYPE_ZE_HOST)) {
         uct_ze_copy_report_full(device, *length_p,
@@ -201,6 +192,13 @@ uct_ze_copy_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
     if (memh == NULL) {
         return UCS_ERR_INVALID_PARAM;
     }
+
+    /* An empty key cannot be made to fail. The registration stays. */
+    if ((params->field_mask & UCT_MD_MEM_DEREG_FIELD_FLAGS) &&
+        (params->flags & UCT_MD_MEM_DEREG_FLAG_INVALIDATE)) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+
     uct_ze_drain(memh->address, memh->length);
     ucs_free(memh);
     return UCS_OK;
@@ -253,12 +251,19 @@ static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
     uct_ze_fds_close(&object.fds);
 }
 
-/* Host memory is an error, on which UCP asks the next memory domain. */
+/*
+ * Host memory is an error, on which UCP asks the next memory domain. Although
+ * uct.h forbids a length of 0, UCP asks so about a vector's empty first entry.
+ */
 static ucs_status_t uct_ze_copy_mem_query(uct_md_h md, const void *address,
                                           size_t length,
                                           uct_md_mem_attr_v2_t *attr)
 {
     uct_ze_memory_t memory;
+
+    if (address == NULL) {
+        return UCS_ERR_INVALID_PARAM;
+    }
 
     /* As host memory it would crash the CPU; this way its transfer fails. */
     if ((uct_ze_memory_query((uintptr_t)address, &memory) != UCS_OK) &&
@@ -292,7 +297,16 @@ static ucs_status_t uct_ze_copy_detect(uct_md_h md, const void *address,
     ucs_status_t status = uct_ze_copy_mem_query(md, address, length, &attr);
 
     *type_p = attr.mem_type;
-    return status;
+    return (status == UCS_OK) ? UCS_OK : UCS_ERR_INVALID_ADDR;
+}
+
+static ucs_status_t
+uct_ze_copy_mkey_pack(uct_md_h md, uct_mem_h memh, void *address, size_t length,
+                      const uct_md_mkey_pack_params_t *params, void *packed)
+{
+    return (uct_ze_md_pack_flags(params) & UCT_MD_MKEY_PACK_FLAG_EXPORT) ?
+                   UCS_ERR_UNSUPPORTED :
+                   UCS_OK;
 }
 
 static void uct_ze_copy_md_close(uct_md_h md)
@@ -302,15 +316,14 @@ static void uct_ze_copy_md_close(uct_md_h md)
 }
 
 static const uct_md_ops_t uct_ze_copy_md_ops = {
-        .close     = uct_ze_copy_md_close,
-        .query     = uct_ze_copy_md_query,
-        .mem_alloc = uct_ze_copy_mem_alloc,
-        .mem_free  = uct_ze_copy_mem_free,
-        .mem_reg   = uct_ze_copy_mem_reg,
-        .mem_dereg = uct_ze_copy_mem_dereg,
-        .mem_query = uct_ze_copy_mem_query,
-        UCT_ZE_ABI_STUB(uct_md_ops_t, mkey_pack,
-                        ucs_empty_function_return_success),
+        .close              = uct_ze_copy_md_close,
+        .query              = uct_ze_copy_md_query,
+        .mem_alloc          = uct_ze_copy_mem_alloc,
+        .mem_free           = uct_ze_copy_mem_free,
+        .mem_reg            = uct_ze_copy_mem_reg,
+        .mem_dereg          = uct_ze_copy_mem_dereg,
+        .mem_query          = uct_ze_copy_mem_query,
+        .mkey_pack          = uct_ze_copy_mkey_pack,
         .detect_memory_type = uct_ze_copy_detect,
         UCT_ZE_ABI_MD_STUBS,
 };

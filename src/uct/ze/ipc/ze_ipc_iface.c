@@ -115,10 +115,7 @@ static ucs_status_t uct_ze_ipc_estimate_perf(uct_iface_h iface,
     if (mask & UCT_PERF_ATTR_FIELD_LATENCY) {
         attr->latency.c += UCT_ZE_IPC_RELAY_LATENCY;
     }
-    if (mask & UCT_PERF_ATTR_FIELD_BANDWIDTH) {
-        attr->bandwidth.dedicated =
-                ucs_min(attr->bandwidth.dedicated, UCT_ZE_IPC_MEMCPY_BANDWIDTH);
-    }
+    uct_ze_iface_limit_bandwidth(attr, UCT_ZE_IPC_MEMCPY_BANDWIDTH);
     return status;
 }
 

@@ -94,10 +94,14 @@ static ucs_status_t uct_ze_ipc_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
 {
     uint64_t all = UCT_ZE_MEMORY_TYPES | UCS_BIT(UCS_MEMORY_TYPE_HOST);
 
-    /* Without NEED_MEMH, a local buffer may be of any type that we access. */
+    /*
+     * Without NEED_MEMH, a local buffer may be of any type that we access. A
+     * remote one needs a key, which host memory has only through the relay.
+     */
     uct_md_base_md_query(attr);
     attr->flags            = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
-                             UCT_MD_FLAG_INVALIDATE_RMA | UCT_MD_FLAG_RKEY_PTR;
+                             UCT_MD_FLAG_INVALIDATE_RMA | UCT_MD_FLAG_RKEY_PTR |
+                             UCT_MD_FLAG_MEMTYPE_COPY;
     attr->access_mem_types = all;
     attr->reg_mem_types    = uct_ze_ipc_config_relays() ?
                                      all :
@@ -187,8 +191,13 @@ uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh, void *address,
                      void *packed)
 {
     uct_ze_ipc_memh_t *memh = tl_memh;
-    int shows_puts = (params->field_mask & UCT_MD_MKEY_PACK_FIELD_FLAGS) &&
-                     (params->flags & UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA);
+    unsigned flags          = uct_ze_md_pack_flags(params);
+    int shows_puts = (flags & UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA) != 0;
+
+    /* We state a size of 0 for such a key, so the caller has no room. */
+    if (flags & UCT_MD_MKEY_PACK_FLAG_EXPORT) {
+        return UCS_ERR_UNSUPPORTED;
+    }
 
     uct_ze_ipc_server_start(uct_ze_ipc_roster_admit);
 

@@ -61,10 +61,7 @@ static ucs_status_t uct_ze_iface_flush(uct_iface_h tl_iface, unsigned flags,
     UCT_ZE_GATE_SCOPE(&iface->engine);
 
     uct_ze_wakeup_end_run(&iface->wakeup);
-    if (!ucs_list_is_empty(&iface->pending)) {
-        return (comp != NULL) ? UCS_ERR_NO_RESOURCE : UCS_INPROGRESS;
-    }
-    return uct_ze_engine_flush(&iface->engine, NULL, comp);
+    return uct_ze_pending_flush(iface, comp);
 }
 
 static ucs_status_t uct_ze_iface_event_fd_get(uct_iface_h tl_iface, int *fd_p)
@@ -190,6 +187,17 @@ ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
     return status;
 }
 
+void uct_ze_iface_limit_bandwidth(uct_perf_attr_t *attr, double limit)
+{
+    if (attr->field_mask & UCT_PERF_ATTR_FIELD_BANDWIDTH) {
+        attr->bandwidth.dedicated = ucs_min(attr->bandwidth.dedicated, limit);
+    }
+    if (attr->field_mask & UCT_PERF_ATTR_FIELD_PATH_BANDWIDTH) {
+        attr->path_bandwidth.dedicated =
+                ucs_min(attr->path_bandwidth.dedicated, limit);
+    }
+}
+
 static void uct_ze_iface_close(uct_iface_h tl_iface)
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
@@ -198,10 +206,18 @@ static void uct_ze_iface_close(uct_iface_h tl_iface)
                                     UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
     ucs_vfs_obj_remove(&iface->engine);
     uct_ze_drain_remove_engine(&iface->engine);
+    uct_ze_pending_cleanup(iface);
     uct_ze_engine_cleanup(&iface->engine);
     uct_ze_wakeup_cleanup(&iface->wakeup);
     uct_ze_abi_iface_cleanup(&iface->super);
     ucs_free(iface);
+}
+
+/* A peer is not asked whether it lives; its death fails the next operation. */
+static ucs_status_t uct_ze_iface_ep_check(uct_ep_h ep, unsigned flags,
+                                          uct_completion_t *comp)
+{
+    return UCS_ERR_UNSUPPORTED;
 }
 
 static void uct_ze_iface_complete_ops(uct_iface_ops_t *ops,
@@ -211,6 +227,7 @@ static void uct_ze_iface_complete_ops(uct_iface_ops_t *ops,
     ops->ep_pending_purge         = uct_ze_ep_pending_purge;
     ops->ep_flush                 = uct_ze_ep_flush;
     ops->ep_fence                 = uct_ze_ep_fence;
+    ops->ep_check                 = uct_ze_iface_ep_check;
     ops->iface_flush              = uct_ze_iface_flush;
     ops->iface_fence              = uct_ze_iface_fence;
     ops->iface_progress_enable    = uct_base_iface_progress_enable;

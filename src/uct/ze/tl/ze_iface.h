@@ -35,6 +35,9 @@ ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr);
 ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
                                         uct_perf_attr_t *attr);
 
+/* Lowers an estimate, and with it that of one path, which may not exceed it. */
+void uct_ze_iface_limit_bandwidth(uct_perf_attr_t *attr, double limit);
+
 ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
                                       uct_iface_addr_t *addr);
 

@@ -43,4 +43,11 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
                             const uct_ze_md_config_t *config, uct_md_h *md_p);
 void uct_ze_md_close(uct_md_h md);
 
+static inline unsigned
+uct_ze_md_pack_flags(const uct_md_mkey_pack_params_t *params)
+{
+    return (params->field_mask & UCT_MD_MKEY_PACK_FIELD_FLAGS) ? params->flags :
+                                                                 0;
+}
+
 #endif

@@ -255,6 +255,50 @@ TEST(engine, purged_requests_come_back_unposted)
     run_initiator(MiB, body, tiny_engine);
 }
 
+TEST(engine, a_flush_of_the_interface_covers_the_pending_requests)
+{
+    auto body = [](Initiator &self) {
+        const std::vector<Piece> pieces = scatter(9, KiB, peer_seed);
+        Request last([&] {
+            return (self.uct.get(self.local, self.remote, {pieces[8]}), UCS_OK);
+        });
+        Completion flush;
+
+        self.uct.get(self.local, self.remote, {&pieces[0], &pieces[8]});
+        MUST(uct_ep_pending_add(self.ep, &last, 0));
+        flush.then = [&] {
+            EXPECT_TRUE(self.local.holds(pieces));
+        };
+
+        ASSERT_EQ(uct_iface_flush(self.uct.iface, 0, &flush), UCS_INPROGRESS);
+        MUST(self.uct.wait(flush));
+        EXPECT_EQ(uct_iface_flush(self.uct.iface, 0, nullptr), UCS_OK);
+    };
+
+    run_initiator(MiB, body, tiny_engine);
+}
+
+TEST(engine, a_flush_of_the_interface_outlasts_the_requests_that_it_waited_for)
+{
+    auto body = [](Initiator &self) {
+        const std::vector<Piece> pieces = scatter(8, KiB, peer_seed);
+        Request request([] { return (ADD_FAILURE(), UCS_OK); });
+        Completion flush;
+
+        self.uct.get(self.local, self.remote, pieces);
+        MUST(uct_ep_pending_add(self.ep, &request, 0));
+        ASSERT_EQ(uct_iface_flush(self.uct.iface, 0, &flush), UCS_INPROGRESS);
+        uct_ep_pending_purge(
+                self.ep, [](uct_pending_req_t *, void *) {}, nullptr);
+        self.uct.disconnect();
+
+        MUST(self.uct.wait(flush));
+        EXPECT_TRUE(self.local.holds(pieces));
+    };
+
+    run_initiator(MiB, body, tiny_engine);
+}
+
 TEST(engine, a_fence_keeps_its_place_among_pending_requests)
 {
     const std::vector<Piece> written = {{0, 32 * MiB, own_seed, 0}};
