@@ -46,9 +46,9 @@
 #define FIELD_V23(_type, _member) \
     PLACE(#_type "." #_member, _type, EITHER(v23_##_member, _member))
 
-/* These compile only with the right number of arguments. */
+/* These compile only if it is declared, with that number of arguments. */
 #define CALL(_name, ...) \
-    FACT("result of " #_name, sizeof(_name(__VA_ARGS__)))
+    FACT("result of " #_name, sizeof((_name)(__VA_ARGS__)))
 #define SLOT(_type, _member, ...) \
     FIELD(_type, _member) \
     FACT("result of " #_type "." #_member, \
@@ -128,7 +128,6 @@ void memory_domains(void)
     CALL(uct_md_query_single_md_resource, 0, 0, 0)
     CALL(uct_md_query_empty_md_resource, 0, 0)
     CALL(uct_md_base_md_query, 0)
-    CALL(uct_md_dummy_mem_reg, 0, 0, 0, 0, 0)
     CALL(uct_md_stub_rkey_unpack, 0, 0, 0, 0, 0)
     CALL(uct_base_rkey_compare, 0, 0, 0, 0, 0)
 }
@@ -304,6 +303,7 @@ void services_and_events(void)
     CALL(ucs_async_context_cleanup, 0)
     CALL(ucs_fatal_error_format, 0, 0, 0, "%d", 0)
     CALL(ucs_calloc, 0, 0, 0)
+    CALL(ucs_malloc, 0, 0)
     CALL(ucs_free, 0)
 
     SIZE(ucm_event_installer_t)
