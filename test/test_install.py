@@ -303,7 +303,7 @@ def describe_ucx(ucx, *variables, launcher=()):
     [[SOFTWARE_GPUS, "ZE_SIM_GPUS=0"], ["ZE_ENABLE_ALT_DRIVERS=/nonexistent"]],
     ids=["no_gpu", "no_driver"],
 )
-def test_without_a_gpu_ucx_only_gains_settings_and_idle_components(
+def test_without_a_gpu_ucx_loses_nothing_and_gains_only_our_transports(
     base, tmp_path, machine
 ):
     copy_ucx(tmp_path)
@@ -311,9 +311,14 @@ def test_without_a_gpu_ucx_only_gains_settings_and_idle_components(
     alone = describe_ucx(tmp_path, *machine)
     lines = describe_ucx(tmp_path, *machine, f"UCX_PLUGIN_PATH={base}/git/lib/ucx")
 
-    ours = re.compile(r"UCX_ZE_\w+=.*|# +component N +: +ze_(cpy|ipc)")
+    # They are there to reach a peer's GPU.
+    added = "\n".join(line for line in lines if line not in alone)
+    rest = iter(lines)
+    assert all(line in rest for line in alone)
+    assert re.findall(r"Transport: (\w+)", added) == ["ze_copy", "ze_ipc"]
     assert "UCX_ZE_IPC_GATHER=auto" in lines
-    assert [line for line in lines if not ours.fullmatch(line)] == alone
+    assert re.findall(r"(?m)^UCX_(?!ZE_).*", added) == []
+    assert re.findall(r"lane.*ze_ipc", added) == []
 
 
 def test_without_the_loader_ucx_is_as_it_was(base, tmp_path):
