@@ -38,8 +38,8 @@ unsigned long rows_of(Initiator &self, Region &local,
 
 void need_regions()
 {
-    if (driver_name() == "system") {
-        skip_test("only some GPUs get region copies");
+    if ((driver_name() != "host") && (driver_name() != "intel")) {
+        skip_test("only Arc B and later get region copies");
     }
 }
 
