@@ -3,47 +3,6 @@
 
 #include <uct/ze/base/ze_memory.h>
 
-#include <ucs/sys/math.h>
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-/* The end of the heap. UCX's memory hooks make sbrk(0) slow. */
-extern void *__curbrk;
-
-/* Where no driver can have put anything. Each is empty if it is unknown. */
-static struct {
-    uintptr_t heap_start;
-    uintptr_t stack_start;
-    uintptr_t stack_end;
-} mca_ze_host = {.heap_start = UINTPTR_MAX};
-
-void mca_ze_memory_init(void)
-{
-    FILE *maps = fopen("/proc/self/maps", "re");
-    char *line = NULL, *rest;
-    size_t size;
-
-    if (maps == NULL) {
-        return;
-    }
-
-    while (getline(&line, &size, maps) > 0) {
-        uintptr_t start  = strtoul(line, &rest, 16);
-        const char *name = strpbrk(line, "[/");
-
-        if ((name != NULL) && (strcmp(name, "[heap]\n") == 0)) {
-            mca_ze_host.heap_start = ucs_min(mca_ze_host.heap_start, start);
-        } else if ((name != NULL) && (strcmp(name, "[stack]\n") == 0)) {
-            mca_ze_host.stack_start = start;
-            mca_ze_host.stack_end   = strtoul(rest + 1, NULL, 16);
-        }
-    }
-    free(line);
-    fclose(maps);
-}
-
 static int mca_ze_no_driver_knows(const void *address)
 {
     ze_memory_allocation_properties_t props = {
@@ -68,8 +27,7 @@ static int mca_ze_is_plain_host(const void *address)
 {
     uintptr_t at = (uintptr_t)address;
 
-    return ((at >= mca_ze_host.heap_start) && (at < (uintptr_t)__curbrk)) ||
-           ((at >= mca_ze_host.stack_start) && (at < mca_ze_host.stack_end)) ||
+    return uct_ze_memory_is_heap_or_stack(at) ||
            ((at <= INTPTR_MAX) && mca_ze_no_driver_knows(address));
 }
 

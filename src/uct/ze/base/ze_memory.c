@@ -143,8 +143,7 @@ static void uct_ze_find_heap_and_stack(void)
     }
 }
 
-/* Any other memory may have been unmapped since, and no hook sees all that. */
-static int uct_ze_is_heap_or_stack(uintptr_t address)
+int uct_ze_memory_is_heap_or_stack(uintptr_t address)
 {
     pthread_once(&uct_ze_fixed.once, uct_ze_find_heap_and_stack);
     return (address - uct_ze_fixed.stack < uct_ze_fixed.stack_size) ||
@@ -155,7 +154,7 @@ static int uct_ze_is_heap_or_stack(uintptr_t address)
 int uct_ze_memory_is_gpu_address(uintptr_t address)
 {
     return (address & UCT_ZE_GPU_ADDRESS_BIT) ||
-           ((address != 0) && !uct_ze_is_heap_or_stack(address) &&
+           ((address != 0) && !uct_ze_memory_is_heap_or_stack(address) &&
             uct_ze_memory_is_virtual(address));
 }
 

@@ -29,6 +29,12 @@ int uct_ze_memory_is_virtual(uintptr_t address);
 /* Success means virtual memory, and an invalid argument any other. */
 ze_result_t uct_ze_memory_ask_virtual(const uct_ze_memory_t *memory);
 
+/*
+ * Whether it lies on the heap or the main thread's stack. Any other host memory
+ * may have been unmapped since, and no hook sees all that.
+ */
+int uct_ze_memory_is_heap_or_stack(uintptr_t address);
+
 /* Whether no host buffer can be there, even if the GPU has none there either */
 int uct_ze_memory_is_gpu_address(uintptr_t address);
 
