@@ -58,6 +58,13 @@ TEST_WITH(ONE_SETUP, topology, allocations_that_span_two_tiles_go_direct)
     }
 }
 
+TEST_WITH(ONE_SETUP, topology, so_they_do_where_the_loader_wraps_handles)
+{
+    run_seated(pvc("COMPOSITE", {{"ZE_ENABLE_LOADER_INTERCEPT", "1"},
+                                 {"ZE_ENABLE_LOADER_DRIVER_DDI_PATH", "0"}}),
+               {"", 0}, {"", 5}, expect_direct);
+}
+
 TEST_WITH(ONE_SETUP, topology,
           single_tiles_go_direct_in_the_composite_hierarchy)
 {

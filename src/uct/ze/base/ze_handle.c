@@ -1,6 +1,8 @@
 #include "ze_handle.h"
 #include "ze_compression.h"
 
+#include <level_zero/loader/ze_loader.h>
+
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -110,6 +112,15 @@ static uct_ze_error_t uct_ze_handle_parse(uct_ze_handle_t parsed,
                    UCT_ZE_ERR_NO_FDS;
 }
 
+/* The driver's own functions know no handle that the loader has wrapped. */
+static void *uct_ze_handle_unwrap(zel_handle_type_t type, void *handle)
+{
+    void *own = handle;
+
+    UCT_ZE_TRY(zelLoaderTranslateHandle, type, handle, &own);
+    return own;
+}
+
 /* The driver drops the offset of any pointer but the base. */
 static ucs_status_t uct_ze_handle_get(const uct_ze_memory_t *memory,
                                       uct_ze_handle_t *handles, uint32_t *count)
@@ -124,7 +135,8 @@ static ucs_status_t uct_ze_handle_get(const uct_ze_memory_t *memory,
         return UCT_ZE_TRY(zeMemGetIpcHandle, context, base, &handles->handle);
     }
 
-    *count = 0;
+    *count  = 0;
+    context = uct_ze_handle_unwrap(ZEL_HANDLE_CONTEXT, context);
     if ((UCT_ZE_TRY(zeDriverGetExtensionFunctionAddress, memory->driver->handle,
                     "zexMemGetIpcHandles",
                     (void **)&zexMemGetIpcHandles) != UCS_OK) ||
@@ -271,8 +283,10 @@ static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,
     if ((status != UCS_OK) || (zexMemOpenIpcHandles == NULL)) {
         return UCS_ERR_UNSUPPORTED;
     }
-    return UCT_ZE_TRY(zexMemOpenIpcHandles, context, device->handle, fds->count,
-                      local, 0, address_p);
+    return UCT_ZE_TRY(zexMemOpenIpcHandles,
+                      uct_ze_handle_unwrap(ZEL_HANDLE_CONTEXT, context),
+                      uct_ze_handle_unwrap(ZEL_HANDLE_DEVICE, device->handle),
+                      fds->count, local, 0, address_p);
 }
 
 static ucs_status_t uct_ze_handle_check_size(const uct_ze_device_t *device,
