@@ -288,5 +288,5 @@ def test_the_manuals_plot_is_drawn_from_the_manuals_run():
     plot = run("sh", "-c", script, cwd=folder).stdout
 
     assert plot == (folder / "bandwidth.svg").read_text()
-    assert plot.count("<polyline") == 5
+    assert plot.count("<polyline") == 6
     assert "not the figures of an Intel GPU" in plot

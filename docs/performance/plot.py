@@ -17,6 +17,7 @@ PATHS = {
     "ze_ipc": ("ze_ipc", "#0072b2"),
     "no_gather": ("gather off", "#009e73"),
     "cuda_ipc": ("cuda_ipc", "#d55e00"),
+    "relayed": ("relayed", "#e69f00"),
     "staging": ("staging", "#cc79a7"),
 }
 
