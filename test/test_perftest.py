@@ -129,7 +129,15 @@ def test_uct_tests_run_on_ze_copy(memory, layout):
     assert re.search(r"^Final: +200 ", result.stdout, re.MULTILINE)
 
 
-def test_atomics_on_device_memory_are_refused():
-    output, _ = perftest("-t", "ucp_fadd", "-m", "ze", status=255)
+def test_atomics_on_device_memory_run_through_ucp():
+    _, served = perftest("-t", "ucp_fadd", "-m", "ze")
 
-    assert "atomic operations do not work on ze-device memory" in output
+    assert re.search(r"Recv memory: +ze-device ", served)
+
+
+def test_atomics_on_device_memory_are_refused_through_uct():
+    options = ["-t", "fadd", "-x", "self", "-d", "memory", "-m", "ze"]
+
+    result = run("ucx_perftest", "-l", *options, status=255)
+
+    assert "do not work on ze-device memory through UCT" in result.stdout

@@ -102,11 +102,13 @@ static int ucx_perf_ze_aborts_ucp(ucs_memory_type_t type)
 /* Says why, if it cannot. */
 static int ucx_perf_ze_can_run(const ucx_perf_params_t *params)
 {
-    /* UCP would carry them out with the CPU, and crash. */
-    if ((params->command >= UCX_PERF_CMD_ADD) &&
+    /* The transports that have atomics would use the CPU, and crash. */
+    if ((params->api != UCX_PERF_API_UCP) &&
+        (params->command >= UCX_PERF_CMD_ADD) &&
         (params->command <= UCX_PERF_CMD_CSWAP) &&
         (params->recv_mem_type == UCS_MEMORY_TYPE_ZE_DEVICE)) {
-        ucs_error("atomic operations do not work on ze-device memory");
+        ucs_error("atomic operations do not work on ze-device memory through "
+                  "UCT");
         return 0;
     }
 
