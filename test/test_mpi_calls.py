@@ -35,7 +35,8 @@ ROWS = {
     "`MPI_Put`": "put_get.*",
     "`MPI_Accumulate`": "(get_)?accumulate.*",
     "`MPI_Fetch_and_op`": "fetch_and_op.*|compare_and_swap",
-    "A window in host": "(host|shared)_window",
+    "A window in host": "host_window",
+    "A window in shared": "shared_window",
     "A datatype with gaps": r".*\+gaps|vector|subarray|struct",
     "`MPI_Send`": f"([sr]?send|sendrecv|mrecv|contiguous){MODE}",
     "Partitioned": "partitioned",
@@ -59,6 +60,7 @@ class Result(NamedTuple):
     different: int
     ze_ipc: int
     ze_copy: int
+    relayed: int
 
     def is_right(self):
         return self.changed > 0 and self.different == 0
@@ -66,8 +68,9 @@ class Result(NamedTuple):
     def took(self, path):
         return {
             "direct": self.ze_ipc > 0,
-            "staged": self.ze_ipc == 0 and self.ze_copy > 0,
-            "either": self.ze_ipc + self.ze_copy > 0,
+            "relayed": self.relayed > 0,
+            "staged": self.ze_ipc + self.relayed == 0 and self.ze_copy > 0,
+            "either": self.ze_ipc + self.ze_copy + self.relayed > 0,
         }[path]
 
 
@@ -109,7 +112,7 @@ class Client:
             cwd=self.folder,
             status=status,
         )
-        lines = re.findall(r"(?m)^(\S+)((?: \d+){5})$", result.stdout)
+        lines = re.findall(r"(?m)^(\S+)((?: \d+){6})$", result.stdout)
         return result, [Result(case, *map(int, rest.split())) for case, rest in lines]
 
     def check(self, cases, size, warning=None, **options):
@@ -168,7 +171,8 @@ def test_what_the_manual_calls_failing_fails(client_of, mpi, row):
 
     process, _ = client_of(mpi).launch(cases, 16 * KIB, env=env, status=None)
 
-    assert re.search("Segmentation fault|Bad address", process.stdout + process.stderr)
+    failure = "Segmentation fault|Bad address|not in the same shared memory domain"
+    assert re.search(failure, process.stdout + process.stderr)
 
 
 @pytest.mark.parametrize("memory", ["managed", "virtual", "two_gpus"])

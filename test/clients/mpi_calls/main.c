@@ -5,7 +5,8 @@
  *
  * For each case and size, rank 0 prints the two, the buffers that the calls
  * changed in host memory, the bytes that differ in MEMORY, and the bytes that
- * ze_ipc and ze_copy moved, all summed over the ranks.
+ * ze_ipc copied direct, that ze_copy copied and that ze_ipc relayed, all summed
+ * over the ranks.
  */
 
 #include "calls.h"
@@ -29,6 +30,7 @@ enum {
     DIFFERENT,
     ZE_IPC,
     ZE_COPY,
+    RELAYED,
     NUM_TOTALS
 };
 
@@ -154,7 +156,9 @@ static void compare(const case_t *test, const call_t *call,
 
     totals[ZE_IPC] -= ze_tool_counter("ze_ipc", "bytes");
     totals[ZE_COPY] -= ze_tool_counter("ze_copy", "bytes");
+    totals[RELAYED] -= ze_tool_counter("ze_ipc", "relayed_bytes");
     run_once(test, *call, buffers->tested);
+    totals[RELAYED] += ze_tool_counter("ze_ipc", "relayed_bytes");
     totals[ZE_IPC] += ze_tool_counter("ze_ipc", "bytes");
     totals[ZE_COPY] += ze_tool_counter("ze_copy", "bytes");
 
@@ -187,8 +191,8 @@ static void report(const char *name, const case_t *test, unsigned variant,
     MPI_Reduce(totals, sums, NUM_TOTALS, MPI_UNSIGNED_LONG, MPI_SUM, 0,
                MPI_COMM_WORLD);
     if (rank == 0) {
-        printf("%s %d %lu %lu %lu %lu\n", name, size, sums[CHANGED],
-               sums[DIFFERENT], sums[ZE_IPC], sums[ZE_COPY]);
+        printf("%s %d %lu %lu %lu %lu %lu\n", name, size, sums[CHANGED],
+               sums[DIFFERENT], sums[ZE_IPC], sums[ZE_COPY], sums[RELAYED]);
         fflush(stdout);
     }
 }
