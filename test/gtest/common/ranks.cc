@@ -11,6 +11,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <iostream>
 #include <list>
 #include <mutex>
 #include <stdexcept>
@@ -147,6 +148,12 @@ void apply(const Environment &environment, unsigned rank)
     } catch (const std::exception &error) {
         ADD_FAILURE() << "rank " << rank.index << ": " << error.what();
     }
+
+    /* The ranks' reports on leaks would otherwise mix within a line. */
+    static char buffer[BUFSIZ];
+
+    setvbuf(stderr, buffer, _IOLBF, sizeof(buffer));
+    std::cerr << std::nounitbuf;
     exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 

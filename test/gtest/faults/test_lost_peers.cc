@@ -539,14 +539,13 @@ TEST_WITH(ONE_DRIVER, no_descriptors,
                                                          ExpectLog::perhaps);
             struct rlimit limit;
 
-            /* The software driver needs descriptors for a first staging copy.
-             */
+            /* The software driver needs descriptors for a GPU's first copy. */
             for (unsigned on_gpu : {0, 1}) {
-                ucp.transfer(Buffer(gpu, 8, seeds[rank.index],
+                ucp.transfer(Buffer(gpu, 6 * KiB, seeds[rank.index],
                                     (rank.index == on_gpu) ?
                                             UCS_MEMORY_TYPE_ZE_DEVICE :
                                             UCS_MEMORY_TYPE_HOST),
-                             {0, 8, seeds[0], 0});
+                             {0, 6 * KiB, seeds[0], 0});
             }
             ucp.direct_bytes();
 

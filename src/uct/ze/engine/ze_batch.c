@@ -23,6 +23,15 @@ static size_t uct_ze_segments_length(const uct_ze_segment_t *segments,
     return length;
 }
 
+static void uct_ze_segments_copy_by_cpu(const uct_ze_segment_t *segments,
+                                        unsigned count)
+{
+    for (unsigned i = 0; i < count; ++i) {
+        memmove((void *)segments[i].dst, (const void *)segments[i].src,
+                segments[i].length);
+    }
+}
+
 /*
  * A failed sequence writes nothing more: the peer may have reused the memory,
  * or take a flag that lands for a sign that the data before it did.
@@ -58,10 +67,7 @@ static ucs_status_t uct_ze_batch_submit(uct_ze_runner_t *runner,
     ucs_status_t status;
 
     if (method->device == NULL) {
-        for (unsigned i = 0; i < batch->num_segments; ++i) {
-            memmove((void *)segments[i].dst, (const void *)segments[i].src,
-                    segments[i].length);
-        }
+        uct_ze_segments_copy_by_cpu(segments, batch->num_segments);
         return UCS_OK;
     }
 

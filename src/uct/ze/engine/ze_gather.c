@@ -72,7 +72,8 @@ ucs_status_t uct_ze_gather_bind(uct_ze_gather_t *gather,
 
         do {
             bytes += at->length;
-        } while ((++at != end) && (at->dst - dst.base < dst.size) &&
+            ++at;
+        } while ((at != end) && (at->dst - dst.base < dst.size) &&
                  (at->src - src.base < src.size));
     }
 

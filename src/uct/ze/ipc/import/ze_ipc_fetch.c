@@ -485,10 +485,11 @@ static uct_ze_error_t uct_ze_ipc_ask_relay(const uct_ze_ipc_key_t *key,
                                            int for_operation,
                                            uct_ze_ipc_table_t *table)
 {
-    uct_ze_ipc_call_t call = {
-            .key     = key,
-            .request = {UCT_ZE_IPC_VERSION, UCT_ZE_IPC_ASK_RELAY, key->ticket}};
-    uct_ze_error_t error = uct_ze_ipc_by_socket(
+    uct_ze_ipc_call_t call = {.key     = key,
+                              .request = {UCT_ZE_IPC_VERSION,
+                                          UCT_ZE_IPC_ASK_RELAY, key->ticket,
+                                          0}};
+    uct_ze_error_t error   = uct_ze_ipc_by_socket(
             &call, (!for_operation &&
                     (uct_ze_ipc_find_silent(key->exporter.id) != NULL)) ?
                            UCT_ZE_IPC_SILENT_TIMEOUT :
