@@ -78,6 +78,7 @@ static opal_accelerator_base_module_t *mca_ze_accelerator_init(void)
         return NULL;
     }
 
+    mca_ze_memory_init();
     mca_ze_convertor_enable(1);
     return &mca_ze_accelerator_module;
 }

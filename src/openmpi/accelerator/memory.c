@@ -3,6 +3,13 @@
 
 #include <uct/ze/base/ze_memory.h>
 
+static uct_ze_fixed_t mca_ze_fixed;
+
+void mca_ze_memory_init(void)
+{
+    mca_ze_fixed = *uct_ze_memory_fixed();
+}
+
 static int mca_ze_no_driver_knows(const void *address)
 {
     ze_memory_allocation_properties_t props = {
@@ -19,18 +26,6 @@ static int mca_ze_no_driver_knows(const void *address)
     return 1;
 }
 
-/*
- * A short reduction asks about six buffers, most of them Open MPI's own. The
- * plugin's full query for each would slow programs that never use the GPU.
- */
-static int mca_ze_is_plain_host(const void *address)
-{
-    uintptr_t at = (uintptr_t)address;
-
-    return uct_ze_memory_is_heap_or_stack(at) ||
-           ((at <= INTPTR_MAX) && mca_ze_no_driver_knows(address));
-}
-
 static int mca_ze_is_for_gpu(const uct_ze_memory_t *memory)
 {
     return (memory->type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
@@ -43,18 +38,12 @@ static int mca_ze_find(const void *address, uct_ze_memory_t *memory)
            mca_ze_is_for_gpu(memory);
 }
 
-/*
- * Managed memory does not get the flag for unified memory, on which MPI-IO
- * would pass it to Linux. A system call cannot bring its pages back from the
- * GPU.
- */
-int mca_ze_check_addr(const void *address, int *device_p, uint64_t *flags_p)
+/* The plugin's full query would slow programs that never use the GPU. */
+static UCS_F_NOINLINE int mca_ze_ask_drivers(const void *address, int *device_p)
 {
     uct_ze_memory_t memory;
 
-    *device_p = MCA_ACCELERATOR_NO_DEVICE_ID;
-    *flags_p  = 0;
-    if (mca_ze_is_plain_host(address)) {
+    if (((uintptr_t)address <= INTPTR_MAX) && mca_ze_no_driver_knows(address)) {
         return 0;
     }
 
@@ -71,6 +60,22 @@ int mca_ze_check_addr(const void *address, int *device_p, uint64_t *flags_p)
         *device_p = (int)memory.device->index;
     }
     return 1;
+}
+
+/*
+ * A short reduction asks about four buffers, mostly on the heap or the stack.
+ *
+ * Managed memory does not get the flag for unified memory, on which MPI-IO
+ * would pass it to Linux. A system call cannot bring its pages back from the
+ * GPU.
+ */
+int mca_ze_check_addr(const void *address, int *device_p, uint64_t *flags_p)
+{
+    *device_p = MCA_ACCELERATOR_NO_DEVICE_ID;
+    *flags_p  = 0;
+    return uct_ze_fixed_contains(&mca_ze_fixed, (uintptr_t)address) ?
+                   0 :
+                   mca_ze_ask_drivers(address, device_p);
 }
 
 int mca_ze_is_on_gpu(const void *address)

@@ -10,6 +10,9 @@
 
 #include <openmpi/base/abi.h>
 
+/* Comes first, on one thread. */
+void mca_ze_memory_init(void);
+
 /* Whether a GPU has to copy it, as for device and managed memory */
 int mca_ze_is_on_gpu(const void *address);
 

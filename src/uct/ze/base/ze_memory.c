@@ -16,16 +16,7 @@
 static const uct_ze_device_t *_Atomic uct_ze_recent_device;
 static _Atomic uint64_t uct_ze_used_devices;
 
-/* The end of the heap, as glibc and UCX's hooks keep it */
-extern void *__curbrk;
-
-/* The heap and the main thread's stack. One that is unknown is empty. */
-static struct {
-    pthread_once_t once;
-    uintptr_t heap;
-    uintptr_t stack;
-    size_t stack_size;
-} uct_ze_fixed = {.once = PTHREAD_ONCE_INIT, .heap = UINTPTR_MAX};
+static uct_ze_fixed_t uct_ze_fixed = {.heap = UINTPTR_MAX};
 
 static ucs_memory_type_t uct_ze_memory_type(ze_memory_type_t type)
 {
@@ -143,18 +134,20 @@ static void uct_ze_find_heap_and_stack(void)
     }
 }
 
-int uct_ze_memory_is_heap_or_stack(uintptr_t address)
+const uct_ze_fixed_t *uct_ze_memory_fixed(void)
 {
-    pthread_once(&uct_ze_fixed.once, uct_ze_find_heap_and_stack);
-    return (address - uct_ze_fixed.stack < uct_ze_fixed.stack_size) ||
-           ((address >= uct_ze_fixed.heap) && (address < (uintptr_t)__curbrk));
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, uct_ze_find_heap_and_stack);
+    return &uct_ze_fixed;
 }
 
 /* Intel's driver takes reservations from among the CPU's free addresses. */
 int uct_ze_memory_is_gpu_address(uintptr_t address)
 {
     return (address & UCT_ZE_GPU_ADDRESS_BIT) ||
-           ((address != 0) && !uct_ze_memory_is_heap_or_stack(address) &&
+           ((address != 0) &&
+            !uct_ze_fixed_contains(uct_ze_memory_fixed(), address) &&
             uct_ze_memory_is_virtual(address));
 }
 

@@ -30,10 +30,26 @@ int uct_ze_memory_is_virtual(uintptr_t address);
 ze_result_t uct_ze_memory_ask_virtual(const uct_ze_memory_t *memory);
 
 /*
- * Whether it lies on the heap or the main thread's stack. Any other host memory
- * may have been unmapped since, and no hook sees all that.
+ * The heap and the main thread's stack, each empty if it is unknown. Any other
+ * host memory may have been unmapped since, and no hook sees all that.
  */
-int uct_ze_memory_is_heap_or_stack(uintptr_t address);
+typedef struct {
+    uintptr_t heap;
+    uintptr_t stack;
+    size_t stack_size;
+} uct_ze_fixed_t;
+
+/* The end of the heap, as glibc and UCX's hooks keep it */
+extern void *__curbrk;
+
+const uct_ze_fixed_t *uct_ze_memory_fixed(void);
+
+static inline int uct_ze_fixed_contains(const uct_ze_fixed_t *fixed,
+                                        uintptr_t address)
+{
+    return (address - fixed->stack < fixed->stack_size) ||
+           ((address >= fixed->heap) && (address < (uintptr_t)__curbrk));
+}
 
 /* Whether no host buffer can be there, even if the GPU has none there either */
 int uct_ze_memory_is_gpu_address(uintptr_t address);
