@@ -32,14 +32,12 @@ int uct_ze_is_inherited;
 
 _Thread_local int uct_ze_is_testing;
 
-ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
-                          ze_result_t result)
+ucs_status_t uct_ze_report_failure(ucs_log_level_t level, const char *function,
+                                   ze_result_t result)
 {
     ucs_status_t status;
 
     switch (result) {
-    case ZE_RESULT_SUCCESS:
-        return UCS_OK;
     case ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY:
     case ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY:
     case ZE_RESULT_ERROR_UNSUPPORTED_SIZE:

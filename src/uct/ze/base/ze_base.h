@@ -78,8 +78,16 @@ extern _Thread_local int uct_ze_is_testing;
 #define UCT_ZE_TRY(_function, ...) \
     UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_DIAG, _function, __VA_ARGS__)
 
-ucs_status_t uct_ze_check(ucs_log_level_t level, const char *function,
-                          ze_result_t result);
+ucs_status_t uct_ze_report_failure(ucs_log_level_t level, const char *function,
+                                   ze_result_t result);
+
+static inline ucs_status_t
+uct_ze_check(ucs_log_level_t level, const char *function, ze_result_t result)
+{
+    return ucs_likely(result == ZE_RESULT_SUCCESS) ?
+                   UCS_OK :
+                   uct_ze_report_failure(level, function, result);
+}
 
 /* Starts Level Zero on the first call. */
 unsigned uct_ze_num_devices(void);

@@ -105,10 +105,9 @@ static ucs_status_t uct_ze_slot_need_event(uct_ze_slot_t *slot)
     return uct_ze_need_event(cmdq->events, slot - cmdq->slots, &slot->event);
 }
 
-static ucs_status_t uct_ze_append_copies(ze_command_list_handle_t list,
-                                         const uct_ze_segment_t *segments,
-                                         unsigned count,
-                                         ze_event_handle_t event)
+static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_append_copies(
+        ze_command_list_handle_t list, const uct_ze_segment_t *segments,
+        unsigned count, ze_event_handle_t event)
 {
     ucs_status_t status = UCS_OK;
 
