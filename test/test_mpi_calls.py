@@ -77,6 +77,7 @@ class Result(NamedTuple):
 def documented():
     """Maps each row's start to what the manual says of each MPI."""
     section = MANUAL.read_text().partition("## What takes device pointers")[2]
+    section = section.partition("\n## ")[0]
     table = {}
     for calls, *cells in re.findall(r"(?m)^\| (.*) \| (\w+) \| (\w+) \|$", section):
         start = next(start for start in ROWS if calls.startswith(start))
