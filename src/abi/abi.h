@@ -54,7 +54,8 @@ int uct_ze_abi_has_searched(void);
 /* Has UCP ask us about each buffer, and not its memory type cache. */
 void uct_ze_abi_bypass_memtype_cache(void);
 
-/* An atomic operation of a peer. An operand of 32 bits is extended with zeros.
+/*
+ * An atomic operation of a peer. An operand of 32 bits is extended with zeros.
  */
 typedef struct {
     uint64_t address;
@@ -67,7 +68,8 @@ typedef struct {
 typedef int (*uct_ze_abi_atomic_func_t)(const uct_ze_abi_atomic_t *atomic,
                                         uint64_t *old_p);
 
-/* Has UCP's later workers offer each atomic that they emulate to the function.
+/*
+ * Has UCP's later workers offer each atomic that they emulate to the function.
  */
 void uct_ze_abi_intercept_atomics(uct_ze_abi_atomic_func_t apply);
 

@@ -1,5 +1,7 @@
-/* By this text buildlib/modules.sh tells our modules from UCX's own, which have
- * the same file names. It is exported so that no linker or strip drops it. */
+/*
+ * By this text buildlib/modules.sh tells our modules from UCX's own, which have
+ * the same file names. It is exported so that no linker or strip drops it.
+ */
 
 #include "config.h"
 

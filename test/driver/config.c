@@ -205,7 +205,8 @@ bool sim_config_read(void)
         sim_config.ledger = strdup(ledger);
     }
 
-    /* Intel's driver pools only while it sees one Arc card, and did not always.
+    /*
+     * Intel's driver pools only while it sees one Arc card, and did not always.
      */
     sim_config.pools =
             (sim_config.num_devices == 1) && (sim_config.num_tiles == 1) &&

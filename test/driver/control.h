@@ -43,7 +43,8 @@ typedef struct {
     sim_engine_stats_t engines[SIM_MAX_GROUPS][SIM_MAX_QUEUES];
 } sim_device_stats_t;
 
-/* An export is a descriptor that the driver owns, however many handles have it.
+/*
+ * An export is a descriptor that the driver owns, however many handles have it.
  */
 #define SIM_OBJECT_KINDS(_) \
     _(contexts) \

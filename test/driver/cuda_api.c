@@ -71,7 +71,8 @@ void sim_backend_describe(ze_device_properties_t *props)
 {
     props->vendorId = SIM_NVIDIA_VENDOR;
 
-    /* A multiprocessor stands for an execution unit, and a warp for a thread.
+    /*
+     * A multiprocessor stands for an execution unit, and a warp for a thread.
      */
     props->numSlices = props->numSubslicesPerSlice = 1;
     props->numEUsPerSubslice =

@@ -69,7 +69,8 @@ static void sim_addresses_give_back(uintptr_t address)
     pthread_mutex_unlock(&sim_addresses_lock);
 }
 
-/* As in Intel's driver, these are the CPU's addresses, and it faults on them.
+/*
+ * As in Intel's driver, these are the CPU's addresses, and it faults on them.
  */
 uintptr_t sim_backend_reserve(size_t size, size_t alignment)
 {

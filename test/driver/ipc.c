@@ -145,7 +145,8 @@ ze_result_t sim_zeMemGetIpcHandle(ze_context_handle_t context,
     return sim_zexMemGetIpcHandles(context, pointer, &(uint32_t){1}, handle);
 }
 
-/* It goes by the number alone, so a stale handle can release another buffer's.
+/*
+ * It goes by the number alone, so a stale handle can release another buffer's.
  */
 ze_result_t sim_zeMemPutIpcHandle(ze_context_handle_t context,
                                   ze_ipc_mem_handle_t handle)

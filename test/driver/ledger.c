@@ -19,7 +19,8 @@
 
 #define SIM_SPARE_FILES 16
 
-/* The state file's contents. Files that died since the last sweep still count.
+/*
+ * The state file's contents. Files that died since the last sweep still count.
  */
 typedef struct {
     uint64_t used[SIM_MAX_GPUS][SIM_MAX_TILES];

@@ -190,7 +190,8 @@ static ucs_status_t fuzz_copy(uct_rkey_t rkey, uint64_t address,
     ucs_status_t status;
     uct_ep_h ep;
 
-    /* The key alone says whose memory it is. A failure is the endpoint's end.
+    /*
+     * The key alone says whose memory it is. A failure is the endpoint's end.
      */
     uct_iface_get_device_address(fuzz_iface, (void *)device);
     uct_iface_get_address(fuzz_iface, (void *)peer);

@@ -62,7 +62,8 @@ typedef enum {
     FUZZ_WRONG_BYTES
 } fuzz_outcome_t;
 
-/* Unpacks the key, and gets some bytes at this offset from the buffer's base.
+/*
+ * Unpacks the key, and gets some bytes at this offset from the buffer's base.
  */
 fuzz_outcome_t fuzz_get(const uct_ze_ipc_key_t *key, uint64_t base,
                         size_t offset);

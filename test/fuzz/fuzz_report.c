@@ -1,4 +1,5 @@
-/* Gets through a stand-in owner, whose offer and report are as the input says.
+/*
+ * Gets through a stand-in owner, whose offer and report are as the input says.
  */
 
 #include "fuzz.h"

@@ -49,8 +49,10 @@ static bool xe_is_too_new(const xe_elf_t *elf, const Elf64_Vernaux *version)
             0);
 }
 
-/* Lets the symbols of a version bind to any edition. The hash table leaves
- * out undefined symbols, so they can be renamed. */
+/*
+ * Lets the symbols of a version bind to any edition. The hash table leaves out
+ * undefined symbols, so they can be renamed.
+ */
 static void xe_unversion_symbols(const xe_elf_t *elf, Elf64_Versym version)
 {
     for (size_t i = 0; i < elf->symbol_count; i++) {
@@ -72,8 +74,10 @@ static Elf64_Vernaux *xe_next_version(Elf64_Vernaux *version)
     return (version->vna_next == 0) ? NULL : xe_at(version, version->vna_next);
 }
 
-/* Among the versions needed of one library, makes each that is too new a
- * repeat of one that is not. */
+/*
+ * Among the versions needed of one library, makes each that is too new a repeat
+ * of one that is not.
+ */
 static void xe_backdate_versions(const xe_elf_t *elf, Elf64_Vernaux *first)
 {
     Elf64_Vernaux *old = first;

@@ -77,8 +77,10 @@ static int xe_bind_map(xe_vm_t *vm, const xe_bind_t *bind, char *bytes,
     return xe_vm_map(vm, &mapping);
 }
 
-/* Compressed bytes outlast the binding that wrote them, so unbinding or a
- * plain bind changes nothing. */
+/*
+ * Compressed bytes outlast the binding that wrote them, so unbinding or a plain
+ * bind changes nothing.
+ */
 static int xe_bind_track_compression(xe_object_t *object, const xe_bind_t *bind)
 {
     bool compressed = xe_bind_pat_is(bind, XE_PAT_COMPRESSED);
@@ -102,8 +104,10 @@ static int xe_bind_object(xe_node_t *node, xe_vm_t *vm, const xe_bind_t *bind)
         (bind->offset > object->size - bind->length)) {
         return -EINVAL;
     }
-    /* Linux cannot know how another card's object is cached. An import on the
-     * object's own card is the original, and is exempt. */
+    /*
+     * Linux cannot know how another card's object is cached. An import on the
+     * object's own card is the original, and is exempt.
+     */
     if ((object->card != node->card) &&
         !xe_bind_pat_is(bind, XE_PAT_COHERENT)) {
         return -EINVAL;
@@ -137,8 +141,10 @@ static bool xe_bind_range_is_valid(const xe_bind_t *bind)
            (bind->gpu_address <= limit - bind->length);
 }
 
-/* The driver probes for decompression, and most kernels say no. Exported memory
- * then stays compressed, which is the harder case and so the default. */
+/*
+ * The driver probes for decompression, and most kernels say no. Exported memory
+ * then stays compressed, which is the harder case and so the default.
+ */
 static bool xe_bind_can_decompress(const xe_bind_t *bind)
 {
     return xe_setting_is_on("XE_EMULATION_DECOMPRESS") &&

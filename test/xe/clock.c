@@ -44,8 +44,10 @@ void xe_clock_pause(uint64_t start_ns)
     nanosleep(&pause, NULL);
 }
 
-/* Since Linux 6.12, a thread with a short slice preempts others as it wakes.
- * Both calls are hints: without them, copies only start later. */
+/*
+ * Since Linux 6.12, a thread with a short slice preempts others as it wakes.
+ * Both calls are hints: without them, copies only start later.
+ */
 void xe_clock_wake_promptly(void)
 {
     struct {

@@ -15,8 +15,10 @@ uint64_t xe_clock_ns(clockid_t clock);
 
 uint64_t xe_clock_ticks(void);
 
-/* Sleeps between two polls of a wait that began at the CLOCK_MONOTONIC time
- * start_ns. */
+/*
+ * Sleeps between two polls of a wait that began at the CLOCK_MONOTONIC time
+ * start_ns.
+ */
 void xe_clock_pause(uint64_t start_ns);
 
 /* Asks the scheduler to end the calling thread's pauses on time. */

@@ -11,8 +11,10 @@
 typedef struct {
     uint32_t opcode; /* the bits of the first word that select it */
     const char *name;
-    /* NULL for a command that is listed only to be reported by name. When it
-     * is called, stream->next is already past the command. */
+    /*
+     * NULL for a command that is listed only to be reported by name. When it is
+     * called, stream->next is already past the command.
+     */
     xe_step_t (*run)(xe_stream_t *stream, const uint32_t *words);
 } xe_command_t;
 
@@ -47,8 +49,10 @@ static inline xe_step_t xe_done_unless_fault(bool mapped)
     return mapped ? XE_STEP_DONE : XE_STEP_FAULT;
 }
 
-/* For commands that order, flush or prefetch, or set state for kernels. An
- * engine here has no caches and finishes each command before the next. */
+/*
+ * For commands that order, flush or prefetch, or set state for kernels. An
+ * engine here has no caches and finishes each command before the next.
+ */
 static inline xe_step_t xe_no_effect(xe_stream_t *stream, const uint32_t *words)
 {
     return XE_STEP_DONE;
@@ -60,8 +64,10 @@ enum {
     XE_POST_SYNC_TIMESTAMP = 3
 };
 
-/* The write by which a flush or a launch announces its end. The four words
- * are an address and a value. */
+/*
+ * The write by which a flush or a launch announces its end. The four words are
+ * an address and a value.
+ */
 xe_step_t xe_post_sync(xe_stream_t *stream, uint32_t operation,
                        const uint32_t *words);
 

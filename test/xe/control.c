@@ -12,8 +12,10 @@ enum {
     XE_REGISTER_GENERAL      = 0x600
 };
 
-/* The driver names a register by its offset or by its address in some engine,
- * and the hardware redirects either to the engine that runs the command. */
+/*
+ * The driver names a register by its offset or by its address in some engine,
+ * and the hardware redirects either to the engine that runs the command.
+ */
 static uint32_t *xe_register(xe_stream_t *stream, uint32_t address)
 {
     return &stream->registers[(address / 4) % XE_STREAM_REGISTERS];

@@ -41,8 +41,10 @@ static uint32_t xe_walker_group_size(const uint32_t *words, unsigned dimension)
            1;
 }
 
-/* A launch does not name its kernel. The added arguments repeat the command's
- * own grid, though, and where they lie depends on the kernel's parameters. */
+/*
+ * A launch does not name its kernel. The added arguments repeat the command's
+ * own grid, though, and where they lie depends on the kernel's parameters.
+ */
 static bool xe_gather_inline_fits(const xe_gather_inline_t *first,
                                   const uint32_t *words)
 {

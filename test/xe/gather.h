@@ -8,8 +8,10 @@
 
 #include "stream.h"
 
-/* Takes the words of a COMPUTE_WALKER. Returns XE_STEP_UNSUPPORTED, having
- * changed and reported nothing, for the launch of any other kernel. */
+/*
+ * Takes the words of a COMPUTE_WALKER. Returns XE_STEP_UNSUPPORTED, having
+ * changed and reported nothing, for the launch of any other kernel.
+ */
 xe_step_t xe_gather_play(xe_stream_t *stream, const uint32_t *words);
 
 #endif

@@ -79,8 +79,10 @@ int xe_ioctl_gem_close(xe_node_t *node, void *arg)
     return 0;
 }
 
-/* Nothing goes wrong here, where all memory is the host's, so a line is the
- * only way to show the cost. */
+/*
+ * Nothing goes wrong here, where all memory is the host's, so a line is the
+ * only way to show the cost.
+ */
 static void xe_gem_back_for_export(xe_object_t *object)
 {
     if (object->awaits_vram &&
@@ -132,8 +134,10 @@ static uint32_t xe_gem_find(const xe_node_t *node, int fd)
     return 0;
 }
 
-/* An object has one handle however often it is imported, and the driver
- * counts on that. */
+/*
+ * An object has one handle however often it is imported, and the driver counts
+ * on that.
+ */
 int xe_ioctl_fd_to_handle(xe_node_t *node, void *arg)
 {
     xe_prime_args_t *args = arg;
@@ -168,8 +172,10 @@ int xe_ioctl_gem_mmap_offset(xe_node_t *node, void *arg)
     return 0;
 }
 
-/* Linux maps another card's object, and answers each access with SIGBUS. So it
- * does beyond the end of a file. */
+/*
+ * Linux maps another card's object, and answers each access with SIGBUS. So it
+ * does beyond the end of a file.
+ */
 static int xe_gem_open_object(const xe_node_t *node, const xe_object_t *object)
 {
     int fd;

@@ -46,8 +46,10 @@ static void *xe_next(void *_Atomic *cache, const char *name)
     return *cache;
 }
 
-/* Other libraries' constructors may call earlier than this. Later, the first
- * call could come from a signal handler, where dlsym is not safe. */
+/*
+ * Other libraries' constructors may call earlier than this. Later, the first
+ * call could come from a signal handler, where dlsym is not safe.
+ */
 __attribute__((constructor)) static void xe_find_next_functions(void)
 {
     (void)XE_NEXT(open);
@@ -86,8 +88,10 @@ XE_EXPORT DIR *opendir(const char *path)
     return XE_NEXT(opendir)((folder != NULL) ? folder : path);
 }
 
-/* All processes must agree on a card's number, whichever cards they open, so
- * it comes from the bus in a name such as pci-0000:e1:00.0-render. */
+/*
+ * All processes must agree on a card's number, whichever cards they open, so it
+ * comes from the bus in a name such as pci-0000:e1:00.0-render.
+ */
 static unsigned xe_card_number(const char *name)
 {
     const char *bus = strchr(name, ':');

@@ -11,8 +11,10 @@
 
 int xe_ioctl(xe_node_t *node, uint32_t request, void *arg);
 
-/* Returns a new fd for the memory that an mmap offset of the node stands for,
- * from its start. */
+/*
+ * Returns a new fd for the memory that an mmap offset of the node stands for,
+ * from its start.
+ */
 int xe_gem_open_offset(xe_node_t *node, uint64_t offset);
 
 /* The only way of synchronizing that the driver uses. */

@@ -31,8 +31,10 @@ int xe_node_open(unsigned card, int open_flags)
         return -ENFILE;
     }
 
-    /* An eventfd cannot be mapped, so an mmap that gets past the emulation
-     * fails there and then. With a file, the first access would crash. */
+    /*
+     * An eventfd cannot be mapped, so an mmap that gets past the emulation
+     * fails there and then. With a file, the first access would crash.
+     */
     fd = eventfd(0, (open_flags & O_CLOEXEC) ? EFD_CLOEXEC : 0);
     if (fd < 0) {
         node->in_use = false;

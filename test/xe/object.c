@@ -29,8 +29,10 @@ static int xe_object_publish(int fd, unsigned card, bool compressed)
     return (fchmod(fd, S_IRUSR | S_IWUSR | state | card) == 0) ? 0 : -errno;
 }
 
-/* A real object takes no fd. Ours stay clear of the low numbers, whose reuse
- * decides what the driver's IPC handles look like. */
+/*
+ * A real object takes no fd. Ours stay clear of the low numbers, whose reuse
+ * decides what the driver's IPC handles look like.
+ */
 static int xe_object_duplicate_high(int fd)
 {
     struct rlimit limit = {0};
@@ -42,8 +44,10 @@ static int xe_object_duplicate_high(int fd)
                  (first < XE_OBJECT_FIRST_FD) ? first : XE_OBJECT_FIRST_FD);
 }
 
-/* Mapping and unmapping go straight to the kernel: memory hooks would not see
- * a real GPU's view either, and must not run under the emulation's locks. */
+/*
+ * Mapping and unmapping go straight to the kernel: memory hooks would not see a
+ * real GPU's view either, and must not run under the emulation's locks.
+ */
 static char *xe_object_map(int fd, uint64_t size)
 {
     return (char *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE,

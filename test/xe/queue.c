@@ -95,8 +95,10 @@ static void *xe_queue_thread(void *arg)
     return NULL;
 }
 
-/* The program does not know of this thread, which must take none of its
- * signals. A bad access is the exception, so that a crash shows its stack. */
+/*
+ * The program does not know of this thread, which must take none of its
+ * signals. A bad access is the exception, so that a crash shows its stack.
+ */
 static bool xe_queue_start(xe_queue_t *queue)
 {
     sigset_t blocked, saved;

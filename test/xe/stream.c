@@ -46,8 +46,10 @@ static const xe_command_t *xe_stream_decode(uint32_t header)
     }
 }
 
-/* The first 16 control commands and the second group of pipeline commands
- * are one word long, and have flags where the others have a length. */
+/*
+ * The first 16 control commands and the second group of pipeline commands are
+ * one word long, and have flags where the others have a length.
+ */
 static size_t xe_stream_word_count(uint32_t header)
 {
     uint32_t family = xe_bits(header, 29, 31);

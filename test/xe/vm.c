@@ -10,8 +10,10 @@
 /* The most that is moved under the lock, so that no bind waits for long. */
 #define XE_VM_PIECE (UINT64_C(1) << 20)
 
-/* The bits that flip in each byte which passes a plain binding of compressed
- * memory. They differ, so that reading back a write is wrong too. */
+/*
+ * The bits that flip in each byte which passes a plain binding of compressed
+ * memory. They differ, so that reading back a write is wrong too.
+ */
 #define XE_VM_READ_NOISE  0x5a
 #define XE_VM_WRITE_NOISE 0xa5
 #define XE_VM_EACH_BYTE   UINT64_C(0x0101010101010101)
@@ -78,8 +80,10 @@ static size_t xe_vm_search(const xe_vm_t *vm, uint64_t address)
     return low;
 }
 
-/* A bind splits at most two mappings and adds one. Making room first means
- * that it cannot fail half-way. */
+/*
+ * A bind splits at most two mappings and adds one. Making room first means that
+ * it cannot fail half-way.
+ */
 static bool xe_vm_reserve(xe_vm_t *vm)
 {
     size_t capacity = (2 * vm->capacity) + 64;
@@ -108,8 +112,10 @@ static void xe_vm_insert(xe_vm_t *vm, size_t index, const xe_mapping_t *mapping)
     xe_object_hold(mapping->object);
 }
 
-/* Cuts any mapping that straddles the address in two, and returns the index
- * of the first one from there on. */
+/*
+ * Cuts any mapping that straddles the address in two, and returns the index of
+ * the first one from there on.
+ */
 static size_t xe_vm_split(xe_vm_t *vm, uint64_t address)
 {
     size_t index = xe_vm_search(vm, address);

@@ -33,7 +33,8 @@ static void mca_ze_defaults_lift_list(const char *name, const char *short_name)
         return;
     }
 
-    /* As osc/ucx registers the list, Open MPI forgets that pml's name set it.
+    /*
+     * As osc/ucx registers the list, Open MPI forgets that pml's name set it.
      */
     mca_ze_ompi.mca_base_var_register_synonym(index, "ompi", "pml", "ucx",
                                               short_name, 0);

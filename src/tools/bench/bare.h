@@ -7,7 +7,8 @@
 
 #define BENCH_BARE_EVENTS 512
 
-/* An asynchronous immediate list on a copy engine, with an event for each copy
+/*
+ * An asynchronous immediate list on a copy engine, with an event for each copy
  */
 typedef struct {
     ze_command_list_handle_t list;

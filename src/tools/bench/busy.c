@@ -18,7 +18,8 @@
 #define BENCH_BUSY_LAUNCHES_PER_WAIT    4
 #define BENCH_BUSY_ALONE_USEC           100000
 
-/* Arithmetic alone: it takes the GPU's processors, and none of its bandwidth.
+/*
+ * Arithmetic alone: it takes the GPU's processors, and none of its bandwidth.
  */
 static const char bench_busy_ptx[] =
         ".version 6.3\n"

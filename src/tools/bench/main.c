@@ -245,7 +245,8 @@ static pid_t bench_start_rank(bench_t *bench, bench_path_t path, unsigned rank,
     return pid;
 }
 
-/* If one process fails, the others might wait for it for ever, and are killed.
+/*
+ * If one process fails, the others might wait for it for ever, and are killed.
  */
 static bool bench_run_path(bench_t *bench, bench_path_t path)
 {

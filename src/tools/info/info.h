@@ -203,7 +203,8 @@ void info_fail(const char *format, ...)
         __attribute__((noreturn, format(printf, 1, 2)));
 pid_t info_fork(void);
 
-/* Waits for a child that starts the driver. Returns what ze_tool_join() does.
+/*
+ * Waits for a child that starts the driver. Returns what ze_tool_join() does.
  */
 int info_join_survey(const info_t *info, pid_t pid);
 
@@ -228,7 +229,8 @@ void info_parse_options(int argc, char **argv, info_options_t *options);
 void info_reject(const char *format, ...)
         __attribute__((noreturn, format(printf, 1, 2)));
 
-/* machine.c and plugin.c. These start the driver, so only a child calls them.
+/*
+ * machine.c and plugin.c. These start the driver, so only a child calls them.
  */
 void info_survey_machine(info_t *info);
 void info_examine_plugin(info_t *info);
@@ -245,7 +247,8 @@ void info_find_masks(info_t *info);
 /* check.c */
 void info_check(info_t *info);
 
-/* copies.c. The first comes before the fork, and both children call the second.
+/*
+ * copies.c. The first comes before the fork, and both children call the second.
  */
 void info_copies_prepare(void);
 void info_copies_run(info_pair_t *pair, unsigned rank, unsigned ordinal,
@@ -258,7 +261,8 @@ bool info_stage_is_asked(const info_t *info, const info_pair_t *pair);
 bool info_stage_suggest(const info_t *info, const info_pair_t *pair,
                         char setting[INFO_MAX_TEXT]);
 
-/* Adds the pair to the check's setting, after those that the user has listed.
+/*
+ * Adds the pair to the check's setting, after those that the user has listed.
  */
 void info_stage_collect(info_t *info, const info_pair_t *pair);
 

@@ -75,7 +75,8 @@ static void info_read_name(pid_t pid, char name[INFO_MAX_NAME])
     info_tame_text(name, (length > 0) ? length : 1);
 }
 
-/* A server's workers hold its contexts, and the user may know only the server.
+/*
+ * A server's workers hold its contexts, and the user may know only the server.
  */
 static void info_list_candidates(void)
 {

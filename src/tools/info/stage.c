@@ -13,7 +13,8 @@ static const char *info_stage_card(const info_t *info, const info_pair_t *pair,
     return info->machine.gpus[pair->gpus[rank]].device.pci;
 }
 
-/* Reads an address of a list that the plugin has accepted, and its separator.
+/*
+ * Reads an address of a list that the plugin has accepted, and its separator.
  */
 static void info_stage_read_card(const char **list, char card[INFO_MAX_NAME])
 {

@@ -78,7 +78,8 @@ static void info_judge_wrong_bytes(info_t *info, info_pair_t *pair,
     }
 }
 
-/* Our own copies were right only because the plugin's test copies came first.
+/*
+ * Our own copies were right only because the plugin's test copies came first.
  */
 static void info_judge_failed_test(info_t *info, info_pair_t *pair)
 {
@@ -199,7 +200,8 @@ void info_judge(info_t *info, info_pair_t *pair)
     }
 }
 
-/* The user may never set such masks, so under them a slow path is only a note.
+/*
+ * The user may never set such masks, so under them a slow path is only a note.
  */
 bool info_is_bad(const info_pair_t *pair)
 {

@@ -34,7 +34,8 @@ enum {
     NUM_TOTALS
 };
 
-/* Both buffers, as they are before a case, after it on the host, and in MEMORY
+/*
+ * Both buffers, as they are before a case, after it on the host, and in MEMORY
  */
 typedef struct {
     char *before[2];

@@ -114,7 +114,8 @@ static void contiguous(const call_t *call)
     exchange(call->in, sent, call->out, received);
 }
 
-/* Small blocks, which the two sides lay out differently, one of them backwards
+/*
+ * Small blocks, which the two sides lay out differently, one of them backwards
  */
 static void vector(const call_t *call)
 {

@@ -10,14 +10,17 @@
 #include <gtest/gtest.h>
 
 enum Need {
-    /* One set-up is enough: it chooses its own GPUs, leaks on purpose, or is
-     * large. */
+    /*
+     * One set-up is enough: it chooses its own GPUs, leaks on purpose, or is
+     * large.
+     */
     ONE_SETUP = 1 << 0,
 
     /* Likewise, and one driver is enough, as most start the software driver. */
     ONE_DRIVER = 1 << 1,
 
-    /* It uses the compute engine, for which Intel's driver needs its compiler.
+    /*
+     * It uses the compute engine, for which Intel's driver needs its compiler.
      */
     COMPUTE = 1 << 2,
 

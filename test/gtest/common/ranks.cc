@@ -81,7 +81,8 @@ ucs_log_func_rc_t check_log(const char *file, unsigned line,
     return UCS_LOG_FUNC_RC_STOP;
 }
 
-/* As setproctitle() does. What is set next then counts as set from the start.
+/*
+ * As setproctitle() does. What is set next then counts as set from the start.
  */
 void erase_first_environment()
 {
@@ -110,11 +111,13 @@ void apply(const Environment &environment, unsigned rank)
         turn_compression_off();
     }
     setenv("UCX_NET_DEVICES", "lo", 1);
-    /* Cases prove ze_ipc from one byte on, also where eager sends are faster.
+    /*
+     * Cases prove ze_ipc from one byte on, also where eager sends are faster.
      */
     setenv("UCX_ZE_COPY_CPU_COPIES", "n", 1);
 
-    /* A GPU's thread starts late on a busy machine, and not for want of room.
+    /*
+     * A GPU's thread starts late on a busy machine, and not for want of room.
      */
     if ((driver_name() != "host") && (environment.count("UCX_TLS") == 0)) {
         setenv("UCX_ZE_IPC_GATHER_WAIT", "20s", 1);

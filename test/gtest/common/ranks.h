@@ -96,7 +96,8 @@ inline void run_pair(const Body &body, const Environment &environment = {})
     run_ranks({body, body}, environment);
 }
 
-/* Sends another rank SIGKILL, which fails no test, and waits until it is gone.
+/*
+ * Sends another rank SIGKILL, which fails no test, and waits until it is gone.
  */
 void kill_rank(pid_t pid);
 

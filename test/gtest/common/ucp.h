@@ -41,8 +41,10 @@ public:
     /* Rank 0 puts the piece and then sends it, and rank 1 checks each. */
     void put_and_send(Region &local, const Piece &piece) const;
 
-    /* What ze_ipc has copied in both ranks since the last call, in which both
-     * join */
+    /*
+     * What ze_ipc has copied in both ranks since the last call, in which both
+     * join
+     */
     size_t direct_bytes();
 
     const Rank &rank;

@@ -13,7 +13,8 @@ inline uct_ze_segment_t segment(const void *dst, const void *src, size_t length)
             length};
 }
 
-/* A regular list on the compute engine: a barrier with an event, and a launch
+/*
+ * A regular list on the compute engine: a barrier with an event, and a launch
  */
 class Gather
 {

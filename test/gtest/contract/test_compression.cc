@@ -121,7 +121,8 @@ TEST_WITH(ONE_SETUP, contract,
 
 using Importer = std::function<void(Gpu &, Handle &, int fd)>;
 
-/* The owner sees only card 0, and so compresses. The importer sees only `card`.
+/*
+ * The owner sees only card 0, and so compresses. The importer sees only `card`.
  */
 void run_importer(const char *card, const Importer &body,
                   const Environment &environment = {},

@@ -1,4 +1,5 @@
-/* How the software driver's cards reach, hold and pay for each other's memory.
+/*
+ * How the software driver's cards reach, hold and pay for each other's memory.
  */
 
 #include "kernel.h"

@@ -1,5 +1,6 @@
-/* Patterns of use that have broken other transports; see
- * docs/dev/failures.md. */
+/*
+ * Patterns of use that have broken other transports; see docs/dev/failures.md.
+ */
 
 #include <common/seats.h>
 #include <common/uct.h>

@@ -68,7 +68,8 @@ TEST_WITH(ONE_DRIVER, life_cycle, an_endpoint_on_a_hung_gpu_can_be_closed)
                   on_software_driver({{"UCX_ZE_IPC_TIMEOUT", "100ms"}}));
 }
 
-/* Both ranks export 32 buffers, and import the other's. Half the keys are kept.
+/*
+ * Both ranks export 32 buffers, and import the other's. Half the keys are kept.
  */
 struct Program {
     static constexpr size_t count = 32;
@@ -448,7 +449,8 @@ TEST_WITH(ONE_SETUP, fork,
             EXPECT_TRUE(uct.reads(local, remote, peer_seed));
             rank.meet();
 
-            /* UCX has one empty pipe for all its caches, and does not flag it.
+            /*
+             * UCX has one empty pipe for all its caches, and does not flag it.
              */
             for (int fd : inheritable_fds()) {
                 EXPECT_TRUE((older.count(fd) > 0) ||

@@ -1,5 +1,7 @@
-/* Peers that are killed or stopped, GPUs that fail, and descriptors that run
- * out. */
+/*
+ * Peers that are killed or stopped, GPUs that fail, and descriptors that run
+ * out.
+ */
 
 #include <common/seats.h>
 #include <common/uct.h>
@@ -163,7 +165,8 @@ public:
     std::vector<ucs_status_t> failures;
 };
 
-/* Its buffer's seed is its rank plus one. It calls no progress after the offer.
+/*
+ * Its buffer's seed is its rank plus one. It calls no progress after the offer.
  */
 void serve_until_killed(const Rank &rank)
 {
@@ -497,7 +500,8 @@ TEST_WITH(ONE_DRIVER, lost_gpu, a_hung_one_fails_only_the_endpoint_that_uses_it)
             [](const Gpu &gpu) { control().hang_device(gpu.device, true); });
 }
 
-/* A lost GPU could not stage either, and UCP would end the process over that.
+/*
+ * A lost GPU could not stage either, and UCP would end the process over that.
  */
 TEST_WITH(ONE_DRIVER, lost_gpu, a_failed_import_on_it_fails_the_endpoint)
 {
@@ -571,7 +575,8 @@ TEST_WITH(ONE_DRIVER, no_descriptors,
     }
 }
 
-/* UCP's flush ends with the status of its completion, if any lane takes time.
+/*
+ * UCP's flush ends with the status of its completion, if any lane takes time.
  */
 TEST_WITH(ONE_DRIVER, lost_gpu,
           a_flush_that_fails_at_once_says_so_in_its_completion_too)

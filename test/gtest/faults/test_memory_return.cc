@@ -1,4 +1,5 @@
-/* What an exporter gives up comes back, though its importer does nothing more.
+/*
+ * What an exporter gives up comes back, though its importer does nothing more.
  */
 
 #include <common/ucp.h>

@@ -33,7 +33,8 @@ std::map<std::string, uint64_t> holdings()
     return held;
 }
 
-/* The loader and the driver outlive a trial, so each has processes of its own.
+/*
+ * The loader and the driver outlive a trial, so each has processes of its own.
  */
 class Sweep
 {
@@ -152,7 +153,8 @@ bool is_full_sweep()
     return getenv("ZE_TEST_FULL_SWEEP") != nullptr;
 }
 
-/* Two cards add the calls of the pair's check, which one sweep is enough for.
+/*
+ * Two cards add the calls of the pair's check, which one sweep is enough for.
  */
 bool crosses_cards(const Route &route)
 {

@@ -64,7 +64,8 @@ struct Answer {
     std::string text    = {};
 };
 
-/* The director's handle on the process. The director must not start a driver.
+/*
+ * The director's handle on the process. The director must not start a driver.
  */
 class Player
 {

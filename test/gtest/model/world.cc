@@ -264,7 +264,8 @@ void World::free(AllocationPtr allocation, bool bypass_hooks)
         settle(owner, false);
     }
 
-    /* Nor a copy that the owner makes for a peer, if it does not see the free
+    /*
+     * Nor a copy that the owner makes for a peer, if it does not see the free
      */
     if (is_relaying && (bypass_hooks || is_host(*allocation))) {
         settle_if(uses_it, false);

@@ -1,4 +1,5 @@
-/* Each kind of memory that cannot be imported, through UCP, its owner asleep.
+/*
+ * Each kind of memory that cannot be imported, through UCP, its owner asleep.
  */
 
 #include "relay.h"

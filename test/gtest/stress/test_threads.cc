@@ -84,7 +84,8 @@ struct Context : ze_tool_link_t {
     }
 };
 
-/* Any thread may use it. It has a thread that sleeps on its event descriptor.
+/*
+ * Any thread may use it. It has a thread that sleeps on its event descriptor.
  */
 class Worker
 {
@@ -358,8 +359,10 @@ TEST_WITH(ONE_SETUP, threads, ten_workers_get_at_once)
                                 Gpu gpu(i);
                                 Buffer local(gpu, size, own_seed);
 
-                                /* A key for each get keeps all threads in the
-                                 * cache. */
+                                /*
+                                 * A key for each get keeps all threads in the
+                                 * cache.
+                                 */
                                 worker.connect(peer);
                                 for (size_t shift = 0; shift < gets; ++shift) {
                                     const Offer &offer =
@@ -395,8 +398,10 @@ TEST_WITH(ONE_SETUP, threads,
                 worker.connect(peer);
                 ucp_rkey_h rkey = worker.unpack(offers[0].packed);
 
-                /* A post finds the sleeper asleep, or at any point on its way
-                 * there. */
+                /*
+                 * A post finds the sleeper asleep, or at any point on its way
+                 * there.
+                 */
                 for (size_t shift = 0; shift < gets; ++shift) {
                     if (shift % 50 == 0) {
                         worker.turns_once_asleep();

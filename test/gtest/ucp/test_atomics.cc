@@ -10,7 +10,8 @@ namespace
 
 constexpr uint64_t both_sizes = UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
 
-/* Without a reply it only posts. For a compare-and-swap, that is the new value.
+/*
+ * Without a reply it only posts. For a compare-and-swap, that is the new value.
  */
 template <typename T>
 void apply(const Ucp &ucp, ucp_ep_h ep, const ze_tool_remote_t &remote,
@@ -37,7 +38,8 @@ template <typename T> T read_word(const Region &region, size_t offset)
     return word;
 }
 
-/* Leaves the word as it found it, so that the owner can check its neighbours.
+/*
+ * Leaves the word as it found it, so that the owner can check its neighbours.
  */
 template <typename T> void expect_every_operation(Ucp &ucp, Buffer &local)
 {

@@ -231,7 +231,8 @@ TEST(fallback, a_lost_gpu_shows_in_the_flush_and_the_error_handler)
     run_pair(body, {{"ZE_SIM_FATAL_COPY_SIZE", "12345"}});
 }
 
-/* The sender must stop in its staging copy, and nothing may reach the receiver.
+/*
+ * The sender must stop in its staging copy, and nothing may reach the receiver.
  */
 void expect_sender_stops(size_t sent, const Environment &environment)
 {
@@ -297,7 +298,8 @@ TEST(fallback, a_bad_get_from_the_own_worker_is_only_an_error)
     }
 }
 
-/* The gets that succeeded have left their bytes, and others only if they may.
+/*
+ * The gets that succeeded have left their bytes, and others only if they may.
  */
 void expect_all_end(const Ucp &ucp, const Region &local,
                     const std::vector<Piece> &pieces,

@@ -97,7 +97,8 @@ std::vector<uint64_t> engines_after_get(Gpu &gpu, Ucp &ucp, size_t size)
     Buffer local(gpu, size, seeds[ucp.rank.index]);
     std::vector<uint64_t> bytes;
 
-    /* The key is then tried on this GPU, and the pair's test copies are over.
+    /*
+     * The key is then tried on this GPU, and the pair's test copies are over.
      */
     ucp_mem_h memh;
     MUST(ze_tool_link_register(&ucp, local.data, size, &memh));

@@ -1,4 +1,5 @@
-/* Transfers through UCP: the bytes are right, and ze_ipc carried all of them.
+/*
+ * Transfers through UCP: the bytes are right, and ze_ipc carried all of them.
  */
 
 #include <common/ucp.h>
@@ -73,8 +74,10 @@ void run_each_way(const Environment &environment,
         Gpu gpu(rank.index);
         Ucp ucp(rank, mode, features);
 
-        /* Over TCP, which peer mode takes, UCP sends about 1 KiB inside the
-         * message. */
+        /*
+         * Over TCP, which peer mode takes, UCP sends about 1 KiB inside the
+         * message.
+         */
         for (size_t size :
              {(mode == UCP_ERR_HANDLING_MODE_PEER) ? 4 * KiB : 8, 3 * MiB}) {
             Buffer local(gpu, size + guard, 0);

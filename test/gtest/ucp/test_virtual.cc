@@ -1,4 +1,5 @@
-/* Virtual memory: ranges of many physical pieces, as PyTorch's allocator has.
+/*
+ * Virtual memory: ranges of many physical pieces, as PyTorch's allocator has.
  */
 
 #include <common/ucp.h>

@@ -46,7 +46,8 @@ static void ucx_perf_ze_post_from_host(ucx_perf_params_t *params)
     }
 }
 
-/* The first process receives. Without -a or a setting, each takes its own GPU.
+/*
+ * The first process receives. Without -a or a setting, each takes its own GPU.
  */
 static long ucx_perf_ze_choose_gpu(const ucx_perf_params_t *params,
                                    unsigned num_gpus)
@@ -86,7 +87,8 @@ static ucs_status_t ucx_perf_ze_open(long ordinal)
         return UCS_ERR_NO_DEVICE;
     }
 
-    /* UCP tests allocate through ze_copy, which has not read its settings yet.
+    /*
+     * UCP tests allocate through ze_copy, which has not read its settings yet.
      */
     ucx_perf_ze.ordinal = ordinal;
     snprintf(text, sizeof(text), "%ld", ordinal);

@@ -15,7 +15,8 @@ void uct_ze_closer_close(const uct_ze_device_t *device, uintptr_t address);
 /* Likewise for any release that may wait so, in a process that did not fork */
 void uct_ze_closer_run(void (*release)(void *), void *arg);
 
-/* Does not wait, so that a long run of closes needs few starts of the thread.
+/*
+ * Does not wait, so that a long run of closes needs few starts of the thread.
  */
 void uct_ze_closer_close_soon(const uct_ze_device_t *device, uintptr_t address);
 

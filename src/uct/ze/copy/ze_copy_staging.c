@@ -21,8 +21,10 @@ void uct_ze_copy_meet_peer(const uct_iface_is_reachable_params_t *params)
     }
 }
 
-/* Our own lack needs no peer, as a target sees only some of its initiator's
- * addresses. */
+/*
+ * Our own lack needs no peer, as a target sees only some of its initiator's
+ * addresses.
+ */
 void uct_ze_copy_note_staging(uct_ze_ep_t *ep)
 {
     static atomic_int has_warned;

@@ -39,8 +39,10 @@ uct_ze_cmdq_t *uct_ze_cmdq_create(const uct_ze_device_t *device, uint32_t group,
                                   uint32_t index,
                                   const uct_ze_config_t *config);
 
-/* A command queue for the kernel's mode. It takes the instance, even if it
- * fails. */
+/*
+ * A command queue for the kernel's mode. It takes the instance, even if it
+ * fails.
+ */
 uct_ze_cmdq_t *uct_ze_cmdq_create_for_kernel(uct_ze_gather_t *gather,
                                              const uct_ze_config_t *config);
 

@@ -13,7 +13,8 @@
 typedef enum {
     UCT_ZE_KIND_SMALL, /* short, and between GPU buffers: fit for the kernel */
 
-    /* Short, with a relay's pinned buffer. Its batch becomes SMALL or PINNED.
+    /*
+     * Short, with a relay's pinned buffer. Its batch becomes SMALL or PINNED.
      */
     UCT_ZE_KIND_SMALL_HOST,
     UCT_ZE_KIND_PINNED,  /* other memory that the driver allocated */
@@ -43,8 +44,10 @@ uct_ze_dispatcher_t *uct_ze_dispatcher_create(const uct_ze_device_t *device,
                                               uct_ze_counters_t *counters);
 void uct_ze_dispatcher_destroy(uct_ze_dispatcher_t *dispatcher);
 
-/* `is_cross_card` says that one side is on another card. See
- * uct_ze_cmdq_submit(). */
+/*
+ * `is_cross_card` says that one side is on another card. See
+ * uct_ze_cmdq_submit().
+ */
 ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
                                       const uct_ze_segment_t *segments,
                                       unsigned count, uct_ze_kind_t kind,

@@ -21,8 +21,10 @@ ze_module_handle_t uct_ze_setup_module(const uct_ze_device_t *device,
 /* Whether that module will never come. The user has been told why. */
 int uct_ze_setup_has_failed(const uct_ze_device_t *device, int is_cross_card);
 
-/* Destroys a command queue of the kernel: now, or else once it is no longer
- * blocked. */
+/*
+ * Destroys a command queue of the kernel: now, or else once it is no longer
+ * blocked.
+ */
 void uct_ze_setup_retire(uct_ze_cmdq_t *cmdq);
 
 /* Returns whether it could release all. No other thread may be here. */

@@ -20,8 +20,10 @@
 #define UCT_ZE_IPC_RELAY_LATENCY    20e-6
 #define UCT_ZE_IPC_MEMCPY_BANDWIDTH 10e9
 
-/* A lone copy takes longer than LAT, but UCP weighs it against a NIC's
- * loopback. */
+/*
+ * A lone copy takes longer than LAT, but UCP weighs it against a NIC's
+ * loopback.
+ */
 static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
         UCT_ZE_CONFIG_FIELDS("2us", "200ns"),
 

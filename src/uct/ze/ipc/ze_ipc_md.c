@@ -273,7 +273,8 @@ uct_ze_ipc_md_open(uct_component_h component, const char *name,
     return UCS_OK;
 }
 
-/* With UCT_COMPONENT_FLAG_RKEY_PTR, UCP would copy from imports with the CPU.
+/*
+ * With UCT_COMPONENT_FLAG_RKEY_PTR, UCP would copy from imports with the CPU.
  */
 uct_component_t uct_ze_ipc_component = {
         .name               = "ze_ipc",

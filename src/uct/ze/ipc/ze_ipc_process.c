@@ -10,7 +10,8 @@
 
 #include <stdlib.h>
 
-/* An exporter and then its importer each take up to this long to notice a free.
+/*
+ * An exporter and then its importer each take up to this long to notice a free.
  */
 #define UCT_ZE_IPC_WATCH_INTERVAL "250ms"
 

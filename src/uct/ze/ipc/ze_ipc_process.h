@@ -18,7 +18,8 @@ ucs_status_t uct_ze_ipc_process_open(const uct_ze_ipc_config_t *config,
                                      const uct_ze_device_t *device);
 void uct_ze_ipc_process_close(void);
 
-/* A process that sees no GPU has no timer until it meets a peer that has one.
+/*
+ * A process that sees no GPU has no timer until it meets a peer that has one.
  */
 void uct_ze_ipc_process_need_watch(void);
 

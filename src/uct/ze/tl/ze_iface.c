@@ -158,8 +158,10 @@ ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     attr->cap.put.opt_zcopy_align = attr->cap.get.opt_zcopy_align = 1;
     attr->cap.put.align_mtu = attr->cap.get.align_mtu = 1;
 
-    /* Ranks have GPUs of their own. UCP would divide a shared bandwidth by
-     * their number, and soon prefer shared memory. */
+    /*
+     * Ranks have GPUs of their own. UCP would divide a shared bandwidth by
+     * their number, and soon prefer shared memory.
+     */
     attr->bandwidth.dedicated = config->bandwidth;
     attr->latency.c           = config->latency;
     attr->overhead            = config->overhead;

@@ -11,15 +11,18 @@
 
 #define UCT_ZE_MAX_IOV 16
 
-/* UCP opens every memory domain, and then only the interfaces that it may use.
+/*
+ * UCP opens every memory domain, and then only the interfaces that it may use.
  */
 enum {
     UCT_ZE_IPC_LEFT_OUT = UCS_BIT(0), /* if no other bit is set */
     UCT_ZE_IPC_OPENED   = UCS_BIT(1)
 };
 
-/* ze_ipc sets the first bit with a memory domain, and the second with an
- * interface. */
+/*
+ * ze_ipc sets the first bit with a memory domain, and the second with an
+ * interface.
+ */
 extern atomic_int uct_ze_ipc_presence;
 
 /* A transport gives the operations that are its own, and we add the others. */

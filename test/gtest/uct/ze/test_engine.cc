@@ -1,4 +1,5 @@
-/* Batching, ordering, back-pressure, wake-up and failure, seen through ze_ipc.
+/*
+ * Batching, ordering, back-pressure, wake-up and failure, seen through ze_ipc.
  */
 
 #include <common/uct.h>
@@ -317,7 +318,8 @@ TEST(engine, a_fence_keeps_its_place_among_pending_requests)
             piece.position += 31 * MiB;
         }
 
-        /* Fills the engine with batches that are done, and so go all at once.
+        /*
+         * Fills the engine with batches that are done, and so go all at once.
          */
         self.uct.put(self.local, self.remote, scatter(8, 1, own_seed));
         self.uct.disconnect();
@@ -406,7 +408,8 @@ TEST(engine, a_sleeper_naps_while_another_thread_posts_a_long_run)
         EXPECT_EQ(arm(), UCS_ERR_BUSY);
         MUST(self.uct.flush());
 
-        /* The nap ends by itself, and with no further post there is no other.
+        /*
+         * The nap ends by itself, and with no further post there is no other.
          */
         std::thread(post).join();
         EXPECT_EQ(arm(), UCS_OK);

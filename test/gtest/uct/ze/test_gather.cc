@@ -245,7 +245,8 @@ TEST_WITH(COMPUTE, gather,
     run_initiator(MiB, body, one_gpu);
 }
 
-/* Intel's driver would skip some for good under its flags for indirect access.
+/*
+ * Intel's driver would skip some for good under its flags for indirect access.
  */
 TEST_WITH(COMPUTE, gather, buffers_allocated_during_launches_are_reached)
 {

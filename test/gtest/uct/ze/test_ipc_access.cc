@@ -415,7 +415,8 @@ int lingering_socket(int listener)
     return sock;
 }
 
-/* While the exporter is stopped, a child sends, and leaves it the last copies.
+/*
+ * While the exporter is stopped, a child sends, and leaves it the last copies.
  */
 void run_lingerer(
         const std::function<void(const Key &, int server, int lingering)> &send)

@@ -1,4 +1,5 @@
-/* What an importer makes of damaged keys, and of an exporter's wrong answers.
+/*
+ * What an importer makes of damaged keys, and of an exporter's wrong answers.
  */
 
 #include <common/wire.h>

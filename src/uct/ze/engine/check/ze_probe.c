@@ -176,7 +176,8 @@ void uct_ze_probe_touch(const uct_ze_memory_t *memory)
     pthread_mutex_unlock(&probe->lock);
 }
 
-/* Fills the tester's GPU memory, makes the copies, and brings that memory back.
+/*
+ * Fills the tester's GPU memory, makes the copies, and brings that memory back.
  */
 static uct_ze_error_t uct_ze_probe_round(uct_ze_tester_t *tester, uint64_t seed,
                                          const uct_ze_segment_t *copies,
@@ -247,7 +248,8 @@ uct_ze_error_t uct_ze_probe_test(uct_ze_tester_t *tester, uintptr_t probe)
     uct_ze_error_t error = uct_ze_probe_test_read(tester, probe);
     int tries            = 0;
 
-    /* Only the pattern shows that this is a probe, and no buffer of a user's.
+    /*
+     * Only the pattern shows that this is a probe, and no buffer of a user's.
      */
     if (error == UCT_ZE_OK) {
         do {

@@ -30,7 +30,8 @@ extern pthread_mutex_t uct_ze_ipc_grant_lock;
 /* Any thread may read it, without the lock. */
 extern uct_ze_ipc_table_t uct_ze_ipc_grant_table;
 
-/* Makes the table on the first call. Returns what new keys say of us, or NULL.
+/*
+ * Makes the table on the first call. Returns what new keys say of us, or NULL.
  */
 uct_ze_ipc_exporter_t *uct_ze_ipc_grant_start(void);
 

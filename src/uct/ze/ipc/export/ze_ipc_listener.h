@@ -1,4 +1,5 @@
-/* A socket on which an exporter takes requests. One thread at a time uses it.
+/*
+ * A socket on which an exporter takes requests. One thread at a time uses it.
  */
 
 #ifndef UCT_ZE_IPC_LISTENER_H

@@ -42,8 +42,10 @@ ucs_status_t uct_ze_ipc_memh_invalidate(uct_ze_ipc_memh_t *memh);
 void uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
                           size_t length, int shows_puts, uct_ze_ipc_key_t *key);
 
-/* For an allocation that is about to be freed, or a piece just unmapped. It
- * waits for relays too. */
+/*
+ * For an allocation that is about to be freed, or a piece just unmapped. It
+ * waits for relays too.
+ */
 void uct_ze_ipc_memh_on_free(uintptr_t address);
 
 /* Checks the next few thousand exports for those freed past the hooks. */

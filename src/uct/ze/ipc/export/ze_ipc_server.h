@@ -21,8 +21,10 @@ typedef uct_ze_error_t (*uct_ze_ipc_relay_func_t)(
 /* Opens what is not yet open. Any thread may call it, before it packs a key. */
 void uct_ze_ipc_server_start(uct_ze_ipc_relay_func_t on_relay);
 
-/* Any thread may answer. The body and the descriptors go only with a success,
- * and may be NULL. */
+/*
+ * Any thread may answer. The body and the descriptors go only with a success,
+ * and may be NULL.
+ */
 void uct_ze_ipc_server_reply(int client, uct_ze_error_t error,
                              const uct_ze_ipc_reply_t *body,
                              const uct_ze_fds_t *fds);

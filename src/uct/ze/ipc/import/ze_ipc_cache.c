@@ -277,8 +277,10 @@ static void uct_ze_ipc_cache_close_spent(void)
 
 static void uct_ze_ipc_cache_trim(void)
 {
-    /* The newest may be of any size, or each send from a large pool would map
-     * it. */
+    /*
+     * The newest may be of any size, or each send from a large pool would map
+     * it.
+     */
     while ((uct_ze_ipc_cache.num_idle > uct_ze_ipc_cache.max_regions) ||
            ((uct_ze_ipc_cache.num_idle > 1) &&
             (uct_ze_ipc_cache.idle_size > uct_ze_ipc_cache.max_size))) {

@@ -506,7 +506,8 @@ uct_ze_error_t uct_ze_ipc_fetch_relay(const uct_ze_ipc_key_t *key,
                                       int for_operation,
                                       uct_ze_ipc_table_t *table)
 {
-    /* An id, which is odd, if that exporter relays, and one less if it cannot
+    /*
+     * An id, which is odd, if that exporter relays, and one less if it cannot
      */
     static _Atomic uint64_t verdicts[UCT_ZE_IPC_MAX_RELAYERS];
     uint64_t id               = key->exporter.id;

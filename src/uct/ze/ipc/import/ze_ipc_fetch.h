@@ -40,8 +40,10 @@ uct_ze_error_t uct_ze_ipc_fetch_relay(const uct_ze_ipc_key_t *key,
                                       int for_operation,
                                       uct_ze_ipc_table_t *table);
 
-/* The caller closes the socket and the buffer's descriptors, and tells the user
- * of an error. */
+/*
+ * The caller closes the socket and the buffer's descriptors, and tells the user
+ * of an error.
+ */
 uct_ze_error_t uct_ze_ipc_fetch_channel(const uct_ze_ipc_key_t *key,
                                         int wants_gpu, int *sock_p,
                                         uct_ze_ipc_offer_t *offer,

@@ -45,7 +45,8 @@ void uct_ze_ipc_imports_init(uct_ze_ipc_imports_t *imports,
                              _Atomic uintptr_t *at);
 void uct_ze_ipc_imports_cleanup(uct_ze_ipc_imports_t *imports);
 
-/* Has all closed soon and returns true, unless another thread is opening one.
+/*
+ * Has all closed soon and returns true, unless another thread is opening one.
  */
 int uct_ze_ipc_imports_try_close(uct_ze_ipc_imports_t *imports);
 

@@ -459,7 +459,8 @@ ucs_status_t uct_ze_ipc_rkey_release(uct_component_h component, uct_rkey_t rkey,
     return UCS_OK;
 }
 
-/* Keys are equal if they stand for the same range of one grant of one exporter.
+/*
+ * Keys are equal if they stand for the same range of one grant of one exporter.
  */
 ucs_status_t uct_ze_ipc_rkey_compare(uct_component_h component,
                                      uct_rkey_t first, uct_rkey_t second,

@@ -68,7 +68,8 @@ static inline uct_ze_error_t uct_ze_ipc_rkey_test(const uct_ze_ipc_rkey_t *rkey)
 /* The GPU for keys that UCX unpacks without naming one; NULL to guess. */
 void uct_ze_ipc_rkey_set_device(const uct_ze_device_t *device);
 
-/* `sys_dev` is the local GPU, if UCX names it. `own` is this process's table.
+/*
+ * `sys_dev` is the local GPU, if UCX names it. `own` is this process's table.
  */
 ucs_status_t
 uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,

@@ -208,7 +208,8 @@ static uct_ze_error_t uct_ze_ipc_channel_connect(uct_ze_ipc_channel_t *channel,
     return error;
 }
 
-/* With peer access, a buffer on the owner's GPU spares the link one crossing.
+/*
+ * With peer access, a buffer on the owner's GPU spares the link one crossing.
  */
 static uct_ze_error_t
 uct_ze_ipc_channel_connect_best(uct_ze_ipc_channel_t *channel,

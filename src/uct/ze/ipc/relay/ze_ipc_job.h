@@ -37,7 +37,8 @@ typedef struct {
 int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
                               size_t slot_size);
 
-/* Takes a valid order. A job that is refused has ended, having moved no byte.
+/*
+ * Takes a valid order. A job that is refused has ended, having moved no byte.
  */
 void uct_ze_ipc_job_start(uct_ze_ipc_job_t *job, uct_ze_engine_t *engine,
                           const uct_ze_ipc_buffer_t *buffer,

@@ -11,7 +11,8 @@
 #include <sys/socket.h>
 #include <time.h>
 
-/* A buffer takes this share of what is left, so that latecomers get some too.
+/*
+ * A buffer takes this share of what is left, so that latecomers get some too.
  */
 #define UCT_ZE_IPC_ROSTER_SHARES 16
 

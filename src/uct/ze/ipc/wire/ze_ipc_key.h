@@ -43,7 +43,8 @@ typedef struct {
     uint8_t has_socket; /* the abstract one */
 } UCS_S_PACKED uct_ze_ipc_exporter_t;
 
-/* The backing object, which pooled allocations share, in the exporter's terms
+/*
+ * The backing object, which pooled allocations share, in the exporter's terms
  */
 typedef struct {
     uint64_t id;

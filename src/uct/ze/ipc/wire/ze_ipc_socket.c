@@ -90,7 +90,8 @@ void uct_ze_ipc_socket_remove_stale(const char *folder)
     closedir(listing);
 }
 
-/* Closing a stranger's socket that lingers would block for as long as it likes.
+/*
+ * Closing a stranger's socket that lingers would block for as long as it likes.
  */
 static void uct_ze_ipc_close_received(int fd)
 {

@@ -33,7 +33,8 @@ typedef struct {
     int lock_fd; /* the exporter's; -1 if it has none */
 } uct_ze_ipc_table_t;
 
-/* For the exporter. Returns 0 or -1, and keeps the address of an ended table.
+/*
+ * For the exporter. Returns 0 or -1, and keeps the address of an ended table.
  */
 int uct_ze_ipc_table_create(uct_ze_ipc_table_t *table, uint64_t id);
 
@@ -61,7 +62,8 @@ void uct_ze_ipc_table_end_puts(int lock_fd);
 int uct_ze_ipc_table_has_puts(const uct_ze_ipc_table_t *table,
                               uint64_t registration);
 
-/* Whether a grant holds. Before there is a table, nothing is known against it.
+/*
+ * Whether a grant holds. Before there is a table, nothing is known against it.
  */
 static inline uct_ze_error_t
 uct_ze_ipc_table_test(const uct_ze_ipc_table_t *table, uint32_t entry,
