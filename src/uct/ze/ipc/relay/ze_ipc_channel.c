@@ -95,9 +95,16 @@ static void uct_ze_ipc_channel_send(uct_ze_ipc_channel_t *channel,
 static int uct_ze_ipc_channel_receive(uct_ze_ipc_channel_t *channel)
 {
     uct_ze_ipc_report_t report;
-    ssize_t length = recv(channel->sock, &report, sizeof(report),
-                          MSG_DONTWAIT | MSG_TRUNC);
+    ssize_t length = 0;
 
+    /*
+     * Linux looks for a message and then for a hangup, so it can report the end
+     * although a last report came between the two.
+     */
+    for (int tries = 0; (tries < 2) && (length == 0); ++tries) {
+        length = recv(channel->sock, &report, sizeof(report),
+                      MSG_DONTWAIT | MSG_TRUNC);
+    }
     if ((length < 0) && (errno == EAGAIN)) {
         return 0;
     }
