@@ -1,6 +1,8 @@
 #include "ze_handle.h"
 #include "ze_compression.h"
 
+#include <stdbool.h> /* which ze_loader.h of 1.32 needs first */
+
 #include <level_zero/loader/ze_loader.h>
 
 #include <fcntl.h>

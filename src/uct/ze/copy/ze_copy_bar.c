@@ -2,6 +2,8 @@
 
 #include <uct/ze/base/ze_pair.h>
 
+#include <stdbool.h> /* which ze_loader.h of 1.32 needs first */
+
 #include <level_zero/loader/ze_loader.h>
 
 #include <errno.h>
