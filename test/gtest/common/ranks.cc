@@ -119,7 +119,7 @@ void apply(const Environment &environment, unsigned rank)
     /*
      * A GPU's thread starts late on a busy machine, and not for want of room.
      */
-    if ((driver_name() != "host") && (environment.count("UCX_TLS") == 0)) {
+    if (environment.count("UCX_TLS") == 0) {
         setenv("UCX_ZE_IPC_GATHER_WAIT", "20s", 1);
     }
 
