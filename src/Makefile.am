@@ -155,6 +155,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/ze_ipc_md.c \
 	src/uct/ze/ipc/ze_ipc_process.c \
 	src/uct/ze/ipc/ze_ipc_process.h \
+	src/uct/ze/record/ze_record.c \
+	src/uct/ze/record/ze_record.h \
 	src/uct/ze/status/ze_status.c \
 	src/uct/ze/status/ze_status.h \
 	src/uct/ze/status/ze_status_page.h \

@@ -13,7 +13,7 @@ PLUGIN = ROOT / "src/uct/ze"
 LEVELS = [
     "status",
     "base",
-    "engine",
+    "engine record",
     "tl",
     "ipc/wire",
     "ipc/export ipc/import",

@@ -180,7 +180,7 @@ int uct_ze_memory_has_id(const uct_ze_driver_t *driver, uintptr_t address,
 
     return (zeMemGetAllocProperties(driver->context, (const void *)address,
                                     &props, NULL) != ZE_RESULT_SUCCESS) ||
-           ((props.type == ZE_MEMORY_TYPE_DEVICE) && (props.id == id));
+           ((props.type != ZE_MEMORY_TYPE_UNKNOWN) && (props.id == id));
 }
 
 /* The rest of a pool has its id, whether that is allocated or not. */

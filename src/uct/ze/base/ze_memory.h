@@ -1,6 +1,6 @@
 /*
- * What a pointer is. The answer always comes from the drivers, because SYCL and
- * PyTorch allocate past any hook. Any thread may call these functions while the
+ * What a pointer is. The answer always comes from the drivers, as no hook sees
+ * what was allocated before it. Any thread may call these functions while the
  * base is open.
  */
 

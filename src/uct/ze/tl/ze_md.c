@@ -3,6 +3,7 @@
 
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/ze_shared.h>
+#include <uct/ze/record/ze_record.h>
 
 #include <ucs/sys/string.h>
 
@@ -38,6 +39,9 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
     }
 
     status = uct_ze_shared_open();
+    if (status == UCS_OK) {
+        uct_ze_record_open();
+    }
 
     if (uct_ze_is_inherited) {
         UCT_ZE_WARN_ONCE("ze: this process was forked after the GPU's driver "
@@ -73,6 +77,7 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
 void uct_ze_md_close(uct_md_h md)
 {
     if (ucs_derived_of(md, uct_ze_md_t)->has_base) {
+        uct_ze_record_close();
         uct_ze_shared_close();
     }
     ucs_free(md);
