@@ -26,6 +26,10 @@ typedef struct ucm_reloc_patch {
 /* Redirects the symbol in all objects, also in those that are loaded later. */
 ucs_status_t ucm_reloc_modify(ucm_reloc_patch_t *patch);
 
+/* Writes a jump to `hook` over the start of the function, for all callers. */
+ucs_status_t ucm_bistro_patch(void *function, void *hook, const char *symbol,
+                              void **original_p, void *restore_point_p);
+
 /* Events are dispatched between enter and leave. */
 void ucm_event_enter(void);
 void ucm_event_dispatch(ucm_event_type_t type, ucm_event_t *event);

@@ -64,8 +64,8 @@ int uct_ze_abi_topology_takes(const ucs_sys_bus_id_t *bus_id)
 
 /*
  * UCX takes any address that its memory type cache lacks for host memory, and
- * only hooks fill that cache. SYCL and PyTorch allocate past them, so with the
- * cache on UCX would read GPU addresses with the CPU.
+ * only hooks fill that cache. Level Zero cannot list what was allocated before
+ * them, so with the cache on UCX would read GPU addresses with the CPU.
  */
 void uct_ze_abi_bypass_memtype_cache(void)
 {

@@ -11,6 +11,7 @@
 #include <config.h>
 
 #include <tools/perf/lib/libperf_int.h>
+#include <ucm/bistro/bistro.h>
 #include <ucm/event/event.h>
 #include <ucm/util/reloc.h>
 #include <ucp/core/ucp_context.h>
@@ -314,6 +315,7 @@ void services_and_events(void)
     FIELD(ucm_reloc_patch_t, symbol)
     FIELD(ucm_reloc_patch_t, value)
     CALL(ucm_reloc_modify, 0)
+    CALL(ucm_bistro_patch, 0, 0, 0, 0, 0)
     CALL(ucm_event_enter)
     CALL(ucm_event_dispatch, 0, 0)
     CALL(ucm_event_leave)

@@ -3,6 +3,7 @@
 #ifndef UCT_ZE_ABI_UCM_H
 #define UCT_ZE_ABI_UCM_H
 
+#include <ucm/bistro/bistro.h>
 #include <ucm/event/event.h>
 #include <ucm/util/log.h>
 #include <ucm/util/reloc.h>

@@ -2,8 +2,9 @@
  * libucm_ze: tells UCX of Level Zero allocations and frees, so that it drops
  * registrations, and ze_ipc its exports, as soon as memory is freed.
  *
- * The hooks replace relocations, and so miss a caller that found the functions
- * with dlsym. Nothing may depend on them for correctness.
+ * The hooks are jumps over the start of the loader's functions, so they also
+ * see SYCL, which finds those by name. They miss whatever came before them, and
+ * a caller that goes to the driver's own tables.
  *
  * UCX's tree builds this before libucs, so it may call only libucm.
  */
@@ -12,24 +13,53 @@
 #include <abi/ucm.h>
 #include <uct/ze/base/ze_init.h>
 
+#include <stdbool.h> /* which ze_loader.h of 1.32 needs first */
+
+#include <level_zero/loader/ze_loader.h>
+#include <level_zero/ze_ddi.h>
+
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* clang-format off */
-#define UCM_ZE_HOOKS(_) \
-    _(zeMemAllocHost) \
-    _(zeMemAllocDevice) \
-    _(zeMemAllocShared) \
-    _(zeMemFree) \
-    _(zeMemFreeExt) \
-    _(zeVirtualMemUnmap)
-/* clang-format on */
+/* The loader's, and those of its layers */
+#define UCM_ZE_MAX_COMPONENTS 8
 
-/* Our own calls are redirected too, so the hooks go through these. */
-#define UCM_ZE_DECLARE_ORIGINAL(_name) \
-    static ucs_typeof(_name) * ucm_orig_##_name;
-UCM_ZE_HOOKS(UCM_ZE_DECLARE_ORIGINAL)
+/* A later loader has longer tables than our headers. */
+#define UCM_ZE_MAX_TABLE_SLOTS 256
+
+/*
+ * Where the loader's functions lead. UCX cannot build a way back into those, as
+ * it cannot move their first instruction.
+ */
+static struct {
+    union {
+        ze_mem_dditable_t mem;
+        void *room_for_mem[UCM_ZE_MAX_TABLE_SLOTS];
+    };
+    union {
+        ze_virtual_mem_dditable_t virtual_mem;
+        void *room_for_virtual_mem[UCM_ZE_MAX_TABLE_SLOTS];
+    };
+    ze_driver_handle_t any_driver;
+} ucm_ze_next;
+
+/*
+ * A program's destructors may come after the loader's. Its functions then
+ * refuse to call the driver, which it has unloaded, and so must ours.
+ */
+static int ucm_ze_loader_is_gone(void)
+{
+    ze_api_version_t version;
+
+    return zeDriverGetApiVersion(ucm_ze_next.any_driver, &version) ==
+           ZE_RESULT_ERROR_UNINITIALIZED;
+}
+
+#define UCM_ZE_NEXT(_slot, ...) \
+    (ucm_ze_loader_is_gone() ? ZE_RESULT_ERROR_UNINITIALIZED : \
+                               ucm_ze_next._slot(__VA_ARGS__))
 
 /* With no device and no flags, UCP asks ze_copy for the details. */
 static void ucm_ze_dispatch(ucm_event_type_t type, const void *address,
@@ -89,9 +119,9 @@ static ze_result_t ucm_zeMemAllocHost(ze_context_handle_t context,
                                       size_t size, size_t alignment,
                                       void **address_p)
 {
-    return ucm_ze_allocated(
-            ucm_orig_zeMemAllocHost(context, desc, size, alignment, address_p),
-            address_p, size, UCS_MEMORY_TYPE_ZE_HOST);
+    return ucm_ze_allocated(UCM_ZE_NEXT(mem.pfnAllocHost, context, desc, size,
+                                        alignment, address_p),
+                            address_p, size, UCS_MEMORY_TYPE_ZE_HOST);
 }
 
 static ze_result_t ucm_zeMemAllocDevice(ze_context_handle_t context,
@@ -100,9 +130,8 @@ static ze_result_t ucm_zeMemAllocDevice(ze_context_handle_t context,
                                         ze_device_handle_t device,
                                         void **address_p)
 {
-    return ucm_ze_allocated(ucm_orig_zeMemAllocDevice(context, desc, size,
-                                                      alignment, device,
-                                                      address_p),
+    return ucm_ze_allocated(UCM_ZE_NEXT(mem.pfnAllocDevice, context, desc, size,
+                                        alignment, device, address_p),
                             address_p, size, UCS_MEMORY_TYPE_ZE_DEVICE);
 }
 
@@ -113,16 +142,16 @@ ucm_zeMemAllocShared(ze_context_handle_t context,
                      size_t alignment, ze_device_handle_t device,
                      void **address_p)
 {
-    return ucm_ze_allocated(
-            ucm_orig_zeMemAllocShared(context, device_desc, host_desc, size,
-                                      alignment, device, address_p),
-            address_p, size, UCS_MEMORY_TYPE_ZE_MANAGED);
+    return ucm_ze_allocated(UCM_ZE_NEXT(mem.pfnAllocShared, context,
+                                        device_desc, host_desc, size, alignment,
+                                        device, address_p),
+                            address_p, size, UCS_MEMORY_TYPE_ZE_MANAGED);
 }
 
 static ze_result_t ucm_zeMemFree(ze_context_handle_t context, void *address)
 {
     ucm_ze_freeing(context, address);
-    return ucm_orig_zeMemFree(context, address);
+    return UCM_ZE_NEXT(mem.pfnFree, context, address);
 }
 
 static ze_result_t ucm_zeMemFreeExt(ze_context_handle_t context,
@@ -130,7 +159,7 @@ static ze_result_t ucm_zeMemFreeExt(ze_context_handle_t context,
                                     void *address)
 {
     ucm_ze_freeing(context, address);
-    return ucm_orig_zeMemFreeExt(context, desc, address);
+    return UCM_ZE_NEXT(mem.pfnFreeExt, context, desc, address);
 }
 
 /*
@@ -161,7 +190,7 @@ static ze_result_t ucm_zeVirtualMemUnmap(ze_context_handle_t context,
         steps[count++] = step;
     }
 
-    result = ucm_orig_zeVirtualMemUnmap(context, address, size);
+    result = UCM_ZE_NEXT(virtual_mem.pfnUnmap, context, address, size);
     for (size_t i = 0, done = 0; i < count; done += steps[i++]) {
         ucm_ze_dispatch(UCM_EVENT_MEM_TYPE_FREE,
                         UCS_PTR_BYTE_OFFSET(address, done), steps[i],
@@ -171,31 +200,68 @@ static ze_result_t ucm_zeVirtualMemUnmap(ze_context_handle_t context,
     return result;
 }
 
-#define UCM_ZE_PATCH(_name) \
-    {{.symbol = #_name, .value = ucm_##_name}, (void **)&ucm_orig_##_name},
+/*
+ * The loader remembers the version that it was last asked for, and gives it to
+ * drivers that start later. So ask for its own, which is the newest.
+ */
+static int ucm_ze_find_next(void)
+{
+    zel_component_version_t parts[UCM_ZE_MAX_COMPONENTS] = {0};
+    ze_driver_handle_t drivers[UCT_ZE_MAX_DRIVERS];
+    size_t count             = UCM_ZE_MAX_COMPONENTS;
+    ze_api_version_t version = 0;
+
+    if ((uct_ze_init_drivers(drivers) == 0) ||
+        (zelLoaderGetVersions(&count, parts) != ZE_RESULT_SUCCESS)) {
+        return 0;
+    }
+
+    ucm_ze_next.any_driver = drivers[0];
+    for (size_t i = 0; i < UCM_ZE_MAX_COMPONENTS; ++i) {
+        if (strcmp(parts[i].component_name, "loader") == 0) {
+            version = parts[i].spec_version;
+        }
+    }
+    return (version != 0) &&
+           (zeGetMemProcAddrTable(version, &ucm_ze_next.mem) ==
+            ZE_RESULT_SUCCESS) &&
+           (zeGetVirtualMemProcAddrTable(version, &ucm_ze_next.virtual_mem) ==
+            ZE_RESULT_SUCCESS);
+}
+
+/* A hook that is missing only delays a release, so go on without it. */
+static void ucm_ze_patch(const char *symbol, void *hook, const void *next)
+{
+    void *function = dlsym(RTLD_NEXT, symbol);
+
+    if ((function == NULL) || (next == NULL) ||
+        (ucm_bistro_patch(function, hook, symbol, NULL, NULL) != UCS_OK)) {
+        ucm_debug("ze: no events from %s", symbol);
+    }
+}
+
+#define UCM_ZE_PATCH(_name, _slot) \
+    ucm_ze_patch(#_name, ucm_##_name, ucm_ze_next._slot)
 
 static void ucm_ze_install_once(void)
 {
-    static struct {
-        ucm_reloc_patch_t patch;
-        void **original;
-    } hooks[] = {UCM_ZE_HOOKS(UCM_ZE_PATCH)};
-
     /* Without a GPU, the process stays as it would be without the plugin. */
     if (!uct_ze_init_finds_gpu()) {
         return;
     }
 
     uct_ze_abi_patch_search();
-
-    /* A hook that is missing only delays a release, so go on without it. */
-    for (size_t i = 0; i < ucs_static_array_size(hooks); ++i) {
-        *hooks[i].original = dlsym(RTLD_NEXT, hooks[i].patch.symbol);
-        if ((*hooks[i].original == NULL) ||
-            (ucm_reloc_modify(&hooks[i].patch) != UCS_OK)) {
-            ucm_debug("ze: no events from %s", hooks[i].patch.symbol);
-        }
+    if (!ucm_ze_find_next()) {
+        ucm_debug("ze: no events, as the loader does not give its tables");
+        return;
     }
+
+    UCM_ZE_PATCH(zeMemFree, mem.pfnFree);
+    UCM_ZE_PATCH(zeMemFreeExt, mem.pfnFreeExt);
+    UCM_ZE_PATCH(zeVirtualMemUnmap, virtual_mem.pfnUnmap);
+    UCM_ZE_PATCH(zeMemAllocHost, mem.pfnAllocHost);
+    UCM_ZE_PATCH(zeMemAllocDevice, mem.pfnAllocDevice);
+    UCM_ZE_PATCH(zeMemAllocShared, mem.pfnAllocShared);
 }
 
 static ucs_status_t ucm_ze_install(int events)

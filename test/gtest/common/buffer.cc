@@ -2,8 +2,9 @@
 
 #include <tools/common/pattern.h>
 
+#include <level_zero/ze_ddi.h>
+
 #include <algorithm>
-#include <dlfcn.h>
 #include <numeric>
 #include <random>
 
@@ -29,6 +30,16 @@ std::vector<char> &scratch(unsigned which, size_t size)
 
     buffers[which].resize(std::max(buffers[which].size(), size));
     return buffers[which];
+}
+
+/* The functions behind the loader's own, which no hook sees */
+template <typename Table>
+Table table_of(ze_result_t (*get)(ze_api_version_t, Table *))
+{
+    Table table = {};
+
+    EXPECT_EQ(get(ZE_API_VERSION_CURRENT, &table), ZE_RESULT_SUCCESS);
+    return table;
 }
 
 } // namespace
@@ -119,6 +130,11 @@ testing::AssertionResult Region::holds(const std::vector<Piece> &pieces) const
     return testing::AssertionSuccess();
 }
 
+ze_result_t free_unseen(Gpu &gpu, void *address)
+{
+    return table_of(zeGetMemProcAddrTable).pfnFree(gpu.context, address);
+}
+
 Buffer::Buffer(Gpu &gpu, size_t size, uint64_t seed, ucs_memory_type_t type)
     : Region(gpu, allocate(gpu, size, type), size, type)
 {
@@ -127,13 +143,10 @@ Buffer::Buffer(Gpu &gpu, size_t size, uint64_t seed, ucs_memory_type_t type)
 
 Buffer::~Buffer()
 {
-    auto *unhooked_free = reinterpret_cast<decltype(&zeMemFree)>(
-            dlsym(RTLD_NEXT, "zeMemFree"));
-
     if (type == UCS_MEMORY_TYPE_HOST) {
         free(data);
     } else {
-        EXPECT_EQ(bypass_hooks ? unhooked_free(gpu.context, data) :
+        EXPECT_EQ(bypass_hooks ? free_unseen(gpu, data) :
                                  ze_tool_gpu_free(&gpu, data),
                   ZE_RESULT_SUCCESS);
     }
@@ -180,12 +193,11 @@ void VirtualRange::map(unsigned index)
 
 void VirtualRange::unmap(unsigned index)
 {
-    auto *unhooked = reinterpret_cast<decltype(&zeVirtualMemUnmap)>(
-            dlsym(RTLD_NEXT, "zeVirtualMemUnmap"));
     char *address = data + (index * piece_size);
 
     EXPECT_EQ(bypass_hooks ?
-                      unhooked(gpu.context, address, piece_size) :
+                      table_of(zeGetVirtualMemProcAddrTable)
+                              .pfnUnmap(gpu.context, address, piece_size) :
                       zeVirtualMemUnmap(gpu.context, address, piece_size),
               ZE_RESULT_SUCCESS);
     EXPECT_EQ(zePhysicalMemDestroy(gpu.context, pieces[index]),

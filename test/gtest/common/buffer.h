@@ -71,6 +71,9 @@ private:
     uint64_t seed = 0;
 };
 
+/* As any free is where the hooks could not be installed */
+ze_result_t free_unseen(Gpu &gpu, void *address);
+
 class Buffer : public Region
 {
 public:
@@ -80,8 +83,7 @@ public:
     Buffer &operator=(const Buffer &) = delete;
     ~Buffer();
 
-    /* Frees as SYCL does, through a pointer that no hook has replaced. */
-    bool bypass_hooks = false;
+    bool bypass_hooks = false; /* and end with free_unseen() */
 };
 
 /* Physical pieces, mapped one after the other in a reserved range */

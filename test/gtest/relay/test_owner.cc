@@ -683,14 +683,12 @@ TEST(relay_owner, an_old_key_never_reads_the_buffer_that_took_the_address)
         void *first = ze_tool_gpu_alloc(&gpu, device, 257 * MiB);
         Region start(gpu, first, MiB);
         Uct uct("ze_ipc");
-        auto free_unseen = reinterpret_cast<decltype(&zeMemFree)>(
-                dlsym(RTLD_DEFAULT, "zeMemFree"));
 
         start.fill(peer_seed);
         uct.connect(rank);
         uct.offer(rank, start);
         rank.meet();
-        MUST(free_unseen(gpu.context, first));
+        MUST(free_unseen(gpu, first));
         void *second = ze_tool_gpu_alloc(&gpu, device, 257 * MiB);
         rank.meet();
         rank.meet();

@@ -4,6 +4,7 @@
 
 #include <ucm/api/ucm.h>
 
+#include <dlfcn.h>
 #include <tuple>
 
 namespace
@@ -72,6 +73,31 @@ TEST(events, a_free_with_a_policy_of_older_memory_is_reported)
         EXPECT_EQ(listener.events,
                   (std::vector<Event>{{UCM_EVENT_MEM_TYPE_FREE, address,
                                        3 * MiB, UCS_MEMORY_TYPE_ZE_DEVICE}}));
+    });
+}
+
+TEST(events, calls_by_pointers_that_were_looked_up_earlier_are_reported)
+{
+    run_alone([](const Rank &) {
+        /* As SYCL's allocator does */
+        void *loader   = dlopen("libze_loader.so.1", RTLD_NOW);
+        auto *allocate = reinterpret_cast<decltype(&zeMemAllocDevice)>(
+                dlsym(loader, "zeMemAllocDevice"));
+        auto *release = reinterpret_cast<decltype(&zeMemFree)>(
+                dlsym(loader, "zeMemFree"));
+        const ze_device_mem_alloc_desc_t desc = {
+                ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, nullptr, 0, 0};
+        const auto type = UCS_MEMORY_TYPE_ZE_DEVICE;
+        Gpu gpu(0);
+        Listener listener;
+        void *address;
+
+        MUST(allocate(gpu.context, &desc, MiB, 0, gpu.device, &address));
+        MUST(release(gpu.context, address));
+        EXPECT_EQ(listener.events,
+                  (std::vector<Event>{
+                          {UCM_EVENT_MEM_TYPE_ALLOC, address, MiB, type},
+                          {UCM_EVENT_MEM_TYPE_FREE, address, MiB, type}}));
     });
 }
 
