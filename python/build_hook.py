@@ -19,7 +19,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).resolve().parent.parent
 LOADER = "libze_loader.so.1"
-LOADER_HEADERS = "ze_api.h", "zes_api.h", "loader/ze_loader.h"
+LOADER_HEADERS = "ze_api.h", "ze_ddi.h", "zes_api.h", "loader/ze_loader.h"
 UCX_LIBRARIES = "libucp.so.0", "libuct.so.0", "libucs.so.0", "libucm.so.0"
 
 # UCX looks for the ending of its own file name, and a wheel holds no links.
