@@ -80,8 +80,12 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/copy/ze_copy_staging.h \
 	src/uct/ze/engine/check/ze_gather_test.c \
 	src/uct/ze/engine/check/ze_gather_test.h \
+	src/uct/ze/engine/check/ze_once.c \
+	src/uct/ze/engine/check/ze_once.h \
 	src/uct/ze/engine/check/ze_probe.c \
 	src/uct/ze/engine/check/ze_probe.h \
+	src/uct/ze/engine/check/ze_region_test.c \
+	src/uct/ze/engine/check/ze_region_test.h \
 	src/uct/ze/engine/check/ze_tester.c \
 	src/uct/ze/engine/check/ze_tester.h \
 	src/uct/ze/engine/ze_batch.c \

@@ -51,10 +51,10 @@ def test_without_a_gpu_no_function_is_redirected(tmp_path):
         #include <dlfcn.h>
         #include <level_zero/ze_api.h>
         #include <ucp/api/ucp.h>
-        __attribute__((noinline)) static void *in_use(void) { return zeMemFree; }
+        static long in_use(void) { return *(volatile long *)zeMemFree; }
         int main(void) {
             ucp_params_t params = {UCP_PARAM_FIELD_FEATURES, UCP_FEATURE_TAG};
-            void *original = in_use();
+            long original = in_use();
             ucp_context_h context;
             if (ucp_init(&params, NULL, &context) != UCS_OK) return 2;
             ucp_cleanup(context);

@@ -173,8 +173,8 @@ static uintptr_t sim_alloc_whole(ze_memory_type_t type, sim_device_t *device,
 }
 
 static ze_result_t sim_alloc(ze_memory_type_t type, sim_device_t *device,
-                             const void *extensions, size_t size,
-                             size_t alignment, void **address_p)
+                             const void *extensions, bool has_flags,
+                             size_t size, size_t alignment, void **address_p)
 {
     bool is_relaxed =
             sim_find_extension(
@@ -183,7 +183,7 @@ static ze_result_t sim_alloc(ze_memory_type_t type, sim_device_t *device,
             NULL;
     bool is_pooled = sim_config.pools && (type == ZE_MEMORY_TYPE_DEVICE) &&
                      (size <= SIM_LARGE_PIECE_SIZE) &&
-                     (alignment <= SIM_SMALL_PIECE_SIZE) &&
+                     (alignment <= SIM_SMALL_PIECE_SIZE) && !has_flags &&
                      !sim_asks_for_export(extensions);
     uintptr_t address;
 
@@ -257,8 +257,8 @@ ze_result_t sim_zeMemAllocHost(ze_context_handle_t context,
     if (pages != NULL) {
         return sim_borrow(context, pages, address_p);
     }
-    return sim_alloc(ZE_MEMORY_TYPE_HOST, NULL, desc->pNext, size, alignment,
-                     address_p);
+    return sim_alloc(ZE_MEMORY_TYPE_HOST, NULL, desc->pNext, desc->flags != 0,
+                     size, alignment, address_p);
 }
 
 ze_result_t sim_zeMemAllocShared(ze_context_handle_t context,
@@ -267,8 +267,8 @@ ze_result_t sim_zeMemAllocShared(ze_context_handle_t context,
                                  size_t size, size_t alignment,
                                  ze_device_handle_t device, void **address_p)
 {
-    return sim_alloc(ZE_MEMORY_TYPE_SHARED, device, device_desc->pNext, size,
-                     alignment, address_p);
+    return sim_alloc(ZE_MEMORY_TYPE_SHARED, device, device_desc->pNext,
+                     device_desc->flags != 0, size, alignment, address_p);
 }
 
 ze_result_t sim_zeMemAllocDevice(ze_context_handle_t context,
@@ -284,8 +284,8 @@ ze_result_t sim_zeMemAllocDevice(ze_context_handle_t context,
         return ZE_RESULT_ERROR_INVALID_NULL_HANDLE;
     }
     if (import == NULL) {
-        return sim_alloc(ZE_MEMORY_TYPE_DEVICE, device, desc->pNext, size,
-                         alignment, address_p);
+        return sim_alloc(ZE_MEMORY_TYPE_DEVICE, device, desc->pNext,
+                         desc->flags != 0, size, alignment, address_p);
     }
 
     /* Intel's driver takes this descriptor over, from 26.14. */

@@ -94,6 +94,10 @@ ze_result_t sim_zeCommandListAppendMemoryCopyRegion(
                           "a region must be one slice with some rows");
     }
 
+    if (sim_config.fault == SIM_FAULT_REGION_WRONG) {
+        src_pitch = (uint16_t)src_pitch;
+    }
+
     result = sim_region_start(list, dst, dst_region, dst_pitch, &to);
     if (result == ZE_RESULT_SUCCESS) {
         result = sim_region_start(list, src, src_region, src_pitch, &from);

@@ -36,21 +36,25 @@ static bool sim_show_first_part(sim_object_t *object, char *view)
 /* Returns NULL on failure. A mapping's physical offset is ignored. */
 static char *sim_view(sim_object_t *object)
 {
+    bool is_wrong = sim_config.fault == SIM_FAULT_VIEW_WRONG;
     char *view;
 
-    if (!sim_is_foreign(object) && (object->backing.num_parts == 1)) {
+    if (!is_wrong && !sim_is_foreign(object) &&
+        (object->backing.num_parts == 1)) {
         return object->backing.bytes - object->physical_offset;
     }
     if (object->cpu_view != NULL) {
         return object->cpu_view;
     }
 
-    view = mmap(NULL, object->backing.size, PROT_NONE,
+    view = mmap(NULL, object->backing.size,
+                is_wrong ? PROT_READ | PROT_WRITE : PROT_NONE,
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (view == MAP_FAILED) {
         return NULL;
     }
-    if (!sim_is_foreign(object) && !sim_show_first_part(object, view)) {
+    if (!is_wrong && !sim_is_foreign(object) &&
+        !sim_show_first_part(object, view)) {
         munmap(view, object->backing.size);
         return NULL;
     }

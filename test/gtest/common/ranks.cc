@@ -81,12 +81,11 @@ ucs_log_func_rc_t check_log(const char *file, unsigned line,
     return UCS_LOG_FUNC_RC_STOP;
 }
 
-/*
- * As setproctitle() does. What is set next then counts as set from the start.
- */
-void erase_first_environment()
+/* Moves the environment to the heap, and returns where it first lay. */
+std::pair<char *, size_t> move_first_environment()
 {
     static auto &copies = *new std::list<std::string>;
+    static char *start = nullptr, *end = nullptr;
 
     /* What setenv() made lies on the heap, below this frame. */
     for (char **entry = environ; *entry != nullptr; ++entry) {
@@ -94,17 +93,30 @@ void erase_first_environment()
             char *first =
                     std::exchange(*entry, copies.emplace_back(*entry).data());
 
-            memset(first, 0, strlen(first));
+            start = (start == nullptr) ? first : std::min(start, first);
+            end   = std::max(end, first + strlen(first));
         }
     }
+    return {start, end - start};
+}
+
+/* Has Linux show the driver's settings as if the rank had started with them. */
+void start_as_set()
+{
+    auto [start, size] = move_first_environment();
+    std::string record = std::string("STARTED=1") + '\0';
+
+    for (const auto &[name, value] : uncompressed({})) {
+        if (getenv(name.c_str()) != nullptr) {
+            record += name + "=" + getenv(name.c_str()) + '\0';
+        }
+    }
+    record.resize(size);
+    record.copy(start, size);
 }
 
 void apply(const Environment &environment, unsigned rank)
 {
-    if (environment.count("RenderCompressedBuffersEnabled") > 0) {
-        erase_first_environment();
-    }
-
     /* As the manual starts vLLM. The driver then pools and reuses memory. */
     if (getenv("ZE_TEST_ONE_GPU_EACH") != nullptr) {
         setenv("ZE_AFFINITY_MASK", (rank % 2 == 0) ? "0" : "1", 1);
@@ -132,6 +144,10 @@ void apply(const Environment &environment, unsigned rank)
                                               value.c_str()) != UCS_OK)) {
             setenv(name.c_str(), value.c_str(), 1);
         }
+    }
+    if ((environment.count("RenderCompressedBuffersEnabled") > 0) ||
+        (environment.count("NEOReadDebugKeys") > 0)) {
+        start_as_set();
     }
 }
 
@@ -379,10 +395,17 @@ Environment uncompressed(Environment environment)
 
 void turn_compression_off()
 {
-    erase_first_environment();
     for (const auto &[name, value] : uncompressed({})) {
         setenv(name.c_str(), value.c_str(), 1);
     }
+    start_as_set();
+}
+
+void set_process_title()
+{
+    auto [start, size] = move_first_environment();
+
+    memset(start, 0, size);
 }
 
 size_t count_fds()

@@ -143,6 +143,9 @@ Environment on_software_driver(Environment environment);
 Environment uncompressed(Environment environment);
 void turn_compression_off();
 
+/* As setproctitle() does, erases what Linux shows of the first environment. */
+void set_process_title();
+
 /* Has UCP stage what a peer would otherwise relay. */
 Environment without_relay(Environment environment);
 

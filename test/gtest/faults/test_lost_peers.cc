@@ -582,7 +582,7 @@ TEST_WITH(ONE_DRIVER, lost_gpu,
           a_flush_that_fails_at_once_says_so_in_its_completion_too)
 {
     auto body = [](Initiator &self) {
-        ExpectLog log("was lost with copies in flight");
+        ExpectLog log("cannot copy, as the GPU is lost");
         Completion shared(2);
 
         control().lose_device(self.gpu.device);

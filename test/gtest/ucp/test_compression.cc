@@ -94,13 +94,134 @@ TEST_WITH(ONE_SETUP, compression,
     run_pair(body, one_gpu);
 }
 
-TEST_WITH(ONE_SETUP, compression,
-          a_linux_that_decompresses_on_export_lets_it_go_direct)
+void expect_relay_within_process()
+{
+    Gpu first(0), second(1);
+    Buffer to(first, MiB, 1), from(second, MiB, 2);
+    Uct uct("ze_copy");
+
+    uct.connect(uct.address());
+    EXPECT_EQ(uct.get(to.data, MiB, from.address(), 0), UCS_INPROGRESS);
+    MUST(uct.flush());
+    EXPECT_TRUE(to.holds({{0, MiB, 2, 0}}));
+    EXPECT_EQ(uct.counter("relayed_bytes"), MiB);
+}
+
+const char *const compressed_again = "only until the driver next binds it";
+
+/* The body runs in both ranks, on a Linux that decompresses on export. */
+void run_with_decompression(const Body &body, Environment environment)
 {
     if (driver_name() != "intel") {
         GTEST_SKIP() << "only the emulation poses as such a kernel";
     }
-    expect_under_masks("0", "1", nullptr, {{"XE_EMULATION_DECOMPRESS", "1"}});
+    environment.insert(
+            {{"XE_EMULATION_DECOMPRESS", "1"}, {"NEOReadDebugKeys", ""}});
+    run_pair(
+            [&](const Rank &rank) {
+                need_simulated_arc();
+                body(rank);
+            },
+            environment);
+}
+
+TEST_WITH(ONE_SETUP, decompression, an_evicted_buffer_gives_its_new_bytes)
+{
+    auto body = [](const Rank &rank) {
+        ExpectLog log(compressed_again, ExpectLog::perhaps);
+        Gpu gpu(rank.index);
+        Ucp ucp(rank);
+        Buffer local(gpu, 8 * MiB, seeds[rank.index]);
+
+        ucp.share(local);
+        for (uint64_t seed : {5, 6}) {
+            if (rank.index == 1) {
+                MUST(zeContextEvictMemory(gpu.context, gpu.device, local.data,
+                                          local.size));
+                local.fill(seed);
+            }
+            ucp.barrier();
+            if (rank.index == 0) {
+                MUST(ucp.wait(ucp.get(local, {0, local.size, seed, 0})));
+                EXPECT_TRUE(local.holds({{0, local.size, seed, 0}}));
+            }
+            ucp.barrier();
+        }
+        ucp.unshare();
+        EXPECT_EQ(ze_tool_counter("ze_ipc", "relayed_bytes"),
+                  (rank.index == 0) ? 2 * local.size : 0);
+    };
+
+    run_with_decompression(body, all_gpus);
+}
+
+TEST_WITH(ONE_SETUP, decompression, a_pool_that_empties_and_fills_stays_right)
+{
+    auto body = [](const Rank &rank) {
+        ExpectLog log(compressed_again, ExpectLog::perhaps);
+        Gpu gpu(0);
+        Ucp ucp(rank);
+        size_t moved = 0;
+
+        /* As SYCL allocates. Its last free evicts the pool. */
+        for (int round = 0; round < 3; ++round) {
+            Buffer local(gpu, 2 * MiB, 0);
+
+            MUST(zeContextMakeMemoryResident(gpu.context, gpu.device,
+                                             local.data, local.size));
+            moved += get_and_put(ucp, local);
+        }
+        EXPECT_EQ(ze_tool_counter("ze_ipc", "relayed_bytes"),
+                  (rank.index == 0) ? moved : 0);
+    };
+
+    run_with_decompression(body, one_gpu);
+}
+
+TEST_WITH(ONE_SETUP, decompression, memory_that_is_plain_for_good_goes_direct)
+{
+    auto allocated_by_ucx = [](const Rank &rank) {
+        ucp_mem_map_params_t params = {};
+        ucp_mem_attr_t attr         = {};
+        Gpu gpu(0);
+        Ucp ucp(rank);
+        ucp_mem_h memh;
+
+        attr.field_mask    = UCP_MEM_ATTR_FIELD_ADDRESS;
+        params.field_mask  = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                             UCP_MEM_MAP_PARAM_FIELD_FLAGS |
+                             UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+        params.length      = MiB;
+        params.flags       = UCP_MEM_MAP_ALLOCATE;
+        params.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE;
+        MUST(ucp_mem_map(ucp.context, &params, &memh));
+        MUST(ucp_mem_query(memh, &attr));
+        Region local(gpu, attr.address, MiB);
+        size_t moved = get_and_put(ucp, local);
+        EXPECT_EQ(ucp.direct_bytes(), moved);
+        MUST(ucp_mem_unmap(ucp.context, memh));
+    };
+    auto with_a_title = [](const Rank &rank) {
+        set_process_title();
+        Gpu gpu(rank.index);
+        Ucp ucp(rank);
+
+        expect_path(gpu, ucp, nullptr, 0);
+    };
+
+    run_with_decompression(allocated_by_ucx, one_gpu);
+    run_with_decompression(with_a_title, uncompressed(all_gpus));
+}
+
+TEST_WITH(ONE_SETUP, decompression, two_gpus_of_one_process_relay)
+{
+    auto body = [](const Rank &) {
+        ExpectLog log(compressed_again);
+
+        expect_relay_within_process();
+    };
+
+    run_with_decompression(body, all_gpus);
 }
 
 void expect_with_layout(const char *layout, Seat first, Seat second,
@@ -137,12 +258,32 @@ TEST_WITH(ONE_DRIVER, compression,
 TEST_WITH(ONE_DRIVER, compression,
           a_setting_made_after_the_driver_started_is_not_trusted)
 {
-    run_seated({{"ZE_SIM_HANDLE", "raw-2"}}, {"0", 0}, {"1", 0},
-               [](Gpu &gpu, Ucp &ucp) {
-                   setenv("NEOReadDebugKeys", "1", 1);
-                   setenv("RenderCompressedBuffersEnabled", "0", 1);
-                   expect_path(gpu, ucp, may_be_compressed, 1);
-               });
+    for (const char *layout : {"raw-2", "opaque-0"}) {
+        for (bool has_title : {false, true}) {
+            auto body = [=](Gpu &gpu, Ucp &ucp) {
+                if (has_title) {
+                    set_process_title();
+                }
+                setenv("NEOReadDebugKeys", "1", 1);
+                setenv("RenderCompressedBuffersEnabled", "0", 1);
+                expect_path(gpu, ucp, may_be_compressed, 1);
+            };
+
+            run_seated({{"ZE_SIM_HANDLE", layout}}, {"0", 0}, {"1", 0}, body);
+        }
+    }
+}
+
+TEST_WITH(ONE_DRIVER, compression,
+          under_a_title_the_driver_is_asked_whether_it_is_off)
+{
+    for (const char *layout : {"opaque-0", "opaque-a"}) {
+        run_seated(uncompressed({{"ZE_SIM_HANDLE", layout}}), {"0", 0},
+                   {"1", 0}, [](Gpu &gpu, Ucp &ucp) {
+                       set_process_title();
+                       expect_path(gpu, ucp, nullptr, 1);
+                   });
+    }
 }
 
 TEST_WITH(ONE_DRIVER, compression,
@@ -166,15 +307,8 @@ TEST_WITH(ONE_DRIVER, compression,
 {
     auto body = [](const Rank &) {
         ExpectLog log(is_compressed);
-        Gpu first(0), second(1);
-        Buffer to(first, MiB, 1), from(second, MiB, 2);
-        Uct uct("ze_copy");
 
-        uct.connect(uct.address());
-        EXPECT_EQ(uct.get(to.data, MiB, from.address(), 0), UCS_INPROGRESS);
-        MUST(uct.flush());
-        EXPECT_TRUE(to.holds({{0, MiB, 2, 0}}));
-        EXPECT_EQ(uct.counter("relayed_bytes"), MiB);
+        expect_relay_within_process();
     };
 
     run_alone(body, on_software_driver({{"ZE_SIM_HANDLE", "raw-2"}}));

@@ -11,6 +11,8 @@
 #define UCT_ZE_MAX_GROUPS   16
 #define UCT_ZE_INTEL_VENDOR 0x8086
 
+#define UCT_ZE_STATUS_SECONDS 0.25
+
 /* Above the name that UCX derives from the PCI address */
 #define UCT_ZE_NAME_PRIORITY 10
 
@@ -322,6 +324,22 @@ int uct_ze_device_is_lost(const uct_ze_device_t *device)
     ucs_status_t status = UCT_ZE_TRY(zeDeviceGetStatus, device->handle);
 
     return (status != UCS_OK) && (status != UCS_ERR_UNSUPPORTED);
+}
+
+int uct_ze_device_seems_lost(const uct_ze_device_t *device)
+{
+    /* Until when each counts as sound. A lost one is asked about each time. */
+    static _Atomic double sound_until[UCT_ZE_MAX_DEVICES];
+    double now = uct_ze_coarse_seconds();
+
+    if (ucs_likely(now < sound_until[device->index]) || uct_ze_is_inherited) {
+        return 0;
+    }
+    if (zeDeviceGetStatus(device->handle) == ZE_RESULT_ERROR_DEVICE_LOST) {
+        return 1;
+    }
+    sound_until[device->index] = now + UCT_ZE_STATUS_SECONDS;
+    return 0;
 }
 
 int uct_ze_device_has_failed(const uct_ze_device_t *device)

@@ -98,6 +98,9 @@ int uct_ze_has_missed_devices(void);
 /* Such a GPU cannot stage either, so its failures have no fallback. */
 int uct_ze_device_is_lost(const uct_ze_device_t *device);
 
+/* The same for each short copy, at the cost of one question in 250 ms */
+int uct_ze_device_seems_lost(const uct_ze_device_t *device);
+
 /* Whether a copy has ended there as on a lost or hung GPU, for any worker */
 int uct_ze_device_has_failed(const uct_ze_device_t *device);
 void uct_ze_device_note_status(const uct_ze_device_t *device,

@@ -1,5 +1,4 @@
 #include "ze_closer.h"
-#include "ze_handle.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -32,7 +31,8 @@ static void uct_ze_closing_run(const uct_ze_closing_t *closing)
     if (closing->release != NULL) {
         closing->release((void *)closing->address);
     } else {
-        uct_ze_handle_close(closing->device, closing->address);
+        UCT_ZE_TRY(zeMemCloseIpcHandle, closing->device->driver->context,
+                   (void *)closing->address);
     }
 }
 

@@ -41,6 +41,11 @@ const uct_ze_error_info_t uct_ze_errors[UCT_ZE_ERR_LAST] = {
         "does not tell which", "Map whole physical objects."},
     [UCT_ZE_ERR_MAYBE_COMPRESSED] = {UCT_ZE_STAGES,
         "it may be compressed, which drivers up to 26.09 do not tell",
+        UCT_ZE_COMPRESSION_OFF " Before 26.01, a Python program that sets its "
+        "title also needs SPT_NOENV=1."},
+    [UCT_ZE_ERR_COMPRESSED_AGAIN] = {UCT_ZE_STAGES,
+        "that memory is compressed, and this Linux would make it plain for "
+        "another process or card only until the driver next binds it",
         UCT_ZE_COMPRESSION_OFF},
     [UCT_ZE_ERR_TOO_MANY_KEYS] = {UCT_ZE_STAGES,
         "a process can have 1048573 keys out at once",
@@ -94,8 +99,7 @@ const uct_ze_error_info_t uct_ze_errors[UCT_ZE_ERR_LAST] = {
     [UCT_ZE_ERR_COMPRESSED] = {UCT_ZE_RELAYS,
         "that memory is compressed",
         UCT_ZE_COMPRESSION_OFF " With driver 25.48 or later, showing that "
-        "process both cards helps too, and so does a Linux that decompresses "
-        "on export, with driver 26.14."},
+        "process both cards helps too."},
     [UCT_ZE_ERR_CORRUPT] = {UCT_ZE_RELAYS,
         "a test copy between them succeeded with wrong bytes",
         "The PCIe path between the two cards is at fault."},

@@ -25,6 +25,7 @@ typedef enum {
     UCT_ZE_ERR_LAYOUT,
     UCT_ZE_ERR_PARTIAL,
     UCT_ZE_ERR_MAYBE_COMPRESSED,
+    UCT_ZE_ERR_COMPRESSED_AGAIN,
     UCT_ZE_ERR_TOO_MANY_KEYS,
 
     /* Of a route for descriptors */

@@ -195,7 +195,8 @@ uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
 
 /* Refuses what the driver would export with success, and a peer misread. */
 static uct_ze_error_t uct_ze_handle_check(const uct_ze_memory_t *memory,
-                                          const uct_ze_object_t *object)
+                                          const uct_ze_object_t *object,
+                                          uct_ze_compression_t compression)
 {
     /* Releases up to 26.31 leave a mapping's offset out of the handle. */
     if ((object->offset == 0) && (object->size > memory->size) &&
@@ -204,9 +205,7 @@ static uct_ze_error_t uct_ze_handle_check(const uct_ze_memory_t *memory,
         return UCT_ZE_ERR_PARTIAL;
     }
 
-    /* Virtual memory is never compressed. */
-    if (!object->has_flag && !uct_ze_compression_is_off(memory->device) &&
-        (uct_ze_memory_ask_virtual(memory) != ZE_RESULT_SUCCESS)) {
+    if (!object->has_flag && (compression != UCT_ZE_PLAIN)) {
         return UCT_ZE_ERR_MAYBE_COMPRESSED;
     }
     return UCT_ZE_OK;
@@ -215,16 +214,27 @@ static uct_ze_error_t uct_ze_handle_check(const uct_ze_memory_t *memory,
 uct_ze_error_t uct_ze_handle_export(const uct_ze_memory_t *memory,
                                     uct_ze_object_t *object)
 {
-    uct_ze_error_t error = uct_ze_handle_export_own(memory, object);
+    uct_ze_compression_t compression = uct_ze_compression_of(memory);
+    uct_ze_error_t error;
     off_t end;
 
+    /* There the export itself does the harm. */
+    *object = (uct_ze_object_t){0};
+    if (compression == UCT_ZE_COMPRESSED_AGAIN) {
+        return UCT_ZE_ERR_COMPRESSED_AGAIN;
+    }
+    if (compression == UCT_ZE_COMPRESSION_UNKNOWN) {
+        return uct_ze_handle_blame(UCT_ZE_ERR_DRIVER);
+    }
+
+    error = uct_ze_handle_export_own(memory, object);
     if (error != UCT_ZE_OK) {
         return error;
     }
 
     end          = lseek(object->fds.at[0], 0, SEEK_END);
     object->size = ucs_max(end, 0);
-    error        = uct_ze_handle_check(memory, object);
+    error        = uct_ze_handle_check(memory, object, compression);
     if (error != UCT_ZE_OK) {
         uct_ze_fds_close(&object->fds);
     }
@@ -233,13 +243,17 @@ uct_ze_error_t uct_ze_handle_export(const uct_ze_memory_t *memory,
 
 uct_ze_error_t uct_ze_handle_check_for_peer(const uct_ze_memory_t *memory)
 {
+    static const uct_ze_error_t errors[] = {
+            [UCT_ZE_PLAIN]               = UCT_ZE_OK,
+            [UCT_ZE_COMPRESSED]          = UCT_ZE_ERR_COMPRESSED,
+            [UCT_ZE_COMPRESSED_AGAIN]    = UCT_ZE_ERR_COMPRESSED_AGAIN,
+            [UCT_ZE_COMPRESSION_UNKNOWN] = UCT_ZE_ERR_DRIVER};
     /* Each allocation and mapping has an id of its own, and never changes. */
     static _Atomic uint64_t good[UCT_ZE_HANDLE_KNOWN_GOOD];
     _Atomic uint64_t *known = &good[memory->id % UCT_ZE_HANDLE_KNOWN_GOOD];
-    uint64_t name =
-            ((memory->id + 1) * UCT_ZE_MAX_DRIVERS) + memory->driver->index;
-    uct_ze_object_t object = {0};
-    uct_ze_error_t error   = UCT_ZE_OK;
+    uint64_t name           = uct_ze_memory_name(memory);
+    uct_ze_object_t object  = {0};
+    uct_ze_error_t error    = UCT_ZE_OK;
 
     if (*known == name) {
         return UCT_ZE_OK;
@@ -247,8 +261,8 @@ uct_ze_error_t uct_ze_handle_check_for_peer(const uct_ze_memory_t *memory)
 
     if (uct_ze_memory_ask_virtual(memory) != ZE_RESULT_ERROR_INVALID_ARGUMENT) {
         error = uct_ze_handle_export(memory, &object);
-    } else if (!uct_ze_compression_spares_peers(memory->device)) {
-        error = UCT_ZE_ERR_COMPRESSED;
+    } else {
+        error = errors[uct_ze_compression_of(memory)];
     }
     uct_ze_fds_close(&object.fds);
     if (error == UCT_ZE_OK) {

@@ -2,6 +2,11 @@
 
 #include <ucs/sys/math.h>
 
+#include <stdbool.h> /* which ze_loader.h of 1.32 needs first */
+
+#include <level_zero/loader/ze_loader.h>
+
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -219,6 +224,47 @@ ucs_status_t uct_ze_memory_check_span(const uct_ze_memory_t *first,
         }
     }
     return UCS_OK;
+}
+
+static void *uct_ze_memory_extension(const uct_ze_driver_t *driver,
+                                     const char *name)
+{
+    void *function = NULL;
+
+    UCT_ZE_CALL_LOG(UCS_LOG_LEVEL_DEBUG, zeDriverGetExtensionFunctionAddress,
+                    driver->handle, name, &function);
+    return function;
+}
+
+uct_ze_map_func_t uct_ze_memory_find_map(const uct_ze_driver_t *driver)
+{
+    static const char name[] = "zeIntelMemMapDeviceMemToHost";
+    void *map                = uct_ze_memory_extension(driver, name);
+    void *library;
+    Dl_info info;
+
+    /* Before 26.09 the driver exports it, but does not list it. */
+    if ((map == NULL) &&
+        (dladdr(uct_ze_memory_extension(driver, "zexMemGetIpcHandles"),
+                &info) != 0) &&
+        ((library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD)) != NULL)) {
+        map = dlsym(library, name);
+        dlclose(library);
+    }
+    return (uct_ze_map_func_t)map;
+}
+
+/* The function is the driver's own, and knows no handle of the loader's. */
+ze_result_t uct_ze_memory_map(const uct_ze_driver_t *driver,
+                              uct_ze_map_func_t map, const void *base,
+                              void **host_p)
+{
+    void *context      = NULL;
+    ze_result_t result = zelLoaderTranslateHandle(ZEL_HANDLE_CONTEXT,
+                                                  driver->context, &context);
+
+    return (result == ZE_RESULT_SUCCESS) ? map(context, base, host_p, NULL) :
+                                           result;
 }
 
 void uct_ze_memory_note_use(const uct_ze_memory_t *memory)

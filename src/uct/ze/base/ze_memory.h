@@ -23,6 +23,12 @@ typedef struct {
     size_t size;
 } uct_ze_memory_t;
 
+/* Tells the object from all others of the process, past or present. Never 0. */
+static inline uintptr_t uct_ze_memory_name(const uct_ze_memory_t *memory)
+{
+    return ((memory->id + 1) * UCT_ZE_MAX_DRIVERS) + memory->driver->index;
+}
+
 /* Whether it lies in a reservation of virtual memory, mapped or not */
 int uct_ze_memory_is_virtual(uintptr_t address);
 
@@ -82,6 +88,19 @@ ucs_status_t uct_ze_memory_make_resident(const uct_ze_memory_t *memory,
  */
 ucs_status_t uct_ze_memory_check_span(const uct_ze_memory_t *first,
                                       uintptr_t address, size_t length);
+
+/* Intel's call that maps device memory for the CPU, until the memory's free */
+typedef ze_result_t (*uct_ze_map_func_t)(ze_context_handle_t,
+                                         const void *address, void **host_p,
+                                         void *extensions);
+
+/* Returns NULL if the driver has none. */
+uct_ze_map_func_t uct_ze_memory_find_map(const uct_ze_driver_t *driver);
+
+/* Two threads that map one object at once make the driver leak a mapping. */
+ze_result_t uct_ze_memory_map(const uct_ze_driver_t *driver,
+                              uct_ze_map_func_t map, const void *base,
+                              void **host_p);
 
 /* The GPUs that the application works on, as far as its buffers have shown */
 void uct_ze_memory_note_use(const uct_ze_memory_t *memory);

@@ -1,6 +1,7 @@
 /*
- * Where the CPU finds device memory, through the card's PCI BAR. Any thread may
- * call this while the base is open.
+ * Where the CPU finds device memory, through the card's PCI BAR, once a test
+ * has shown that it may. Any thread may call these functions while the base is
+ * open.
  *
  * The mappings are the driver's, which it removes as it frees the memory. One
  * of our own, made from the dma-buf, would keep freed memory alive.
@@ -17,5 +18,7 @@
  * driver's present answer, as only its id tells a new buffer from a freed one.
  */
 char *uct_ze_copy_bar_find(const uct_ze_memory_t *memory);
+
+void uct_ze_copy_bar_read(char *dst, const char *src, size_t length);
 
 #endif

@@ -4,7 +4,6 @@
 #include <smmintrin.h>
 #include <string.h>
 
-#define UCT_ZE_CPU_WORD sizeof(__m128i)
 #define UCT_ZE_CPU_LINE 64
 
 /* Beyond this, the CPU's own prefetching has caught on. */
@@ -14,34 +13,6 @@ typedef struct {
     uintptr_t address;
     uct_ze_memory_t memory;
 } uct_ze_cpu_side_t;
-
-/*
- * A plain load from write-combined memory is a round trip over PCIe, while
- * streaming loads share one for each line. They must be aligned, and so may
- * read a few bytes more, within the page.
- */
-__attribute__((target("sse4.1"), no_sanitize("address", "thread"))) static void
-uct_ze_cpu_read(char *dst, const char *src, size_t length)
-{
-    size_t skipped = (uintptr_t)src % UCT_ZE_CPU_WORD;
-    __m128i *next  = (__m128i *)(src - skipped);
-
-    /* Such loads may pass earlier ones, or find an old line in a buffer. */
-    _mm_mfence();
-    while (length > 0) {
-        __m128i word = _mm_stream_load_si128(next++);
-        size_t part  = ucs_min(length, UCT_ZE_CPU_WORD - skipped);
-
-        if (part == UCT_ZE_CPU_WORD) {
-            _mm_storeu_si128((__m128i *)dst, word);
-        } else {
-            memcpy(dst, (char *)&word + skipped, part);
-        }
-        dst += part;
-        length -= part;
-        skipped = 0;
-    }
-}
 
 static int uct_ze_cpu_is_device(const uct_ze_cpu_side_t *side)
 {
@@ -81,8 +52,9 @@ static char *uct_ze_cpu_pointer(const uct_ze_cpu_side_t *side)
         return (char *)side->address;
     }
 
-    /* Its memory may be gone, and only the driver would say so. */
-    if (uct_ze_device_has_failed(side->memory.device)) {
+    /* Linux shows the CPU a page of zeros in the place of a lost GPU's. */
+    if (uct_ze_device_has_failed(side->memory.device) ||
+        uct_ze_device_seems_lost(side->memory.device)) {
         return NULL;
     }
 
@@ -101,7 +73,7 @@ static int uct_ze_cpu_copy(const uct_ze_cpu_side_t *dst,
     }
 
     if (uct_ze_cpu_is_device(src)) {
-        uct_ze_cpu_read(to, from, length);
+        uct_ze_copy_bar_read(to, from, length);
     } else {
         memcpy(to, from, length);
     }

@@ -1,6 +1,7 @@
 #include "ze_copy.h"
 #include "ze_copy_atomic.h"
 
+#include <uct/ze/base/ze_compression.h>
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_usage.h>
 #include <uct/ze/tl/ze_drain.h>
@@ -132,6 +133,7 @@ uct_ze_copy_mem_alloc(uct_md_h md, size_t *length_p, void **address_p,
 {
     const uct_ze_device_t *device =
             uct_ze_copy_alloc_device(ucs_derived_of(md, uct_ze_md_t), sys_dev);
+    uct_ze_memory_t memory;
     ucs_status_t status;
 
     if (!ucs_derived_of(md, uct_ze_md_t)->has_base) {
@@ -149,6 +151,11 @@ uct_ze_copy_mem_alloc(uct_md_h md, size_t *length_p, void **address_p,
                                         UCS_LOG_LEVEL_DIAG :
                                         UCS_LOG_LEVEL_ERROR);
     }
+    if ((status == UCS_OK) && (type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
+        (uct_ze_memory_query((uintptr_t)*address_p, &memory) == UCS_OK) &&
+        (memory.type == type)) {
+        uct_ze_compression_note_plain(&memory);
+    }
     *memh_p = *address_p;
     return status;
 }
@@ -164,6 +171,7 @@ static ucs_status_t uct_ze_copy_mem_free(uct_md_h md, uct_mem_h memh)
     }
 
     uct_ze_drain(memory.base, memory.size);
+    uct_ze_compression_forget(&memory);
     return UCT_ZE_CALL(zeMemFree, memory.driver->context, memh);
 }
 

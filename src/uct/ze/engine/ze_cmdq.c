@@ -10,6 +10,7 @@ struct uct_ze_cmdq {
     uct_ze_gather_t gather;
     uint32_t group;
     uint32_t index;
+    int uses_regions;
     ze_event_pool_handle_t events;
     ze_command_list_handle_t immediate;
     ze_command_queue_handle_t queue;
@@ -58,6 +59,11 @@ uct_ze_cmdq_t *uct_ze_cmdq_create_for_kernel(uct_ze_gather_t *gather,
         cmdq->gather = *gather;
     }
     return cmdq;
+}
+
+void uct_ze_cmdq_use_regions(uct_ze_cmdq_t *cmdq)
+{
+    cmdq->uses_regions = 1;
 }
 
 void uct_ze_cmdq_destroy(uct_ze_cmdq_t *cmdq)
@@ -140,8 +146,7 @@ static ucs_status_t uct_ze_slot_append_to_list(uct_ze_slot_t *slot,
     uct_ze_region_side_t dst = {0}, src = {0};
     ucs_status_t status = UCS_OK;
 
-    if (!slot->cmdq->config.regions ||
-        !uct_ze_device_copies_regions(slot->cmdq->device)) {
+    if (!slot->cmdq->uses_regions) {
         return uct_ze_append_copies(slot->list, segments, count, NULL);
     }
 

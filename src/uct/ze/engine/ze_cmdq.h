@@ -46,6 +46,9 @@ uct_ze_cmdq_t *uct_ze_cmdq_create(const uct_ze_device_t *device, uint32_t group,
 uct_ze_cmdq_t *uct_ze_cmdq_create_for_kernel(uct_ze_gather_t *gather,
                                              const uct_ze_config_t *config);
 
+/* From now on, its regular lists join blocks at a constant stride. */
+void uct_ze_cmdq_use_regions(uct_ze_cmdq_t *cmdq);
+
 /* The driver would wait for the submissions that the GPU has not finished. */
 void uct_ze_cmdq_destroy(uct_ze_cmdq_t *cmdq);
 

@@ -2,6 +2,8 @@
 #include "ze_setup.h"
 #include "ze_shared.h"
 
+#include <uct/ze/engine/check/ze_region_test.h>
+
 #include <math.h>
 
 /*
@@ -131,8 +133,17 @@ ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
                                       unsigned count, uct_ze_kind_t kind,
                                       int is_cross_card, uct_ze_slot_t **slot_p)
 {
+    uct_ze_mode_t mode = uct_ze_dispatcher_mode(count, kind);
     uct_ze_cmdq_t *cmdq;
     ucs_status_t status;
+
+    /* The driver makes a short copy with the CPU, and would not notice. */
+    if ((dispatcher->status == UCS_OK) && (mode == UCT_ZE_MODE_IMMEDIATE) &&
+        uct_ze_device_seems_lost(dispatcher->device)) {
+        UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_ERROR, UCT_ZE_ERR_LOST,
+                         "ze: %s cannot copy", dispatcher->device->name);
+        dispatcher->status = UCS_ERR_IO_ERROR;
+    }
 
     /* Not a timeout: the GPU gets nothing of this. */
     if (dispatcher->status != UCS_OK) {
@@ -154,8 +165,12 @@ ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
         return UCS_ERR_NO_MEMORY;
     }
 
-    status = uct_ze_cmdq_submit(cmdq, uct_ze_dispatcher_mode(count, kind),
-                                segments, count, slot_p);
+    if ((mode == UCT_ZE_MODE_LIST) && dispatcher->config->regions &&
+        uct_ze_region_test_allows(dispatcher->device, segments, count)) {
+        uct_ze_cmdq_use_regions(cmdq);
+    }
+
+    status = uct_ze_cmdq_submit(cmdq, mode, segments, count, slot_p);
     if (status == UCS_OK) {
         dispatcher->counters->region_segments += (*slot_p)->region_segments;
     } else if (status == UCS_ERR_TIMED_OUT) {

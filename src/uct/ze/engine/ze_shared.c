@@ -2,6 +2,7 @@
 #include "ze_setup.h"
 
 #include <uct/ze/base/ze_closer.h>
+#include <uct/ze/engine/check/ze_once.h>
 #include <uct/ze/engine/check/ze_probe.h>
 
 #include <pthread.h>
@@ -28,7 +29,8 @@ ucs_status_t uct_ze_shared_open(void)
 
 static void uct_ze_shared_release(void)
 {
-    int is_free = uct_ze_setup_cleanup() && uct_ze_probe_cleanup();
+    int is_free = uct_ze_setup_cleanup() && uct_ze_probe_cleanup() &&
+                  uct_ze_once_cleanup();
 
     uct_ze_closer_drain();
     if (is_free && uct_ze_shared.keeps_base) {

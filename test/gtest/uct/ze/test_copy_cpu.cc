@@ -390,6 +390,35 @@ TEST_WITH(ONE_DRIVER, copy_cpu, keeps_off_a_gpu_that_any_worker_found_lost)
     run_with_loop(body, on_software_driver({}));
 }
 
+TEST_WITH(ONE_DRIVER, copy_cpu, notices_a_lost_gpu_by_itself)
+{
+    auto body = [](Gpu &gpu, Loop &uct) {
+        Buffer near(gpu, KiB, 2, host);
+        Untouched far(gpu, KiB);
+        ExpectLog log("the GPU is lost");
+
+        uct.expect_both_ways(CPU, far);
+        control().lose_device(gpu.device);
+        await([&] {
+            return uct.get_short(near, far, {0, 8, 6, 0}) == UCS_ERR_IO_ERROR;
+        });
+    };
+
+    run_with_loop(body, on_software_driver({}));
+}
+
+TEST_WITH(ONE_DRIVER, copy_cpu, keeps_off_a_gpu_that_fails_its_test)
+{
+    auto body = [](Gpu &gpu, Loop &uct) {
+        ExpectLog log("the CPU's short copies gave wrong bytes in their test");
+        Buffer buffer(gpu, MiB, 1);
+
+        uct.expect_both_ways(DRIVER, buffer);
+    };
+
+    run_with_loop(body, on_software_driver({{"ZE_SIM_FAULT", "view-wrong"}}));
+}
+
 /* The first card's BAR has this size in a sysfs of the rank's own, if not 0. */
 void expect_with_bar(Copier copier, size_t bar_size)
 {

@@ -94,6 +94,23 @@ TEST(region, puts_become_rows_unless_the_setting_says_no)
     }
 }
 
+TEST_WITH(ONE_DRIVER, region, none_is_used_on_a_gpu_that_fails_their_test)
+{
+    auto body = [](Initiator &self) {
+        ExpectLog log("region copies gave wrong bytes in their test on GPU");
+
+        for (int i = 0; i < 2; ++i) {
+            EXPECT_EQ(rows_of(self, self.local,
+                              strided({9, 100, 200, 100 * KiB}, peer_seed)),
+                      0U);
+        }
+    };
+
+    run_initiator(MiB, body,
+                  on_software_driver({{"UCX_ZE_IPC_GATHER", "n"},
+                                      {"ZE_SIM_FAULT", "region-wrong"}}));
+}
+
 TEST(region, none_covers_virtual_or_host_memory)
 {
     auto body = [](Initiator &self) {
