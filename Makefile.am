@@ -25,6 +25,7 @@ include src/tools/Makefile.am
 include src/openmpi/Makefile.am
 include test/driver/Makefile.am
 include test/xe/Makefile.am
+include test/nic/Makefile.am
 include test/gtest/Makefile.am
 include buildlib/install.am
 

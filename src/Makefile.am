@@ -13,6 +13,7 @@ libabi_la_SOURCES   = \
 	src/abi/bind.c \
 	src/abi/library.c \
 	src/abi/library.h \
+	src/abi/nic.c \
 	src/abi/perftest.h \
 	src/abi/pgtable.c \
 	src/abi/symbols.h \
@@ -76,6 +77,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/copy/ze_copy_ep.h \
 	src/uct/ze/copy/ze_copy_iface.c \
 	src/uct/ze/copy/ze_copy_md.c \
+	src/uct/ze/copy/ze_copy_nic.c \
+	src/uct/ze/copy/ze_copy_nic.h \
 	src/uct/ze/copy/ze_copy_staging.c \
 	src/uct/ze/copy/ze_copy_staging.h \
 	src/uct/ze/engine/check/ze_gather_test.c \

@@ -56,7 +56,7 @@ def test_a_tree_that_fits_passes(tmp_path, stats):
     ("right", "wrong", "complaint"),
     [
         ("1 << 11", "1 << 12", "UCT_MD_FLAG_INVALIDATE_RMA is 4096 in UCX, but 2048"),
-        ("dmabuf[2]", "dmabuf[3]", "offset of uct_md_mem_reg_params_t.mem_type is 40"),
+        ("name[32]", "name[40]", "offset of uct_md_attr_v2_t.rkey_packed_size is 136"),
         ("state[110]", "state[111]", "size of uct_base_iface_t is 1288"),
         ("(*mem_free)(uct_md_h, ", "(*mem_free)(", "mem_free"),
         ("rkey_packed_size", "renamed", "rkey_packed_size"),

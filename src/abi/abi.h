@@ -76,6 +76,26 @@ void uct_ze_abi_intercept_atomics(uct_ze_abi_atomic_func_t apply);
 /* Which of its types the domain that UCP stages through may call cacheable */
 uint64_t uct_ze_abi_cacheable_types(uint64_t types);
 
+/*
+ * Has UCP ask this component first what a pointer is. It believes the first
+ * answer, and ROCm's domain calls all that it does not know host memory. No
+ * other component may have been registered since this one.
+ */
+void uct_ze_abi_ask_first(uct_component_t *component);
+
+/* Must come before UCP opens a NIC's memory domain. The rest follow it. */
+void uct_ze_abi_watch_nics(int (*is_gpu_memory)(uintptr_t address));
+
+/* Whether UCP has opened one that takes dma-bufs */
+int uct_ze_abi_has_nic(void);
+
+/* No later lookup in UCP's caches finds what is registered for the range now.
+ */
+void uct_ze_abi_forget_registrations(uintptr_t address, size_t size);
+
+/* Ends those of them that nobody holds. */
+void uct_ze_abi_release_forgotten(void);
+
 /* Whether UCX's topology can have a device at this address without hanging */
 int uct_ze_abi_topology_takes(const ucs_sys_bus_id_t *bus_id);
 

@@ -21,4 +21,11 @@ void *uct_ze_abi_open(const char *stem);
 /* Returns NULL if the library is not loaded, and else keeps it for good. */
 void *uct_ze_abi_symbol(const char *stem, const char *name);
 
+/*
+ * Has libucp call the hook in place of a function, which *original_p is then.
+ * Returns 0 if it was linked to call that one directly. Unlike UCM's patches,
+ * this leaves any other UCX in the process alone.
+ */
+int uct_ze_abi_redirect(const char *name, void *hook, void **original_p);
+
 #endif

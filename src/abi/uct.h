@@ -31,7 +31,7 @@ typedef struct uct_component {
     ucs_config_global_list_entry_t md_config;
     ucs_config_global_list_entry_t cm_config;
     ucs_list_link_t tl_list;
-    ucs_list_link_t unused_link;
+    ucs_list_link_t list;
     uint64_t unused_flags;
     void (*md_vfs_init)(void);
 } uct_component_t;

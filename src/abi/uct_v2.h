@@ -28,7 +28,8 @@ typedef struct {
     uint64_t dmabuf_mem_types;
     char unused_cost_and_name[32];
     size_t rkey_packed_size;
-    char unused_tail[408];
+    char unused_tail[400];
+    uint8_t required_mem_flags;
 } uct_md_attr_v2_t;
 
 enum {
@@ -53,14 +54,16 @@ typedef struct {
 } uct_md_mem_attr_v2_t;
 
 enum {
-    UCT_MD_MEM_REG_FIELD_FLAGS    = 1 << 0,
-    UCT_MD_MEM_REG_FIELD_MEM_TYPE = 1 << 3
+    UCT_MD_MEM_REG_FIELD_FLAGS     = 1 << 0,
+    UCT_MD_MEM_REG_FIELD_DMABUF_FD = 1 << 1,
+    UCT_MD_MEM_REG_FIELD_MEM_TYPE  = 1 << 3
 };
 
 typedef struct {
     uint64_t field_mask;
     uint64_t flags;
-    uint64_t unused_dmabuf[2];
+    int32_t dmabuf_fd;
+    size_t dmabuf_offset;
     ucs_memory_type_t mem_type;
 } uct_md_mem_reg_params_t;
 

@@ -96,6 +96,14 @@ void uct_ze_abi_bypass_memtype_cache(void)
     }
 }
 
+void uct_ze_abi_ask_first(uct_component_t *component)
+{
+    ucs_list_link_t *head = component->list.next;
+
+    ucs_list_del(&component->list);
+    ucs_list_add_head(head, &component->list);
+}
+
 static void uct_ze_abi_ignore_event(ucm_event_type_t type, ucm_event_t *event,
                                     void *arg)
 {

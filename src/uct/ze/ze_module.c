@@ -15,6 +15,7 @@ ucs_status_t ucs_module_global_init(void)
 
     if (reason == NULL) {
         uct_ze_abi_register(&uct_ze_copy_component, &uct_ze_copy_tl);
+        uct_ze_abi_ask_first(&uct_ze_copy_component);
         uct_ze_abi_register(&uct_ze_ipc_component, &uct_ze_ipc_tl);
         return UCS_OK;
     }

@@ -40,7 +40,13 @@ inline size_t get_and_put(Ucp &ucp, Region &local)
     ucp.share(local);
     if (ucp.rank.index == 0) {
         for (const Piece &block : blocks) {
-            ucp_request_free(ucp.get(local, block));
+            ucs_status_ptr_t request = ucp.get(local, block);
+
+            if (UCS_PTR_IS_PTR(request)) {
+                ucp_request_free(request);
+            } else {
+                MUST(UCS_PTR_STATUS(request));
+            }
         }
         MUST(ucp.flush());
         EXPECT_TRUE(local.holds(blocks));

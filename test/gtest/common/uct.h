@@ -10,6 +10,8 @@
 extern "C" {
 #include <abi/uct_v2.h>
 
+extern "C" ucs_status_t uct_iface_estimate_perf(uct_iface_h, uct_perf_attr_t *);
+
 ucs_status_t uct_md_mem_dereg_v2(uct_md_h, const uct_md_mem_dereg_params_t *);
 ucs_status_t
 uct_md_mkey_pack_v2(uct_md_h, uct_mem_h, void *address, size_t length,

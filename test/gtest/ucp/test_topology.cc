@@ -159,9 +159,10 @@ TEST_WITH(ONE_SETUP, topology, the_bandwidth_for_ucp_follows_the_link)
     for (const auto &[machine, bandwidth] : cases) {
         run_alone(
                 [expected = bandwidth](const Rank &) {
-                    uct_iface_attr_t attr;
+                    uct_perf_attr_t attr = {};
 
-                    MUST(uct_iface_query(Uct("ze_ipc").iface, &attr));
+                    attr.field_mask = UCT_PERF_ATTR_FIELD_BANDWIDTH;
+                    MUST(uct_iface_estimate_perf(Uct("ze_ipc").iface, &attr));
                     EXPECT_NEAR(attr.bandwidth.dedicated, expected,
                                 expected / 50);
                 },

@@ -47,6 +47,12 @@ const uct_ze_error_info_t uct_ze_errors[UCT_ZE_ERR_LAST] = {
         "that memory is compressed, and this Linux would make it plain for "
         "another process or card only until the driver next binds it",
         UCT_ZE_COMPRESSION_OFF},
+    [UCT_ZE_ERR_NO_ONE_DMABUF] = {UCT_ZE_STAGES,
+        "it spans several tiles or allocations",
+        "Use ZE_FLAT_DEVICE_HIERARCHY=FLAT, and register each allocation alone."},
+    [UCT_ZE_ERR_REMAPPABLE] = {UCT_ZE_STAGES,
+        "it is virtual memory, whose old pages a NIC would keep after a remapping",
+        "Allocate it with zeMemAllocDevice."},
     [UCT_ZE_ERR_TOO_MANY_KEYS] = {UCT_ZE_STAGES,
         "a process can have 1048573 keys out at once",
         "Register fewer and larger buffers."},

@@ -26,6 +26,8 @@ typedef enum {
     UCT_ZE_ERR_PARTIAL,
     UCT_ZE_ERR_MAYBE_COMPRESSED,
     UCT_ZE_ERR_COMPRESSED_AGAIN,
+    UCT_ZE_ERR_NO_ONE_DMABUF,
+    UCT_ZE_ERR_REMAPPABLE,
     UCT_ZE_ERR_TOO_MANY_KEYS,
 
     /* Of a route for descriptors */

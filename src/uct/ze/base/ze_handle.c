@@ -26,6 +26,7 @@ typedef struct {
     uint8_t rest[34];
 } UCS_S_PACKED uct_ze_handle_layout_t;
 
+#define UCT_ZE_HANDLE_KIND_HOST    1
 #define UCT_ZE_HANDLE_A_COMPRESSED 54
 #define UCT_ZE_HANDLE_B_COMPRESSED 62
 
@@ -75,13 +76,29 @@ int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle)
     return memcmp(handle, &zeros, sizeof(zeros)) == 0;
 }
 
+/* A raw handle has the kind where an opaque one has the process. */
+static void uct_ze_handle_clear_host_kind(uct_ze_handle_layout_t *fields)
+{
+    if (fields->memory_kind == UCT_ZE_HANDLE_KIND_HOST) {
+        fields->memory_kind = 0;
+    } else if (fields->pid == UCT_ZE_HANDLE_KIND_HOST) {
+        fields->pid = 0;
+    }
+}
+
 static uct_ze_error_t uct_ze_handle_parse(uct_ze_handle_t parsed,
                                           const uct_ze_memory_t *memory,
                                           uct_ze_object_t *object)
 {
-    const uct_ze_handle_layout_t fields = parsed.fields;
+    uct_ze_handle_layout_t fields;
     int is_known;
 
+    /* Of pinned host memory, only a NIC needs the descriptor and the offset. */
+    if (memory->type == UCS_MEMORY_TYPE_ZE_HOST) {
+        uct_ze_handle_clear_host_kind(&parsed.fields);
+    }
+
+    fields                 = parsed.fields;
     parsed.fields.fd       = 0;
     parsed.fields.offset   = 0;
     parsed.fields.pid      = 0;
@@ -132,7 +149,7 @@ static ucs_status_t uct_ze_handle_get(const uct_ze_memory_t *memory,
     void *base                                    = (void *)memory->base;
 
     /* This call would silently give the first tile's part alone. */
-    if (memory->device->num_tiles <= 1) {
+    if ((memory->device == NULL) || (memory->device->num_tiles <= 1)) {
         *count = 1;
         return UCT_ZE_TRY(zeMemGetIpcHandle, context, base, &handles->handle);
     }
@@ -171,7 +188,9 @@ uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
     uint32_t count;
 
     /* Linux gives host pages to an object that is exported before its bind. */
-    uct_ze_memory_make_resident(memory, memory->device);
+    if (memory->device != NULL) {
+        uct_ze_memory_make_resident(memory, memory->device);
+    }
 
     *object = (uct_ze_object_t){0};
     if (uct_ze_handle_get(memory, handles, &count) != UCS_OK) {

@@ -74,13 +74,18 @@ static ucs_status_t uct_ze_memory_ask(const uct_ze_driver_t *driver,
     return UCS_OK;
 }
 
-static int uct_ze_cpu_faults_at(uintptr_t address)
+/* Returns 0, or the error of reading there as a debugger does. */
+static int uct_ze_memory_peek(uintptr_t address)
 {
     char byte;
     const struct iovec to = {&byte, 1}, from = {(void *)address, 1};
 
-    return (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0) &&
-           (errno == EFAULT);
+    return (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0) ? errno : 0;
+}
+
+int uct_ze_memory_is_pinnable(uintptr_t address)
+{
+    return uct_ze_memory_peek(address) == 0;
 }
 
 int uct_ze_memory_is_virtual(uintptr_t address)
@@ -99,7 +104,7 @@ int uct_ze_memory_is_virtual(uintptr_t address)
         /* Where the driver gives no answer, the CPU's page tables do. */
         if ((result == ZE_RESULT_SUCCESS) ||
             ((result != ZE_RESULT_ERROR_INVALID_ARGUMENT) &&
-             uct_ze_cpu_faults_at(address))) {
+             (uct_ze_memory_peek(address) == EFAULT))) {
             return 1;
         }
     }

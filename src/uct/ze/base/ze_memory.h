@@ -57,6 +57,9 @@ static inline int uct_ze_fixed_contains(const uct_ze_fixed_t *fixed,
            ((address >= fixed->heap) && (address < (uintptr_t)__curbrk));
 }
 
+/* Whether the CPU has an ordinary page there, which Linux can pin */
+int uct_ze_memory_is_pinnable(uintptr_t address);
+
 /* Whether no host buffer can be there, even if the GPU has none there either */
 int uct_ze_memory_is_gpu_address(uintptr_t address);
 

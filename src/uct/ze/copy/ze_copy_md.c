@@ -1,8 +1,8 @@
 #include "ze_copy.h"
 #include "ze_copy_atomic.h"
+#include "ze_copy_nic.h"
 
 #include <uct/ze/base/ze_compression.h>
-#include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_usage.h>
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_md.h>
@@ -47,7 +47,8 @@ static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
         attr->max_alloc        = SIZE_MAX;
         attr->alloc_mem_types  = uct_ze_abi_safe_types(UCT_ZE_MEMORY_TYPES);
         attr->detect_mem_types = attr->alloc_mem_types;
-        attr->dmabuf_mem_types = UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
+        attr->dmabuf_mem_types =
+                attr->alloc_mem_types & ~UCS_BIT(UCS_MEMORY_TYPE_ZE_MANAGED);
     }
     return UCS_OK;
 }
@@ -212,53 +213,6 @@ uct_ze_copy_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
     return UCS_OK;
 }
 
-/* Leaves the descriptor invalid where a NIC could not use the memory. */
-static void uct_ze_copy_query_dmabuf(const uct_ze_memory_t *memory,
-                                     uintptr_t address, size_t length,
-                                     uct_md_mem_attr_v2_t *attr)
-{
-    uct_ze_object_t object;
-    uct_ze_error_t error;
-
-    attr->dmabuf_fd     = UCT_DMABUF_FD_INVALID;
-    attr->dmabuf_offset = 0;
-    if ((memory->type != UCS_MEMORY_TYPE_ZE_DEVICE) ||
-        (memory->device == NULL)) {
-        return;
-    }
-
-    error = uct_ze_handle_export(memory, &object);
-    if (error != UCT_ZE_OK) {
-        UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_DIAG, error,
-                         "ze_copy: the buffer at 0x%lx has no dma-buf",
-                         memory->base);
-        return;
-    }
-
-    attr->dmabuf_offset = object.offset + (address - memory->base);
-    if (!(attr->field_mask & UCT_MD_MEM_ATTR_V2_FIELD_DMABUF_FD)) {
-        uct_ze_fds_close(&object.fds);
-        return;
-    }
-
-    if (object.compressed) {
-        UCT_ZE_WARN_ERROR(UCT_ZE_ERR_COMPRESSED,
-                          "ze_copy: a NIC cannot read the buffer at 0x%lx",
-                          memory->base);
-    } else if ((object.fds.count > 1) ||
-               !uct_ze_range_contains(memory->base, memory->size, address,
-                                      length)) {
-        UCT_ZE_WARN_FALLBACK(
-                "no one dma-buf holds the buffer",
-                "ze_copy: the buffer at 0x%lx spans several tiles or "
-                "mappings, so no one dma-buf gives it to a NIC.",
-                address);
-    } else {
-        attr->dmabuf_fd = object.fds.at[--object.fds.count];
-    }
-    uct_ze_fds_close(&object.fds);
-}
-
 /*
  * Host memory is an error, on which UCP asks the next memory domain. Although
  * uct.h forbids a length of 0, UCP asks so about a vector's empty first entry.
@@ -291,9 +245,14 @@ static ucs_status_t uct_ze_copy_mem_query(uct_md_h md, const void *address,
                                                    UCS_SYS_DEVICE_ID_UNKNOWN;
     attr->base_address = (void *)memory.base;
     attr->alloc_length = memory.size;
+    if ((attr->field_mask & UCT_MD_MEM_ATTR_V2_FIELD_MEM_FLAGS) &&
+        uct_ze_abi_has_nic() &&
+        !uct_ze_copy_nic_takes(&memory, (uintptr_t)address, length)) {
+        attr->mem_flags &= ~UCS_MEM_FLAG_REGISTRABLE;
+    }
     if (attr->field_mask & (UCT_MD_MEM_ATTR_V2_FIELD_DMABUF_FD |
                             UCT_MD_MEM_ATTR_V2_FIELD_DMABUF_OFFSET)) {
-        uct_ze_copy_query_dmabuf(&memory, (uintptr_t)address, length, attr);
+        uct_ze_copy_nic_query_dmabuf(&memory, (uintptr_t)address, length, attr);
     }
     return UCS_OK;
 }
@@ -345,6 +304,7 @@ uct_ze_copy_md_open(uct_component_h component, const char *name,
 
     if ((status == UCS_OK) && (uct_ze_num_devices() > 0)) {
         uct_ze_abi_bypass_memtype_cache();
+        uct_ze_copy_nic_open();
         uct_ze_copy_atomic_open();
     }
     return status;

@@ -21,6 +21,12 @@
 #define UCT_ZE_IPC_MEMCPY_BANDWIDTH 10e9
 
 /*
+ * Wire-up drops each lane that has under a quarter of the best one's bandwidth,
+ * for host memory too. This is within that of cma and of an 800 Gb/s NIC.
+ */
+#define UCT_ZE_IPC_WIREUP_BANDWIDTH 30e9
+
+/*
  * A lone copy takes longer than LAT, but UCP weighs it against a NIC's
  * loopback.
  */
@@ -86,6 +92,8 @@ static ucs_status_t uct_ze_ipc_iface_query(uct_iface_h iface,
                                            uct_iface_attr_t *attr)
 {
     ucs_status_t status = uct_ze_iface_query(iface, attr);
+
+    attr->bandwidth.dedicated = UCT_ZE_IPC_WIREUP_BANDWIDTH;
 
     /* No wait for the peer is longer than PEER_TIMEOUT. */
     attr->cap.flags |= UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
@@ -153,7 +161,8 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
     uct_ze_abi_set_get_sgl(&internal_ops, uct_ze_ipc_ep_get_sgl_zcopy);
     uct_ze_settings_check_costs(&own);
     if (UCS_CONFIG_DBL_IS_AUTO(own.bandwidth)) {
-        own.bandwidth = uct_ze_pair_bandwidth();
+        own.bandwidth = uct_ze_abi_has_nic() ? UCT_ZE_BANDWIDTH_OVER_NICS :
+                                               uct_ze_pair_bandwidth();
     }
     if (own.gather_max_size == UCS_MEMUNITS_AUTO) {
         own.gather_max_size =

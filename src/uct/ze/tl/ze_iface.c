@@ -168,6 +168,16 @@ ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     return UCS_OK;
 }
 
+void uct_ze_iface_set_bandwidth(uct_perf_attr_t *attr, double bandwidth)
+{
+    if (attr->field_mask & UCT_PERF_ATTR_FIELD_BANDWIDTH) {
+        attr->bandwidth.dedicated = bandwidth;
+    }
+    if (attr->field_mask & UCT_PERF_ATTR_FIELD_PATH_BANDWIDTH) {
+        attr->path_bandwidth.dedicated = bandwidth;
+    }
+}
+
 ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
                                         uct_perf_attr_t *attr)
 {
@@ -181,6 +191,11 @@ ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
         (attr->remote_memory_type == UCS_MEMORY_TYPE_HOST)) {
         return UCS_ERR_UNSUPPORTED;
     }
+
+    /* The figure that UCX took from the interface is wire-up's. */
+    uct_ze_iface_set_bandwidth(
+            attr,
+            ucs_derived_of(tl_iface, uct_ze_iface_t)->engine.config.bandwidth);
 
     /* The target takes no part. */
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_RECV_OVERHEAD) {

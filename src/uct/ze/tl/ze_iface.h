@@ -12,6 +12,12 @@
 #define UCT_ZE_MAX_IOV 16
 
 /*
+ * UCP shares a transfer among all lanes that have a quarter of the best one's
+ * bandwidth, whatever their latency. This keeps any NIC's loopback out.
+ */
+#define UCT_ZE_BANDWIDTH_OVER_NICS 500e9
+
+/*
  * UCP opens every memory domain, and then only the interfaces that it may use.
  */
 enum {
@@ -39,6 +45,7 @@ ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
                                         uct_perf_attr_t *attr);
 
 /* Lowers an estimate, and with it that of one path, which may not exceed it. */
+void uct_ze_iface_set_bandwidth(uct_perf_attr_t *attr, double bandwidth);
 void uct_ze_iface_limit_bandwidth(uct_perf_attr_t *attr, double limit);
 
 ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,

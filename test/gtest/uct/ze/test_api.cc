@@ -3,8 +3,6 @@
 #include <common/ucp.h>
 #include <common/uct.h>
 
-extern "C" ucs_status_t uct_iface_estimate_perf(uct_iface_h, uct_perf_attr_t *);
-
 namespace
 {
 

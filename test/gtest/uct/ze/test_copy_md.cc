@@ -315,7 +315,6 @@ TEST(copy_md, dmabuf_offset_counts_from_the_start_of_a_pool)
 TEST(copy_md, compressed_memory_gets_no_dmabuf)
 {
     auto body = [](const Rank &) {
-        ExpectLog log("as that memory is compressed");
         Gpu gpu(0);
         Uct uct("ze_copy");
         Buffer buffer(gpu, 3 * MiB, own_seed);

@@ -1,0 +1,238 @@
+/*
+ * What UCP needs beside a NIC, whose registration keeps GPU memory allocated.
+ *
+ * UCP's cache drops the registration of freed memory only at its next lookup,
+ * which may never come, and no other thread may change that cache. So we step
+ * in between the cache and UCP, and end such a registration ahead of the cache.
+ */
+
+#include "abi.h"
+#include "library.h"
+#include "ucm.h"
+
+#include <ucs/memory/rcache.h>
+
+#include <pthread.h>
+#include <search.h>
+
+/* A region of GPU memory in one of UCP's caches */
+typedef struct {
+    ucs_rcache_region_t *region; /* first, as the tree compares these */
+    ucs_rcache_t *cache;
+    void *context;
+    ucs_list_link_t link;
+    int is_released;
+} uct_ze_abi_region_t;
+
+typedef struct {
+    pthread_mutex_t lock;
+    void *tree;
+    ucs_list_link_t valid;
+    ucs_list_link_t forgotten; /* no lookup finds these any more */
+} uct_ze_abi_regions_t;
+
+static uct_ze_abi_regions_t uct_ze_abi_regions;
+
+static struct {
+    _Atomic int is_present;
+    int (*_Atomic is_gpu_memory)(uintptr_t address);
+    ucs_rcache_ops_t our_ops;
+
+    /* UCX's own */
+    const ucs_rcache_ops_t *ops;
+    ucs_typeof(ucs_rcache_create) * create;
+    ucs_status_t (*query)(uct_md_h, uct_md_attr_v2_t *);
+} uct_ze_abi_nic;
+
+int uct_ze_abi_has_nic(void)
+{
+    return uct_ze_abi_nic.is_present;
+}
+
+/*
+ * The IB domain lists device memory wherever Linux has the xe driver, even if
+ * it takes no dma-buf. It would then fail each ucp_mem_map() of such memory.
+ */
+static ucs_status_t uct_ze_abi_query_domain(uct_md_h md, uct_md_attr_v2_t *attr)
+{
+    ucs_status_t status = uct_ze_abi_nic.query(md, attr);
+
+    if ((status != UCS_OK) ||
+        !(attr->required_mem_flags & UCS_MEM_FLAG_REGISTRABLE)) {
+        return status;
+    }
+
+    if (attr->flags & UCT_MD_FLAG_REG_DMABUF) {
+        uct_ze_abi_nic.is_present = 1;
+    } else {
+        attr->reg_mem_types &= ~UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);
+    }
+    return UCS_OK;
+}
+
+static int uct_ze_abi_compare_regions(const void *first, const void *second)
+{
+    uintptr_t left  = *(const uintptr_t *)first;
+    uintptr_t right = *(const uintptr_t *)second;
+
+    return (left > right) - (left < right);
+}
+
+/* If there is no room to note it, the cache ends it as late as it would. */
+static ucs_status_t
+uct_ze_abi_region_reg(void *context, ucs_rcache_t *cache, void *arg,
+                      ucs_rcache_region_t *region, uint16_t flags)
+{
+    ucs_status_t status =
+            uct_ze_abi_nic.ops->mem_reg(context, cache, arg, region, flags);
+    uct_ze_abi_region_t *noted;
+
+    if ((status != UCS_OK) ||
+        !uct_ze_abi_nic.is_gpu_memory(region->super.start)) {
+        return status;
+    }
+
+    noted = ucs_malloc(sizeof(*noted), "ze_region");
+    if (noted == NULL) {
+        return UCS_OK;
+    }
+
+    *noted = (uct_ze_abi_region_t){
+            .region = region, .cache = cache, .context = context};
+    pthread_mutex_lock(&uct_ze_abi_regions.lock);
+    if (tsearch(noted, &uct_ze_abi_regions.tree, uct_ze_abi_compare_regions) !=
+        NULL) {
+        ucs_list_add_tail(&uct_ze_abi_regions.valid, &noted->link);
+    } else {
+        ucs_free(noted);
+    }
+    pthread_mutex_unlock(&uct_ze_abi_regions.lock);
+    return UCS_OK;
+}
+
+static void uct_ze_abi_region_dereg(void *context, ucs_rcache_t *cache,
+                                    ucs_rcache_region_t *region)
+{
+    uct_ze_abi_region_t **found, *noted = NULL;
+
+    pthread_mutex_lock(&uct_ze_abi_regions.lock);
+    found = tfind(&region, &uct_ze_abi_regions.tree,
+                  uct_ze_abi_compare_regions);
+    if (found != NULL) {
+        noted = *found;
+        tdelete(noted, &uct_ze_abi_regions.tree, uct_ze_abi_compare_regions);
+        ucs_list_del(&noted->link);
+    }
+    pthread_mutex_unlock(&uct_ze_abi_regions.lock);
+
+    if ((noted == NULL) || !noted->is_released) {
+        uct_ze_abi_nic.ops->mem_dereg(context, cache, region);
+    }
+    ucs_free(noted);
+}
+
+/* All of UCP's caches have the same operations. */
+static ucs_status_t
+uct_ze_abi_create_cache(const ucs_rcache_params_t *params, const char *name,
+                        ucs_stats_node_t *stats, ucs_rcache_t **cache_p)
+{
+    ucs_rcache_params_t *changed = (ucs_rcache_params_t *)params;
+
+    pthread_mutex_lock(&uct_ze_abi_regions.lock);
+    if (uct_ze_abi_nic.ops == NULL) {
+        uct_ze_abi_nic.ops               = params->ops;
+        uct_ze_abi_nic.our_ops           = *params->ops;
+        uct_ze_abi_nic.our_ops.mem_reg   = uct_ze_abi_region_reg;
+        uct_ze_abi_nic.our_ops.mem_dereg = uct_ze_abi_region_dereg;
+    }
+    pthread_mutex_unlock(&uct_ze_abi_regions.lock);
+
+    /* In place, on UCP's stack, as a later UCX may have a longer structure. */
+    if (uct_ze_abi_nic.is_present && (params->ops == uct_ze_abi_nic.ops) &&
+        (params->ucm_events & UCM_EVENT_VM_UNMAPPED)) {
+        changed->ops = &uct_ze_abi_nic.our_ops;
+    }
+    return uct_ze_abi_nic.create(params, name, stats, cache_p);
+}
+
+void uct_ze_abi_forget_registrations(uintptr_t address, size_t size)
+{
+    ucm_event_t event = {.vm_unmapped = {(void *)address, size}};
+    uct_ze_abi_region_t *noted, *next;
+
+    /* Under the lock, so that no later region passes for a forgotten one. */
+    pthread_mutex_lock(&uct_ze_abi_regions.lock);
+    ucs_list_for_each_safe (noted, next, &uct_ze_abi_regions.valid, link) {
+        const ucs_pgt_region_t *range = &noted->region->super;
+
+        if ((range->start - address < size) ||
+            (address - range->start < range->end - range->start)) {
+            ucs_list_del(&noted->link);
+            ucs_list_add_tail(&uct_ze_abi_regions.forgotten, &noted->link);
+        }
+    }
+
+    ucm_event_enter();
+    ucm_event_dispatch(UCM_EVENT_VM_UNMAPPED, &event);
+    ucm_event_leave();
+    pthread_mutex_unlock(&uct_ze_abi_regions.lock);
+}
+
+/* The cache clears the flag before it gives up its own reference. */
+static int uct_ze_abi_only_cache_holds(ucs_rcache_region_t *region)
+{
+    return (__atomic_load_n(&region->refcount, __ATOMIC_ACQUIRE) == 1) &&
+           (__atomic_load_n(&region->flags, __ATOMIC_ACQUIRE) &
+            UCS_RCACHE_REGION_FLAG_PGTABLE);
+}
+
+void uct_ze_abi_release_forgotten(void)
+{
+    uct_ze_abi_region_t *noted, *next;
+
+    pthread_mutex_lock(&uct_ze_abi_regions.lock);
+    ucs_list_for_each_safe (noted, next, &uct_ze_abi_regions.forgotten, link) {
+        if (uct_ze_abi_only_cache_holds(noted->region)) {
+            uct_ze_abi_nic.ops->mem_dereg(noted->context, noted->cache,
+                                          noted->region);
+            noted->is_released = 1;
+            ucs_list_del(&noted->link);
+            ucs_list_head_init(&noted->link);
+        }
+    }
+    pthread_mutex_unlock(&uct_ze_abi_regions.lock);
+}
+
+/* Also in a forked child, where another thread may have had the lock */
+static void uct_ze_abi_init_regions(void)
+{
+    uct_ze_abi_regions =
+            (uct_ze_abi_regions_t){.lock = PTHREAD_MUTEX_INITIALIZER};
+    ucs_list_head_init(&uct_ze_abi_regions.valid);
+    ucs_list_head_init(&uct_ze_abi_regions.forgotten);
+}
+
+static void uct_ze_abi_hook_nics(void)
+{
+    uct_ze_abi_init_regions();
+    if ((uct_ze_abi_symbol("libucp", "ucp_mem_map") == NULL) ||
+        ((pthread_atfork(NULL, NULL, uct_ze_abi_init_regions) == 0) &&
+         uct_ze_abi_redirect("uct_md_query_v2", uct_ze_abi_query_domain,
+                             (void **)&uct_ze_abi_nic.query) &&
+         uct_ze_abi_redirect("ucs_rcache_create", uct_ze_abi_create_cache,
+                             (void **)&uct_ze_abi_nic.create))) {
+        return;
+    }
+
+    ucs_diag("ze_copy: cannot step into this build of UCP, so a NIC may keep "
+             "freed GPU memory until UCP next registers a buffer");
+    uct_ze_abi_nic.is_present = 1;
+}
+
+void uct_ze_abi_watch_nics(int (*is_gpu_memory)(uintptr_t address))
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    uct_ze_abi_nic.is_gpu_memory = is_gpu_memory;
+    pthread_once(&once, uct_ze_abi_hook_nics);
+}

@@ -1,0 +1,304 @@
+/* UCP beside a stand-in for an RDMA NIC, within a node and as between two. */
+
+#include <common/seats.h>
+
+#include <filesystem>
+#include <optional>
+#include <sstream>
+#include <unistd.h>
+
+namespace
+{
+
+/* The stand-in's folder comes first, and its domain so before ours. */
+Environment beside_nic(Environment environment = {})
+{
+    auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+
+    environment["UCX_PLUGIN_PATH"] = (folder / "test/nic/.libs").string() +
+                                     ":" + getenv("UCX_PLUGIN_PATH");
+    environment.emplace("UCX_MAX_RMA_RAILS", "2"); /* as NIXL sets */
+    return environment;
+}
+
+Environment between_nodes(Environment environment = {})
+{
+    environment.emplace("UCX_TLS", "tcp,nic,ze_copy");
+    return beside_nic(environment);
+}
+
+void run_beside(const std::function<void(Gpu &, Ucp &)> &body,
+                const Environment &environment)
+{
+    auto rank_body = [&](const Rank &rank) {
+        if ((driver_name() != "host") && (driver_name() != "intel")) {
+            skip_test("the stand-in reads only simulated dma-bufs");
+        }
+        ExpectLog staging("as UCX_TLS lacks ze_ipc", ExpectLog::perhaps);
+        Gpu gpu(rank.index);
+        Ucp ucp(rank);
+
+        body(gpu, ucp);
+    };
+
+    run_pair(rank_body, environment);
+}
+
+/* What the NIC has moved in both ranks, since it started */
+size_t nic_bytes(const Ucp &ucp)
+{
+    ucp.barrier();
+    size_t own = ze_tool_counter("nic", "bytes");
+
+    ucp.rank.send(own);
+    return own + ucp.rank.receive<size_t>();
+}
+
+/* Returns how many bytes it moved. */
+size_t send_all(const Ucp &ucp, Region &local, uint64_t seed = seeds[0])
+{
+    local.fill((ucp.rank.index == 0) ? seed : seeds[1]);
+    ucp.transfer(local, {0, local.size, seed, 0});
+    return local.size;
+}
+
+size_t use_in_each_way(Ucp &ucp, Region &local)
+{
+    return get_and_put(ucp, local) + send_all(ucp, local);
+}
+
+TEST(nic, carries_device_and_pinned_memory_of_any_size_between_nodes)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        size_t moved = 0;
+
+        for (auto type : {UCS_MEMORY_TYPE_ZE_DEVICE, UCS_MEMORY_TYPE_ZE_HOST}) {
+            for (size_t size : {MiB + 3, size_t(4000004)}) {
+                Buffer local(gpu, size, 0, type);
+
+                moved += use_in_each_way(ucp, local);
+                EXPECT_EQ(nic_bytes(ucp), moved) << type << ", " << size;
+            }
+        }
+    };
+
+    run_beside(body, between_nodes());
+}
+
+TEST(nic, a_buffer_in_a_freed_ones_place_is_sent_with_its_own_bytes)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        size_t moved = 0;
+
+        for (uint64_t round = 0; round < 6; ++round) {
+            Buffer local(gpu, 4 * MiB, 0);
+
+            local.bypass_hooks = round >= 2;
+            moved += send_all(ucp, local, 10 + round);
+        }
+        EXPECT_EQ(nic_bytes(ucp), moved);
+    };
+
+    run_beside(body, between_nodes());
+}
+
+/* The driver keeps small buffers for reuse where it sees one card. */
+TEST_WITH(ONE_SETUP, nic, lets_go_of_freed_memory_in_a_process_that_sleeps)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        for (bool bypass_hooks : {false, true}) {
+            std::optional<Buffer> local(std::in_place, gpu, 4 * MiB, 0);
+
+            local->bypass_hooks = bypass_hooks;
+            use_in_each_way(ucp, *local);
+            ucp.barrier();
+            EXPECT_EQ(ze_tool_counter("nic", "dmabufs"), 1U);
+            local.reset();
+            await([] { return ze_tool_counter("nic", "dmabufs") == 0; });
+        }
+    };
+
+    run_beside(body, between_nodes(all_gpus));
+}
+
+TEST_WITH(ONE_SETUP, nic, a_handle_that_outlives_its_memory_can_be_unmapped)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        std::optional<Buffer> local(std::in_place, gpu, 4 * MiB, 0);
+        ucp_mem_h memh;
+        size_t size;
+        void *key;
+
+        MUST(ze_tool_link_register(&ucp, local->data, local->size, &memh));
+        local.reset();
+        usleep(600000); /* two periodic checks */
+        MUST(ucp_rkey_pack(ucp.context, memh, &key, &size));
+        ucp_rkey_buffer_release(key);
+        MUST(ucp_mem_unmap(ucp.context, memh));
+        await([] { return ze_tool_counter("nic", "dmabufs") == 0; });
+    };
+
+    run_beside(body, between_nodes(all_gpus));
+}
+
+void expect_staged(const Environment &environment)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        Buffer local(gpu, (3 * MiB) + 4, 0);
+
+        use_in_each_way(ucp, local);
+        EXPECT_EQ(ze_tool_counter("nic", "dmabufs"), 0U);
+        EXPECT_GE(ze_tool_counter("ze_copy", "bytes"), 2 * local.size);
+    };
+
+    run_beside(body, between_nodes(environment));
+}
+
+TEST_WITH(ONE_SETUP, nic, compressed_memory_registers_and_is_staged)
+{
+    expect_staged(one_gpu);
+}
+
+TEST_WITH(ONE_DRIVER, nic, memory_on_two_tiles_registers_and_is_staged)
+{
+    expect_staged(on_software_driver({{"ZE_SIM_TILES", "2"}}));
+}
+
+TEST_WITH(ONE_SETUP, nic, one_that_takes_no_dmabuf_leaves_memory_to_staging)
+{
+    expect_staged({{"NIC_STAND_IN", "no-dmabuf"}});
+}
+
+TEST(nic, a_key_gives_the_bytes_of_virtual_memory_that_was_mapped_anew)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        for (unsigned pieces : {1, 2}) {
+            VirtualRange range(gpu, pieces);
+            Region local(gpu, range.data, pieces * VirtualRange::piece);
+
+            ucp.share(local);
+            for (uint64_t seed : {5, 6}) {
+                range.replace(0);
+                local.fill(seed + (10UL * ucp.rank.index));
+                ucp.barrier();
+                if (ucp.rank.index == 0) {
+                    const Piece all = {0, local.size, seed + 10, 0};
+
+                    MUST(ucp.wait(ucp.get(local, all)));
+                    EXPECT_TRUE(local.holds({all}));
+                }
+                ucp.barrier();
+            }
+            ucp.unshare();
+        }
+        EXPECT_EQ(ze_tool_counter("nic", "dmabufs"), 0U);
+    };
+
+    run_beside(body, between_nodes());
+}
+
+/* A pool has adjacent allocations. */
+TEST_WITH(ONE_SETUP, nic,
+          a_range_over_two_allocations_leaves_each_its_own_registration)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        Buffer first(gpu, MiB, 0), second(gpu, MiB, 0);
+        char *start = std::min(first.data, second.data);
+        ucp_mem_h memh;
+
+        ASSERT_EQ(std::max(first.data, second.data), start + MiB);
+        send_all(ucp, first);
+        MUST(ze_tool_link_register(&ucp, start, 2 * MiB, &memh));
+        send_all(ucp, first);
+        send_all(ucp, second);
+        MUST(ucp_mem_unmap(ucp.context, memh));
+        EXPECT_EQ(nic_bytes(ucp), 3 * MiB);
+    };
+
+    run_beside(body, between_nodes(uncompressed(one_gpu)));
+}
+
+TEST(nic, takes_no_byte_between_two_gpus_of_a_node)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        Buffer local(gpu, 4 * MiB, 0);
+        size_t moved = use_in_each_way(ucp, local);
+
+        EXPECT_EQ(ucp.direct_bytes(), moved);
+        EXPECT_EQ(nic_bytes(ucp), 0U);
+    };
+
+    for (const char *kind : {"slow", "fast", "claims-all"}) {
+        run_beside(body, beside_nic({{"NIC_STAND_IN", kind}}));
+    }
+}
+
+TEST_WITH(ONE_SETUP, nic, takes_no_byte_between_two_gpus_of_a_process)
+{
+    auto body = [](const Rank &) {
+        Gpu first(0), second(1);
+        Buffer to(first, 4 * MiB, 1), from(second, 4 * MiB, 2);
+        const Piece all = {0, to.size, 2, 0};
+
+        for (auto mode :
+             {UCP_ERR_HANDLING_MODE_NONE, UCP_ERR_HANDLING_MODE_PEER}) {
+            Loopback ucp(mode);
+
+            to.fill(1);
+            ucp.share_with_itself(from);
+            MUST(ucp.wait(ucp.get(to, all)));
+            EXPECT_TRUE(to.holds({all}));
+            EXPECT_EQ(ze_tool_counter("ze_ipc", "bytes") +
+                              ze_tool_counter("ze_copy", "bytes"),
+                      to.size);
+        }
+    };
+
+    run_alone(body,
+              beside_nic({{"ZE_AFFINITY_MASK", ""}, {"NIC_STAND_IN", "fast"}}));
+}
+
+/* The transports of the endpoint's lanes for large transfers */
+std::string bulk_lanes(const Ucp &ucp)
+{
+    char *text;
+    size_t size;
+    FILE *stream = open_memstream(&text, &size);
+    std::string lanes;
+
+    ucp_ep_print_info(ucp.ep, stream);
+    fclose(stream);
+    std::istringstream lines(text);
+    free(text);
+    for (std::string line; std::getline(lines, line);) {
+        if (line.find("rma_bw#") != std::string::npos) {
+            lanes += line + "\n";
+        }
+    }
+    return lanes;
+}
+
+TEST_WITH(ONE_DRIVER, nic, host_traffic_keeps_its_lanes_whatever_the_gpus_link)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        Buffer local(gpu, 4 * MiB, 0);
+        size_t moved = use_in_each_way(ucp, local);
+
+        EXPECT_EQ(ucp.direct_bytes(), moved);
+        for (const char *lane : {"cma/", "nic/", "ze_ipc/"}) {
+            EXPECT_NE(bulk_lanes(ucp).find(lane), std::string::npos)
+                    << bulk_lanes(ucp);
+        }
+    };
+
+    for (const Environment &machine : std::vector<Environment>{
+                 {{"ZE_SIM_MACHINE", "pvc"}, {"ZE_AFFINITY_MASK", "0"}},
+                 {{"UCX_ZE_IPC_BW", "900GBs"}}}) {
+        Environment environment = beside_nic(machine);
+
+        environment["NIC_STAND_IN"] = "slow";
+        run_beside(body, on_software_driver(environment));
+    }
+}
+
+} // namespace
