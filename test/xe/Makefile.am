@@ -3,6 +3,7 @@ check_PROGRAMS    += xe_backdate
 EXTRA_DIST        += test/xe/interpose.map
 
 libxe_emulation_la_SOURCES = \
+	test/xe/alu.c \
 	test/xe/bind.c \
 	test/xe/blit.c \
 	test/xe/card.c \
@@ -15,13 +16,22 @@ libxe_emulation_la_SOURCES = \
 	test/xe/gather.c \
 	test/xe/gather.h \
 	test/xe/gem.c \
+	test/xe/i915.h \
+	test/xe/i915_card.c \
+	test/xe/i915_exec.c \
+	test/xe/i915_memory.c \
+	test/xe/i915_uapi.h \
 	test/xe/interpose.c \
 	test/xe/ioctl.c \
 	test/xe/ioctl.h \
+	test/xe/model.c \
+	test/xe/model.h \
 	test/xe/node.c \
 	test/xe/node.h \
 	test/xe/object.c \
 	test/xe/object.h \
+	test/xe/paths.c \
+	test/xe/paths.h \
 	test/xe/queue.c \
 	test/xe/queue.h \
 	test/xe/report.c \

@@ -37,7 +37,7 @@ int xe_ioctl_vm_create(xe_node_t *node, void *arg)
         return xe_refuse("VM_CREATE with flags 0x%x", args->flags);
     }
 
-    vm = xe_vm_create();
+    vm = xe_vm_create(node->model);
     if (vm == NULL) {
         return -ENOMEM;
     }
@@ -131,9 +131,9 @@ static int xe_bind_user_memory(xe_vm_t *vm, const xe_bind_t *bind)
     return xe_bind_map(vm, bind, bind->user_memory, NULL);
 }
 
-static bool xe_bind_range_is_valid(const xe_bind_t *bind)
+static bool xe_bind_range_is_valid(const xe_node_t *node, const xe_bind_t *bind)
 {
-    uint64_t limit = UINT64_C(1) << XE_VM_ADDRESS_BITS;
+    uint64_t limit = UINT64_C(1) << node->model->address_bits;
     uint64_t all   = bind->gpu_address | bind->length | bind->offset;
 
     return (all % XE_PAGE_SIZE == 0) && (bind->length > 0) &&
@@ -154,7 +154,7 @@ static bool xe_bind_can_decompress(const xe_bind_t *bind)
 
 static int xe_bind_apply(xe_node_t *node, xe_vm_t *vm, const xe_bind_t *bind)
 {
-    if (!xe_bind_range_is_valid(bind) ||
+    if (!xe_bind_range_is_valid(node, bind) ||
         ((bind->flags & XE_BIND_DECOMPRESS) && !xe_bind_can_decompress(bind))) {
         return -EINVAL;
     }

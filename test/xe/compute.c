@@ -9,12 +9,12 @@
 #include "gather.h"
 #include "report.h"
 
-#define XE_WALKER_POST_SYNC  27 /* the word at which that part begins */
-#define XE_WALKER_TIMESTAMPS 4  /* start and end, on two clocks */
+#define XE_WALKER_TIMESTAMPS 4 /* start and end, on two clocks */
 
 static xe_step_t xe_pipe_control(xe_stream_t *stream, const uint32_t *words)
 {
-    return xe_post_sync(stream, xe_bits(words[1], 14, 15), &words[2]);
+    return xe_post_sync(stream, xe_bits(words[1], 14, 15), &words[2],
+                        xe_bit(words[0], 14));
 }
 
 static xe_step_t xe_state_base_address(xe_stream_t *stream,
@@ -48,7 +48,7 @@ static xe_step_t xe_walker_timestamps(xe_stream_t *stream, uint64_t address)
  * buffers. */
 static xe_step_t xe_compute_walker(xe_stream_t *stream, const uint32_t *words)
 {
-    const uint32_t *post_sync = &words[XE_WALKER_POST_SYNC];
+    const uint32_t *post_sync = xe_walker_part(words, XE_WALKER_POST_SYNC);
     uint32_t operation        = xe_bits(post_sync[0], 0, 1);
     xe_step_t step = stream->skip_gather ? XE_STEP_UNSUPPORTED :
                                            xe_gather_play(stream, words);
@@ -62,9 +62,12 @@ static xe_step_t xe_compute_walker(xe_stream_t *stream, const uint32_t *words)
     }
 
     if (operation == XE_POST_SYNC_TIMESTAMP) {
-        return xe_walker_timestamps(stream, xe_quad(&post_sync[1]));
+        return xe_walker_timestamps(stream,
+                                    xe_tile_address(stream, &post_sync[1],
+                                                    xe_walker_is_split(words)));
     }
-    return xe_post_sync(stream, operation, &post_sync[1]);
+    return xe_post_sync(stream, operation, &post_sync[1],
+                        xe_walker_is_split(words));
 }
 
 const xe_command_t xe_compute_commands[] = {

@@ -112,6 +112,20 @@ static bool xe_exec_fence_is_reached(const xe_wait_args_t *args)
     return reached[args->comparison];
 }
 
+bool xe_exec_pause(xe_node_t *node, uint64_t start_ns, int64_t timeout_ns)
+{
+    int64_t waited_ns = (int64_t)(xe_clock_ns(CLOCK_MONOTONIC) - start_ns);
+
+    if ((timeout_ns >= 0) && (waited_ns >= timeout_ns)) {
+        return false;
+    }
+
+    pthread_mutex_unlock(&node->lock);
+    xe_clock_pause(start_ns);
+    pthread_mutex_lock(&node->lock);
+    return true;
+}
+
 int xe_ioctl_wait_user_fence(xe_node_t *node, void *arg)
 {
     const xe_wait_args_t *args = arg;
@@ -126,19 +140,14 @@ int xe_ioctl_wait_user_fence(xe_node_t *node, void *arg)
 
     while (!xe_exec_fence_is_reached(args)) {
         const xe_queue_t *queue = xe_table_get(&node->queues, args->queue);
-        int64_t waited_ns = (int64_t)(xe_clock_ns(CLOCK_MONOTONIC) - start_ns);
 
         if ((args->queue != 0) &&
             ((queue == NULL) || xe_queue_is_banned(queue))) {
             return -EIO;
         }
-        if ((args->timeout_ns >= 0) && (waited_ns >= args->timeout_ns)) {
+        if (!xe_exec_pause(node, start_ns, args->timeout_ns)) {
             return -ETIME;
         }
-
-        pthread_mutex_unlock(&node->lock);
-        xe_clock_pause(start_ns);
-        pthread_mutex_lock(&node->lock);
     }
     return 0;
 }

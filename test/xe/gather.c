@@ -1,5 +1,4 @@
 #include "gather.h"
-#include "command.h"
 
 #include <string.h>
 
@@ -9,14 +8,14 @@
 enum {
     XE_WALKER_REST_LENGTH = 2, /* of the arguments that are not inline */
     XE_WALKER_REST_OFFSET = 3,
+    XE_WALKER_FLAGS       = 4,
     XE_WALKER_GROUP_SIZE  = 6,
-    XE_WALKER_GROUP_COUNT = 7,
-    XE_WALKER_INLINE      = 32
+    XE_WALKER_GROUP_COUNT = 7
 };
 
 /* The kernel's arguments as Intel's compiler lays them out, together with those
  * that it adds. `ocloc disasm` lists them in .ze_info. The first 32 bytes are
- * in the command, and the rest are in memory. */
+ * in the command, except on GPU Max, and the rest are in memory. */
 typedef struct {
     uint32_t global_offset[XE_DIMENSIONS];
     uint32_t group_size[XE_DIMENSIONS];
@@ -73,20 +72,28 @@ static bool xe_gather_rest_fits(const xe_gather_rest_t *rest,
     return true;
 }
 
-/* Reads a row, or anything shorter. */
+/* Reads the first arguments, or anything shorter. */
 static bool xe_gather_read(xe_vm_t *vm, uint64_t address, void *to, size_t size)
 {
-    uint32_t words[sizeof(xe_gather_row_t) / sizeof(uint32_t)] = {0};
+    uint32_t words[sizeof(xe_gather_inline_t) / sizeof(uint32_t)] = {0};
     bool mapped = xe_vm_load(vm, address, words, size / sizeof(*words));
 
     memcpy(to, words, size);
     return mapped;
 }
 
-/* A row of no length passes whatever its addresses are, as in the kernel. */
-static bool xe_gather_copy(xe_vm_t *vm, uint64_t table, uint32_t count)
+/*
+ * A row of no length passes whatever its addresses are, as in the kernel. Tiles
+ * take turns with the rows of a launch that they share.
+ */
+static bool xe_gather_copy(xe_stream_t *stream, bool is_split, uint64_t table,
+                           uint32_t count)
 {
-    for (uint32_t i = 0; i < count; i++) {
+    uint32_t first = is_split ? *xe_register(stream, XE_REGISTER_TILE) : 0;
+    uint32_t step  = is_split ? XE_MAX_TILES : 1;
+    xe_vm_t *vm    = stream->vm;
+
+    for (uint32_t i = first; i < count; i += step) {
         xe_gather_row_t row;
 
         if (!xe_gather_read(vm, table + (i * sizeof(row)), &row, sizeof(row)) ||
@@ -99,23 +106,31 @@ static bool xe_gather_copy(xe_vm_t *vm, uint64_t table, uint32_t count)
 
 xe_step_t xe_gather_play(xe_stream_t *stream, const uint32_t *words)
 {
-    uint32_t rest_offset = words[XE_WALKER_REST_OFFSET] & ~UINT32_C(63);
+    uint64_t address = stream->general_state +
+                       (words[XE_WALKER_REST_OFFSET] & ~UINT32_C(63));
+    bool has_inline  = xe_bit(words[XE_WALKER_FLAGS], 25);
     xe_gather_inline_t first;
     xe_gather_rest_t rest;
 
-    memcpy(&first, &words[XE_WALKER_INLINE], sizeof(first));
+    if (has_inline) {
+        memcpy(&first, xe_walker_part(words, XE_WALKER_INLINE), sizeof(first));
+    } else if (xe_gather_read(stream->vm, address, &first, sizeof(first))) {
+        address += sizeof(first);
+    } else {
+        return XE_STEP_FAULT;
+    }
     if (!xe_gather_inline_fits(&first, words)) {
         return XE_STEP_UNSUPPORTED;
     }
-    if (!xe_gather_read(stream->vm, stream->general_state + rest_offset, &rest,
-                        sizeof(rest))) {
+    if (!xe_gather_read(stream->vm, address, &rest, sizeof(rest))) {
         return XE_STEP_FAULT;
     }
     if (!xe_gather_rest_fits(&rest, words)) {
         return XE_STEP_UNSUPPORTED;
     }
 
-    return xe_done_unless_fault(
-            stream->skip_copies ||
-            xe_gather_copy(stream->vm, first.table, rest.count));
+    return xe_done_unless_fault(stream->skip_copies ||
+                                xe_gather_copy(stream,
+                                               xe_walker_is_split(words),
+                                               first.table, rest.count));
 }

@@ -6,7 +6,27 @@
 #ifndef XE_GATHER_H
 #define XE_GATHER_H
 
-#include "stream.h"
+#include "command.h"
+
+/*
+ * These parts of a COMPUTE_WALKER begin so many words before its end, as Xe2
+ * put one more word before them.
+ */
+enum {
+    XE_WALKER_POST_SYNC = 13,
+    XE_WALKER_INLINE    = 8
+};
+
+static inline const uint32_t *xe_walker_part(const uint32_t *words, size_t part)
+{
+    return &words[xe_word_count(words[0]) - part];
+}
+
+/* Whether the tiles of a card each run a share of the launch */
+static inline bool xe_walker_is_split(const uint32_t *words)
+{
+    return xe_bit(words[0], 9);
+}
 
 /*
  * Takes the words of a COMPUTE_WALKER. Returns XE_STEP_UNSUPPORTED, having

@@ -2,14 +2,15 @@
  * The ioctls that create, share and map buffer objects.
  */
 
+#include "i915_uapi.h"
 #include "ioctl.h"
-#include "object.h"
 #include "report.h"
 #include "setting.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 /* An object's mmap offset is its handle in the upper bits. No object has
@@ -18,8 +19,7 @@
 #define XE_GEM_OFFSET_SHIFT   32
 #define XE_GEM_BARRIER_OFFSET 0
 
-/* Takes over the reference to the object. */
-static int xe_gem_add(xe_node_t *node, xe_object_t *object, uint32_t *handle)
+int xe_gem_add(xe_node_t *node, xe_object_t *object, uint32_t *handle)
 {
     *handle = xe_table_add(&node->objects, object);
     if (*handle == 0) {
@@ -29,10 +29,15 @@ static int xe_gem_add(xe_node_t *node, xe_object_t *object, uint32_t *handle)
     return 0;
 }
 
-/* All memory is the host's, so placement matters only to the figure of use. */
+/*
+ * All memory is the host's, so placement hardly matters. Linux's own i915 lends
+ * another card only what it may move to system memory, though.
+ */
 int xe_ioctl_gem_create(xe_node_t *node, void *arg)
 {
     xe_gem_create_args_t *args = arg;
+    bool is_private            = (node->model->kernel == XE_KERNEL_I915) &&
+                                 !(args->regions & (1u << XE_REGION_SYSTEM));
     xe_object_t *object;
     int result;
 
@@ -43,27 +48,29 @@ int xe_ioctl_gem_create(xe_node_t *node, void *arg)
         return -EINVAL;
     }
 
-    result = xe_object_create(args->size, node->card, &object);
+    result = xe_object_create(args->size, node->card, is_private, &object);
     if (result != 0) {
         return result;
     }
 
-    object->is_own_vram = (args->regions & (1u << XE_REGION_VRAM)) != 0;
+    object->tiles = args->regions >> XE_REGION_VRAM;
     object->awaits_vram =
-            object->is_own_vram && (args->flags & XE_CREATE_DEFER_BACKING);
+            (object->tiles != 0) && (args->flags & XE_CREATE_DEFER_BACKING);
     return xe_gem_add(node, object, &args->handle);
 }
 
-uint64_t xe_gem_vram_used(const xe_node_t *node)
+uint64_t xe_gem_vram_used(const xe_node_t *node, unsigned tile)
 {
     uint64_t used = 0;
 
     for (uint32_t handle = 1; handle <= node->objects.capacity; handle++) {
         const xe_object_t *object = xe_table_get(&node->objects, handle);
 
-        used += ((object != NULL) && object->is_own_vram) ? object->size : 0;
+        if ((object != NULL) && (object->tiles & (1u << tile))) {
+            used += object->size;
+        }
     }
-    return used;
+    return MIN(used, node->model->vram_size);
 }
 
 int xe_ioctl_gem_close(xe_node_t *node, void *arg)
@@ -150,7 +157,14 @@ int xe_ioctl_fd_to_handle(xe_node_t *node, void *arg)
     }
 
     result = xe_object_import(args->fd, &object);
-    return (result != 0) ? result : xe_gem_add(node, object, &args->handle);
+    if (result != 0) {
+        return result;
+    }
+    if (object->is_private && (object->card != node->card)) {
+        xe_object_release(object);
+        return -EOPNOTSUPP;
+    }
+    return xe_gem_add(node, object, &args->handle);
 }
 
 int xe_ioctl_gem_mmap_offset(xe_node_t *node, void *arg)
@@ -193,7 +207,8 @@ int xe_gem_open_offset(xe_node_t *node, uint64_t offset)
     const xe_object_t *object;
     int fd;
 
-    if (offset == XE_GEM_BARRIER_OFFSET) {
+    if ((offset == XE_GEM_BARRIER_OFFSET) ||
+        (offset == I915_INTEL_BARRIER_OFFSET)) {
         fd = open("/dev/zero", O_RDWR | O_CLOEXEC);
         return (fd < 0) ? -errno : fd;
     }

@@ -2,35 +2,30 @@
  * The C library functions through which the driver reaches the kernel.
  * Every program under buildlib/run has them, on all its threads, so whatever
  * is not about a render node goes straight on.
- *
- * XE_EMULATION_NODES names a folder that stands in for /dev/dri/by-path. Each
- * file in it is a card, whose PCI address the driver takes from the name.
  */
 
 /* Fortified headers define open themselves. */
 #undef _FORTIFY_SOURCE
 
 #include "ioctl.h"
-#include "object.h"
+#include "paths.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #define XE_EXPORT __attribute__((visibility("default")))
 
-#define XE_NODE_FOLDER "/dev/dri/by-path"
+#define XE_BAR_SIZE ((off_t)128 << 30)
 
 /* The function that ours hides. */
 #define XE_NEXT(name) ((__typeof__(&(name)))xe_next(&xe_next_##name, #name))
@@ -68,56 +63,38 @@ static int xe_set_errno(int result)
     return -1;
 }
 
-/* Returns the stand-in folder for a path at or under the real one, or NULL. */
-static const char *xe_stand_in(const char *path)
-{
-    /* The headers promise that no path is NULL, but programs do pass it. */
-    const char *volatile checked = path;
-
-    if ((checked == NULL) ||
-        (strncmp(path, XE_NODE_FOLDER, strlen(XE_NODE_FOLDER)) != 0)) {
-        return NULL;
-    }
-    return getenv("XE_EMULATION_NODES");
-}
-
 XE_EXPORT DIR *opendir(const char *path)
 {
-    const char *folder = xe_stand_in(path);
+    char buffer[PATH_MAX];
 
-    return XE_NEXT(opendir)((folder != NULL) ? folder : path);
+    return XE_NEXT(opendir)(xe_paths_redirect(path, buffer));
 }
 
 /*
- * All processes must agree on a card's number, whichever cards they open, so it
- * comes from the bus in a name such as pci-0000:e1:00.0-render.
+ * Only the size of a card's BAR is asked for this way. A file that large would
+ * trouble whoever copies the folder.
  */
-static unsigned xe_card_number(const char *name)
+XE_EXPORT int stat(const char *path, struct stat *status)
 {
-    const char *bus = strchr(name, ':');
+    char buffer[PATH_MAX];
+    const char *redirected = xe_paths_redirect(path, buffer);
+    int result             = fstatat(AT_FDCWD, redirected, status, 0);
 
-    return (bus == NULL) ? 0 : strtoul(bus + 1, NULL, 16) % XE_MAX_CARDS;
-}
-
-static int xe_open_card(const char *folder, const char *name, int flags)
-{
-    char path[PATH_MAX];
-
-    snprintf(path, sizeof(path), "%s%s", folder, name);
-    if (access(path, F_OK) != 0) {
-        return -1;
+    if ((result == 0) && (redirected != path) &&
+        (strcmp(strrchr(path, '/'), "/resource2") == 0)) {
+        status->st_size = XE_BAR_SIZE;
     }
-    return xe_set_errno(xe_node_open(xe_card_number(name), flags));
+    return result;
 }
 
 XE_EXPORT int open(const char *path, int flags, ...)
 {
-    const char *folder = xe_stand_in(path);
-    mode_t mode        = 0;
+    char buffer[PATH_MAX];
+    mode_t mode = 0;
     va_list args;
 
-    if ((folder != NULL) && !(flags & O_DIRECTORY)) {
-        return xe_open_card(folder, path + strlen(XE_NODE_FOLDER), flags);
+    if (xe_paths_is_node(path)) {
+        return xe_set_errno(xe_paths_open_node(path, flags));
     }
 
     va_start(args, flags);
@@ -125,7 +102,7 @@ XE_EXPORT int open(const char *path, int flags, ...)
         mode = va_arg(args, mode_t);
     }
     va_end(args);
-    return XE_NEXT(open)(path, flags, mode);
+    return XE_NEXT(open)(xe_paths_redirect(path, buffer), flags, mode);
 }
 
 XE_EXPORT int close(int fd)

@@ -7,6 +7,7 @@
 #define XE_IOCTL_H
 
 #include "node.h"
+#include "object.h"
 #include "uapi.h"
 
 int xe_ioctl(xe_node_t *node, uint32_t request, void *arg);
@@ -24,6 +25,11 @@ static inline bool xe_is_user_fence_or_none(const xe_sync_t *syncs,
     return (count == 0) ||
            ((count == 1) && (syncs->kind == XE_SYNC_USER_FENCE));
 }
+
+/* The bytes of an answer that has a count, and room for more entries than that
+ */
+#define XE_LIST_SIZE(list) \
+    (sizeof(list) - sizeof((list).at) + ((list).count * sizeof(*(list).at)))
 
 /* The handlers, which xe_ioctl calls with the node locked. */
 
@@ -50,7 +56,18 @@ int xe_ioctl_queue_get_property(xe_node_t *node, void *arg);
 int xe_ioctl_exec(xe_node_t *node, void *arg);
 int xe_ioctl_wait_user_fence(xe_node_t *node, void *arg); /* unlocks to sleep */
 
-/* The card's memory that this open node has taken. Needs the node's lock. */
-uint64_t xe_gem_vram_used(const xe_node_t *node);
+/* The rest need the node's lock too. */
+
+/* Gives the object a handle, and takes over the reference to it. */
+int xe_gem_add(xe_node_t *node, xe_object_t *object, uint32_t *handle);
+
+/* The tile's memory that this open node has taken */
+uint64_t xe_gem_vram_used(const xe_node_t *node, unsigned tile);
+
+/*
+ * Sleeps unlocked between two polls of a wait. Returns false once its time is
+ * up, which a negative timeout never is.
+ */
+bool xe_exec_pause(xe_node_t *node, uint64_t start_ns, int64_t timeout_ns);
 
 #endif

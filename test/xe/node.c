@@ -22,7 +22,7 @@ static xe_node_t *xe_node_claim(void)
     return NULL;
 }
 
-int xe_node_open(unsigned card, int open_flags)
+int xe_node_open(unsigned card, const xe_model_t *model, int open_flags)
 {
     xe_node_t *node = xe_node_claim();
     int fd;
@@ -42,6 +42,7 @@ int xe_node_open(unsigned card, int open_flags)
     }
 
     node->card        = card;
+    node->model       = model;
     node->owner       = getpid();
     node->fd_plus_one = fd + 1;
     return fd;

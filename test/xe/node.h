@@ -6,6 +6,7 @@
 #ifndef XE_NODE_H
 #define XE_NODE_H
 
+#include "model.h"
 #include "table.h"
 
 #include <pthread.h>
@@ -18,6 +19,7 @@ typedef struct {
     atomic_int fd_plus_one; /* so that 0 is none */
     _Atomic pid_t owner;
     unsigned card;
+    const xe_model_t *model;
     pthread_mutex_t lock;
     xe_table_t objects;
     xe_table_t vms;
@@ -25,7 +27,7 @@ typedef struct {
 } xe_node_t;
 
 /* Returns an fd or a negative errno. */
-int xe_node_open(unsigned card, int open_flags);
+int xe_node_open(unsigned card, const xe_model_t *model, int open_flags);
 
 /* Returns NULL for any other fd, and for a node that was opened before a fork:
  * the child has neither its engines nor sound locks. Safe in signal handlers.

@@ -19,14 +19,17 @@
  * permissions of group and others, which nothing else uses. */
 #define XE_OBJECT_MODE_CARD       (XE_MAX_CARDS - 1)
 #define XE_OBJECT_MODE_COMPRESSED S_IRGRP
+#define XE_OBJECT_MODE_PRIVATE    S_IWGRP
 
 _Static_assert(XE_OBJECT_MODE_CARD == S_IRWXO, "a card has three bits");
 
-static int xe_object_publish(int fd, unsigned card, bool compressed)
+static int xe_object_publish(const xe_object_t *object)
 {
-    mode_t state = compressed ? XE_OBJECT_MODE_COMPRESSED : 0;
+    mode_t mode = S_IRUSR | S_IWUSR | object->card |
+                  (object->is_private ? XE_OBJECT_MODE_PRIVATE : 0) |
+                  (object->is_compressed ? XE_OBJECT_MODE_COMPRESSED : 0);
 
-    return (fchmod(fd, S_IRUSR | S_IWUSR | state | card) == 0) ? 0 : -errno;
+    return (fchmod(object->fd, mode) == 0) ? 0 : -errno;
 }
 
 /*
@@ -56,10 +59,8 @@ static char *xe_object_map(int fd, uint64_t size)
 
 static void xe_object_free(xe_object_t *object)
 {
-    if (object->bytes != MAP_FAILED) {
-        syscall(SYS_munmap, object->bytes, object->size);
-    }
     if (object->fd >= 0) {
+        syscall(SYS_munmap, object->bytes, object->size);
         close(object->fd);
     }
     free(object);
@@ -85,12 +86,13 @@ static int xe_object_open(int fd, bool is_imported, xe_object_t **object_p)
     atomic_init(&object->references, 1);
     object->is_imported = is_imported;
     object->card        = status.st_mode & XE_OBJECT_MODE_CARD;
+    object->is_private  = status.st_mode & XE_OBJECT_MODE_PRIVATE;
     object->device      = status.st_dev;
     object->inode       = status.st_ino;
     object->size        = status.st_size;
     object->fd          = xe_object_duplicate_high(fd);
-    object->bytes       = xe_object_map(fd, object->size);
-    if ((object->fd < 0) || (object->bytes == MAP_FAILED)) {
+    object->bytes       = xe_object_map(object->fd, object->size);
+    if (object->bytes == MAP_FAILED) {
         xe_report("no fd or address space is left for a buffer object; each "
                   "takes an fd here, so raise ulimit -n");
         xe_object_free(object);
@@ -106,23 +108,39 @@ int xe_object_import(int fd, xe_object_t **object_p)
     return xe_object_open(fd, true, object_p);
 }
 
-int xe_object_create(uint64_t size, unsigned card, xe_object_t **object_p)
+int xe_object_create(uint64_t size, unsigned card, bool is_private,
+                     xe_object_t **object_p)
 {
     int result = -ENOMEM;
     int fd     = memfd_create("xe-object", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    const xe_object_t state = {
+            .fd = fd, .card = card, .is_private = is_private};
 
     if (fd < 0) {
         return -ENOMEM;
     }
 
-    if ((ftruncate(fd, (off_t)size) == 0) &&
-        (xe_object_publish(fd, card, false) == 0) &&
+    if ((ftruncate(fd, (off_t)size) == 0) && (xe_object_publish(&state) == 0) &&
         (fcntl(fd, F_ADD_SEALS, XE_OBJECT_SEALS) == 0)) {
         result = xe_object_open(fd, false, object_p);
     }
 
     close(fd);
     return result;
+}
+
+xe_object_t *xe_object_wrap(void *memory, uint64_t size, unsigned card)
+{
+    xe_object_t *object = malloc(sizeof(*object));
+
+    if (object != NULL) {
+        *object = (xe_object_t){.references = 1,
+                                .fd         = -1,
+                                .size       = size,
+                                .card       = card,
+                                .bytes      = memory};
+    }
+    return object;
 }
 
 int xe_object_export(const xe_object_t *object, uint32_t open_flags)
@@ -138,7 +156,7 @@ int xe_object_set_compressed(xe_object_t *object, bool compressed)
     if (atomic_exchange(&object->is_compressed, compressed) == compressed) {
         return 0;
     }
-    return xe_object_publish(object->fd, object->card, compressed);
+    return xe_object_publish(object);
 }
 
 bool xe_object_is_compressed(const xe_object_t *object)

@@ -17,21 +17,27 @@
 
 typedef struct {
     atomic_uint references;
-    int fd;
+    int fd; /* negative for the program's own memory */
     dev_t device;
     ino_t inode;
     uint64_t size;
-    unsigned card; /* on which it was created, in whichever process */
+    unsigned card;   /* on which it was created, in whichever process */
+    bool is_private; /* to that card */
     bool is_imported;
     bool awaits_vram; /* until bound or exported; under the node's lock */
     atomic_bool is_compressed; /* unused in an import, which asks the file */
-    bool is_own_vram; /* created in the card's memory, and not imported */
-    char *bytes;      /* the engines' view; the driver maps its own */
+    unsigned
+            tiles; /* a bit for each whose memory it takes; none in an import */
+    char *bytes;   /* the engines' view; the driver maps its own */
 } xe_object_t;
 
 /* Both return 0 and one reference, or a negative errno. The caller keeps fd. */
-int xe_object_create(uint64_t size, unsigned card, xe_object_t **object_p);
+int xe_object_create(uint64_t size, unsigned card, bool is_private,
+                     xe_object_t **object_p);
 int xe_object_import(int fd, xe_object_t **object_p);
+
+/* Makes one of the program's own memory. Returns NULL when out of memory. */
+xe_object_t *xe_object_wrap(void *memory, uint64_t size, unsigned card);
 
 /* Returns a new fd or a negative errno. */
 int xe_object_export(const xe_object_t *object, uint32_t open_flags);

@@ -14,6 +14,7 @@ typedef struct xe_job {
 } xe_job_t;
 
 struct xe_queue {
+    xe_vm_t *vm;
     xe_stream_t stream;
     pthread_t thread;
     bool has_thread; /* most of the driver's queues never get work */
@@ -71,6 +72,7 @@ static bool xe_queue_run(xe_queue_t *queue, const xe_batch_t *batch)
 {
     xe_step_t step = XE_STEP_DONE;
 
+    queue->stream.vm   = batch->vm;
     queue->stream.next = batch->address;
     while ((step == XE_STEP_DONE) && !queue->stopping) {
         step = xe_queue_step(queue);
@@ -89,8 +91,9 @@ static void *xe_queue_thread(void *arg)
 
     pthread_setname_np(pthread_self(), "xe-engine");
     xe_clock_wake_promptly();
-    while (!queue->banned && xe_queue_take(queue, &batch)) {
-        queue->banned = !xe_queue_run(queue, &batch);
+    while (xe_queue_take(queue, &batch)) {
+        queue->banned = queue->banned || !xe_queue_run(queue, &batch);
+        xe_vm_release(batch.vm);
     }
     return NULL;
 }
@@ -122,7 +125,8 @@ xe_queue_t *xe_queue_create(xe_vm_t *vm)
     }
 
     xe_vm_hold(vm);
-    xe_stream_init(&queue->stream, vm);
+    queue->vm = vm;
+    xe_stream_init(&queue->stream);
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->changed, NULL);
     STAILQ_INIT(&queue->jobs);
@@ -142,11 +146,12 @@ void xe_queue_destroy(xe_queue_t *queue)
     for (xe_job_t *job = STAILQ_FIRST(&queue->jobs), *next; job != NULL;
          job           = next) {
         next = STAILQ_NEXT(job, link);
+        xe_vm_release(job->batch.vm);
         free(job);
     }
     pthread_cond_destroy(&queue->changed);
     pthread_mutex_destroy(&queue->lock);
-    xe_vm_release(queue->stream.vm);
+    xe_vm_release(queue->vm);
     free(queue);
 }
 
@@ -166,7 +171,10 @@ int xe_queue_submit(xe_queue_t *queue, const xe_batch_t *batch)
         return -ENOMEM;
     }
 
-    job->batch = *batch;
+    job->batch    = *batch;
+    job->batch.vm = (batch->vm != NULL) ? batch->vm : queue->vm;
+    xe_vm_hold(job->batch.vm);
+
     pthread_mutex_lock(&queue->lock);
     STAILQ_INSERT_TAIL(&queue->jobs, job, link);
     pthread_mutex_unlock(&queue->lock);

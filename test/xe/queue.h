@@ -12,6 +12,7 @@
 typedef struct xe_queue xe_queue_t;
 
 typedef struct {
+    xe_vm_t *vm; /* NULL for the queue's own */
     uint64_t address;
     uint64_t fence_address; /* written at the batch's end, unless it is 0 */
     uint64_t fence_value;

@@ -13,10 +13,9 @@ enum {
     XE_FAMILY_PIPELINE = 3
 };
 
-void xe_stream_init(xe_stream_t *stream, xe_vm_t *vm)
+void xe_stream_init(xe_stream_t *stream)
 {
     *stream = (xe_stream_t){
-            .vm          = vm,
             .skip_copies = xe_setting_is_on("XE_EMULATION_NO_COPY"),
             .skip_gather = xe_setting_is_on("XE_EMULATION_NO_GATHER")};
 }
@@ -59,7 +58,7 @@ static size_t xe_stream_word_count(uint32_t header)
         ((family == XE_FAMILY_PIPELINE) && (group == 1))) {
         return 1;
     }
-    return xe_bits(header, 0, 7) + 2;
+    return xe_word_count(header);
 }
 
 static xe_step_t xe_stream_run(xe_stream_t *stream, const xe_command_t *command,
@@ -75,6 +74,10 @@ static xe_step_t xe_stream_run(xe_stream_t *stream, const xe_command_t *command,
     }
 
     stream->next += count * sizeof(*words);
+    if (stream->is_skipping && (command->run != xe_set_predicate)) {
+        return XE_STEP_DONE;
+    }
+
     step = command->run(stream, words);
     if (step == XE_STEP_BLOCKED) {
         stream->next = address;

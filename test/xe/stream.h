@@ -9,6 +9,7 @@
 #include "vm.h"
 
 #define XE_STREAM_REGISTERS 1024
+#define XE_STREAM_OPERANDS  32
 
 typedef enum {
     XE_STEP_DONE,
@@ -19,16 +20,18 @@ typedef enum {
 } xe_step_t;
 
 typedef struct {
-    xe_vm_t *vm;
+    xe_vm_t *vm; /* of the batch that runs */
     bool skip_copies;
     bool skip_gather;
     uint64_t general_state; /* what offsets of kernel arguments count from */
     uint64_t next;          /* the address of the next command */
     uint64_t caller;        /* where a second-level batch returns to, or 0 */
+    bool is_skipping;       /* up to the next MI_SET_PREDICATE */
     uint32_t registers[XE_STREAM_REGISTERS];
+    uint32_t operands[XE_STREAM_OPERANDS][2]; /* of its arithmetic */
 } xe_stream_t;
 
-void xe_stream_init(xe_stream_t *stream, xe_vm_t *vm);
+void xe_stream_init(xe_stream_t *stream);
 
 /* Runs the command at stream->next. Failures are reported. */
 xe_step_t xe_stream_step(xe_stream_t *stream);

@@ -79,15 +79,10 @@ typedef struct {
     uint64_t unused[2];
 } xe_query_args_t;
 
-enum {
-    XE_ENGINE_RENDER  = 0,
-    XE_ENGINE_COPY    = 1,
-    XE_ENGINE_COMPUTE = 4
-};
-
 typedef struct {
     uint16_t kind;
-    uint16_t unused[15];
+    uint16_t instance;
+    uint16_t unused[14];
 } xe_engine_info_t;
 
 enum {
@@ -198,6 +193,9 @@ enum {
 #define XE_BIND_IMMEDIATE  0x02u
 #define XE_BIND_DUMPABLE   0x08u
 #define XE_BIND_DECOMPRESS 0x80u
+
+/* A PAT index that is coherent, and does not compress */
+#define XE_PAT_PLAIN 1
 
 typedef struct {
     const void *extensions;

@@ -20,13 +20,14 @@
 
 struct xe_vm {
     atomic_uint references;
+    const xe_model_t *model;
     pthread_rwlock_t lock;
     xe_mapping_t *mappings; /* disjoint, by address */
     size_t count;
     size_t capacity;
 };
 
-xe_vm_t *xe_vm_create(void)
+xe_vm_t *xe_vm_create(const xe_model_t *model)
 {
     xe_vm_t *vm = malloc(sizeof(*vm));
 
@@ -34,6 +35,7 @@ xe_vm_t *xe_vm_create(void)
         /* Busy engines would otherwise keep binds out for ever. */
         *vm = (xe_vm_t){
                 .references = 1,
+                .model      = model,
                 .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
     }
     return vm;
@@ -198,8 +200,7 @@ static void *xe_vm_translate(const xe_vm_t *vm, uint64_t address, bool write,
     const xe_mapping_t *mapping;
     size_t index;
 
-    /* Commands carry addresses with the sign extended. */
-    address &= (UINT64_C(1) << XE_VM_ADDRESS_BITS) - 1;
+    address = xe_vm_unsigned(vm->model, address);
     index   = xe_vm_search(vm, address);
     mapping = (index < vm->count) ? &vm->mappings[index] : NULL;
     if ((mapping == NULL) || (mapping->start > address) ||
@@ -239,7 +240,15 @@ bool xe_vm_load(xe_vm_t *vm, uint64_t address, uint32_t *words, size_t count)
     return done == count;
 }
 
-bool xe_vm_store(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size)
+#define XE_VM_UPDATE(target, value, adds) \
+    if (adds) { \
+        __atomic_fetch_add(target, value, __ATOMIC_SEQ_CST); \
+    } else { \
+        __atomic_store_n(target, value, __ATOMIC_SEQ_CST); \
+    }
+
+static bool xe_vm_update(xe_vm_t *vm, uint64_t address, uint64_t value,
+                         size_t size, bool adds)
 {
     uint64_t length = size;
     uint8_t noise   = 0;
@@ -254,12 +263,22 @@ bool xe_vm_store(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size)
     target = xe_vm_translate(vm, address, true, &length, &noise);
     value ^= noise * XE_VM_EACH_BYTE;
     if ((target != NULL) && (size == sizeof(uint64_t))) {
-        __atomic_store_n((uint64_t *)target, value, __ATOMIC_SEQ_CST);
+        XE_VM_UPDATE((uint64_t *)target, value, adds)
     } else if (target != NULL) {
-        __atomic_store_n((uint32_t *)target, value, __ATOMIC_SEQ_CST);
+        XE_VM_UPDATE((uint32_t *)target, value, adds)
     }
     pthread_rwlock_unlock(&vm->lock);
     return target != NULL;
+}
+
+bool xe_vm_store(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size)
+{
+    return xe_vm_update(vm, address, value, size, false);
+}
+
+bool xe_vm_add(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size)
+{
+    return xe_vm_update(vm, address, value, size, true);
 }
 
 static void xe_vm_move(uint8_t *target, const void *source, size_t length,
@@ -292,7 +311,20 @@ bool xe_vm_copy(xe_vm_t *vm, uint64_t to, uint64_t from, uint64_t length)
     return mapped;
 }
 
-bool xe_vm_fill(xe_vm_t *vm, uint64_t to, uint8_t byte, uint64_t length)
+/* The target is `done` bytes into the fill. */
+static void xe_vm_repeat(uint8_t *target, size_t length, const uint8_t *pattern,
+                         size_t pattern_size, uint64_t done, uint8_t noise)
+{
+    for (size_t i = 0; i < MIN(length, pattern_size); i++) {
+        target[i] = pattern[(done + i) % pattern_size] ^ noise;
+    }
+    for (size_t filled = pattern_size; filled < length; filled *= 2) {
+        memcpy(target + filled, target, MIN(filled, length - filled));
+    }
+}
+
+bool xe_vm_fill(xe_vm_t *vm, uint64_t to, const uint8_t *pattern,
+                size_t pattern_size, uint64_t length)
 {
     bool mapped = true;
 
@@ -305,7 +337,7 @@ bool xe_vm_fill(xe_vm_t *vm, uint64_t to, uint8_t byte, uint64_t length)
         target = xe_vm_translate(vm, to + done, true, &piece, &noise);
         mapped = target != NULL;
         if (mapped) {
-            memset(target, byte ^ noise, piece);
+            xe_vm_repeat(target, piece, pattern, pattern_size, done, noise);
         }
         pthread_rwlock_unlock(&vm->lock);
     }

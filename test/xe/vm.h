@@ -6,12 +6,11 @@
 #ifndef XE_VM_H
 #define XE_VM_H
 
+#include "model.h"
 #include "object.h"
 
 #include <stdbool.h>
 #include <stddef.h>
-
-#define XE_VM_ADDRESS_BITS 48
 
 typedef struct xe_vm xe_vm_t;
 
@@ -24,8 +23,14 @@ typedef struct {
     bool compressed; /* without it, a compressed object gives wrong bytes */
 } xe_mapping_t;
 
+/* Commands, and i915's ioctls, carry addresses with the sign extended. */
+static inline uint64_t xe_vm_unsigned(const xe_model_t *model, uint64_t address)
+{
+    return address & ((UINT64_C(1) << model->address_bits) - 1);
+}
+
 /* Returns one reference, or NULL when out of memory. */
-xe_vm_t *xe_vm_create(void);
+xe_vm_t *xe_vm_create(const xe_model_t *model);
 void xe_vm_hold(xe_vm_t *vm);
 void xe_vm_release(xe_vm_t *vm);
 
@@ -36,9 +41,11 @@ int xe_vm_unmap(xe_vm_t *vm, uint64_t start, uint64_t length);
 /* The rest return false, and report it, where the GPU would fault. */
 bool xe_vm_load(xe_vm_t *vm, uint64_t address, uint32_t *words, size_t count);
 bool xe_vm_copy(xe_vm_t *vm, uint64_t to, uint64_t from, uint64_t length);
-bool xe_vm_fill(xe_vm_t *vm, uint64_t to, uint8_t byte, uint64_t length);
+bool xe_vm_fill(xe_vm_t *vm, uint64_t to, const uint8_t *pattern,
+                size_t pattern_size, uint64_t length);
 
-/* Atomic, for an aligned integer whose size is 4 or 8. */
+/* Both are atomic, for an aligned integer whose size is 4 or 8. */
 bool xe_vm_store(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size);
+bool xe_vm_add(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size);
 
 #endif
