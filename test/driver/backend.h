@@ -17,6 +17,7 @@ typedef struct {
     uint8_t card, tile;
     uint64_t private; /* the back end's own */
     struct sim_export *export;
+    int stale_fd; /* that a put closed, and the part still names; or 0 */
 } sim_part_t;
 
 /* Memory as the back end holds it */

@@ -10,6 +10,7 @@ typedef struct sim_export {
     int fd;
     unsigned count;
     sim_part_t *part; /* unless that is gone */
+    bool is_first;    /* of the parts */
 } sim_export_t;
 
 static void *sim_exports;
@@ -39,7 +40,7 @@ static void sim_export_forget(sim_export_t *export)
     --sim_live.exports;
 }
 
-static bool sim_export_create(sim_part_t *part, int fd)
+static bool sim_export_create(sim_part_t *part, bool is_first, int fd)
 {
     sim_export_t *stale = sim_export_find(fd);
     sim_export_t *export;
@@ -51,7 +52,7 @@ static bool sim_export_create(sim_part_t *part, int fd)
 
     export = malloc(sizeof(*export));
     if (export != NULL) {
-        *export = (sim_export_t){.fd = fd, .part = part};
+        *export = (sim_export_t){.fd = fd, .part = part, .is_first = is_first};
     }
     if ((export == NULL) ||
         (tsearch(export, &sim_exports, sim_compare_fds) == NULL)) {
@@ -74,9 +75,11 @@ int sim_object_export(sim_object_t *object, unsigned index)
     sim_part_t *part       = &backing->parts[index];
 
     if (part->export == NULL) {
-        int fd = sim_backend_export(object->type, backing, index);
+        int fd = (part->stale_fd != 0) ?
+                         part->stale_fd :
+                         sim_backend_export(object->type, backing, index);
 
-        if ((fd < 0) || !sim_export_create(part, fd)) {
+        if ((fd < 0) || !sim_export_create(part, index == 0, fd)) {
             return -1;
         }
         sim_totals.unbound_exports +=
@@ -99,9 +102,15 @@ static void sim_export_drop(sim_export_t *export, unsigned count)
     }
 }
 
+/* As in Intel's driver, only the first part forgets a closed number. */
 void sim_export_put(int fd)
 {
-    sim_export_drop(sim_export_find(fd), 1);
+    sim_export_t *export = sim_export_find(fd);
+
+    if ((export != NULL) && (export->part != NULL) && !export->is_first) {
+        export->part->stale_fd = fd;
+    }
+    sim_export_drop(export, 1);
 }
 
 void sim_backing_unexport(sim_backing_t *backing, unsigned count)

@@ -105,10 +105,8 @@ static ze_result_t sim_fill_handles(sim_object_t *object, uintptr_t address,
     for (uint32_t i = 0; i < count; ++i) {
         int fd = sim_object_export(object, i);
 
+        /* Intel's takes back none of the earlier ones either. */
         if (fd < 0) {
-            while (i-- > 0) {
-                sim_export_put(sim_handle_fd(&handles[i]));
-            }
             return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
         }
         sim_fill_handle(&handles[i], object, address, fd);

@@ -39,6 +39,9 @@ const uct_ze_error_info_t uct_ze_errors[UCT_ZE_ERR_LAST] = {
     [UCT_ZE_ERR_PARTIAL] = {UCT_ZE_STAGES,
         "that virtual memory maps a part of a physical object, and the driver "
         "does not tell which", "Map whole physical objects."},
+    [UCT_ZE_ERR_TILES] = {UCT_ZE_STAGES,
+        "it spans tiles, and not all of its parts can be exported",
+        "Allocate it on one tile."},
     [UCT_ZE_ERR_MAYBE_COMPRESSED] = {UCT_ZE_STAGES,
         "it may be compressed, which drivers up to 26.09 do not tell",
         UCT_ZE_COMPRESSION_OFF " Before 26.01, a Python program that sets its "

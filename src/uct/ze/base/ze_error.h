@@ -24,6 +24,7 @@ typedef enum {
     /* Of memory that is to be exported */
     UCT_ZE_ERR_LAYOUT,
     UCT_ZE_ERR_PARTIAL,
+    UCT_ZE_ERR_TILES,
     UCT_ZE_ERR_MAYBE_COMPRESSED,
     UCT_ZE_ERR_COMPRESSED_AGAIN,
     UCT_ZE_ERR_NO_ONE_DMABUF,

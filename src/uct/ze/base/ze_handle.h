@@ -44,6 +44,12 @@ uct_ze_error_t uct_ze_handle_open(const uct_ze_device_t *device,
                                   uintptr_t *address_p);
 void uct_ze_handle_close(const uct_ze_device_t *device, uintptr_t address);
 
+/*
+ * Whether the application may use the import from each of its GPUs. If it spans
+ * tiles, another card gets the first one's part alone, and faults.
+ */
+int uct_ze_handle_serves_all_gpus(uintptr_t import);
+
 /* An open alone succeeds even where this GPU cannot reach the other. */
 ucs_status_t uct_ze_handle_make_resident(const uct_ze_device_t *device,
                                          uintptr_t address, size_t size);
