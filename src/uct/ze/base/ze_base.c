@@ -157,9 +157,10 @@ static uint64_t uct_ze_card_from_uuid(const ze_device_uuid_t *uuid)
     return card | UCS_BIT(63);
 }
 
-/* `tile` is negative for a root device. Returns NULL for no usable GPU. */
+/* Returns NULL for no usable GPU. */
 static uct_ze_device_t *uct_ze_add_device(const uct_ze_driver_t *driver,
-                                          ze_device_handle_t handle, int tile)
+                                          ze_device_handle_t handle,
+                                          const char *name)
 {
     ze_device_ip_version_ext_t ip = {
             .stype = ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT};
@@ -188,12 +189,8 @@ static uct_ze_device_t *uct_ze_add_device(const uct_ze_driver_t *driver,
                               .is_intel = props.vendorId == UCT_ZE_INTEL_VENDOR,
                               .ip_version = ip.ipVersion,
                               .card       = uct_ze_card_from_uuid(&props.uuid)};
-    if (tile < 0) {
-        snprintf(device->name, sizeof(device->name), "GPU%u", device->ordinal);
-    } else {
-        snprintf(device->name, sizeof(device->name), "GPU%u.%hhu",
-                 device->ordinal, (unsigned char)tile);
-    }
+    device->is_tile = (props.flags & ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE) != 0;
+    snprintf(device->name, sizeof(device->name), "%s", name);
 
     uct_ze_find_groups(device);
     if (device->copy_group == UCT_ZE_NO_GROUP) {
@@ -207,24 +204,73 @@ static uct_ze_device_t *uct_ze_add_device(const uct_ze_driver_t *driver,
     return device;
 }
 
+static void uct_ze_add_tiles(uct_ze_device_t *card)
+{
+    ze_device_handle_t tiles[UCT_ZE_MAX_TILES] = {0};
+    uint32_t count                             = UCT_ZE_MAX_TILES;
+    char name[sizeof(card->name)];
+
+    /* If in doubt, its allocations may span tiles. */
+    card->num_tiles = UCT_ZE_MAX_TILES;
+    if (UCT_ZE_TRY(zeDeviceGetSubDevices, card->handle, &count, tiles) !=
+        UCS_OK) {
+        return;
+    }
+
+    card->num_tiles = count;
+    for (uint32_t i = 0; i < count; ++i) {
+        snprintf(name, sizeof(name), "GPU%u.%u", card->ordinal, i);
+        card->tiles[i] = uct_ze_device_by_handle(tiles[i]);
+        if (card->tiles[i] == NULL) {
+            card->tiles[i] = uct_ze_add_device(card->driver, tiles[i], name);
+        }
+    }
+}
+
+/*
+ * The COMBINED hierarchy lists only tiles, yet a program may allocate on their
+ * card. That follows its last tile, whose ordinal it shares.
+ */
+static void uct_ze_add_card_above(const uct_ze_device_t *tile)
+{
+    ze_device_handle_t tiles[UCT_ZE_MAX_TILES] = {0}, handle = NULL;
+    uint32_t count = UCT_ZE_MAX_TILES;
+    char name[sizeof(tile->name)];
+    uct_ze_device_t *card;
+
+    if (!uct_ze_is_found(
+                UCT_ZE_TRY(zeDeviceGetRootDevice, tile->handle, &handle)) ||
+        (handle == NULL) ||
+        !uct_ze_is_found(
+                UCT_ZE_TRY(zeDeviceGetSubDevices, handle, &count, tiles)) ||
+        (count == 0) || (tiles[count - 1] != tile->handle)) {
+        return;
+    }
+
+    snprintf(name, sizeof(name), "GPU%u-%u", tile->ordinal - (count - 1),
+             tile->ordinal);
+    card = uct_ze_add_device(tile->driver, handle, name);
+    if (card != NULL) {
+        uct_ze_add_tiles(card);
+    }
+}
+
 static void uct_ze_add_root(const uct_ze_driver_t *driver,
                             ze_device_handle_t handle)
 {
-    uct_ze_device_t *root = uct_ze_add_device(driver, handle, -1);
-    ze_device_handle_t tiles[UCT_ZE_MAX_DEVICES] = {0};
-    uint32_t count                               = UCT_ZE_MAX_DEVICES;
+    uct_ze_device_t *root;
+    char name[sizeof(root->name)];
 
+    snprintf(name, sizeof(name), "GPU%u", uct_ze_base.num_roots);
+    root = uct_ze_add_device(driver, handle, name);
     if (root == NULL) {
         return;
     }
 
-    /* If in doubt, its allocations may span tiles. */
-    root->num_tiles = UCT_ZE_MAX_TILES;
-    if (UCT_ZE_TRY(zeDeviceGetSubDevices, handle, &count, tiles) == UCS_OK) {
-        root->num_tiles = count;
-        for (uint32_t i = 0; i < count; ++i) {
-            uct_ze_add_device(driver, tiles[i], (int)i);
-        }
+    if (root->is_tile) {
+        uct_ze_add_card_above(root);
+    } else {
+        uct_ze_add_tiles(root);
     }
     ++uct_ze_base.num_roots;
 }
@@ -319,9 +365,23 @@ int uct_ze_has_missed_devices(void)
     return uct_ze_base.has_missed_devices;
 }
 
+/* A card's copy engines are a tile's, and only the tile shows their reset. */
+ze_result_t uct_ze_device_status(const uct_ze_device_t *device)
+{
+    ze_result_t result = zeDeviceGetStatus(device->handle);
+
+    for (unsigned i = 0;
+         (result == ZE_RESULT_SUCCESS) && (i < device->num_tiles); ++i) {
+        if (device->tiles[i] != NULL) {
+            result = zeDeviceGetStatus(device->tiles[i]->handle);
+        }
+    }
+    return result;
+}
+
 int uct_ze_device_is_lost(const uct_ze_device_t *device)
 {
-    ucs_status_t status = UCT_ZE_TRY(zeDeviceGetStatus, device->handle);
+    ucs_status_t status = UCT_ZE_TRY(uct_ze_device_status, device);
 
     return (status != UCS_OK) && (status != UCS_ERR_UNSUPPORTED);
 }

@@ -36,18 +36,20 @@ typedef struct {
     unsigned index;
 } uct_ze_driver_t;
 
-/* A root device or a sub-device */
+/* A GPU that the driver lists, one of its tiles, or the card above it */
 typedef struct uct_ze_device {
     const uct_ze_driver_t *driver;
     ze_device_handle_t handle;
     unsigned index;
-    unsigned ordinal; /* of its root device, counted across all drivers */
-    char name[24];    /* GPU1, or GPU1.0 for a sub-device */
+    unsigned ordinal; /* of the listed GPU, counted across all drivers */
+    char name[32];    /* GPU1; GPU1.0 for its tile; GPU0-1 for the card above */
     ze_device_uuid_t uuid;
     int is_intel;
+    int is_tile;         /* and the driver shows the card above it */
     uint32_t ip_version; /* of its architecture; 0 if the driver tells none */
     uint64_t card;       /* UCT_ZE_CARD(), or else made from the UUID */
     unsigned num_tiles;  /* its sub-devices */
+    const struct uct_ze_device *tiles[UCT_ZE_MAX_TILES]; /* NULL if unusable */
     ucs_sys_device_t sys_dev;
     uint32_t copy_group;       /* copy engines, if the device has any */
     uint32_t compute_group;    /* or UCT_ZE_NO_GROUP */
@@ -94,6 +96,9 @@ unsigned uct_ze_num_devices(void);
 
 /* Whether the driver's errors kept any GPU out of that count */
 int uct_ze_has_missed_devices(void);
+
+/* Asks the driver, which says ZE_RESULT_ERROR_DEVICE_LOST after a reset. */
+ze_result_t uct_ze_device_status(const uct_ze_device_t *device);
 
 /* Such a GPU cannot stage either, so its failures have no fallback. */
 int uct_ze_device_is_lost(const uct_ze_device_t *device);
