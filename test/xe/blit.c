@@ -42,6 +42,9 @@ static xe_step_t xe_blit_copy(const xe_stream_t *stream, xe_blit_area_t to,
     if (stream->skip_copies) {
         return XE_STEP_DONE;
     }
+    if (to.rows * to.width == stream->fatal_copy) {
+        return XE_STEP_FAULT;
+    }
 
     for (uint64_t row = 0; row < to.rows; row++) {
         if (!xe_vm_copy(stream->vm, to.address + (row * to.pitch),

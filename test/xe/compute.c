@@ -11,10 +11,27 @@
 
 #define XE_WALKER_TIMESTAMPS 4 /* start and end, on two clocks */
 
+/* Nothing is ever under way here, so a line is the only way to show a race. */
+static void xe_compute_report_race(const xe_stream_t *stream, const char *race)
+{
+    if (stream->reports_races) {
+        xe_report("race: %s", race);
+    }
+}
+
 static xe_step_t xe_pipe_control(xe_stream_t *stream, const uint32_t *words)
 {
-    return xe_post_sync(stream, xe_bits(words[1], 14, 15), &words[2],
-                        xe_bit(words[0], 14));
+    uint32_t operation = xe_bits(words[1], 14, 15);
+    bool per_tile      = xe_bit(words[0], 14);
+
+    if (operation != XE_POST_SYNC_NONE) {
+        stream->has_signalled_alone |= per_tile;
+        if (stream->has_unfenced_launch) {
+            xe_compute_report_race(stream, "a signal may pass the writes of a "
+                                           "launch that had no system fence");
+        }
+    }
+    return xe_post_sync(stream, operation, &words[2], per_tile);
 }
 
 static xe_step_t xe_state_base_address(xe_stream_t *stream,
@@ -56,6 +73,12 @@ static xe_step_t xe_compute_walker(xe_stream_t *stream, const uint32_t *words)
     if (step == XE_STEP_FAULT) {
         return step;
     }
+    if (stream->has_signalled_alone) {
+        xe_compute_report_race(stream,
+                               "a tile starts a launch while another may not "
+                               "have signalled the event before it");
+    }
+    stream->has_unfenced_launch = !xe_bit(post_sync[0], 11);
     if (step == XE_STEP_UNSUPPORTED) {
         xe_report("COMPUTE_WALKER is not emulated: the kernel did not run, and "
                   "its output is unchanged");

@@ -151,6 +151,14 @@ static xe_step_t xe_flush_dw(xe_stream_t *stream, const uint32_t *words)
     return xe_post_sync(stream, xe_bits(words[0], 14, 15), &words[1], false);
 }
 
+static xe_step_t xe_mem_fence(xe_stream_t *stream, const uint32_t *words)
+{
+    bool only_acquires = xe_bit(words[0], 0);
+
+    stream->has_unfenced_launch &= only_acquires;
+    return XE_STEP_DONE;
+}
+
 static xe_step_t xe_semaphore_test(uint32_t comparison, uint32_t seen,
                                    uint32_t wanted)
 {
@@ -178,6 +186,7 @@ static xe_step_t xe_semaphore_wait(xe_stream_t *stream, const uint32_t *words)
         return XE_STEP_FAULT;
     }
 
+    stream->has_signalled_alone = false;
     return xe_semaphore_test(
             xe_bits(words[0], 12, 14), seen,
             indirect ? *xe_register(stream, XE_REGISTER_GENERAL) : words[1]);
@@ -216,7 +225,7 @@ const xe_command_t xe_control_commands[] = {
         {0x02, "MI_USER_INTERRUPT", xe_no_effect},
         {0x05, "MI_ARB_CHECK", xe_no_effect},
         {0x08, "MI_ARB_ON_OFF", xe_no_effect},
-        {0x09, "MI_MEM_FENCE", xe_no_effect},
+        {0x09, "MI_MEM_FENCE", xe_mem_fence},
         {0x0a, "MI_BATCH_BUFFER_END", xe_batch_buffer_end},
         {0x1a, "MI_MATH", xe_math},
         {0x1c, "MI_SEMAPHORE_WAIT", xe_semaphore_wait},

@@ -38,7 +38,6 @@ static int i915_card_parameter(const xe_model_t *model, int32_t name)
         return XE_CLOCK_HZ;
     case I915_PARAM_INTEL_BINDS:
     case I915_PARAM_INTEL_PAGE_FAULTS:
-    case I915_PARAM_INTEL_PAIRS:
         return 1;
     default:
         return -EINVAL;

@@ -15,9 +15,13 @@ enum {
 
 void xe_stream_init(xe_stream_t *stream)
 {
+    const char *fatal = getenv("XE_EMULATION_FATAL_COPY");
+
     *stream = (xe_stream_t){
-            .skip_copies = xe_setting_is_on("XE_EMULATION_NO_COPY"),
-            .skip_gather = xe_setting_is_on("XE_EMULATION_NO_GATHER")};
+            .fatal_copy    = (fatal != NULL) ? strtoull(fatal, NULL, 10) : 0,
+            .reports_races = xe_setting_is_on("XE_EMULATION_REPORT_RACES"),
+            .skip_copies   = xe_setting_is_on("XE_EMULATION_NO_COPY"),
+            .skip_gather   = xe_setting_is_on("XE_EMULATION_NO_GATHER")};
 }
 
 static const xe_command_t *xe_stream_find(const xe_command_t *command,

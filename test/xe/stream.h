@@ -23,10 +23,14 @@ typedef struct {
     xe_vm_t *vm; /* of the batch that runs */
     bool skip_copies;
     bool skip_gather;
-    uint64_t general_state; /* what offsets of kernel arguments count from */
-    uint64_t next;          /* the address of the next command */
-    uint64_t caller;        /* where a second-level batch returns to, or 0 */
-    bool is_skipping;       /* up to the next MI_SET_PREDICATE */
+    bool reports_races;
+    uint64_t fatal_copy; /* the bytes of a copy that resets the engine, or 0 */
+    bool has_unfenced_launch; /* whose writes may still be on their way */
+    bool has_signalled_alone; /* and not met the other tiles since */
+    uint64_t general_state;   /* what offsets of kernel arguments count from */
+    uint64_t next;            /* the address of the next command */
+    uint64_t caller;          /* where a second-level batch returns to, or 0 */
+    bool is_skipping;         /* up to the next MI_SET_PREDICATE */
     uint32_t registers[XE_STREAM_REGISTERS];
     uint32_t operands[XE_STREAM_OPERANDS][2]; /* of its arithmetic */
 } xe_stream_t;

@@ -14,6 +14,7 @@ struct uct_ze_cmdq {
     ze_event_pool_handle_t events;
     ze_command_list_handle_t immediate;
     ze_command_queue_handle_t queue;
+    unsigned num_free;
     uct_ze_slot_t *free;      /* the last used first, so that few get objects */
     uct_ze_slot_t *cancelled; /* and still in the GPU's ring */
     uct_ze_slot_t slots[];
@@ -23,6 +24,7 @@ static void uct_ze_slot_release(uct_ze_slot_t *slot)
 {
     slot->next_free  = slot->cmdq->free;
     slot->cmdq->free = slot;
+    ++slot->cmdq->num_free;
 }
 
 uct_ze_cmdq_t *uct_ze_cmdq_create(const uct_ze_device_t *device, uint32_t group,
@@ -76,6 +78,7 @@ void uct_ze_cmdq_destroy(uct_ze_cmdq_t *cmdq)
         UCT_ZE_DESTROY(zeCommandListDestroy, slot->list);
         UCT_ZE_DESTROY(zeFenceDestroy, slot->fence);
         UCT_ZE_DESTROY(zeEventDestroy, slot->event);
+        UCT_ZE_DESTROY(zeEventDestroy, slot->end);
         uct_ze_free_memory(cmdq->device, slot->table);
     }
     UCT_ZE_DESTROY(zeCommandQueueDestroy, cmdq->queue);
@@ -99,16 +102,20 @@ static ucs_status_t uct_ze_cmdq_drain(uct_ze_cmdq_t *cmdq, ucs_status_t failure)
                    UCS_ERR_TIMED_OUT;
 }
 
-static ucs_status_t uct_ze_slot_need_event(uct_ze_slot_t *slot)
+static ucs_status_t uct_ze_slot_need_events(uct_ze_slot_t *slot)
 {
     uct_ze_cmdq_t *cmdq = slot->cmdq;
+    unsigned index      = 2 * (slot - cmdq->slots);
     ucs_status_t status = uct_ze_need_event_pool(
-            cmdq->device, cmdq->config.max_cmd_lists, &cmdq->events);
+            cmdq->device, 2 * cmdq->config.max_cmd_lists, &cmdq->events);
 
-    if (status != UCS_OK) {
-        return status;
+    if (status == UCS_OK) {
+        status = uct_ze_need_event(cmdq->events, index, &slot->event);
     }
-    return uct_ze_need_event(cmdq->events, slot - cmdq->slots, &slot->event);
+    if ((status == UCS_OK) && (slot->mode == UCT_ZE_MODE_KERNEL)) {
+        status = uct_ze_need_event(cmdq->events, index + 1, &slot->end);
+    }
+    return status;
 }
 
 static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_append_copies(
@@ -172,7 +179,7 @@ static ucs_status_t uct_ze_slot_run_immediate(uct_ze_slot_t *slot,
     status = uct_ze_need_immediate_list(cmdq->device, cmdq->group, cmdq->index,
                                         &cmdq->immediate);
     if (status == UCS_OK) {
-        status = uct_ze_slot_need_event(slot);
+        status = uct_ze_slot_need_events(slot);
     }
     if (status != UCS_OK) {
         return status;
@@ -206,11 +213,20 @@ static ucs_status_t uct_ze_slot_append_launch(uct_ze_slot_t *slot,
             cmdq->device, cmdq->config.batch_size * sizeof(*segments),
             &slot->table);
     if (status == UCS_OK) {
-        status = uct_ze_slot_need_event(slot);
+        status = uct_ze_slot_need_events(slot);
     }
     if (status == UCS_OK) {
         status = UCT_ZE_CALL(zeCommandListAppendBarrier, slot->list,
                              slot->event, 0, NULL);
+    }
+
+    /*
+     * Each tile signals for itself, and the event shows only once all have. A
+     * second barrier keeps each from the table until then.
+     */
+    if ((status == UCS_OK) && (cmdq->device->num_tiles > 1)) {
+        status = UCT_ZE_CALL(zeCommandListAppendBarrier, slot->list, NULL, 0,
+                             NULL);
     }
     if (status != UCS_OK) {
         return status;
@@ -218,7 +234,8 @@ static ucs_status_t uct_ze_slot_append_launch(uct_ze_slot_t *slot,
 
     memcpy(slot->table, segments, count * sizeof(*segments));
     slot->num_rows = count;
-    return uct_ze_gather_append(&cmdq->gather, slot->list, slot->table, count);
+    return uct_ze_gather_append(&cmdq->gather, slot->list, slot->table, count,
+                                slot->end);
 }
 
 static ucs_status_t uct_ze_slot_run_list(uct_ze_slot_t *slot,
@@ -278,6 +295,7 @@ ucs_status_t uct_ze_cmdq_submit(uct_ze_cmdq_t *cmdq, uct_ze_mode_t mode,
                      uct_ze_slot_run_immediate(slot, segments, count) :
                      uct_ze_slot_run_list(slot, segments, count);
     if (status == UCS_OK) {
+        --cmdq->num_free;
         cmdq->free         = slot->next_free;
         slot->waited       = 0;
         slot->unanswered   = 0;
@@ -286,6 +304,18 @@ ucs_status_t uct_ze_cmdq_submit(uct_ze_cmdq_t *cmdq, uct_ze_mode_t mode,
         *slot_p            = slot;
     }
     return status;
+}
+
+unsigned uct_ze_cmdq_in_flight(const uct_ze_cmdq_t *cmdq)
+{
+    return cmdq->config.max_cmd_lists - cmdq->num_free;
+}
+
+static void uct_ze_event_reset(ze_event_handle_t *event_p)
+{
+    if (UCT_ZE_TRY(zeEventHostReset, *event_p) != UCS_OK) {
+        UCT_ZE_DESTROY(zeEventDestroy, *event_p);
+    }
 }
 
 /* What cannot be reset is made anew for the next submission. */
@@ -300,9 +330,11 @@ static void uct_ze_slot_reset(uct_ze_slot_t *slot)
             UCT_ZE_DESTROY(zeFenceDestroy, slot->fence);
         }
     }
-    if ((slot->mode != UCT_ZE_MODE_LIST) &&
-        (UCT_ZE_TRY(zeEventHostReset, slot->event) != UCS_OK)) {
-        UCT_ZE_DESTROY(zeEventDestroy, slot->event);
+    if (slot->mode != UCT_ZE_MODE_LIST) {
+        uct_ze_event_reset(&slot->event);
+    }
+    if (slot->mode == UCT_ZE_MODE_KERNEL) {
+        uct_ze_event_reset(&slot->end);
     }
 }
 

@@ -28,7 +28,8 @@ typedef struct uct_ze_slot {
     unsigned region_segments; /* that were rows of a region copy */
     uct_ze_cmdq_t *cmdq;
     struct uct_ze_slot *next_free;
-    ze_event_handle_t event;
+    ze_event_handle_t event; /* of a launch, its start */
+    ze_event_handle_t end;   /* of a launch */
     ze_command_list_handle_t list;
     ze_fence_handle_t fence; /* unlike an event, says the list is reusable */
     void *table;
@@ -61,6 +62,8 @@ void uct_ze_cmdq_destroy(uct_ze_cmdq_t *cmdq);
 ucs_status_t uct_ze_cmdq_submit(uct_ze_cmdq_t *cmdq, uct_ze_mode_t mode,
                                 const uct_ze_segment_t *segments,
                                 unsigned count, uct_ze_slot_t **slot_p);
+
+unsigned uct_ze_cmdq_in_flight(const uct_ze_cmdq_t *cmdq);
 
 /* Success gives the slot back. */
 ze_result_t uct_ze_slot_query(uct_ze_slot_t *slot);

@@ -23,7 +23,6 @@ struct uct_ze_dispatcher {
     ucs_status_t status; /* an error once the GPU is lost or hung */
     double next_health_check;
     uct_ze_cmdq_t *kernel_cmdq;
-    unsigned next_link_engine;
     uct_ze_cmdq_t *cmdqs[1 + UCT_ZE_MAX_LINK_ENGINES]; /* the main one first */
 };
 
@@ -109,7 +108,30 @@ static uct_ze_mode_t uct_ze_dispatcher_mode(unsigned count, uct_ze_kind_t kind)
                    UCT_ZE_MODE_LIST;
 }
 
-/* Link engines take turns, and leave the main one to the card's own traffic. */
+/*
+ * The first of those that have the least to do. The driver stops a ring that
+ * idles for some milliseconds, so in turns each message would restart one.
+ */
+static uint32_t
+uct_ze_dispatcher_link_engine(const uct_ze_dispatcher_t *dispatcher)
+{
+    unsigned least  = UINT_MAX;
+    uint32_t chosen = 0;
+
+    for (uint32_t i = 0;
+         (least > 0) && (i < dispatcher->device->num_link_engines); ++i) {
+        const uct_ze_cmdq_t *cmdq = dispatcher->cmdqs[1 + i];
+        unsigned load = (cmdq != NULL) ? uct_ze_cmdq_in_flight(cmdq) : 0;
+
+        if (load < least) {
+            least  = load;
+            chosen = i;
+        }
+    }
+    return chosen;
+}
+
+/* Link engines leave the main one to the card's own traffic. */
 static uct_ze_cmdq_t *uct_ze_dispatcher_cmdq(uct_ze_dispatcher_t *dispatcher,
                                              int is_cross_card)
 {
@@ -119,7 +141,7 @@ static uct_ze_cmdq_t *uct_ze_dispatcher_cmdq(uct_ze_dispatcher_t *dispatcher,
 
     if (is_cross_card && (device->num_link_engines > 0)) {
         group = device->link_group;
-        index = dispatcher->next_link_engine++ % device->num_link_engines;
+        index = uct_ze_dispatcher_link_engine(dispatcher);
         cmdq  = &dispatcher->cmdqs[1 + index];
     }
     if (*cmdq == NULL) {
@@ -200,7 +222,7 @@ uct_ze_dispatcher_check_health(uct_ze_dispatcher_t *dispatcher,
     dispatcher->next_health_check = now + UCT_ZE_DISPATCHER_HEALTH_INTERVAL;
     slot->waited += UCT_ZE_DISPATCHER_HEALTH_INTERVAL;
     if ((result == ZE_RESULT_ERROR_DEVICE_LOST) ||
-        (zeDeviceGetStatus(dispatcher->device->handle) ==
+        (uct_ze_device_status(dispatcher->device) ==
          ZE_RESULT_ERROR_DEVICE_LOST)) {
         ucs_error("ze: %s was lost with copies in flight. The kernel log may "
                   "say why; restart the process to use it again.",

@@ -83,7 +83,8 @@ ucs_status_t uct_ze_gather_bind(uct_ze_gather_t *gather,
 
 ucs_status_t uct_ze_gather_append(uct_ze_gather_t *gather,
                                   ze_command_list_handle_t list,
-                                  const uct_ze_segment_t *table, unsigned count)
+                                  const uct_ze_segment_t *table, unsigned count,
+                                  ze_event_handle_t end)
 {
     ze_group_count_t groups;
     ucs_status_t status;
@@ -104,7 +105,7 @@ ucs_status_t uct_ze_gather_append(uct_ze_gather_t *gather,
 
     groups = uct_ze_gather_grid(gather, gather->bound_bytes, count);
     return UCT_ZE_CALL(zeCommandListAppendLaunchKernel, list, gather->kernel,
-                       &groups, NULL, 0, NULL);
+                       &groups, end, 0, NULL);
 }
 
 static size_t uct_ze_gather_items_at_once(const uct_ze_device_t *device)

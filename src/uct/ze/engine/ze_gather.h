@@ -40,9 +40,13 @@ ucs_status_t uct_ze_gather_bind(uct_ze_gather_t *gather,
  * The table has the segments that were bound last. It is Level Zero host
  * memory, which the GPU reads only once the launch runs. A row of length 0
  * touches nothing.
+ *
+ * Only for a launch that signals the host, as with `end`, does GPU Max wait
+ * until its writes have arrived beyond the card.
  */
-ucs_status_t
-uct_ze_gather_append(uct_ze_gather_t *gather, ze_command_list_handle_t list,
-                     const uct_ze_segment_t *table, unsigned count);
+ucs_status_t uct_ze_gather_append(uct_ze_gather_t *gather,
+                                  ze_command_list_handle_t list,
+                                  const uct_ze_segment_t *table, unsigned count,
+                                  ze_event_handle_t end);
 
 #endif
