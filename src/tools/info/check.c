@@ -212,8 +212,8 @@ static void info_judge_all(info_t *info)
         if (masked->is_masked) {
             info_judge_run(info, masked);
         }
-        check->num_bad +=
-                info_is_bad(pair) || (masked->is_masked && info_is_bad(masked));
+        check->num_bad += info_is_bad(info, pair) ||
+                          (masked->is_masked && info_is_bad(info, masked));
     }
 }
 

@@ -49,6 +49,7 @@ typedef struct {
     char model[ZE_MAX_DEVICE_NAME];
     char uuid[INFO_MAX_NAME];
     char pci[INFO_MAX_NAME]; /* empty if unknown */
+    bool is_integrated;
     uct_ze_usage_t usage;
     unsigned num_engines;
     info_engine_t engines[INFO_MAX_ENGINES];
@@ -268,7 +269,7 @@ void info_stage_collect(info_t *info, const info_pair_t *pair);
 
 /* verdict.c */
 void info_judge(info_t *info, info_pair_t *pair);
-bool info_is_bad(const info_pair_t *pair);
+bool info_is_bad(const info_t *info, const info_pair_t *pair);
 bool info_is_compressed(const info_pair_t *pair);
 
 /* print_text.c, print_check.c and print_json.c */

@@ -130,6 +130,8 @@ static void info_survey_device(info_machine_t *machine,
     if (zeDeviceGetProperties(handle, &props) == ZE_RESULT_SUCCESS) {
         INFO_SET(device->model, "%s", props.name);
         info_format_uuid(&props.uuid, device->uuid);
+        device->is_integrated =
+                props.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED;
         machine->is_simulated |= props.vendorId != INFO_VENDOR_INTEL;
     }
     if (zeDevicePciGetPropertiesExt(handle, &pci) == ZE_RESULT_SUCCESS) {

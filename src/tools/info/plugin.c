@@ -224,6 +224,19 @@ static bool info_find_closed_node(char node[PATH_MAX])
     return is_found;
 }
 
+static const char *info_remedy_for_mask(const char *mask)
+{
+    const char *hierarchy = getenv("ZE_FLAT_DEVICE_HIERARCHY");
+
+    if ((strchr(mask, '.') != NULL) &&
+        ((hierarchy == NULL) || (strcmp(hierarchy, "COMPOSITE") != 0))) {
+        return "Only under ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE does an entry "
+               "such as 0.1 name a tile. Set that, or number the tiles of all "
+               "cards from 0 on.";
+    }
+    return "Unset ZE_AFFINITY_MASK, or name a GPU that exists.";
+}
+
 static bool info_check_gpus(info_plugin_t *plugin, unsigned num_gpus)
 {
     const char *mask = getenv("ZE_AFFINITY_MASK");
@@ -239,8 +252,7 @@ static bool info_check_gpus(info_plugin_t *plugin, unsigned num_gpus)
                           node);
     }
     if ((mask != NULL) && (*mask != '\0')) {
-        return INFO_BLAME(plugin, "no_gpu",
-                          "Unset ZE_AFFINITY_MASK, or name a GPU that exists.",
+        return INFO_BLAME(plugin, "no_gpu", info_remedy_for_mask(mask),
                           "Level Zero finds no GPU under ZE_AFFINITY_MASK=%s",
                           mask);
     }

@@ -4,6 +4,7 @@
 
 #include <tools/common/child.h>
 
+#include <stdlib.h>
 #include <sys/param.h>
 
 #define INFO_NO_KERNEL "UCX_ZE_IPC_GATHER=n"
@@ -145,7 +146,8 @@ static void info_judge_fallback(const info_t *info, info_pair_t *pair)
     info_advise(info, pair,
                 has_no_access ?
                         "For peer access, check the cards' PCIe slots, ACS, "
-                        "the IOMMU and resizable BAR." :
+                        "the IOMMU and resizable BAR; Linux's own i915 gives "
+                        "none." :
                         "UCX_LOG_LEVEL=diag shows each driver call that "
                         "failed, and UCX_PROTO_INFO=y what UCP chose.",
                 "To accept the slower path");
@@ -157,7 +159,20 @@ bool info_is_compressed(const info_pair_t *pair)
            (pair->cause == INFO_CAUSE_MAYBE_COMPRESSED);
 }
 
-static void info_judge_compressed(info_pair_t *pair)
+/* The driver spares the memory of a card that sees another of its own. */
+static bool info_may_have_peer(const info_machine_t *machine, unsigned gpu)
+{
+    const char *mask = getenv(INFO_MASK);
+    bool may         = (mask != NULL) && (*mask != '\0');
+
+    for (unsigned i = 0; i < machine->num_gpus; ++i) {
+        may |= (i != gpu) &&
+               (machine->gpus[i].driver == machine->gpus[gpu].driver);
+    }
+    return may;
+}
+
+static void info_judge_compressed(const info_t *info, info_pair_t *pair)
 {
     pair->verdict = INFO_FALLBACK;
     INFO_SET(pair->reason, "the bytes were right, but were %s, as %s",
@@ -166,11 +181,15 @@ static void info_judge_compressed(info_pair_t *pair)
                      "Intel's driver compressed the memory" :
                      "the memory may be compressed, which drivers up to 26.09 "
                      "do not tell a peer");
-    INFO_SET(pair->remedy,
-             "Start each process with NEOReadDebugKeys=1 "
-             "RenderCompressedBuffersEnabled=0; or allocate virtual memory; or "
-             "set no ZE_AFFINITY_MASK, with driver 25.48 or later; or use a "
-             "Linux that decompresses on export, with driver 26.14 or later.");
+    INFO_SET(
+            pair->remedy,
+            "Start each process with NEOReadDebugKeys=1 "
+            "RenderCompressedBuffersEnabled=0; or allocate virtual memory; %s"
+            "or use a Linux that decompresses on export, with driver 26.14 or "
+            "later.",
+            info_may_have_peer(&info->machine, pair->gpus[1]) ?
+                    "or set no ZE_AFFINITY_MASK, with driver 25.48 or later; " :
+                    "");
 }
 
 void info_judge(info_t *info, info_pair_t *pair)
@@ -194,16 +213,22 @@ void info_judge(info_t *info, info_pair_t *pair)
         pair->cause = INFO_CAUSE_UNKNOWN;
         INFO_SET(pair->reason, "%s", message->text);
     } else if (info_is_compressed(pair)) {
-        info_judge_compressed(pair);
+        info_judge_compressed(info, pair);
     } else {
         info_judge_fallback(info, pair);
     }
 }
 
 /*
- * The user may never set such masks, so under them a slow path is only a note.
+ * A slow path is only a note under masks, which the user may never set, and
+ * between a card and the integrated GPU that happens to be beside it.
  */
-bool info_is_bad(const info_pair_t *pair)
+bool info_is_bad(const info_t *info, const info_pair_t *pair)
 {
-    return pair->verdict < (pair->is_masked ? INFO_FALLBACK : INFO_STAGED);
+    const info_gpu_t *gpus = info->machine.gpus;
+    bool may_be_slow =
+            pair->is_masked || (gpus[pair->gpus[0]].device.is_integrated !=
+                                gpus[pair->gpus[1]].device.is_integrated);
+
+    return pair->verdict < (may_be_slow ? INFO_FALLBACK : INFO_STAGED);
 }
