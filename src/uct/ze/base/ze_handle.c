@@ -6,6 +6,7 @@
 
 #include <level_zero/loader/ze_loader.h>
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -358,13 +359,21 @@ static int uct_ze_thread_spare_fd(int fd)
             BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
     struct sock_fprog filter = {ucs_static_array_size(steps), steps};
 
-    if ((prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0) ||
-        (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter, 0, 0) != 0)) {
-        ucs_diag("ze: a thread cannot filter its own system calls, so memory "
-                 "that spans tiles is not exported: %m");
-        return 0;
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter, 0, 0) == 0;
+}
+
+/* Linux gets as far as the missing filter only if it would take one. */
+static int uct_ze_thread_can_spare_fds(void)
+{
+    if ((prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0) &&
+        (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, NULL, 0, 0) != 0) &&
+        (errno == EFAULT)) {
+        return 1;
     }
-    return 1;
+
+    ucs_diag("ze: a thread may not have a seccomp filter, so memory that spans "
+             "tiles is not exported: %m");
+    return 0;
 }
 
 /* A number that comes to name another file leaves the part unusable. */
@@ -392,8 +401,8 @@ static void *uct_ze_parts_fetch_alone(void *arg)
     uct_ze_parts_t *parts                     = arg;
     uint32_t count                            = parts->count;
 
-    /* A trial first, as the handles cannot be taken back. */
-    if (!uct_ze_thread_spare_fd(-1)) {
+    /* First, as the handles cannot be taken back otherwise. */
+    if (!uct_ze_thread_can_spare_fds()) {
         return NULL;
     }
 
@@ -443,15 +452,23 @@ static int uct_ze_parts_duplicate(const uct_ze_parts_t *parts,
     return 1;
 }
 
-/* The caller holds the lock. */
+/*
+ * The caller holds the lock. Another allocation in the same place is gone, and
+ * need not wait for the thread.
+ */
 static uct_ze_parts_t *uct_ze_parts_find(const uct_ze_memory_t *memory)
 {
-    uct_ze_parts_t *parts;
+    uct_ze_parts_t *parts, *next;
 
-    ucs_list_for_each (parts, &uct_ze_parts.list, link) {
-        if ((parts->memory.id == memory->id) &&
-            (parts->memory.driver == memory->driver)) {
+    ucs_list_for_each_safe (parts, next, &uct_ze_parts.list, link) {
+        if (parts->memory.driver != memory->driver) {
+            continue;
+        }
+        if (parts->memory.id == memory->id) {
             return parts;
+        }
+        if (parts->memory.base - memory->base < memory->size) {
+            uct_ze_parts_release(parts);
         }
     }
     return NULL;
