@@ -24,7 +24,9 @@
 /* A device's ip_version */
 #define UCT_ZE_IP(_architecture, _release) \
     (((_architecture) << 22) | ((_release) << 14))
-#define UCT_ZE_IP_XE2 UCT_ZE_IP(20U, 0U)
+#define UCT_ZE_IP_MAX     UCT_ZE_IP(12U, 60U)
+#define UCT_ZE_IP_MAX_END UCT_ZE_IP(12U, 70U)
+#define UCT_ZE_IP_XE2     UCT_ZE_IP(20U, 0U)
 
 /* Intel's driver version is this plus the third number of the release. */
 #define UCT_ZE_BUILD(_number) (0x01030000U + (_number))
@@ -96,6 +98,20 @@ unsigned uct_ze_num_devices(void);
 
 /* Whether the driver's errors kept any GPU out of that count */
 int uct_ze_has_missed_devices(void);
+
+/*
+ * Whether an allocation may be made resident again and again. On Linux's own
+ * i915, Intel's driver lists it anew each time, a free takes only a few of
+ * those entries away, and the next submission crashes on the rest. The driver
+ * does not tell its kernel, which only for GPU Max and from Xe2 on is never
+ * that one.
+ */
+static inline int uct_ze_device_can_rebind(const uct_ze_device_t *device)
+{
+    return !device->is_intel || (device->ip_version >= UCT_ZE_IP_XE2) ||
+           ((device->ip_version >= UCT_ZE_IP_MAX) &&
+            (device->ip_version < UCT_ZE_IP_MAX_END));
+}
 
 /* Asks the driver, which says ZE_RESULT_ERROR_DEVICE_LOST after a reset. */
 ze_result_t uct_ze_device_status(const uct_ze_device_t *device);

@@ -207,7 +207,8 @@ int uct_ze_memory_is_pooled(const uct_ze_memory_t *memory)
 ucs_status_t uct_ze_memory_make_resident(const uct_ze_memory_t *memory,
                                          const uct_ze_device_t *device)
 {
-    if ((memory->driver != device->driver) || uct_ze_memory_is_pooled(memory)) {
+    if ((memory->driver != device->driver) ||
+        !uct_ze_device_can_rebind(device) || uct_ze_memory_is_pooled(memory)) {
         return UCS_ERR_UNSUPPORTED;
     }
     return UCT_ZE_TRY(zeContextMakeMemoryResident, device->driver->context,

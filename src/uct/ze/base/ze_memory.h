@@ -79,7 +79,7 @@ int uct_ze_memory_is_pooled(const uct_ze_memory_t *memory);
 /*
  * Makes an allocation resident on a GPU. It refuses a pooled one with
  * UCS_ERR_UNSUPPORTED: freeing that piece would then evict the whole pool,
- * under any work that uses the others.
+ * under any work that uses the others. So it does on a GPU that cannot rebind.
  */
 ucs_status_t uct_ze_memory_make_resident(const uct_ze_memory_t *memory,
                                          const uct_ze_device_t *device);

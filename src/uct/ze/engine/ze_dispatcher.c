@@ -69,8 +69,12 @@ uct_ze_dispatcher_kernel_cmdq(uct_ze_dispatcher_t *dispatcher, unsigned count,
     ze_module_handle_t module;
     uct_ze_gather_t gather;
 
+    /* A GPU that never has the kernel gets a warning only if it is asked for.
+     */
     if ((config->gather == UCS_NO) ||
-        ((config->gather != UCS_YES) && (count < config->gather_min_count))) {
+        ((config->gather != UCS_YES) &&
+         ((count < config->gather_min_count) ||
+          !uct_ze_device_can_rebind(dispatcher->device)))) {
         return NULL;
     }
 

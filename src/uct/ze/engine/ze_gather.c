@@ -127,6 +127,10 @@ const char *uct_ze_gather_obstacle(const uct_ze_device_t *device)
     if (sizeof(uct_ze_gather_spirv) == 1) {
         return "the plugin was built without clang and llvm-spirv";
     }
+    if (!uct_ze_device_can_rebind(device)) {
+        return "on this GPU the driver may crash after a buffer of a launch is "
+               "freed";
+    }
     return (device->compute_group == UCT_ZE_NO_GROUP) ?
                    "the GPU has no compute engine" :
                    NULL;
