@@ -12,6 +12,7 @@ GTEST = OBJ / "ze_gtest"
 RUNTIME = ROOT / ".build/runtime"
 MODULES = ROOT / ".build/install/lib/ucx"
 DRIVER = os.environ["ZE_RUN_DRIVER"]
+HAS_OTHER_GPUS = os.environ["ZE_RUN_GPUS"] != "b580,b580"
 
 # For a test that needs the software driver's settings, whichever driver is on
 SOFTWARE_DRIVER = {
@@ -27,6 +28,11 @@ WITH_COMPILER = ["env", "XE_EMULATION_COMPILER=1", ROOT / "buildlib/run"]
 
 # Without it, small blocks get a warning that the kernel cannot be built.
 NO_KERNEL_ON_INTEL = {"UCX_ZE_IPC_GATHER": "n"} if DRIVER == "intel" else {}
+
+
+def on_gpus(models):
+    """Runs a command on Intel's driver with those cards."""
+    return [ROOT / "buildlib/run", "--gpus", models]
 
 
 def environment(changes=None):

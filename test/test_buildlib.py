@@ -30,6 +30,9 @@ def test_run_keeps_directory_output_and_status(tmp_path):
         ([], "Usage:"),
         (["--driver"], "Usage:"),
         (["--driver", "x", "true"], "no driver"),
+        (["--driver", "intel", "--gpus", "b580,x", "true"], "no GPUs 'b580,x'"),
+        (["--driver", "intel", "--gpus", "", "true"], "no GPUs ''"),
+        (["--driver", "host", "--gpus", "max", "true"], "needs --driver intel"),
     ],
 )
 def test_run_refuses_bad_arguments(arguments, message):

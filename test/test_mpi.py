@@ -139,6 +139,18 @@ def test_ranks_that_see_one_gpu_each(check):
     check(cases, wrapper=wrapper)
 
 
+@pytest.mark.skipif(DRIVER != "intel", reason="needs the emulated GPU Max")
+@pytest.mark.parametrize("mpi", ["openmpi"])
+@pytest.mark.parametrize(
+    "mask", ["", "$OMPI_COMM_WORLD_LOCAL_RANK"], ids=["all", "own"]
+)
+def test_four_ranks_with_a_tile_of_gpu_max_each(check, mask):
+    wrapper = ["sh", "-c", f'ZE_AFFINITY_MASK={mask} exec "$@"', "sh"]
+    cases = grid(["ring"], [1, 4 * KIB, MIB + 1], MIXES[:1])
+
+    check(cases, ranks=4, wrapper=wrapper, env={"ZE_RUN_GPUS": "max,max"})
+
+
 @each_mpi
 @pytest.mark.parametrize("ucx", ["1.22", pytest.param("1.23", marks=needs_ucx_1_23)])
 def test_a_bare_mpirun_under_run_uses_the_plugin_on_that_ucx(check, ucx, tmp_path):

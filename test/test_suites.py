@@ -3,7 +3,15 @@
 import re
 
 import pytest
-from helpers import DRIVER, GTEST, WITH_COMPILER, list_cases, run
+from helpers import (
+    DRIVER,
+    GTEST,
+    HAS_OTHER_GPUS,
+    WITH_COMPILER,
+    list_cases,
+    on_gpus,
+    run,
+)
 
 SETUPS = {
     "all_gpus": {},
@@ -15,23 +23,61 @@ SETUPS = {
     },
 }
 
+# On Intel's driver, the transfer suites also run on two GPU Max cards.
+MAX_SETUPS = {
+    "max_flat": {"ZE_FLAT_DEVICE_HIERARCHY": "FLAT"},
+    "max_composite": {"ZE_FLAT_DEVICE_HIERARCHY": "COMPOSITE"},
+}
+TRANSFER_SUITES = {
+    "atomics",
+    "copy_ep",
+    "engine",
+    "fallback",
+    "gather",
+    "guest",
+    "ipc_cache",
+    "ipc_ep",
+    "model",
+    "offsets",
+    "one_process",
+    "relay_kinds",
+    "threads",
+    "ucp",
+    "virtual_memory",
+}
+
 CASES = list_cases()
 
 
-def setups_of(needs):
+def setups_of(case, needs):
+    if "gpu_max" in needs:
+        return ["max_composite" if DRIVER == "intel" else "all_gpus"]
     if "one_driver" in needs:
         return [] if DRIVER == "intel" else ["all_gpus"]
-    return ["all_gpus"] if "one_setup" in needs else SETUPS
+
+    setups = ["all_gpus"] if "one_setup" in needs else list(SETUPS)
+    is_transfer = case.partition(".")[0] in TRANSFER_SUITES
+    if DRIVER == "intel" and is_transfer and not needs & {"arc_b", "gibibytes"}:
+        setups += MAX_SETUPS
+    return setups
 
 
 @pytest.mark.parametrize(
     ("setup", "case"),
-    [(setup, case) for case, needs in CASES.items() for setup in setups_of(needs)],
+    [
+        (setup, case)
+        for case, needs in CASES.items()
+        for setup in setups_of(case, needs)
+    ],
 )
 def test_case(setup, case):
+    if "arc_b" in CASES[case] and HAS_OTHER_GPUS:
+        pytest.skip("asserts the behaviour of two Arc B cards")
     # UCX's CUDA modules would claim the cuda driver's memory as their own.
-    env = {"UCX_MODULES": "^cuda", **SETUPS[setup]}
-    wrapper = WITH_COMPILER if DRIVER == "intel" and "compute" in CASES[case] else []
+    env = {"UCX_MODULES": "^cuda", **(SETUPS | MAX_SETUPS)[setup]}
+    wrapper = on_gpus("max,max") if setup in MAX_SETUPS else []
+    if DRIVER == "intel" and "compute" in CASES[case]:
+        wrapper += WITH_COMPILER
 
     result = run(*wrapper, GTEST, f"--gtest_filter={case}", env=env)
 

@@ -114,6 +114,12 @@ static ze_result_t sim_fill_handles(sim_object_t *object, uintptr_t address,
     return ZE_RESULT_SUCCESS;
 }
 
+/* In Intel's driver, an import of several parts has only the first one's. */
+static uint32_t sim_count_handles(const sim_object_t *object)
+{
+    return object->backing.is_imported ? 1 : object->backing.num_parts;
+}
+
 ze_result_t sim_zexMemGetIpcHandles(ze_context_handle_t context,
                                     const void *pointer, uint32_t *count,
                                     ze_ipc_mem_handle_t *handles)
@@ -128,7 +134,7 @@ ze_result_t sim_zexMemGetIpcHandles(ze_context_handle_t context,
     object = sim_object_find((uintptr_t)pointer);
     if (object != NULL) {
         /* Intel's fills an array even where the count came as 0. */
-        sim_list_size(count, handles, object->backing.num_parts);
+        sim_list_size(count, handles, sim_count_handles(object));
         result = sim_fill_handles(object, (uintptr_t)pointer,
                                   (handles != NULL) ? *count : 0, handles);
     }

@@ -21,7 +21,9 @@ void print_needs(const std::string &test)
             {COMPUTE, "compute"},
             {ENDS_ABRUPTLY, "ends_abruptly"},
             {MANY_OPERATIONS, "many_operations"},
-            {GIBIBYTES, "gibibytes"}};
+            {GIBIBYTES, "gibibytes"},
+            {ARC_B, "arc_b"},
+            {GPU_MAX, "gpu_max"}};
 
     std::cout << test;
     for (const auto &[need, name] : names) {

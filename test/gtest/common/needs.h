@@ -29,7 +29,13 @@ enum Need {
 
     /* These are too slow under a sanitizer. */
     MANY_OPERATIONS = 1 << 4,
-    GIBIBYTES       = 1 << 5
+    GIBIBYTES       = 1 << 5,
+
+    /* It asserts what holds on two Arc B cards, and not on every GPU. */
+    ARC_B = 1 << 6,
+
+    /* It is about two GPU Max cards, and chooses their hierarchy itself. */
+    GPU_MAX = 1 << 7
 };
 
 bool note_needs(const char *test, unsigned needs) noexcept;

@@ -1,4 +1,4 @@
-/* Two ranks on a machine that the software driver poses as. */
+/* Two ranks on a machine that a test driver poses as. */
 
 #ifndef TEST_SEATS_H
 #define TEST_SEATS_H
@@ -11,8 +11,23 @@ struct Seat {
     unsigned ordinal;
 };
 
-inline void run_seated(Environment environment, Seat first, Seat second,
-                       const std::function<void(Gpu &, Ucp &)> &body)
+/* Two cards under Intel's driver where that sees them, and else under ours */
+inline Environment on_gpu_max(const char *hierarchy, Environment more = {})
+{
+    const char *gpus = getenv("ZE_RUN_GPUS");
+
+    more.insert({{"ZE_FLAT_DEVICE_HIERARCHY", hierarchy},
+                 {"ZE_AFFINITY_MASK", ""}});
+    if ((driver_name() == "intel") && (gpus != nullptr) &&
+        (strcmp(gpus, "max,max") == 0)) {
+        return more;
+    }
+    more.insert({{"ZE_SIM_MACHINE", "pvc"}, {"ZE_SIM_GPUS", "2"}});
+    return on_software_driver(std::move(more));
+}
+
+inline void run_seated_on(const Environment &machine, Seat first, Seat second,
+                          const std::function<void(Gpu &, Ucp &)> &body)
 {
     auto sit = [&](const Rank &rank) {
         const Seat &seat = (rank.index == 0) ? first : second;
@@ -27,7 +42,15 @@ inline void run_seated(Environment environment, Seat first, Seat second,
     };
 
     SCOPED_TRACE(std::string(first.mask) + " and " + second.mask);
-    run_pair(sit, on_software_driver(std::move(environment)));
+    run_pair(sit, machine);
+}
+
+/* On the software driver */
+inline void run_seated(Environment environment, Seat first, Seat second,
+                       const std::function<void(Gpu &, Ucp &)> &body)
+{
+    run_seated_on(on_software_driver(std::move(environment)), first, second,
+                  body);
 }
 
 /* Small blocks too, for the kernel. Returns how many bytes it moved. */

@@ -51,7 +51,7 @@ uint32_t build_number(const Gpu &gpu)
     return props.driverVersion - 0x01030000;
 }
 
-TEST_WITH(ONE_SETUP, contract,
+TEST_WITH(ONE_SETUP | ARC_B, contract,
           an_arc_b_card_has_ip_version_20_1_and_the_driver_its_build_number)
 {
     auto body = [](Gpu &gpu) {
@@ -63,7 +63,7 @@ TEST_WITH(ONE_SETUP, contract,
     run_on_arc(body, all_gpus);
 }
 
-TEST_WITH(ONE_SETUP, contract,
+TEST_WITH(ONE_SETUP | ARC_B, contract,
           a_lone_card_compresses_all_but_exportable_and_virtual_memory)
 {
     auto body = [](Gpu &gpu) {
@@ -82,7 +82,7 @@ TEST_WITH(ONE_SETUP, contract,
     run_on_arc(body, one_gpu);
 }
 
-TEST_WITH(ONE_SETUP, contract, the_uncompressed_hint_changes_nothing)
+TEST_WITH(ONE_SETUP | ARC_B, contract, the_uncompressed_hint_changes_nothing)
 {
     auto body = [](Gpu &gpu) {
         EXPECT_TRUE(is_compressed(
@@ -103,7 +103,7 @@ TEST_WITH(ONE_SETUP, contract,
     run_on_arc(body, uncompressed(one_gpu));
 }
 
-TEST_WITH(ONE_SETUP, contract,
+TEST_WITH(ONE_SETUP | ARC_B, contract,
           the_cpu_reads_plain_memory_through_its_mapping_to_the_host)
 {
     auto body = [](Gpu &gpu) {
@@ -170,7 +170,7 @@ bool reads_owners_bytes(Gpu &gpu, const Handle &handle, int fd)
     return is_right;
 }
 
-TEST_WITH(ONE_SETUP, contract,
+TEST_WITH(ONE_SETUP | ARC_B, contract,
           compressed_memory_can_be_imported_on_its_own_card)
 {
     run_importer("0", [](Gpu &gpu, Handle &handle, int fd) {
@@ -179,7 +179,7 @@ TEST_WITH(ONE_SETUP, contract,
     });
 }
 
-TEST_WITH(ONE_SETUP, contract,
+TEST_WITH(ONE_SETUP | ARC_B, contract,
           an_importer_with_compression_off_ignores_the_flag)
 {
     auto body = [](Gpu &gpu, Handle &handle, int fd) {
@@ -190,7 +190,7 @@ TEST_WITH(ONE_SETUP, contract,
     run_importer("0", body, {}, true);
 }
 
-TEST_WITH(ONE_SETUP, contract,
+TEST_WITH(ONE_SETUP | ARC_B, contract,
           on_another_card_compressed_memory_opens_and_cannot_be_bound)
 {
     run_importer("1", [](Gpu &gpu, Handle &handle, int fd) {
@@ -207,7 +207,7 @@ TEST_WITH(ONE_SETUP, contract,
     });
 }
 
-TEST_WITH(ONE_SETUP, contract,
+TEST_WITH(ONE_SETUP | ARC_B, contract,
           a_copy_that_could_not_be_bound_stays_in_its_immediate_list)
 {
     run_importer("1", [](Gpu &gpu, Handle &handle, int fd) {
@@ -228,7 +228,7 @@ TEST_WITH(ONE_SETUP, contract,
     });
 }
 
-TEST_WITH(ONE_SETUP, contract,
+TEST_WITH(ONE_SETUP | ARC_B, contract,
           without_its_flag_compressed_memory_gives_wrong_bytes_on_any_card)
 {
     for (const char *card : {"0", "1"}) {
@@ -239,7 +239,7 @@ TEST_WITH(ONE_SETUP, contract,
     }
 }
 
-TEST_WITH(ONE_SETUP, contract,
+TEST_WITH(ONE_SETUP | ARC_B, contract,
           the_dma_buf_of_compressed_memory_gives_wrong_bytes)
 {
     run_importer("0", [](Gpu &gpu, Handle &, int fd) {
@@ -251,7 +251,7 @@ TEST_WITH(ONE_SETUP, contract,
     });
 }
 
-TEST_WITH(ONE_SETUP, contract,
+TEST_WITH(ONE_SETUP | ARC_B, contract,
           opening_several_handles_ignores_the_flag_and_gives_wrong_bytes)
 {
     auto body = [](Gpu &gpu) {

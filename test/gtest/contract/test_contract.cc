@@ -55,7 +55,7 @@ TEST(contract, ordinary_memory_has_no_type_range_or_handle)
     });
 }
 
-TEST(contract, a_handle_holds_descriptor_offset_and_process)
+TEST_WITH(ARC_B, contract, a_handle_holds_descriptor_offset_and_process)
 {
     run_alone([](const Rank &) {
         Gpu gpu(0);
@@ -97,7 +97,8 @@ TEST(contract, the_driver_owns_the_descriptor_until_the_last_put_or_the_free)
     });
 }
 
-TEST(contract, a_duplicate_opens_in_another_process_after_put_and_free)
+TEST_WITH(ARC_B, contract,
+          a_duplicate_opens_in_another_process_after_put_and_free)
 {
     auto import = [](const Rank &rank) {
         Gpu gpu(0);
@@ -174,7 +175,8 @@ TEST(contract, with_two_cards_an_address_and_descriptor_return_with_a_new_id)
     run_alone(body, all_gpus);
 }
 
-TEST(contract, with_one_card_an_id_returns_only_with_the_same_memory)
+TEST_WITH(ARC_B, contract,
+          with_one_card_an_id_returns_only_with_the_same_memory)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);
@@ -199,7 +201,8 @@ TEST(contract, with_one_card_an_id_returns_only_with_the_same_memory)
     run_alone(body, one_gpu);
 }
 
-TEST(contract, pooled_allocations_share_id_and_descriptor_but_not_range)
+TEST_WITH(ARC_B, contract,
+          pooled_allocations_share_id_and_descriptor_but_not_range)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);
@@ -226,7 +229,7 @@ TEST(contract, pooled_allocations_share_id_and_descriptor_but_not_range)
     run_alone(body, one_gpu);
 }
 
-TEST(contract, a_freed_piece_of_a_pool_has_a_type_but_no_range)
+TEST_WITH(ARC_B, contract, a_freed_piece_of_a_pool_has_a_type_but_no_range)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);
@@ -313,7 +316,7 @@ TEST(contract, a_fence_covers_a_list_and_both_can_be_reset)
     });
 }
 
-TEST_WITH(ENDS_ABRUPTLY, contract,
+TEST_WITH(ENDS_ABRUPTLY | ARC_B, contract,
           a_gpu_fault_shows_in_the_device_and_never_in_the_event)
 {
     run_alone([](const Rank &) {

@@ -182,7 +182,7 @@ TEST_WITH(COMPUTE, kernel_contract,
     });
 }
 
-TEST_WITH(COMPUTE, kernel_contract,
+TEST_WITH(COMPUTE | ARC_B, kernel_contract,
           a_pool_is_evicted_with_its_last_resident_piece)
 {
     auto body = [](Gpu &gpu) {

@@ -245,7 +245,8 @@ TEST(contract, a_copy_across_a_hole_loses_the_device)
     expect_fault(0, {0, 63});
 }
 
-TEST(contract, a_copy_across_pieces_of_another_card_loses_the_device)
+TEST_WITH(ARC_B, contract,
+          a_copy_across_pieces_of_another_card_loses_the_device)
 {
     std::vector<size_t> all(64);
 
@@ -253,7 +254,7 @@ TEST(contract, a_copy_across_pieces_of_another_card_loses_the_device)
     expect_fault(1, all);
 }
 
-TEST_WITH(ONE_SETUP | GIBIBYTES, contract,
+TEST_WITH(ONE_SETUP | GIBIBYTES | ARC_B, contract,
           an_allocation_above_4_gib_is_imported_whole)
 {
     run_alone([](const Rank &) {

@@ -133,7 +133,7 @@ TEST(contract, a_free_waits_for_the_work_that_names_the_memory)
     });
 }
 
-TEST(contract, closing_an_import_waits_for_the_work_that_names_it)
+TEST_WITH(ARC_B, contract, closing_an_import_waits_for_the_work_that_names_it)
 {
     run_on_arc([](Gpu &gpu) {
         Gpu owner(1);
@@ -151,7 +151,8 @@ TEST(contract, closing_an_import_waits_for_the_work_that_names_it)
     });
 }
 
-TEST(contract, with_one_card_a_free_keeps_the_memory_and_waits_for_nothing)
+TEST_WITH(ARC_B, contract,
+          with_one_card_a_free_keeps_the_memory_and_waits_for_nothing)
 {
     auto body = [](Gpu &gpu) {
         for (size_t length : {4 * KiB, size}) {

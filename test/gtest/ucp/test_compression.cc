@@ -56,7 +56,7 @@ void expect_under_masks(const char *first, const char *second,
     run_pair(body, environment);
 }
 
-TEST_WITH(ONE_SETUP, compression,
+TEST_WITH(ONE_SETUP | ARC_B, compression,
           between_two_cards_it_is_relayed_with_its_own_message)
 {
     expect_under_masks("0", "1", is_compressed, {});
@@ -77,7 +77,7 @@ TEST_WITH(ONE_SETUP, compression, on_one_card_it_goes_direct)
     expect_under_masks("1", "1", nullptr, {});
 }
 
-TEST_WITH(ONE_SETUP, compression,
+TEST_WITH(ONE_SETUP | ARC_B, compression,
           on_one_card_it_is_relayed_if_only_the_importer_turned_it_off)
 {
     auto body = [](const Rank &rank) {

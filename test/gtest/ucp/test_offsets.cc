@@ -102,7 +102,7 @@ TEST(offsets, a_nic_gets_no_dmabuf_of_a_mapping_at_an_offset)
     });
 }
 
-TEST(offsets, another_gpu_of_the_process_copies_the_right_part)
+TEST_WITH(ARC_B, offsets, another_gpu_of_the_process_copies_the_right_part)
 {
     run_on_arc([](Gpu &gpu) {
         ExpectLog log("as that virtual memory maps a part");

@@ -121,7 +121,7 @@ void expect_limits(size_t to_gpu, size_t from_gpu, size_t gpu_to_gpu,
     run_with_loop(body, environment);
 }
 
-TEST(copy_cpu, each_direction_has_its_own_limit)
+TEST_WITH(ARC_B, copy_cpu, each_direction_has_its_own_limit)
 {
     expect_limits(4 * KiB, 256, 128);
 }
@@ -148,7 +148,7 @@ TEST_WITH(ONE_DRIVER, copy_cpu, reads_start_and_end_anywhere)
     });
 }
 
-TEST(copy_cpu, a_new_buffer_at_a_freed_address_gets_its_own_bytes)
+TEST_WITH(ARC_B, copy_cpu, a_new_buffer_at_a_freed_address_gets_its_own_bytes)
 {
     run_with_loop([](Gpu &gpu, Loop &uct) {
         std::vector<std::unique_ptr<Buffer>> others;
@@ -169,7 +169,8 @@ TEST(copy_cpu, a_new_buffer_at_a_freed_address_gets_its_own_bytes)
     });
 }
 
-TEST_WITH(ONE_SETUP, copy_cpu, more_buffers_than_it_remembers_stay_apart)
+TEST_WITH(ONE_SETUP | ARC_B, copy_cpu,
+          more_buffers_than_it_remembers_stay_apart)
 {
     run_with_loop([](Gpu &gpu, Loop &uct) {
         std::vector<std::unique_ptr<Buffer>> buffers(70);
@@ -189,7 +190,7 @@ TEST_WITH(ONE_SETUP, copy_cpu, more_buffers_than_it_remembers_stay_apart)
     });
 }
 
-TEST_WITH(ONE_SETUP, copy_cpu, the_pieces_of_a_pool_keep_their_bounds)
+TEST_WITH(ONE_SETUP | ARC_B, copy_cpu, the_pieces_of_a_pool_keep_their_bounds)
 {
     auto body = [](Gpu &gpu, Loop &uct) {
         Buffer first(gpu, KiB, 1), second(gpu, KiB, 1), src(gpu, KiB, 2, host);
@@ -227,7 +228,7 @@ size_t count_mapped_objects()
 }
 
 /* Both test drivers keep device memory in such files. */
-TEST_WITH(ONE_SETUP, copy_cpu, nothing_keeps_a_freed_buffer_alive)
+TEST_WITH(ONE_SETUP | ARC_B, copy_cpu, nothing_keeps_a_freed_buffer_alive)
 {
     auto body = [](Gpu &gpu, Loop &uct) {
         auto use_and_free = [&] {
@@ -248,7 +249,7 @@ TEST_WITH(ONE_SETUP, copy_cpu, nothing_keeps_a_freed_buffer_alive)
     run_with_loop(body, all_gpus);
 }
 
-TEST(copy_cpu, does_not_overtake_a_queued_copy)
+TEST_WITH(ARC_B, copy_cpu, does_not_overtake_a_queued_copy)
 {
     run_with_loop([](Gpu &gpu, Loop &uct) {
         Buffer middle(gpu, KiB, 1), queued(gpu, KiB, 2),
@@ -273,7 +274,7 @@ TEST(copy_cpu, does_not_overtake_a_queued_copy)
     });
 }
 
-TEST_WITH(ONE_SETUP, copy_cpu, compressed_memory_is_left_to_the_driver)
+TEST_WITH(ONE_SETUP | ARC_B, copy_cpu, compressed_memory_is_left_to_the_driver)
 {
     auto body = [](Gpu &gpu, Loop &uct) {
         auto exportable = blank<ze_external_memory_export_desc_t>(
@@ -310,7 +311,7 @@ TEST(copy_cpu, virtual_memory_is_left_to_the_driver)
     });
 }
 
-TEST_WITH(ONE_SETUP, copy_cpu,
+TEST_WITH(ONE_SETUP | ARC_B, copy_cpu,
           an_import_from_another_card_is_left_to_the_driver)
 {
     auto body = [](Gpu &gpu, Loop &uct) {
@@ -329,7 +330,8 @@ TEST_WITH(ONE_SETUP, copy_cpu,
     run_with_loop(body, all_gpus);
 }
 
-TEST_WITH(ONE_SETUP, copy_cpu, a_forked_child_does_not_write_to_its_parent)
+TEST_WITH(ONE_SETUP | ARC_B, copy_cpu,
+          a_forked_child_does_not_write_to_its_parent)
 {
     run_with_loop([](Gpu &gpu, Loop &uct) {
         Buffer buffer(gpu, KiB, 1), src(gpu, KiB, 2, host);
@@ -347,7 +349,7 @@ TEST_WITH(ONE_SETUP, copy_cpu, a_forked_child_does_not_write_to_its_parent)
     });
 }
 
-TEST_WITH(ONE_SETUP, copy_cpu, works_where_the_loader_wraps_handles)
+TEST_WITH(ONE_SETUP | ARC_B, copy_cpu, works_where_the_loader_wraps_handles)
 {
     expect_copier(CPU, {{"ZE_ENABLE_LOADER_INTERCEPT", "1"},
                         {"ZE_ENABLE_LOADER_DRIVER_DDI_PATH", "0"}});
@@ -451,7 +453,7 @@ TEST_WITH(ONE_DRIVER, copy_cpu, a_gpu_before_xe2_needs_a_bar_as_large_as_memory)
     expect_with_bar(DRIVER, 0);
 }
 
-TEST(copy_cpu, carries_both_ends_of_an_eager_message)
+TEST_WITH(ARC_B, copy_cpu, carries_both_ends_of_an_eager_message)
 {
     auto body = [](const Rank &rank) {
         need_simulated_arc();

@@ -283,7 +283,7 @@ void expect_dmabuf_shows(Uct &uct, const Buffer &buffer, size_t offset)
     MUST(zeMemFree(buffer.gpu.context, object));
 }
 
-TEST(copy_md, dmabuf_and_offset_lead_to_the_queried_bytes)
+TEST_WITH(ARC_B, copy_md, dmabuf_and_offset_lead_to_the_queried_bytes)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);
@@ -330,7 +330,7 @@ TEST(copy_md, compressed_memory_gets_no_dmabuf)
     }
 }
 
-TEST(copy_md, closing_a_dmabuf_leaves_the_driver_its_own)
+TEST_WITH(ARC_B, copy_md, closing_a_dmabuf_leaves_the_driver_its_own)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);

@@ -218,7 +218,7 @@ TEST_WITH(COMPUTE, gather, a_buffer_that_is_not_resident_is_made_so)
 }
 
 /* Had we made it resident, its free would evict the pool. */
-TEST_WITH(COMPUTE, gather,
+TEST_WITH(COMPUTE | ARC_B, gather,
           a_pooled_buffer_is_left_to_copy_engines_and_its_pool_stays_bound)
 {
     auto body = [](Initiator &self) {

@@ -207,7 +207,7 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
 }
 
 /* Unpacked first, the key has had its pair checked; else that check waits. */
-TEST_WITH(ONE_SETUP | COMPUTE, guest,
+TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, guest,
           a_held_copy_ring_is_named_as_the_cause_of_the_timeout)
 {
     for (bool is_unpacked : {true, false}) {

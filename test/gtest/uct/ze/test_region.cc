@@ -43,7 +43,7 @@ void need_regions()
     }
 }
 
-TEST(region, only_regular_blocks_become_rows)
+TEST_WITH(ARC_B, region, only_regular_blocks_become_rows)
 {
     static const std::pair<Shape, unsigned> cases[] = {
             {{8, 1, 2, 3}, 8},
@@ -74,7 +74,7 @@ TEST(region, only_regular_blocks_become_rows)
     run_initiator(2 * MiB, body, by_copy_engines);
 }
 
-TEST(region, puts_become_rows_unless_the_setting_says_no)
+TEST_WITH(ARC_B, region, puts_become_rows_unless_the_setting_says_no)
 {
     const std::vector<Piece> pieces = strided({40, 77, 200, 77}, own_seed);
 
