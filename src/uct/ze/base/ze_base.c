@@ -395,7 +395,7 @@ int uct_ze_device_seems_lost(const uct_ze_device_t *device)
     if (ucs_likely(now < sound_until[device->index]) || uct_ze_is_inherited) {
         return 0;
     }
-    if (zeDeviceGetStatus(device->handle) == ZE_RESULT_ERROR_DEVICE_LOST) {
+    if (uct_ze_device_status(device) == ZE_RESULT_ERROR_DEVICE_LOST) {
         return 1;
     }
     sound_until[device->index] = now + UCT_ZE_STATUS_SECONDS;
