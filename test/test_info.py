@@ -84,7 +84,7 @@ def assert_relayed_for_compression(pair):
     assert "compressed" in pair["reason"]
     assert "PCIe" not in pair["reason"] + pair["remedy"]
     variables = " ".join(f"{name}={value}" for name, value in UNCOMPRESSED.items())
-    for remedy in (variables, "virtual memory", "25.48", "26.14"):
+    for remedy in (variables, "virtual memory", "25.48"):
         assert remedy in pair["remedy"]
 
 
@@ -138,11 +138,20 @@ def test_the_debug_log_changes_no_verdict():
 
 
 @pytest.mark.skipif(DRIVER != "intel", reason="it needs the emulated kernel")
-@pytest.mark.parametrize(
-    "remedy", [UNCOMPRESSED, {"XE_EMULATION_DECOMPRESS": 1}], ids=["variables", "linux"]
-)
-def test_the_remedies_for_compression_work(remedy):
-    assert results(masked(check(env=remedy))) == all_direct_but({})
+@pytest.mark.parametrize("decompresses", [0, 1])
+def test_the_remedy_for_compression_works(decompresses):
+    env = {**UNCOMPRESSED, "XE_EMULATION_DECOMPRESS": decompresses}
+
+    assert results(masked(check(env=env))) == all_direct_but({})
+
+
+@pytest.mark.skipif(DRIVER != "intel", reason="it needs the emulated kernel")
+def test_on_a_linux_that_decompresses_a_second_card_is_no_remedy():
+    pair = check(env={"XE_EMULATION_DECOMPRESS": 1}, status=1)[0, 1]
+
+    assert pair["result"] == "fallback"
+    assert "RenderCompressedBuffersEnabled=0" in pair["remedy"]
+    assert "ZE_AFFINITY_MASK" not in pair["remedy"]
 
 
 @once

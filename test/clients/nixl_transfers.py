@@ -101,6 +101,7 @@ def run_side(role, pipe, options):
         "batches": counters("batches"),
         "kernel_launches": counters("kernel_launches"),
         "ze_copy": counters("bytes", "ze_copy"),
+        "nic": counters("bytes", "nic"),
         "libraries": ucx_libraries("libuc[mpst]"),
         "modules": ucx_libraries("libuct_ze"),
     }

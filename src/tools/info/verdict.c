@@ -5,6 +5,7 @@
 #include <tools/common/child.h>
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #define INFO_NO_KERNEL "UCX_ZE_IPC_GATHER=n"
@@ -172,8 +173,13 @@ static bool info_may_have_peer(const info_machine_t *machine, unsigned gpu)
     return may;
 }
 
-static void info_judge_compressed(const info_t *info, info_pair_t *pair)
+static void info_judge_compressed(const info_t *info, info_pair_t *pair,
+                                  const info_message_t *message)
 {
+    /* On a Linux that decompresses, the driver compresses beside a peer too. */
+    bool peer_helps = info_may_have_peer(&info->machine, pair->gpus[1]) &&
+                      (strstr(message->text, "this Linux") == NULL);
+
     pair->verdict = INFO_FALLBACK;
     INFO_SET(pair->reason, "the bytes were right, but were %s, as %s",
              info_path_names[pair->path],
@@ -184,11 +190,9 @@ static void info_judge_compressed(const info_t *info, info_pair_t *pair)
     INFO_SET(
             pair->remedy,
             "Start each process with NEOReadDebugKeys=1 "
-            "RenderCompressedBuffersEnabled=0; or allocate virtual memory; %s"
-            "or use a Linux that decompresses on export, with driver 26.14 or "
-            "later.",
-            info_may_have_peer(&info->machine, pair->gpus[1]) ?
-                    "or set no ZE_AFFINITY_MASK, with driver 25.48 or later; " :
+            "RenderCompressedBuffersEnabled=0; or allocate virtual memory%s.",
+            peer_helps ?
+                    "; or set no ZE_AFFINITY_MASK, with driver 25.48 or later" :
                     "");
 }
 
@@ -213,7 +217,7 @@ void info_judge(info_t *info, info_pair_t *pair)
         pair->cause = INFO_CAUSE_UNKNOWN;
         INFO_SET(pair->reason, "%s", message->text);
     } else if (info_is_compressed(pair)) {
-        info_judge_compressed(info, pair);
+        info_judge_compressed(info, pair, message);
     } else {
         info_judge_fallback(info, pair);
     }

@@ -154,7 +154,7 @@ void expect_staged(const Environment &environment)
     run_beside(body, between_nodes(environment));
 }
 
-TEST_WITH(ONE_SETUP, nic, compressed_memory_registers_and_is_staged)
+TEST_WITH(ARC_B | ONE_SETUP, nic, compressed_memory_registers_and_is_staged)
 {
     expect_staged(one_gpu);
 }
@@ -198,7 +198,7 @@ TEST(nic, a_key_gives_the_bytes_of_virtual_memory_that_was_mapped_anew)
 }
 
 /* A pool has adjacent allocations. */
-TEST_WITH(ONE_SETUP, nic,
+TEST_WITH(ARC_B | ONE_SETUP, nic,
           a_range_over_two_allocations_leaves_each_its_own_registration)
 {
     auto body = [](Gpu &gpu, Ucp &ucp) {
