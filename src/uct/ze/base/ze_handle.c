@@ -397,9 +397,9 @@ static void uct_ze_parts_take(uct_ze_parts_t *parts, unsigned index,
 
 static void *uct_ze_parts_fetch_alone(void *arg)
 {
-    uct_ze_handle_t handles[UCT_ZE_MAX_TILES] = {0};
-    uct_ze_parts_t *parts                     = arg;
-    uint32_t count                            = parts->count;
+    uct_ze_handle_t handles[UCT_ZE_MAX_TILES];
+    uct_ze_parts_t *parts = arg;
+    uint32_t count        = parts->count;
 
     /* First, as the handles cannot be taken back otherwise. */
     if (!uct_ze_thread_can_spare_fds()) {
@@ -407,12 +407,13 @@ static void *uct_ze_parts_fetch_alone(void *arg)
     }
 
     /* Where it fails half-way, the handles that it has filled still count. */
+    memset(handles, 0xff, sizeof(handles));
     uct_ze_handle_get_all(&parts->memory, &count, handles);
-    for (unsigned i = 1; (i < parts->count) && (handles[i].fields.fd != 0);
-         ++i) {
+    for (unsigned i = 1;
+         (i < parts->count) && (handles[i].fields.fd <= INT_MAX); ++i) {
         uct_ze_parts_take(parts, i, &handles[i]);
     }
-    if (handles[0].fields.fd != 0) {
+    if (handles[0].fields.fd <= INT_MAX) {
         uct_ze_handle_put(&parts->memory, &handles[0]);
     }
     return NULL;
