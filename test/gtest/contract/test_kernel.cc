@@ -52,7 +52,8 @@ TEST_WITH(COMPUTE, kernel_contract,
     });
 }
 
-TEST_WITH(COMPUTE, kernel_contract, the_table_is_read_when_the_launch_runs)
+TEST_WITH(COMPUTE | ARC_B, kernel_contract,
+          the_table_is_read_when_the_launch_runs)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {
         Buffer src(gpu, size, 1), dst(gpu, size, 2);
@@ -147,7 +148,7 @@ TEST_WITH(COMPUTE, kernel_contract, a_mapping_is_resident_from_the_start)
     });
 }
 
-TEST_WITH(COMPUTE, kernel_contract,
+TEST_WITH(COMPUTE | ARC_B, kernel_contract,
           an_import_is_not_resident_until_it_is_made_so)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {
@@ -168,7 +169,7 @@ TEST_WITH(COMPUTE, kernel_contract,
     });
 }
 
-TEST_WITH(COMPUTE, kernel_contract,
+TEST_WITH(COMPUTE | ARC_B, kernel_contract,
           another_cards_allocation_can_be_made_resident_but_not_evicted)
 {
     run_with_kernel_on_arc([](Gpu &gpu) {

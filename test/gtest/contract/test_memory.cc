@@ -323,7 +323,8 @@ TEST(contract, usable_memory_falls_with_an_allocation_and_returns_with_its_free)
     });
 }
 
-TEST(contract, sysman_ignores_the_mask_and_has_the_card_under_its_uuid)
+TEST_WITH(ARC_B, contract,
+          sysman_ignores_the_mask_and_has_the_card_under_its_uuid)
 {
     auto body = [](const Rank &) {
         if (driver_name() == "system") {

@@ -125,7 +125,8 @@ void run_with_decompression(const Body &body, Environment environment)
             environment);
 }
 
-TEST_WITH(ONE_SETUP, decompression, an_evicted_buffer_gives_its_new_bytes)
+TEST_WITH(ONE_SETUP | ARC_B, decompression,
+          an_evicted_buffer_gives_its_new_bytes)
 {
     auto body = [](const Rank &rank) {
         ExpectLog log(compressed_again, ExpectLog::perhaps);
@@ -155,7 +156,8 @@ TEST_WITH(ONE_SETUP, decompression, an_evicted_buffer_gives_its_new_bytes)
     run_with_decompression(body, all_gpus);
 }
 
-TEST_WITH(ONE_SETUP, decompression, a_pool_that_empties_and_fills_stays_right)
+TEST_WITH(ONE_SETUP | ARC_B, decompression,
+          a_pool_that_empties_and_fills_stays_right)
 {
     auto body = [](const Rank &rank) {
         ExpectLog log(compressed_again, ExpectLog::perhaps);
@@ -213,7 +215,7 @@ TEST_WITH(ONE_SETUP, decompression, memory_that_is_plain_for_good_goes_direct)
     run_with_decompression(with_a_title, uncompressed(all_gpus));
 }
 
-TEST_WITH(ONE_SETUP, decompression, two_gpus_of_one_process_relay)
+TEST_WITH(ONE_SETUP | ARC_B, decompression, two_gpus_of_one_process_relay)
 {
     auto body = [](const Rank &) {
         ExpectLog log(compressed_again);

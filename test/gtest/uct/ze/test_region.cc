@@ -127,7 +127,8 @@ TEST(region, none_covers_virtual_or_host_memory)
 }
 
 /* Intel's driver would copy a region at 4 GiB to the allocation's start. */
-TEST_WITH(ONE_SETUP | GIBIBYTES, region, none_reaches_far_into_an_allocation)
+TEST_WITH(ONE_SETUP | GIBIBYTES | ARC_B, region,
+          none_reaches_far_into_an_allocation)
 {
     auto body = [](Initiator &self) {
         const auto pieces = strided({32, 100, 256, 200}, peer_seed);
