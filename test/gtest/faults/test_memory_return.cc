@@ -267,7 +267,8 @@ TEST(memory_return, a_queued_copy_keeps_no_import_and_never_runs)
             });
 }
 
-TEST(memory_return, a_pointer_from_a_key_keeps_its_import_until_the_release)
+TEST_WITH(ARC_B, memory_return,
+          a_pointer_from_a_key_keeps_its_import_until_the_release)
 {
     void *pointer = nullptr;
 

@@ -286,7 +286,7 @@ TEST_WITH(ONE_SETUP, model,
     run_model(false);
 }
 
-TEST_WITH(ONE_SETUP, model, they_agree_too_where_owners_relay)
+TEST_WITH(ONE_SETUP | ARC_B, model, they_agree_too_where_owners_relay)
 {
     run_model(true);
 }

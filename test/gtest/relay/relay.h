@@ -22,11 +22,29 @@ inline unsigned long owner_counter(const char *name)
     return ze_tool_counter("ze_ipc_relay", name);
 }
 
+inline std::pair<uint32_t, uint32_t> card_of(ze_device_handle_t device)
+{
+    ze_pci_ext_properties_t pci = {};
+
+    pci.stype = ZE_STRUCTURE_TYPE_PCI_EXT_PROPERTIES;
+    MUST(zeDevicePciGetPropertiesExt(device, &pci));
+    return {pci.address.domain, pci.address.bus};
+}
+
 /* For a test whose ranks use GPUs 0 and 1 */
 inline void need_two_cards()
 {
-    if (getenv("ZE_TEST_ONE_GPU_EACH") == nullptr) {
-        need_two_gpus();
+    ze_tool_gpu_t gpus[2];
+
+    if (getenv("ZE_TEST_ONE_GPU_EACH") != nullptr) {
+        return;
+    }
+
+    need_two_gpus();
+    ze_tool_gpu_find(0, &gpus[0]);
+    ze_tool_gpu_find(1, &gpus[1]);
+    if (card_of(gpus[0].device) == card_of(gpus[1].device)) {
+        skip_test("needs two cards, and GPUs 0 and 1 are tiles of one");
     }
 }
 

@@ -38,12 +38,13 @@ void expect_under_masks(const Environment &environment, const char *via)
     }
 }
 
-TEST_WITH(ONE_SETUP, relay_kinds, compressed_memory_crosses_the_link_once)
+TEST_WITH(ONE_SETUP | ARC_B, relay_kinds,
+          compressed_memory_crosses_the_link_once)
 {
     expect_under_masks({{"NEOReadDebugKeys", ""}}, via_gpu);
 }
 
-TEST_WITH(ONE_SETUP, relay_kinds,
+TEST_WITH(ONE_SETUP | ARC_B, relay_kinds,
           a_pair_that_is_ruled_out_goes_through_the_host)
 {
     expect_under_masks(through_host(), via_host);

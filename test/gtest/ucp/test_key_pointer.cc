@@ -21,7 +21,7 @@ void expect_none(Ucp &ucp)
 }
 
 /* The small buffer is the second of a pool, where the driver has pools. */
-TEST(key_pointer, reads_and_writes_the_peers_buffer_without_ucx)
+TEST_WITH(ARC_B, key_pointer, reads_and_writes_the_peers_buffer_without_ucx)
 {
     run_pair([](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -79,6 +79,29 @@ TEST_WITH(ONE_SETUP, key_pointer, a_buffer_that_was_freed_gives_none)
         }
         expect_none(ucp);
     });
+}
+
+/* Another card would get the first tile's half alone, and fault. */
+TEST_WITH(GPU_MAX, key_pointer, memory_on_two_tiles_gives_one_only_to_one_card)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        Buffer local(gpu, 4 * MiB, seeds[ucp.rank.index]);
+        void *pointer;
+
+        ucp.share(local);
+        if (ze_tool_gpu_count() > 1) {
+            expect_none(ucp);
+        } else if (ucp.rank.index == 0) {
+            MUST(pointer_at(ucp, 0, &pointer));
+            EXPECT_TRUE(Region(gpu, pointer, local.size)
+                                .holds({{0, local.size, seeds[1], 0}}));
+        }
+        ucp.barrier();
+        ucp.unshare();
+    };
+
+    run_seated_on(on_gpu_max("COMPOSITE"), {"", 0}, {"", 1}, body);
+    run_seated_on(on_gpu_max("COMPOSITE"), {"0", 0}, {"1", 0}, body);
 }
 
 TEST_WITH(ONE_DRIVER, key_pointer, memory_that_is_relayed_gives_none)

@@ -79,7 +79,7 @@ TEST(ipc_cache, keeps_nothing_when_disabled)
     expect_imports_after_many_unpacks(21, {{"UCX_ZE_IPC_CACHE_MAX_SIZE", "0"}});
 }
 
-TEST(ipc_cache, pooled_allocations_share_one_import)
+TEST_WITH(ARC_B, ipc_cache, pooled_allocations_share_one_import)
 {
     auto import = [](const Rank &rank) {
         Gpu gpu(0);

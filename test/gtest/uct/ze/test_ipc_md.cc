@@ -221,7 +221,8 @@ TEST(ipc_md, a_peer_in_other_namespaces_is_unreachable_with_one_message)
     });
 }
 
-TEST(ipc_md, an_import_without_descriptors_fails_clearly_and_recovers)
+TEST_WITH(ARC_B, ipc_md,
+          an_import_without_descriptors_fails_clearly_and_recovers)
 {
     if ((driver_name() == "intel") &&
         (getenv("ZE_TEST_ONE_GPU_EACH") != nullptr)) {
@@ -260,7 +261,8 @@ TEST(ipc_md, an_import_without_descriptors_fails_clearly_and_recovers)
     });
 }
 
-TEST(ipc_md, exports_leave_descriptors_to_the_application_and_all_work)
+TEST_WITH(ARC_B, ipc_md,
+          exports_leave_descriptors_to_the_application_and_all_work)
 {
     constexpr size_t count = 64;
     auto import            = [](const Rank &rank) {
@@ -528,17 +530,17 @@ void expect_frees_release_descriptors(bool bypass_hooks, size_t stragglers)
     run_alone(body);
 }
 
-TEST(ipc_md, a_free_releases_the_export_though_it_stays_registered)
+TEST_WITH(ARC_B, ipc_md, a_free_releases_the_export_though_it_stays_registered)
 {
     expect_frees_release_descriptors(false, 0);
 }
 
-TEST(ipc_md, a_free_past_the_hooks_is_noticed_at_later_exports)
+TEST_WITH(ARC_B, ipc_md, a_free_past_the_hooks_is_noticed_at_later_exports)
 {
     expect_frees_release_descriptors(true, 1);
 }
 
-TEST(ipc_md, closing_the_domain_returns_every_descriptor)
+TEST_WITH(ARC_B, ipc_md, closing_the_domain_returns_every_descriptor)
 {
     run_pair([](const Rank &rank) {
         Gpu gpu(rank.index);

@@ -76,12 +76,7 @@ static int uct_ze_probe_holds(const uint8_t *bytes, size_t length,
 /* On a card of several tiles, it would have a descriptor for each. */
 static const uct_ze_device_t *uct_ze_probe_home(const uct_ze_device_t *owner)
 {
-    const uct_ze_device_t *tile = uct_ze_device_at(owner->index + 1);
-
-    return ((owner->num_tiles > 1) && (tile != NULL) &&
-            (tile->ordinal == owner->ordinal)) ?
-                   tile :
-                   owner;
+    return (owner->tiles[0] != NULL) ? owner->tiles[0] : owner;
 }
 
 static uct_ze_error_t uct_ze_probe_make(uct_ze_probe_t *probe,

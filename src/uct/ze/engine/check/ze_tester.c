@@ -103,8 +103,7 @@ static double uct_ze_tester_sleep(double waited)
 static int uct_ze_tester_finds_loss(uct_ze_tester_t *tester, double waited)
 {
     if ((waited < UCT_ZE_TESTER_MAX_STEP) ||
-        (zeDeviceGetStatus(tester->device->handle) !=
-         ZE_RESULT_ERROR_DEVICE_LOST)) {
+        (uct_ze_device_status(tester->device) != ZE_RESULT_ERROR_DEVICE_LOST)) {
         return 0;
     }
     tester->unfinished = NULL;

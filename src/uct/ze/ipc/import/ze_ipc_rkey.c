@@ -1,6 +1,8 @@
 #include "ze_ipc_rkey.h"
 #include "ze_ipc_fetch.h"
 
+#include <uct/ze/base/ze_handle.h>
+
 static const uct_ze_device_t *_Atomic uct_ze_ipc_set_device;
 
 /* A rendezvous unpacks a key for each message. Keys may outlive all else. */
@@ -442,6 +444,9 @@ ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
     error = uct_ze_ipc_rkey_test(rkey);
     if ((error == UCT_ZE_OK) && (rkey->kind == UCT_ZE_IPC_RKEY_MAPPED)) {
         error = uct_ze_ipc_rkey_translate(rkey, &address);
+        if ((error == UCT_ZE_OK) && !uct_ze_handle_serves_all_gpus(address)) {
+            error = UCT_ZE_ERR_TILES;
+        }
     }
     if (error != UCT_ZE_OK) {
         --rkey->hold.num_accesses;
