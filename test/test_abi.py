@@ -120,7 +120,12 @@ def test_every_declaration_matches_ucx(ucx, tmp_path):
     [
         ("uct_v2.h", "1 << 11", "1 << 12", "UCT_MD_FLAG_INVALIDATE_RMA: is 4096"),
         ("uct_v2.h", "unused_tail[400]", "unused_tail[392]", "attr_v2_t: size"),
-        ("uct_v2.h", "unused_cost_and_name[32]", "unused_cost_and_name[24]", "rkey_packed_size: offset"),
+        (
+            "uct_v2.h",
+            "unused_cost_and_name[32]",
+            "unused_cost_and_name[24]",
+            "rkey_packed_size: offset",
+        ),
         ("uct.h", "(*mem_free)(uct_md_h, ", "(*mem_free)(", "mem_free: result"),
         ("ucs.h", "uint32_t ucs_sys_get_ns", "uint64_t ucs_sys_get_ns", "get_ns: res"),
     ],
