@@ -9,13 +9,14 @@ noinst_LTLIBRARIES += libabi.la
 libabi_la_LIBADD    = -ldl
 libabi_la_SOURCES   = \
 	src/abi/abi.h \
-	src/abi/atomics.c \
 	src/abi/bind.c \
+	src/abi/handles.c \
 	src/abi/library.c \
 	src/abi/library.h \
 	src/abi/nic.c \
 	src/abi/perftest.h \
 	src/abi/pgtable.c \
+	src/abi/requests.c \
 	src/abi/symbols.h \
 	src/abi/transport.c \
 	src/abi/ucm.h \
@@ -140,8 +141,6 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/relay/ze_ipc_channel.h \
 	src/uct/ze/ipc/relay/ze_ipc_job.c \
 	src/uct/ze/ipc/relay/ze_ipc_job.h \
-	src/uct/ze/ipc/relay/ze_ipc_roster.c \
-	src/uct/ze/ipc/relay/ze_ipc_roster.h \
 	src/uct/ze/ipc/relay/ze_ipc_service.c \
 	src/uct/ze/ipc/relay/ze_ipc_service.h \
 	src/uct/ze/ipc/wire/ze_ipc_config.c \
@@ -177,8 +176,6 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/tl/ze_local.h \
 	src/uct/ze/tl/ze_md.c \
 	src/uct/ze/tl/ze_md.h \
-	src/uct/ze/tl/ze_pending.c \
-	src/uct/ze/tl/ze_pending.h \
 	src/uct/ze/tl/ze_settings.c \
 	src/uct/ze/tl/ze_settings.h \
 	src/uct/ze/tl/ze_tl.h \

@@ -120,6 +120,25 @@ def test_with_one_card_each_and_no_remedy_the_bytes_are_relayed():
     assert "as that memory is compressed" in result.stderr
 
 
+@pytest.mark.skipif(DRIVER not in ("host", "intel"), reason="needs two Arc B cards")
+def test_a_relayed_peer_can_be_added_read_and_removed_for_ever():
+    rounds = 1000 if "ZE_TEST_FULL_LOAD" in os.environ else 100
+    client = ROOT / "test/clients/nixl_rounds.py"
+
+    result = python(client, rounds, env={"UCX_LOG_FILE": "stderr"})
+
+    report = json.loads(result.stdout)
+    assert report["wrong_blocks"] == 0
+    assert sorted(report["relayed"]) == [0] + [rounds * 256 * 1000] * 4
+    for first, *_, last in (report["initiator"], report["target"]):
+        # The owner's threads come and go with its load.
+        assert last["threads"] <= first["threads"] + 8
+        assert last["descriptors"] <= first["descriptors"] + 8
+        assert last["our_mappings"] <= first["our_mappings"] + 8
+        # UCX keeps a record of each closed TCP endpoint too.
+        assert last["heap"] - first["heap"] < rounds * 8192
+
+
 @pytest.mark.skipif(DRIVER == "cuda", reason="this driver needs UCX_MODULES")
 def test_the_plugin_path_is_enough_and_loads_no_second_ucx(tmp_path):
     if "libefa.so" in run("/sbin/ldconfig", "-p").stdout:

@@ -48,7 +48,9 @@ def test_the_benchmark_fails_if_ucp_takes_a_scatter_list_apart():
 
 
 @pytest.mark.parametrize(
-    "suite", ["ucp", "fallback", "ipc_ep", "events", "host_only", "uct_api", "nic"]
+    "suite",
+    ["ucp", "fallback", "ipc_ep", "events", "host_only", "uct_api", "nic"]
+    + ["lifetime", "deregistration"],
 )
 def test_suite(suite):
     large = [case for case, needs in list_cases().items() if "gibibytes" in needs]

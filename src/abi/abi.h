@@ -64,14 +64,46 @@ typedef struct {
     uint64_t operands[2]; /* the second is a compare-and-swap's new value */
 } uct_ze_abi_atomic_t;
 
-/* Carries it out, or returns 0 to leave it to the CPU. */
-typedef int (*uct_ze_abi_atomic_func_t)(const uct_ze_abi_atomic_t *atomic,
-                                        uint64_t *old_p);
+/* The plugin's part in the requests that UCP emulates by active messages */
+typedef struct {
+    /* Whether the range is Level Zero memory that UCP knows by this type */
+    ucs_status_t (*check)(uint64_t address, size_t length,
+                          ucs_memory_type_t type);
+
+    /* Carries it out, or returns UCS_ERR_UNSUPPORTED to leave it to the CPU. */
+    ucs_status_t (*apply)(const uct_ze_abi_atomic_t *atomic, uint64_t *old_p);
+} uct_ze_abi_request_ops_t;
+
+/* From then on, such a request that fails fails the peer's endpoint. */
+void uct_ze_abi_intercept_requests(const uct_ze_abi_request_ops_t *ops);
 
 /*
- * Has UCP's later workers offer each atomic that they emulate to the function.
+ * For a staging copy that failed, at which UCP would abort. Returns true if it
+ * was for a peer's request, which fails in its place.
  */
-void uct_ze_abi_intercept_atomics(uct_ze_abi_atomic_func_t apply);
+int uct_ze_abi_blame_request(ucs_status_t status);
+
+/*
+ * If *shared_p is a registration of the caller's that UCP has cached, replaces
+ * it with a new one for this range. Otherwise returns UCS_ERR_NO_ELEM.
+ */
+typedef ucs_status_t (*uct_ze_abi_unshare_func_t)(uct_mem_h *shared_p,
+                                                  void *address, size_t length,
+                                                  ucs_memory_type_t type);
+
+/*
+ * Gives each later ucp_mem_map() a registration of its own, which
+ * ucp_mem_unmap() ends by the function `end`. That must be the memory domain's
+ * mem_free too, and may get NULL for the domain.
+ */
+void uct_ze_abi_unshare_handles(uct_ze_abi_unshare_func_t unshare,
+                                ucs_status_t (*end)(uct_md_h, uct_mem_h));
+
+/*
+ * Whether the registration being made is for UCP's cache, which ends it when it
+ * likes, and on UCX's asynchronous thread too.
+ */
+int uct_ze_abi_is_for_cache(void);
 
 /* Which of its types the domain that UCP stages through may call cacheable */
 uint64_t uct_ze_abi_cacheable_types(uint64_t types);

@@ -39,12 +39,13 @@ uint8_t fuzz_byte(fuzz_input_t *input)
 
 int fuzz_alter(fuzz_input_t *input, void *bytes, size_t length)
 {
-    uint8_t before[UINT8_MAX], *at = bytes;
+    uint8_t before[sizeof(uct_ze_ipc_reply_t)], *at = bytes;
 
     FUZZ_CHECK(length <= sizeof(before));
     memcpy(before, bytes, length);
     for (unsigned places = fuzz_byte(input) % 8; places > 0; --places) {
-        size_t start = fuzz_byte(input) % length;
+        size_t high  = (length > UINT8_MAX) ? fuzz_byte(input) : 0;
+        size_t start = ((high << 8) + fuzz_byte(input)) % length;
         size_t end   = start + 1 + (fuzz_byte(input) % 32);
 
         for (size_t i = start; (i < end) && (i < length); ++i) {
@@ -153,7 +154,8 @@ fuzz_keys_t fuzz_export(void)
 
     keys.buffer = fuzz_pack(buffer, sizeof(bytes));
     keys.range  = fuzz_pack(buffer, 2 * sizeof(bytes));
-    FUZZ_CHECK(keys.range.is_range && (keys.buffer.size == sizeof(bytes)));
+    FUZZ_CHECK((keys.range.object == UCT_ZE_IPC_OBJECT_PIECES) &&
+               (keys.buffer.size == sizeof(bytes)));
     return keys;
 }
 

@@ -58,7 +58,7 @@ void fuzz_one(fuzz_input_t *input)
 
     fuzz_alter(input, &address, sizeof(address));
     if (fuzz_byte(input) % 2 == 0) {
-        address.iface.checksum = uct_ze_address_checksum(address.iface.id);
+        address.iface.checksum = uct_ze_address_checksum(&address.iface);
     }
     params.device_addr_length = sizeof(address.machine) - device_cut;
     params.iface_addr_length  = sizeof(address.iface) - iface_cut;
@@ -69,10 +69,9 @@ void fuzz_one(fuzz_input_t *input)
                 ->internal_ops.iface_is_reachable_v2(iface, &params)) {
         FUZZ_CHECK((device_cut == 0) && (iface_cut == 0) &&
                    (address.machine == genuine[0].machine) &&
-                   ((address.iface.version == UCT_ZE_ADDRESS_VERSION) ||
-                    (address.iface.version == UCT_ZE_ADDRESS_VERSION_NO_GPU)) &&
+                   (address.iface.version == UCT_ZE_ADDRESS_VERSION) &&
                    (address.iface.checksum ==
-                    uct_ze_address_checksum(address.iface.id)));
+                    uct_ze_address_checksum(&address.iface)));
         fuzz_connect(&params);
     } else {
         FUZZ_CHECK((device_cut != 0) || (iface_cut != 0) ||

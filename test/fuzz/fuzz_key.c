@@ -2,7 +2,6 @@
 
 #include "fuzz.h"
 
-#include <uct/ze/ipc/import/ze_ipc_cache.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 
 static fuzz_keys_t keys;
@@ -37,17 +36,8 @@ void fuzz_one(fuzz_input_t *input)
         FUZZ_CHECK(outcome == FUZZ_NOT_UNPACKED);
     }
 
-    /* By pidfd_getfd, the exporter has no say in what a forger makes of it. */
-    if (uct_ze_ipc_config.route == UCT_ZE_IPC_ROUTE_SOCKET) {
-        FUZZ_CHECK(outcome != FUZZ_WRONG_BYTES);
-        FUZZ_CHECK((outcome == FUZZ_RIGHT_BYTES) ||
-                   (offset >= FUZZ_BUFFER_SIZE) ||
-                   (memcmp(&key, genuine, sizeof(key)) != 0));
-    } else if (memcmp(&key.object.fds, &genuine->object.fds,
-                      sizeof(key.object.fds)) != 0) {
-        /* Nor must the next input find that in the cache. */
-        uct_ze_ipc_cache_stop();
-        uct_ze_ipc_cache_start();
-    }
+    FUZZ_CHECK(outcome != FUZZ_WRONG_BYTES);
+    FUZZ_CHECK((outcome == FUZZ_RIGHT_BYTES) || (offset >= FUZZ_BUFFER_SIZE) ||
+               (memcmp(&key, genuine, sizeof(key)) != 0));
     fuzz_check_fds();
 }

@@ -31,31 +31,28 @@ void fuzz_start(void)
 
 static void fuzz_connect(void)
 {
-    uct_ze_ipc_offer_t offer;
-    uct_ze_fds_t fds;
+    uct_ze_ipc_call_t call = {0};
 
-    FUZZ_CHECK(uct_ze_ipc_fetch_channel(&keys.buffer, 0, &channel, &offer,
-                                        &fds) == UCT_ZE_OK);
-    buffer =
-            mmap(buffer, offer.size, PROT_READ | PROT_WRITE,
-                 MAP_SHARED | ((buffer != NULL) ? MAP_FIXED : 0), fds.at[0], 0);
+    FUZZ_CHECK(uct_ze_ipc_call(&call, &keys.buffer, UCT_ZE_IPC_ASK_CHANNEL,
+                               0) == UCT_ZE_OK);
+    channel = call.line.sock;
+    buffer  = mmap(buffer, call.reply.offer.size, PROT_READ | PROT_WRITE,
+                   MAP_SHARED | ((buffer != NULL) ? MAP_FIXED : 0),
+                   call.message.fds[0], 0);
     FUZZ_CHECK(buffer != MAP_FAILED);
-    uct_ze_fds_close(&fds);
+    uct_ze_ipc_call_end(&call);
 }
 
 /* Returns 0 if the owner hung up. */
 static uint8_t fuzz_send(const void *order, size_t length)
 {
-    uct_ze_ipc_report_t report = {0, UCT_ZE_IPC_WORKING};
+    uct_ze_ipc_report_t report;
 
     send(channel, order, length, MSG_NOSIGNAL);
-    while (report.answer == UCT_ZE_IPC_WORKING) {
-        if (TEMP_FAILURE_RETRY(recv(channel, &report, sizeof(report), 0)) <=
-            0) {
-            close(channel);
-            channel = -1;
-            return 0;
-        }
+    if (TEMP_FAILURE_RETRY(recv(channel, &report, sizeof(report), 0)) <= 0) {
+        close(channel);
+        channel = -1;
+        return 0;
     }
     return report.answer;
 }

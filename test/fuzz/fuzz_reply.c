@@ -10,7 +10,8 @@
 #include <sys/mman.h>
 
 static fuzz_keys_t keys;
-static int fds[6]; /* the table's and the buffer's, and wrong ones */
+static uct_ze_ipc_reply_t genuine;
+static int fds[7]; /* the table's two and the buffer's, and wrong ones */
 
 /* The importer waits while the stand-in uses these. */
 static fuzz_input_t *_Atomic script;
@@ -18,20 +19,17 @@ static _Atomic int was_honest, has_forged;
 
 static void fuzz_answer(const uct_ze_ipc_request_t *request, int client)
 {
-    uct_ze_ipc_reply_t reply[2]  = {{.answer = UCT_ZE_IPC_GRANTED}};
+    uct_ze_ipc_reply_t reply[2]  = {genuine};
     uct_ze_ipc_message_t message = {.data = reply};
-    unsigned due = (request->question == UCT_ZE_IPC_ASK_FDS) ? 2 : 0;
+    const unsigned due           = 3;
 
-    if (request->question == UCT_ZE_IPC_ASK_PIECE) {
-        reply->piece = keys.buffer;
-    }
     if (fuzz_alter(script, reply, sizeof(*reply))) {
         was_honest = 0;
         if (fuzz_byte(script) % 4 != 1) {
-            reply->piece.checksum = uct_ze_ipc_key_checksum(&reply->piece);
+            reply->key.checksum = uct_ze_ipc_key_checksum(&reply->key);
+            reply->checksum     = uct_ze_ipc_reply_checksum(reply);
         }
-        has_forged |=
-                reply->piece.checksum == uct_ze_ipc_key_checksum(&reply->piece);
+        has_forged |= reply->checksum == uct_ze_ipc_reply_checksum(reply);
     }
 
     message.length =
@@ -51,7 +49,6 @@ static void fuzz_adopt(uct_ze_ipc_key_t *key, uint64_t id,
                        uct_ze_ipc_table_t *table)
 {
     key->exporter.id                  = id;
-    key->registration                 = keys.range.registration;
     key->checksum                     = uct_ze_ipc_key_checksum(key);
     table->entries[key->ticket.entry] = key->ticket.serial;
 }
@@ -59,25 +56,32 @@ static void fuzz_adopt(uct_ze_ipc_key_t *key, uint64_t id,
 void fuzz_start(void)
 {
     static uct_ze_ipc_table_t table;
-    uct_ze_fds_t buffer;
+    uct_ze_ipc_call_t real = {0};
     uint64_t id;
 
     /* The memory is a real exporter's, whose table is then a wrong one. */
     keys = fuzz_export_in_child();
     fuzz_open();
     uct_ze_ipc_config.route = UCT_ZE_IPC_ROUTE_SOCKET;
-    FUZZ_CHECK(uct_ze_ipc_fetch_fds(&keys.buffer, 1, &fds[2], &buffer) ==
-               UCT_ZE_OK);
+    FUZZ_CHECK(uct_ze_ipc_call(&real, &keys.buffer, UCT_ZE_IPC_ASK_OPEN,
+                               keys.buffer.base) == UCT_ZE_OK);
     FUZZ_CHECK((getentropy(&id, sizeof(id)) == 0) &&
                (uct_ze_ipc_table_create(&table, id) == 0));
+    keys.buffer.range_entry  = keys.range.ticket.entry;
+    keys.buffer.range_serial = keys.range.ticket.serial;
     fuzz_adopt(&keys.buffer, id, &table);
     fuzz_adopt(&keys.range, id, &table);
-    fds[0] = table.fd;
-    fds[1] = buffer.at[0];
-    fds[3] = open("/dev/null", O_RDWR);
-    fds[4] = memfd_create("empty", 0);
-    fds[5] = socket(AF_UNIX, SOCK_STREAM, 0);
+    genuine          = real.reply;
+    genuine.key      = keys.buffer;
+    genuine.checksum = uct_ze_ipc_reply_checksum(&genuine);
 
+    fds[0] = table.fds[0];
+    fds[1] = table.fds[1];
+    fds[2] = real.message.fds[2];
+    fds[3] = real.message.fds[0];
+    fds[4] = open("/dev/null", O_RDWR);
+    fds[5] = memfd_create("empty", 0);
+    fds[6] = socket(AF_UNIX, SOCK_STREAM, 0);
     fuzz_stand_in(id, fuzz_answer);
 }
 

@@ -4,6 +4,7 @@
 
 #include "fuzz.h"
 
+#include <uct/ze/ipc/import/ze_ipc_fetch.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_relay.h>
 #include <uct/ze/ipc/wire/ze_ipc_table.h>
@@ -12,14 +13,13 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-static uct_ze_ipc_key_t key = {.version   = UCT_ZE_IPC_VERSION,
-                               .is_range  = 1,
-                               .is_host   = 1,
-                               .can_relay = 1,
-                               .ticket    = {UCT_ZE_IPC_ENTRY_FIRST_GRANT, 1},
-                               .base      = FUZZ_BUFFER_SIZE,
-                               .size      = FUZZ_BUFFER_SIZE};
-static int fds[5]; /* the table's and the buffer's, and wrong ones */
+static uct_ze_ipc_key_t key = {.version  = UCT_ZE_IPC_VERSION,
+                               .exporter = {.can_relay = 1},
+                               .object   = UCT_ZE_IPC_OBJECT_HOST,
+                               .ticket   = {UCT_ZE_IPC_ENTRY_FIRST_GRANT, 1},
+                               .base     = FUZZ_BUFFER_SIZE,
+                               .size     = FUZZ_BUFFER_SIZE};
+static int fds[4]; /* the buffer's, and wrong ones */
 static uint8_t *buffer;
 
 /* The initiator waits while the stand-in uses these. */
@@ -32,18 +32,20 @@ static void fuzz_serve_channel(int client)
     uct_ze_ipc_reply_t reply = {.answer = UCT_ZE_IPC_GRANTED,
                                 .offer  = {.size = UCT_ZE_IPC_MIN_RELAY_SIZE}};
     uct_ze_ipc_message_t message   = {.data = &reply, .length = sizeof(reply)};
-    uct_ze_ipc_report_t reports[2] = {{0, UCT_ZE_IPC_GRANTED}};
+    uct_ze_ipc_report_t reports[2] = {{UCT_ZE_IPC_GRANTED, 0}};
     size_t length = (sizeof(*reports) + fuzz_byte(script)) % sizeof(reports);
     static uct_ze_ipc_order_space_t space;
 
-    was_honest &= !fuzz_alter(script, &reply, 1 + sizeof(reply.offer));
+    was_honest &= !fuzz_alter(script, &reply.answer, sizeof(reply.answer));
+    was_honest &= !fuzz_alter(script, &reply.offer, sizeof(reply.offer));
+    reply.checksum = uct_ze_ipc_reply_checksum(&reply);
     was_honest &= !fuzz_alter(script, reports, sizeof(*reports));
-    message.num_fds = (2 + fuzz_byte(script)) % (UCT_ZE_IPC_MAX_FDS + 1);
-    was_honest &= (length == sizeof(*reports)) && (message.num_fds == 2);
+    message.num_fds = (1 + fuzz_byte(script)) % (UCT_ZE_IPC_MAX_FDS + 1);
+    was_honest &= (length == sizeof(*reports)) && (message.num_fds == 1);
     for (unsigned i = 0; i < message.num_fds; ++i) {
         message.fds[i] =
                 fds[(i + fuzz_byte(script)) % ucs_static_array_size(fds)];
-        was_honest &= message.fds[i] == fds[i];
+        was_honest &= message.fds[i] == fds[0];
     }
 
     FUZZ_CHECK(uct_ze_ipc_socket_send(client, &message, 0) == 0);
@@ -58,9 +60,9 @@ static void fuzz_serve_channel(int client)
 static void fuzz_answer(const uct_ze_ipc_request_t *request, int client)
 {
     uct_ze_ipc_reply_t yes             = {.answer = UCT_ZE_IPC_GRANTED};
-    const uct_ze_ipc_message_t message = {
-            .data = &yes, .length = sizeof(yes), .fds = {fds[0]}, .num_fds = 1};
+    const uct_ze_ipc_message_t message = {.data = &yes, .length = sizeof(yes)};
 
+    yes.checksum = uct_ze_ipc_reply_checksum(&yes);
     if (request->question == UCT_ZE_IPC_ASK_CHANNEL) {
         fuzz_serve_channel(client);
     } else {
@@ -79,31 +81,32 @@ static int fuzz_file(size_t size, int seals)
 
 void fuzz_start(void)
 {
-    static uct_ze_ipc_table_t table;
     uint64_t id;
 
     fuzz_open();
-    FUZZ_CHECK((getentropy(&id, sizeof(id)) == 0) &&
-               (uct_ze_ipc_table_create(&table, id | 1) == 0));
-    table.entries[key.ticket.entry] = key.ticket.serial;
-    key.exporter.id                 = id | 1;
-    key.checksum                    = uct_ze_ipc_key_checksum(&key);
+    FUZZ_CHECK(getentropy(&id, sizeof(id)) == 0);
+    key.exporter.id = id | 1;
+    key.checksum    = uct_ze_ipc_key_checksum(&key);
 
-    fds[0] = table.fd;
-    fds[1] = fuzz_file(UCT_ZE_IPC_MIN_RELAY_SIZE, F_SEAL_SHRINK);
-    fds[2] = fuzz_file(UCT_ZE_IPC_MIN_RELAY_SIZE, 0);
-    fds[3] = fuzz_file(0, F_SEAL_SHRINK);
-    fds[4] = socket(AF_UNIX, SOCK_STREAM, 0);
+    fds[0] = fuzz_file(UCT_ZE_IPC_MIN_RELAY_SIZE, F_SEAL_SHRINK);
+    fds[1] = fuzz_file(UCT_ZE_IPC_MIN_RELAY_SIZE, 0);
+    fds[2] = fuzz_file(0, F_SEAL_SHRINK);
+    fds[3] = socket(AF_UNIX, SOCK_STREAM, 0);
     buffer = mmap(NULL, UCT_ZE_IPC_MIN_RELAY_SIZE, PROT_READ | PROT_WRITE,
-                  MAP_SHARED, fds[1], 0);
+                  MAP_SHARED, fds[0], 0);
     FUZZ_CHECK(buffer != MAP_FAILED);
     fuzz_stand_in(key.exporter.id, fuzz_answer);
 }
 
 void fuzz_one(fuzz_input_t *input)
 {
-    size_t offset = (fuzz_byte(input) * 1024UL) % FUZZ_BUFFER_SIZE;
+    size_t offset          = (fuzz_byte(input) * 1024UL) % FUZZ_BUFFER_SIZE;
+    uct_ze_ipc_call_t call = {0};
     fuzz_outcome_t outcome;
+
+    /* The last input may have made us remember the owner as another user's. */
+    FUZZ_CHECK(uct_ze_ipc_call(&call, &key, UCT_ZE_IPC_ASK_OPEN, key.base) ==
+               UCT_ZE_OK);
 
     script     = input;
     was_honest = 1;

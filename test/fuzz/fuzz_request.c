@@ -51,33 +51,30 @@ static uint8_t fuzz_ask(uct_ze_ipc_message_t *request, unsigned reply_at,
     return reply->answer;
 }
 
-static uint64_t fuzz_argument(uint8_t question)
+static int fuzz_has_ticket(const uct_ze_ipc_request_t *request,
+                           const uct_ze_ipc_key_t *key)
 {
-    if (question == UCT_ZE_IPC_ASK_PIECE) {
-        return keys.range.base;
-    }
-    return (question >= UCT_ZE_IPC_ASK_RELAY) ? 0 : keys.buffer.checksum;
+    return (request->version == UCT_ZE_IPC_VERSION) &&
+           (memcmp(&request->ticket, &key->ticket, sizeof(key->ticket)) == 0);
 }
 
 static int fuzz_is_due(const uct_ze_ipc_request_t *request)
 {
-    int wants_piece             = request->question == UCT_ZE_IPC_ASK_PIECE;
-    const uct_ze_ipc_key_t *key = wants_piece ? &keys.range : &keys.buffer;
-
-    if ((request->version != UCT_ZE_IPC_VERSION) ||
-        (memcmp(&request->ticket, &key->ticket, sizeof(key->ticket)) != 0)) {
+    if (fuzz_has_ticket(request, &keys.range)) {
+        return (request->question == UCT_ZE_IPC_ASK_OPEN) &&
+               uct_ze_ipc_key_has(&keys.buffer, request->argument);
+    }
+    if (!fuzz_has_ticket(request, &keys.buffer)) {
         return 0;
     }
 
     switch (request->question) {
-    case UCT_ZE_IPC_ASK_PIECE:
-        return uct_ze_ipc_key_has(&keys.buffer, request->argument);
+    case UCT_ZE_IPC_ASK_OPEN:
+        return request->argument == keys.buffer.base;
+    case UCT_ZE_IPC_ASK_PROBE:
+        return request->argument == 0;
     case UCT_ZE_IPC_ASK_CHANNEL:
         return request->argument <= 1;
-    case UCT_ZE_IPC_ASK_FDS:
-    case UCT_ZE_IPC_ASK_PROBE:
-    case UCT_ZE_IPC_ASK_RELAY:
-        return request->argument == fuzz_argument(request->question);
     default:
         return 0;
     }
@@ -85,14 +82,12 @@ static int fuzz_is_due(const uct_ze_ipc_request_t *request)
 
 void fuzz_one(fuzz_input_t *input)
 {
-    static const uint8_t questions[] = {
-            UCT_ZE_IPC_ASK_FDS, UCT_ZE_IPC_ASK_PIECE, UCT_ZE_IPC_ASK_PROBE,
-            UCT_ZE_IPC_ASK_RELAY, UCT_ZE_IPC_ASK_CHANNEL};
-    uint8_t question = questions[fuzz_byte(input) % sizeof(questions)];
-    int wants_piece  = question == UCT_ZE_IPC_ASK_PIECE;
-    const uct_ze_ipc_key_t *key  = wants_piece ? &keys.range : &keys.buffer;
-    uct_ze_ipc_request_t genuine = {UCT_ZE_IPC_VERSION, question, key->ticket,
-                                    fuzz_argument(question)};
+    uint8_t choice               = fuzz_byte(input);
+    uint8_t question             = UCT_ZE_IPC_ASK_OPEN + (choice % 3);
+    const uct_ze_ipc_key_t *key  = (choice & 0x80) ? &keys.range : &keys.buffer;
+    uct_ze_ipc_request_t genuine = {
+            UCT_ZE_IPC_VERSION, question, key->ticket,
+            (question == UCT_ZE_IPC_ASK_OPEN) ? key->base : 0};
     uct_ze_ipc_request_t request[2] = {genuine};
     uct_ze_ipc_message_t message    = {.data = request};
     uct_ze_ipc_reply_t reply;
@@ -112,8 +107,8 @@ void fuzz_one(fuzz_input_t *input)
               (reply_at == 0);
     FUZZ_CHECK((fuzz_ask(&message, reply_at, &reply) == UCT_ZE_IPC_GRANTED) ==
                is_due);
-    FUZZ_CHECK(reply.piece.base ==
-               ((is_due && (request->question == UCT_ZE_IPC_ASK_PIECE)) ?
+    FUZZ_CHECK(reply.key.base ==
+               ((is_due && (request->question == UCT_ZE_IPC_ASK_OPEN)) ?
                         keys.buffer.base :
                         0));
     fuzz_check_fds();

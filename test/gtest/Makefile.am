@@ -48,6 +48,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/faults/test_deregistration.cc \
 	test/gtest/faults/test_field_reports.cc \
 	test/gtest/faults/test_life_cycle.cc \
+	test/gtest/faults/test_lifetime.cc \
 	test/gtest/faults/test_lost_peers.cc \
 	test/gtest/faults/test_memory_return.cc \
 	test/gtest/faults/test_sweep.cc \

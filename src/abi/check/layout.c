@@ -15,7 +15,12 @@
 #include <ucm/event/event.h>
 #include <ucm/util/reloc.h>
 #include <ucp/core/ucp_context.h>
+#include <ucp/core/ucp_mm.h>
+#include <ucp/core/ucp_request.h>
+#include <ucp/proto/proto_am.h>
 #include <ucp/rma/rma.h>
+#include <ucp/rma/rma_rndv.h>
+#include <ucp/wireup/wireup.h>
 #include <ucs/sys/sys.h>
 #include <uct/base/uct_iface.h>
 #include <uct/base/uct_md.h>
@@ -56,7 +61,7 @@
          sizeof(((_type *)0)->_member(__VA_ARGS__)))
 
 /* NOLINTBEGIN(bugprone-sizeof-expression,readability-function-size) */
-void atomics(void)
+void ucp(void)
 {
     SIZE(ucp_am_handler_t)
     FIELD(ucp_am_handler_t, cb)
@@ -65,6 +70,38 @@ void atomics(void)
     FIELD(ucp_atomic_req_hdr_t, address)
     FIELD(ucp_atomic_req_hdr_t, length)
     FIELD(ucp_atomic_req_hdr_t, opcode)
+    FIELD(ucp_atomic_req_hdr_t, req.ep_id)
+    FIELD(ucp_request_t, status)
+    SIZE(ucp_put_hdr_t)
+    FIELD(ucp_put_hdr_t, address)
+    FIELD(ucp_put_hdr_t, ep_id)
+    FIELD(ucp_put_hdr_t, mem_type)
+    SIZE(ucp_get_req_hdr_t)
+    FIELD(ucp_get_req_hdr_t, address)
+    FIELD(ucp_get_req_hdr_t, length)
+    FIELD(ucp_get_req_hdr_t, req.ep_id)
+    FIELD(ucp_get_req_hdr_t, req.req_id)
+    FIELD(ucp_get_req_hdr_t, mem_type)
+    SIZE(ucp_request_data_hdr_t)
+    FIELD(ucp_request_data_hdr_t, req_id)
+    VALUE(UCP_WIREUP_MSG_EP_REMOVED)
+    SIZE(ucp_rma_rndv_rts_hdr_t)
+    FIELD(ucp_rma_rndv_rts_hdr_t, super.sreq.ep_id)
+    FIELD(ucp_rma_rndv_rts_hdr_t, super.size)
+    FIELD(ucp_rma_rndv_rts_hdr_t, address)
+    FIELD(ucp_rma_rndv_rts_hdr_t, mem_type)
+    SIZE(ucp_rndv_rtr_req_hdr_t)
+    FIELD(ucp_rndv_rtr_req_hdr_t, super.sreq_id)
+    FIELD(ucp_rndv_rtr_req_hdr_t, super.size)
+    FIELD(ucp_rndv_rtr_req_hdr_t, address)
+    FIELD(ucp_rndv_rtr_req_hdr_t, mem_type)
+    SIZE(ucp_mem_t)
+    FIELD(ucp_mem_t, context)
+    FIELD(ucp_mem_t, alloc_method)
+    FIELD(ucp_mem_t, mem_type)
+    FIELD(ucp_mem_t, alloc_md_index)
+    FIELD(ucp_mem_t, md_map)
+    FIELD(ucp_mem_t, parent)
 }
 
 void components(void)

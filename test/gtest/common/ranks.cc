@@ -129,9 +129,12 @@ void apply(const Environment &environment, unsigned rank)
     setenv("UCX_ZE_COPY_CPU_COPIES", "n", 1);
 
     /*
-     * A GPU's thread starts late on a busy machine, and not for want of room.
+     * Cases of the kernel count its launches, and a GPU's thread
+     * starts late on a busy machine. All others have the shipped wait.
      */
-    if (environment.count("UCX_TLS") == 0) {
+    if ((environment.count("UCX_ZE_IPC_GATHER") > 0) ||
+        (strcmp(testing::UnitTest::GetInstance()->current_test_suite()->name(),
+                "gather") == 0)) {
         setenv("UCX_ZE_IPC_GATHER_WAIT", "20s", 1);
     }
 

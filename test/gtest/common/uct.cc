@@ -280,11 +280,8 @@ testing::AssertionResult Uct::reads(const Region &local, const Remote &remote,
 ucs_status_t Uct::flush() const
 {
     Completion comp;
-    ucs_status_t status;
+    ucs_status_t status = uct_ep_flush(ep, 0, &comp);
 
-    while ((status = uct_ep_flush(ep, 0, &comp)) == UCS_ERR_NO_RESOURCE) {
-        uct_worker_progress(worker);
-    }
     return (status == UCS_INPROGRESS) ? wait(comp) : status;
 }
 

@@ -1,9 +1,11 @@
 /* Once a local buffer is deregistered, the application may reuse it. */
 
+#include <common/containers.h>
 #include <common/ucp.h>
 #include <common/uct.h>
 
 #include <atomic>
+#include <sys/syscall.h>
 #include <thread>
 
 namespace
@@ -166,9 +168,12 @@ TEST(deregistration, from_another_thread_ends_the_gets_of_a_busy_worker)
 }
 
 /* As NIXL releases a request and deregisters its memory */
-void expect_unmap_ends_gets(ucs_memory_type_t type, Environment environment)
+void expect_unmap_ends_gets(
+        ucs_memory_type_t type, Environment environment,
+        const std::function<void()> &prepare = [] {})
 {
     auto body = [=](const Rank &rank) {
+        prepare();
         Gpu gpu(rank.index);
         Buffer local(gpu, size, seeds[rank.index],
                      (rank.index == 0) ? type : UCS_MEMORY_TYPE_ZE_DEVICE);
@@ -207,16 +212,31 @@ TEST(deregistration, ucp_mem_unmap_ends_the_gets_without_ucps_cache)
 
 TEST(deregistration, ucp_mem_unmap_ends_the_gets_although_ucp_caches)
 {
-    const char *ucx = getenv("ZE_RUN_UCX");
-
-    if ((ucx != nullptr) && (strcmp(ucx, "1.23") == 0)) {
-        GTEST_SKIP()
-                << "this UCX has assertions, so it caches all registrations";
-    }
     for (ucs_memory_type_t type :
          {UCS_MEMORY_TYPE_ZE_DEVICE, UCS_MEMORY_TYPE_HOST}) {
         expect_unmap_ends_gets(type, {});
     }
+}
+
+TEST(deregistration, it_ends_more_gets_than_the_engine_has_batches_for)
+{
+    expect_unmap_ends_gets(UCS_MEMORY_TYPE_ZE_DEVICE,
+                           {{"UCX_ZE_IPC_MAX_BATCHES", "2"}});
+}
+
+/* UCX's own thread has that name. */
+TEST(deregistration, it_ends_them_on_a_thread_of_any_name)
+{
+    expect_unmap_ends_gets(UCS_MEMORY_TYPE_ZE_DEVICE, {}, [] {
+        MUST(pthread_setname_np(pthread_self(), "async"));
+    });
+}
+
+TEST(deregistration, it_ends_them_where_a_sandbox_refuses_membarrier)
+{
+    expect_unmap_ends_gets(UCS_MEMORY_TYPE_ZE_DEVICE, {}, [] {
+        filter_call(SYS_membarrier, SECCOMP_RET_ERRNO | EPERM);
+    });
 }
 
 } // namespace

@@ -344,25 +344,19 @@ Environment impatient(Environment environment)
     return on_software_driver(environment);
 }
 
-TEST_WITH(ONE_DRIVER, lost_peer,
-          a_stopped_one_is_still_read_once_mapped_or_through_pidfd)
+TEST_WITH(ONE_DRIVER, lost_peer, a_stopped_one_is_still_read_once_mapped)
 {
-    for (bool is_mapped : {true, false}) {
+    for (const char *route : {"socket", "pidfd"}) {
         auto harm = [=](Survivor &self, Link &victim) {
-            if (is_mapped) {
-                victim.unpack();
-            }
+            victim.unpack();
             stop_rank(victim.pid);
             show_time("from the stop to the data", [&] {
-                if (!is_mapped) {
-                    victim.unpack();
-                }
                 self.expect_reads(victim.link.ep, victim.remote, 3);
             });
             kill_rank(victim.pid);
         };
 
-        run_with_victim(harm, impatient(by(is_mapped ? "socket" : "auto")));
+        run_with_victim(harm, impatient(by(route)));
     }
 }
 
@@ -596,7 +590,7 @@ TEST_WITH(ONE_DRIVER, lost_gpu,
     run_initiator(KiB, body, on_software_driver({}));
 }
 
-TEST(refusal, of_an_operation_that_had_to_wait_shows_in_the_next_flush)
+TEST(refusal, comes_at_once_from_a_full_engine_and_spares_the_rest)
 {
     auto body = [](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -611,8 +605,8 @@ TEST(refusal, of_an_operation_that_had_to_wait_shows_in_the_next_flush)
             for (const Piece &piece : pieces) {
                 ucp_request_free(ucp.get(local, piece));
             }
-            ucp_request_free(ucp.get(local, {0, KiB, seeds[1], MiB - 1}));
-            EXPECT_EQ(ucp.flush(), UCS_ERR_INVALID_ADDR);
+            EXPECT_EQ(ucp.wait(ucp.get(local, {0, KiB, seeds[1], MiB - 1})),
+                      UCS_ERR_INVALID_ADDR);
             EXPECT_EQ(ucp.flush(), UCS_OK);
             EXPECT_EQ(ucp.failure, UCS_OK);
             EXPECT_TRUE(local.holds(pieces));

@@ -290,6 +290,7 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
 
         if (route.skips_import && (operation != SEND)) {
             ucp.share(memory.region);
+            rank.meet();
         }
         if (rank.index == victim) {
             sweep.arm();

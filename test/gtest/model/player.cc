@@ -6,6 +6,7 @@
 #include <csignal>
 #include <list>
 #include <memory>
+#include <poll.h>
 #include <sched.h>
 #include <set>
 #include <sys/prctl.h>
@@ -213,6 +214,7 @@ Answer Process::obey(const Order &order, const std::string &text)
     case Verb::fence:
         return {uct_iface_fence(uct.iface, 0)};
     case Verb::progress:
+    case Verb::spin:
         uct_worker_progress(uct.worker);
         break;
     case Verb::flush:
@@ -229,8 +231,9 @@ Answer Process::obey(const Order &order, const std::string &text)
     return {};
 }
 
-void play(unsigned index, const Rank &director)
+void play(unsigned index, int sock)
 {
+    const Rank director(1, {sock});
     const ExpectLog stale("deregistered or freed", ExpectLog::perhaps);
     const ExpectLog relayed("that memory is compressed", ExpectLog::perhaps);
     std::list<ExpectLog> refusals;
@@ -251,6 +254,12 @@ void play(unsigned index, const Rank &director)
         director.send(Result{answer.status, answer.value,
                              testing::Test::HasFailure()});
         director.send_bytes(answer.text);
+
+        pollfd next = {sock, POLLIN, 0};
+        while ((order.verb == Verb::spin) && (poll(&next, 1, 0) == 0)) {
+            process.obey(order, "");
+            sched_yield();
+        }
     } while (order.verb != Verb::quit);
 }
 
@@ -274,7 +283,7 @@ void play(unsigned index, const Rank &director)
     }
 
     try {
-        play(index, Rank(1, {sock}));
+        play(index, sock);
     } catch (const std::exception &error) {
         ADD_FAILURE() << "player " << index << ": " << error.what();
     }
@@ -327,6 +336,11 @@ Answer Player::ask(const Order &order, const std::string &text) const
         throw std::runtime_error("a player failed");
     }
     return {result.status, result.value, link.receive_bytes()};
+}
+
+void Player::signal(int number) const
+{
+    kill(pid, number);
 }
 
 void Player::quit()

@@ -41,6 +41,7 @@ enum class Verb : uint8_t {
     get,
     fence,
     progress,
+    spin,    /* progresses until the next order */
     flush,   /* all endpoints; gives the bytes that ze_ipc has moved */
     quiesce, /* returns once it serves no channel */
     measure, /* gives a Usage, once it maps nothing of any peer */
@@ -78,6 +79,7 @@ public:
     ~Player();
 
     Answer ask(const Order &order, const std::string &text = "") const;
+    void signal(int number) const;
     void quit();
 
 private:

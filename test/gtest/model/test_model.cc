@@ -177,6 +177,10 @@ void Director::step()
         world.flush(player);
     } else if (choice < 413) {
         world.restart(num_survivors + below(num_players - num_survivors));
+    } else if (choice < 420) {
+        world.reconnect(player);
+    } else if (choice < 430) {
+        world.stall(player);
     } else {
         transfer();
     }
@@ -253,6 +257,7 @@ void direct(uint64_t seed, double seconds)
         expect_level(player, warm[player], world.measure(player));
     }
     EXPECT_GT(world.done["bytes by ze_ipc"], 0U);
+    EXPECT_GT(world.done["deregister under a put"], 0U);
     if (is_relaying) {
         EXPECT_GT(world.done["most bytes that one player relayed via the host"],
                   0U);

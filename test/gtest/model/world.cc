@@ -3,11 +3,12 @@
 #include <tools/common/pattern.h>
 
 #include <algorithm>
+#include <csignal>
+#include <unistd.h>
 
 namespace
 {
 
-/* Far fewer than would make the transport refuse a post for lack of room */
 constexpr size_t max_flights = 24;
 
 void require(bool condition, const std::string &otherwise)
@@ -69,6 +70,51 @@ Answer World::ask(unsigned player, const Order &order, const std::string &text)
     return answer;
 }
 
+/* All who have transfers in flight drive them on meanwhile. */
+void World::amid_traffic(const std::function<void()> &action)
+{
+    auto tell_busy = [&](Verb verb) {
+        for (unsigned player = 0; player < num_players; ++player) {
+            if (!seats[player].flights.empty()) {
+                ask(player, {verb});
+            }
+        }
+    };
+
+    tell_busy(Verb::spin);
+    action();
+    tell_busy(Verb::progress);
+}
+
+std::string World::read(const Span &span)
+{
+    return ask(span.allocation->owner,
+               {Verb::read, span.allocation->id, 0, span.offset, span.length})
+            .text;
+}
+
+/* For the puts by an ended registration whose bytes no other flight writes */
+void World::note_last_bytes(uint64_t registration)
+{
+    for (unsigned player = 0; player < num_players; ++player) {
+        auto &flights = seats[player].flights;
+
+        for (Flight &put : flights) {
+            auto is_rival = [&](const Flight &other) {
+                return (other.registration != registration) &&
+                       overlap(other.to, put.to);
+            };
+
+            if ((put.registration == registration) &&
+                (put.to.allocation->owner != player) &&
+                std::none_of(flights.begin(), flights.end(), is_rival)) {
+                put.last_bytes = read(put.to);
+                ++done["deregister under a put"];
+            }
+        }
+    }
+}
+
 void World::start(unsigned player)
 {
     Seat &seat = seats[player];
@@ -112,9 +158,7 @@ void World::compare(const Span &span)
 {
     const Allocation &memory = *span.allocation;
     const char *wanted       = &memory.bytes[span.offset];
-    std::string found        = ask(memory.owner, {Verb::read, memory.id, 0,
-                                                  span.offset, span.length})
-                                       .text;
+    std::string found        = read(span);
 
     if (found.compare(0, found.size(), wanted, span.length) != 0) {
         size_t at = std::mismatch(found.begin(), found.end(), wanted).first -
@@ -160,6 +204,11 @@ bool World::settle(unsigned player, bool may_fail)
     done["bytes by ze_ipc"] += copied;
     ++done[is_ok ? "flush" : "flush that failed"];
 
+    for (const Flight &flight : seat.flights) {
+        require(flight.last_bytes.empty() ||
+                        (read(flight.to) == flight.last_bytes),
+                "a put landed after the deregistration");
+    }
     for (const Flight &flight : seat.flights) {
         if (!is_ok) {
             overwrite(flight.to);
@@ -283,8 +332,10 @@ void World::free(AllocationPtr allocation, bool bypass_hooks)
         compare(whole(allocation));
     }
 
-    ask(owner, {Verb::free, allocation->id, 0, 0, 0, 0, allocation->kind,
-                bypass_hooks});
+    amid_traffic([&] {
+        ask(owner, {Verb::free, allocation->id, 0, 0, 0, 0, allocation->kind,
+                    bypass_hooks});
+    });
     allocation->is_gone     = true;
     allocation->is_recycled = seats[owner].recycles;
     allocation->is_known    = !allocation->is_recycled;
@@ -337,9 +388,13 @@ void World::pack(const Registration &registration)
 
 void World::dereg(size_t registration)
 {
-    const uint64_t id = registrations[registration].id;
+    const uint64_t id    = registrations[registration].id;
+    const unsigned owner = registrations[registration].span.allocation->owner;
 
-    ask(registrations[registration].span.allocation->owner, {Verb::dereg, id});
+    amid_traffic([&] {
+        ask(owner, {Verb::dereg, id});
+        note_last_bytes(id);
+    });
     registrations.erase(registrations.begin() + ptrdiff_t(registration));
     withdraw_keys([&](const Key &key) { return key.registration == id; });
     settle_if([&](const Flight &flight) { return flight.registration == id; },
@@ -491,6 +546,25 @@ void World::progress(unsigned player)
 void World::flush(unsigned player)
 {
     settle(player, false);
+}
+
+/* Closing an endpoint finishes its transfers. */
+void World::reconnect(unsigned player)
+{
+    connect(player);
+    settle(player, false);
+    ++done["reconnect"];
+}
+
+/* Far shorter than the peers' timeout */
+void World::stall(unsigned player)
+{
+    amid_traffic([&] {
+        seats[player].player->signal(SIGSTOP);
+        usleep(20000);
+        seats[player].player->signal(SIGCONT);
+    });
+    ++done["stall"];
 }
 
 void World::restart(unsigned player)

@@ -79,6 +79,8 @@ public:
     void fence(unsigned player);
     void progress(unsigned player);
     void flush(unsigned player);
+    void reconnect(unsigned player);
+    void stall(unsigned player);
     void restart(unsigned player);
 
     /* Checks and gives up all buffers, registrations and keys. */
@@ -95,7 +97,8 @@ private:
     struct Flight {
         Span from, to;
         uint64_t registration;
-        bool is_fenced = false;
+        bool is_fenced         = false;
+        std::string last_bytes = {}; /* of `to`, once nothing may write there */
     };
 
     struct Seat {
@@ -110,6 +113,9 @@ private:
 
     Answer ask(unsigned player, const Order &order,
                const std::string &text = "");
+    void amid_traffic(const std::function<void()> &action);
+    std::string read(const Span &span);
+    void note_last_bytes(uint64_t registration);
     void start(unsigned player);
     void connect(unsigned player);
     void close_channels();

@@ -85,14 +85,8 @@ struct RawChannel {
     /* Returns 0 if the owner hangs up. */
     uint8_t order(const std::string &bytes) const
     {
-        uint8_t answer = UCT_ZE_IPC_WORKING;
-
         send(sock, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-        while (answer == UCT_ZE_IPC_WORKING) {
-            answer = parse<uct_ze_ipc_report_t>(Message::receive(sock).bytes)
-                             .answer;
-        }
-        return answer;
+        return parse<uct_ze_ipc_report_t>(Message::receive(sock).bytes).answer;
     }
 
     uct_ze_ipc_ticket_t ticket;
@@ -215,7 +209,8 @@ TEST(relay_owner, a_peer_that_floods_and_never_reads_is_dropped)
               through_host());
 }
 
-TEST_WITH(ONE_SETUP, relay_owner, one_peer_gets_half_of_the_limit_and_no_more)
+TEST_WITH(ONE_SETUP, relay_owner,
+          one_peer_gets_half_of_the_limit_and_then_waits)
 {
     auto hoard = [](Initiator &self) {
         std::list<RawChannel> channels;
@@ -225,15 +220,16 @@ TEST_WITH(ONE_SETUP, relay_owner, one_peer_gets_half_of_the_limit_and_no_more)
                UCT_ZE_IPC_GRANTED) {
             taken += channels.back().reply.offer.size;
         }
-        EXPECT_EQ(channels.back().reply.answer, UCT_ZE_IPC_FULL);
+        EXPECT_EQ(channels.back().reply.answer, UCT_ZE_IPC_LATER);
         EXPECT_EQ(taken, 16 * MiB);
-        {
-            ExpectLog log("Raise UCX_ZE_IPC_RELAY_MAX_SIZE");
 
-            EXPECT_EQ(self.uct.get(self.local.data, 8, self.remote.address,
-                                   self.remote.bundle.rkey),
-                      UCS_ERR_NO_MEMORY);
+        Completion comp;
+        self.uct.get(self.local, self.remote, {{0, MiB, peer_seed, 0}}, &comp);
+        for (int i = 0; i < 1000; ++i) {
+            uct_worker_progress(self.uct.worker);
+            usleep(100);
         }
+        EXPECT_EQ(comp.calls, 0U);
 
         /* Another process is still served. */
         if (fork() == 0) {
@@ -247,19 +243,13 @@ TEST_WITH(ONE_SETUP, relay_owner, one_peer_gets_half_of_the_limit_and_no_more)
         EXPECT_EQ(status, 0);
 
         channels.clear();
+        EXPECT_EQ(self.uct.wait(comp), UCS_OK);
+        EXPECT_TRUE(self.local.holds({{0, MiB, peer_seed, 0}}));
+        EXPECT_EQ(self.uct.counter("relayed_bytes"), MiB);
         self.rank.meet();
-        self.rank.meet();
-        expect_relayed_get(self);
-        self.rank.meet();
-    };
-    auto own = [](const Rank &rank, Uct &, Buffer &, uct_mem_h) {
-        rank.meet();
-        await([] { return owner_counter("buffer_bytes") == 0; });
-        rank.meet();
-        rank.meet();
     };
 
-    run_ranks({initiator_of(MiB, hoard), owner_of(MiB, host, own)},
+    run_ranks({initiator_of(MiB, hoard), owner_of(MiB, host, sleep_until_met)},
               {{"UCX_ZE_IPC_RELAY_MAX_SIZE", "32m"}});
 }
 
@@ -295,7 +285,7 @@ unsigned long count_relay_wakeups()
         std::string word, name;
 
         status >> word >> name;
-        for (unsigned long count; (name == "ze_relay") && (status >> word);) {
+        for (unsigned long count; (name == "ze_ipc") && (status >> word);) {
             if ((word.find("ctxt_switches") != std::string::npos) &&
                 (status >> count)) {
                 sum += count;
@@ -389,8 +379,12 @@ TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, relay_owner,
 
         /* With the key and the endpoint held, and no call to UCX */
         await([] { return count_relay_mappings() == 0; });
-        EXPECT_EQ(failing_get(self, self.remote.address, 8),
+        EXPECT_EQ(self.uct.get(self.local.data, 8, self.remote.address,
+                               self.remote.bundle.rkey),
                   UCS_ERR_CONNECTION_RESET);
+        uct_worker_progress(self.uct.worker);
+        EXPECT_EQ(self.uct.failures.size(), 1U);
+        EXPECT_TRUE(self.local.holds());
     };
 
     run_ranks(

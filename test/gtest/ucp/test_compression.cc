@@ -289,7 +289,7 @@ TEST_WITH(ONE_DRIVER, compression,
 }
 
 TEST_WITH(ONE_DRIVER, compression,
-          an_importer_that_sees_the_owners_card_can_relay_by_itself)
+          without_the_relay_an_importer_that_sees_both_cards_stages)
 {
     run_seated(without_relay({{"NEOReadDebugKeys", ""}}), {"", 0}, {"1", 0},
                [](Gpu &gpu, Ucp &ucp) {
@@ -297,10 +297,9 @@ TEST_WITH(ONE_DRIVER, compression,
                                                         ExpectLog::once :
                                                         ExpectLog::perhaps);
                    Buffer local(gpu, MiB, 0);
-                   size_t moved = get_and_put(ucp, local);
 
-                   EXPECT_EQ(ze_tool_counter("ze_ipc", "relayed_bytes"),
-                             (ucp.rank.index == 0) ? moved : 0);
+                   get_and_put(ucp, local);
+                   EXPECT_EQ(ucp.direct_bytes(), 0U);
                });
 }
 

@@ -308,19 +308,18 @@ TEST(virtual_memory, a_reservation_that_starts_with_a_hole_goes_direct)
     });
 }
 
-TEST(virtual_memory, without_the_socket_a_range_is_staged_with_one_message)
+TEST(virtual_memory, a_range_goes_direct_by_pidfd_too)
 {
     auto body = [](const Rank &rank) {
         Gpu gpu(rank.index);
         VirtualRange range(gpu, 2);
         Region local(gpu, range.data, 2 * piece);
         Ucp ucp(rank);
-        ExpectLog log("Unset UCX_ZE_IPC_FD_ROUTE",
-                      (rank.index == 1) ? ExpectLog::once : ExpectLog::perhaps);
 
         local.fill(seeds[rank.index]);
         ucp.transfer(local, {1, 3 * MiB, seeds[0], 2});
-        EXPECT_EQ(ucp.direct_bytes(), 0U);
+        EXPECT_EQ(ucp.direct_bytes(), 3 * MiB);
+        EXPECT_EQ(cache_counter("socket_fetches"), 0U);
     };
 
     run_pair(body, {{"UCX_ZE_IPC_FD_ROUTE", "pidfd"}});

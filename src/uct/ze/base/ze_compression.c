@@ -165,14 +165,18 @@ uct_ze_compression_examine(const uct_ze_device_t *device, uct_ze_map_func_t map,
     return found;
 }
 
-static void uct_ze_compression_free_sample(void *sample)
-{
-    uct_ze_memory_t memory;
+/* Asking the driver for the sample's context could fail, and leak it. */
+typedef struct {
+    ze_context_handle_t context;
+    void *address;
+} uct_ze_sample_t;
 
-    if ((uct_ze_memory_query((uintptr_t)sample, &memory) == UCS_OK) &&
-        (memory.driver != NULL)) {
-        UCT_ZE_TRY(zeMemFree, memory.driver->context, sample);
-    }
+static void uct_ze_compression_free_sample(void *arg)
+{
+    uct_ze_sample_t *sample = arg;
+
+    UCT_ZE_TRY(zeMemFree, sample->context, sample->address);
+    ucs_free(sample);
 }
 
 static uct_ze_compression_t
@@ -185,14 +189,18 @@ uct_ze_compression_try_sample(const uct_ze_device_t *device,
             .stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
             .flags = ZE_DEVICE_MEM_ALLOC_FLAG_BIAS_UNCACHED};
     uct_ze_compression_t found;
-    void *sample;
+    uct_ze_sample_t *sample = ucs_malloc(sizeof(*sample), "ze_sample");
 
-    if (UCT_ZE_TRY(zeMemAllocDevice, device->driver->context, &desc,
-                   UCT_ZE_SAMPLE_SIZE, 0, device->handle, &sample) != UCS_OK) {
+    if ((sample == NULL) ||
+        (UCT_ZE_TRY(zeMemAllocDevice, device->driver->context, &desc,
+                    UCT_ZE_SAMPLE_SIZE, 0, device->handle,
+                    &sample->address) != UCS_OK)) {
+        ucs_free(sample);
         return UCT_ZE_COMPRESSION_UNKNOWN;
     }
 
-    found = uct_ze_compression_examine(device, map, sample);
+    sample->context = device->driver->context;
+    found           = uct_ze_compression_examine(device, map, sample->address);
     uct_ze_closer_run(uct_ze_compression_free_sample, sample);
     return found;
 }

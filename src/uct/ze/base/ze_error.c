@@ -67,8 +67,6 @@ const uct_ze_error_info_t uct_ze_errors[UCT_ZE_ERR_LAST] = {
         "Run both as one user, or set UCX_ZE_IPC_ANY_USER=y in both."},
     [UCT_ZE_ERR_ROUTE_OFF] = {UCT_ZE_STAGES,
         "ruled out by UCX_ZE_IPC_FD_ROUTE", "Unset UCX_ZE_IPC_FD_ROUTE."},
-    [UCT_ZE_ERR_FD_NOT_KEPT] = {UCT_ZE_STAGES,
-        "no descriptor is kept for this buffer", UCT_ZE_MORE_FILES},
     [UCT_ZE_ERR_PROTOCOL] = {UCT_ZE_STAGES,
         "Protocol error", "Give both the same plugin."},
 
@@ -79,7 +77,7 @@ const uct_ze_error_info_t uct_ze_errors[UCT_ZE_ERR_LAST] = {
     [UCT_ZE_ERR_WITHDRAWN] = {UCS_ERR_CONNECTION_RESET, UCT_ZE_FAIL_OPERATION,
         "it has deregistered or freed the buffer", "Get a new key from it."},
     [UCT_ZE_ERR_HOLE] = {UCS_ERR_INVALID_ADDR, UCT_ZE_FAIL_OPERATION,
-        "it has no memory mapped at that address",
+        "it has no memory mapped at that address, or none that allows this",
         "Have it map the range first."},
     [UCT_ZE_ERR_GONE] = {UCS_ERR_CONNECTION_RESET, UCT_ZE_FAIL_ENDPOINT,
         "it has closed UCX or exited", "Close the endpoint."},
@@ -88,7 +86,7 @@ const uct_ze_error_info_t uct_ze_errors[UCT_ZE_ERR_LAST] = {
         "See whether it is stopped, or raise UCX_ZE_IPC_PEER_TIMEOUT."},
 
     [UCT_ZE_ERR_RELAY_FULL] = {UCS_ERR_NO_MEMORY, UCT_ZE_FAIL_OPERATION,
-        "it has no room for another relay's buffer",
+        "a hung GPU keeps all the room that it has for relays",
         "Raise UCX_ZE_IPC_RELAY_MAX_SIZE in that process."},
     [UCT_ZE_ERR_UNREGISTERED] = {UCS_ERR_INVALID_ADDR, UCT_ZE_FAIL_ENDPOINT,
         "it has not registered all of that range",

@@ -35,7 +35,6 @@ typedef enum {
     UCT_ZE_ERR_NAMESPACE,
     UCT_ZE_ERR_USER,
     UCT_ZE_ERR_ROUTE_OFF,
-    UCT_ZE_ERR_FD_NOT_KEPT,
     UCT_ZE_ERR_PROTOCOL,
 
     /* Of a peer */

@@ -4,7 +4,6 @@
 #include <uct/ze/engine/ze_dispatcher.h>
 
 #include <pthread.h>
-#include <stdlib.h>
 
 static struct {
     pthread_mutex_t lock;
@@ -88,42 +87,63 @@ static ucs_status_t uct_ze_atomic_update(const uct_ze_device_t *device,
                                                          atomic->size});
 }
 
+static ucs_status_t uct_ze_request_report(uint64_t address, ucs_status_t status)
+{
+    if (status != UCS_OK) {
+        UCT_ZE_WARN_ONCE("ze_copy: a peer's operation at 0x%lx failed (%s). "
+                         "The buffer may have been freed.",
+                         address, ucs_status_string(status));
+    }
+    return status;
+}
+
 /* The CPU reaches host and managed memory, and is atomic there by itself. */
-static int uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
-                               uint64_t *old_p)
+static ucs_status_t uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
+                                        uint64_t *old_p)
 {
     uct_ze_memory_t memory;
     ucs_status_t status = uct_ze_memory_query(atomic->address, &memory);
 
     if ((status == UCS_OK) && (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
-        return 0;
+        return UCS_ERR_UNSUPPORTED;
+    }
+    if ((status != UCS_OK) ||
+        !uct_ze_range_contains(memory.base, memory.size, atomic->address,
+                               atomic->size)) {
+        return uct_ze_request_report(atomic->address, UCS_ERR_INVALID_ADDR);
     }
 
-    if (status == UCS_OK) {
-        pthread_mutex_lock(&uct_ze_atomics.lock);
-        status = uct_ze_range_contains(memory.base, memory.size,
-                                       atomic->address, atomic->size) ?
-                         uct_ze_atomic_update(memory.device, atomic, old_p) :
-                         UCS_ERR_INVALID_ADDR;
-        pthread_mutex_unlock(&uct_ze_atomics.lock);
-    }
-    if (status != UCS_OK) {
-        ucs_error(
-                "ze_copy: an atomic operation at 0x%lx failed (%s). UCP cannot "
-                "report that and would deliver a wrong value, so the process "
-                "stops.",
-                atomic->address, ucs_status_string(status));
-        ucs_log_flush();
-        abort();
-    }
-    return 1;
+    pthread_mutex_lock(&uct_ze_atomics.lock);
+    status = uct_ze_atomic_update(memory.device, atomic, old_p);
+    pthread_mutex_unlock(&uct_ze_atomics.lock);
+    return uct_ze_request_report(
+            atomic->address, (status == UCS_OK) ? UCS_OK : UCS_ERR_IO_ERROR);
 }
+
+static ucs_status_t uct_ze_request_check(uint64_t address, size_t length,
+                                         ucs_memory_type_t type)
+{
+    uct_ze_memory_t memory;
+
+    if (length == 0) {
+        return UCS_OK;
+    }
+    if ((uct_ze_memory_query(address, &memory) != UCS_OK) ||
+        (uct_ze_abi_safe_type(memory.type) != uct_ze_abi_safe_type(type))) {
+        return uct_ze_request_report(address, UCS_ERR_INVALID_ADDR);
+    }
+    return uct_ze_request_report(
+            address, uct_ze_memory_check_span(&memory, address, length));
+}
+
+static const uct_ze_abi_request_ops_t uct_ze_request_ops = {
+        .check = uct_ze_request_check, .apply = uct_ze_atomic_apply};
 
 /* A forked child may have the lock of a thread that it does not have. */
 void uct_ze_copy_atomic_open(void)
 {
     if (!uct_ze_is_inherited && (uct_ze_num_devices() > 0)) {
-        uct_ze_abi_intercept_atomics(uct_ze_atomic_apply);
+        uct_ze_abi_intercept_requests(&uct_ze_request_ops);
         pthread_mutex_lock(&uct_ze_atomics.lock);
         ++uct_ze_atomics.users;
         pthread_mutex_unlock(&uct_ze_atomics.lock);

@@ -1,7 +1,8 @@
 /*
  * Carries out UCP's atomic operations on this process's device memory. Each is
  * a read and a write by a copy engine, under one lock of the process, so all
- * are atomic with respect to each other. Any thread may call these functions.
+ * are atomic with respect to each other. It also checks the memory of the puts
+ * and gets that UCP emulates. Any thread may call these functions.
  */
 
 #ifndef UCT_ZE_COPY_ATOMIC_H

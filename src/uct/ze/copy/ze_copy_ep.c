@@ -34,6 +34,19 @@ static ucs_status_t uct_ze_copy_ep_run(uct_ze_ep_t *ep,
     return ep->sequence.status;
 }
 
+/* The endpoint is UCP's own, and must go on for other peers. */
+static UCS_F_NOINLINE ucs_status_t uct_ze_copy_ep_fail(uct_ze_ep_t *ep,
+                                                       ucs_status_t status)
+{
+    UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
+
+    if (!uct_ze_abi_blame_request(status)) {
+        return status;
+    }
+    uct_ze_sequence_revive(&ep->sequence);
+    return UCS_OK;
+}
+
 static ucs_status_t uct_ze_copy_ep_short(uct_ep_h tl_ep,
                                          uct_ze_transfer_t transfer)
 {
@@ -43,7 +56,8 @@ static ucs_status_t uct_ze_copy_ep_short(uct_ep_h tl_ep,
     if (uct_ze_ep_iface(ep)->may_be_ucps) {
         uct_ze_drain_note_short_copy(transfer.remote, transfer.length);
     }
-    return status;
+    return ucs_likely(status == UCS_OK) ? UCS_OK :
+                                          uct_ze_copy_ep_fail(ep, status);
 }
 
 ucs_status_t uct_ze_copy_ep_put_short(uct_ep_h ep, const void *buffer,

@@ -50,7 +50,7 @@ uct_ze_copy_iface_is_reachable(uct_iface_h iface,
     const uct_ze_iface_addr_t *peer = uct_ze_iface_local_peer(iface, params);
 
     if ((peer != NULL) && (peer->id != uct_ze_iface_id(iface))) {
-        uct_ze_copy_meet_peer(params);
+        uct_ze_copy_meet_peer(peer);
         uct_iface_fill_info_str_buf(params, "another worker");
         return 0;
     }
@@ -63,7 +63,6 @@ static ucs_status_t uct_ze_copy_iface_query(uct_iface_h iface,
     ucs_status_t status = uct_ze_iface_query(iface, attr);
 
     attr->cap.flags |= UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_GET_SHORT;
-    attr->iface_addr_len    = UCT_ZE_COPY_ADDRESS_LENGTH;
     attr->cap.put.max_short = UINT_MAX;
     attr->cap.get.max_short = UINT_MAX;
     return status;
@@ -106,14 +105,13 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
                                            uct_iface_h *iface_p)
 {
     uct_iface_ops_t ops = {
-            .ep_put_short      = uct_ze_copy_ep_put_short,
-            .ep_get_short      = uct_ze_copy_ep_get_short,
-            .ep_put_zcopy      = uct_ze_copy_ep_put_zcopy,
-            .ep_get_zcopy      = uct_ze_copy_ep_get_zcopy,
-            .ep_create         = uct_ze_ep_create,
-            .ep_destroy        = uct_ze_ep_destroy,
-            .iface_query       = uct_ze_copy_iface_query,
-            .iface_get_address = uct_ze_copy_get_address,
+            .ep_put_short = uct_ze_copy_ep_put_short,
+            .ep_get_short = uct_ze_copy_ep_get_short,
+            .ep_put_zcopy = uct_ze_copy_ep_put_zcopy,
+            .ep_get_zcopy = uct_ze_copy_ep_get_zcopy,
+            .ep_create    = uct_ze_ep_create,
+            .ep_destroy   = uct_ze_ep_destroy,
+            .iface_query  = uct_ze_copy_iface_query,
     };
     uct_iface_internal_ops_t internal_ops = {
             .iface_query_v2        = uct_iface_base_query_v2,
@@ -138,7 +136,6 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
 
     uct_ze_copy_atomic_set_timeout(own.copy_timeout);
 
-    /* UCP's staging has no pending path: it would skip a refused fragment. */
     own.max_batches     = ULONG_MAX;
     own.gather          = UCS_NO;
     own.gather_share    = 1;

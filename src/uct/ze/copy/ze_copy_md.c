@@ -13,7 +13,7 @@
 /* Of registered memory */
 typedef struct {
     uintptr_t address;
-    size_t length;
+    size_t length; /* that its deregistration drains */
 } uct_ze_copy_memh_t;
 
 static ucs_config_field_t uct_ze_md_config_table[] = {
@@ -186,7 +186,8 @@ uct_ze_copy_mem_reg(uct_md_h md, void *address, size_t length,
     if (memh == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    *memh   = (uct_ze_copy_memh_t){(uintptr_t)address, length};
+    *memh   = (uct_ze_copy_memh_t){(uintptr_t)address,
+                                   uct_ze_abi_is_for_cache() ? 0 : length};
     *memh_p = memh;
     return UCS_OK;
 }

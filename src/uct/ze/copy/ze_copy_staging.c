@@ -2,21 +2,9 @@
 
 static atomic_int uct_ze_copy_peer_lacks_ipc;
 
-ucs_status_t uct_ze_copy_get_address(uct_iface_h iface, uct_iface_addr_t *addr)
+void uct_ze_copy_meet_peer(const uct_ze_iface_addr_t *peer)
 {
-    ((uint8_t *)addr)[sizeof(uct_ze_iface_addr_t)] =
-            uct_ze_ipc_presence != UCT_ZE_IPC_LEFT_OUT;
-    return uct_ze_iface_get_address(iface, addr);
-}
-
-/* The address of an earlier release lacks the byte. */
-void uct_ze_copy_meet_peer(const uct_iface_is_reachable_params_t *params)
-{
-    const uint8_t *addr = (const uint8_t *)params->iface_addr;
-
-    if ((params->field_mask & UCT_IFACE_IS_REACHABLE_FIELD_IFACE_ADDR_LENGTH) &&
-        (params->iface_addr_length >= UCT_ZE_COPY_ADDRESS_LENGTH) &&
-        !addr[sizeof(uct_ze_iface_addr_t)]) {
+    if (peer->flags & UCT_ZE_ADDRESS_LACKS_IPC) {
         uct_ze_copy_peer_lacks_ipc = 1;
     }
 }

@@ -1,8 +1,8 @@
 /*
  * Tells the user when UCP stages device data for a peer on this machine because
  * one of the two has no ze_ipc. UCP never asks a transport that is missing, so
- * ze_copy finds that out: a byte after its address says whether its process has
- * ze_ipc. Any thread may call these functions.
+ * ze_copy finds that out: an address says whether its process has ze_ipc.
+ * Any thread may call these functions.
  */
 
 #ifndef UCT_ZE_COPY_STAGING_H
@@ -10,12 +10,8 @@
 
 #include <uct/ze/tl/ze_iface.h>
 
-#define UCT_ZE_COPY_ADDRESS_LENGTH (sizeof(uct_ze_iface_addr_t) + 1)
-
-ucs_status_t uct_ze_copy_get_address(uct_iface_h iface, uct_iface_addr_t *addr);
-
 /* For the address of another worker on this machine */
-void uct_ze_copy_meet_peer(const uct_iface_is_reachable_params_t *params);
+void uct_ze_copy_meet_peer(const uct_ze_iface_addr_t *peer);
 
 /* For each of UCP's staging copies, from inside the engine's gate */
 void uct_ze_copy_note_staging(uct_ze_ep_t *ep);

@@ -163,20 +163,64 @@ static ucs_status_t uct_ze_batch_start_leg(uct_ze_runner_t *runner,
             uct_ze_batch_is_on_far_leg(batch) ? &far : &batch->method);
 }
 
-static void uct_ze_batch_count_puts(const uct_ze_batch_t *batch, int change)
+/*
+ * We count and then read the grant, and its owner withdraws it and then reads
+ * the count. A grant that is withdrawn already may have a successor by now.
+ */
+static void uct_ze_batch_begin_access(uct_ze_batch_t *batch)
 {
-    for (unsigned i = 0; (i < batch->num_runs) && !uct_ze_is_inherited; ++i) {
-        const uct_ze_run_t *run = &batch->runs[i];
+    for (unsigned i = 0; i < batch->num_runs; ++i) {
+        uct_ze_run_t *run   = &batch->runs[i];
+        uct_ze_hold_t *hold = run->hold;
 
-        if (run->hold == NULL) {
+        if (hold == NULL) {
             continue;
         }
 
-        run->hold->num_accesses += change;
-        if (!run->is_get && (run->hold->count_puts != NULL)) {
-            run->hold->count_puts(run->hold, change);
+        ++hold->num_accesses;
+        run->is_shown = !run->is_get && (hold->puts != NULL) &&
+                        (batch->method.relay == NULL) &&
+                        uct_ze_hold_is_valid(hold);
+        if (run->is_shown) {
+            ++*hold->puts;
         }
     }
+}
+
+/* In a forked child, the counts are the parent's. */
+static void uct_ze_run_end_access(const uct_ze_run_t *run)
+{
+    if (!uct_ze_is_inherited) {
+        --run->hold->num_accesses;
+    }
+    if (!uct_ze_is_inherited && run->is_shown) {
+        --*run->hold->puts;
+    }
+    uct_ze_hold_release(run->hold);
+}
+
+static int uct_ze_batch_is_staging(const uct_ze_batch_t *batch)
+{
+    for (unsigned i = 0; i < batch->num_runs; ++i) {
+        if (batch->runs[i].sequence->counter == UCT_ZE_STATUS_STAGED) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* UCP cannot report a staging copy that fails, so that gets a second try. */
+static ucs_status_t uct_ze_batch_start_direct(uct_ze_runner_t *runner,
+                                              uct_ze_batch_t *batch)
+{
+    ucs_status_t status =
+            uct_ze_batch_submit(runner, batch, batch->segments, &batch->method);
+
+    if (ucs_likely(!UCS_STATUS_IS_ERR(status)) ||
+        (status == UCS_ERR_TIMED_OUT) || !uct_ze_batch_is_staging(batch)) {
+        return status;
+    }
+    return uct_ze_batch_submit(runner, batch, batch->segments, &batch->method);
 }
 
 /* Starts the batch, or its leg, which may come long after the one before. */
@@ -188,8 +232,7 @@ static ucs_status_t uct_ze_batch_run(uct_ze_runner_t *runner,
         return UCS_OK;
     }
     if (batch->leg == 0) {
-        return uct_ze_batch_submit(runner, batch, batch->segments,
-                                   &batch->method);
+        return uct_ze_batch_start_direct(runner, batch);
     }
 
     /* Runs lie in the slot by their order, so none may go without the rest. */
@@ -219,8 +262,7 @@ ucs_status_t uct_ze_batch_start(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
         return UCS_ERR_CANCELED;
     }
 
-    /* Before access is checked: a peer that revokes it later sees the puts. */
-    uct_ze_batch_count_puts(batch, 1);
+    uct_ze_batch_begin_access(batch);
     if (batch->method.relay != NULL) {
         status = uct_ze_relay_take(batch->method.relay, &batch->relay_slot);
         if (status != UCS_OK) {
@@ -265,14 +307,31 @@ ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
                                       uct_ze_batch_test_gpu(runner, batch));
 }
 
+uct_ze_batch_t *uct_ze_batch_trim(const uct_ze_batch_t *batch)
+{
+    size_t head =
+            sizeof(*batch) + (batch->num_segments * sizeof(*batch->segments));
+    size_t runs          = batch->num_runs * sizeof(*batch->runs);
+    size_t waiters       = batch->num_waiters * sizeof(*batch->waiters);
+    uct_ze_batch_t *copy = ucs_malloc(head + runs + waiters, "ze_batch");
+
+    if (copy == NULL) {
+        return NULL;
+    }
+
+    memcpy(copy, batch, head);
+    copy->runs    = memcpy((char *)copy + head, batch->runs, runs);
+    copy->waiters = memcpy((char *)copy->runs + runs, batch->waiters, waiters);
+    copy->max_waiters = batch->num_waiters;
+    copy->is_trimmed  = 1;
+    return copy;
+}
+
 void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
 {
     /* What a hung GPU may yet touch stays for good. */
     int is_over = batch->status != UCS_ERR_TIMED_OUT;
 
-    if (is_over) {
-        uct_ze_batch_count_puts(batch, -1);
-    }
     for (unsigned i = 0; i < batch->num_runs; ++i) {
         const uct_ze_run_t *run = &batch->runs[i];
 
@@ -283,13 +342,16 @@ void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
             uct_ze_run_check_access(run);
         }
         if ((run->hold != NULL) && is_over) {
-            uct_ze_hold_release(run->hold);
+            uct_ze_run_end_access(run);
         }
     }
 
     if (batch->leg != 0) {
         batch->method.relay->is_stuck |= !is_over;
         uct_ze_relay_give_back(batch->method.relay, batch->relay_slot);
+    }
+    if (batch->method.relay != NULL) {
+        --batch->method.relay->users;
     }
     if ((batch->status == UCS_OK) && (batch->num_runs > 0)) {
         uct_ze_status_add((batch->method.relay != NULL) ?

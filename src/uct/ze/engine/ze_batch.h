@@ -19,8 +19,8 @@ typedef struct uct_ze_hold {
     uint64_t valid; /* the entry's value until the peer revokes access */
     void (*destroy)(struct uct_ze_hold *hold);
 
-    /* If set, it hears of each run of puts as the GPU gets it and ends it. */
-    void (*count_puts)(struct uct_ze_hold *hold, int change);
+    /* Where the peer sees the runs of puts that our GPUs have; may be NULL */
+    atomic_uint *puts;
 
     /* Runs that have started and not ended. Any keeps the memory mapped. */
     atomic_ulong num_accesses;
@@ -40,7 +40,8 @@ typedef struct {
     uct_ze_sequence_t *sequence;
     uct_ze_hold_t *hold;
     unsigned count;
-    int is_get;
+    uint8_t is_get;
+    uint8_t is_shown; /* in the hold's count of puts */
 } uct_ze_run_t;
 
 typedef struct {
@@ -49,8 +50,8 @@ typedef struct {
 } uct_ze_waiter_t;
 
 /*
- * Each of the three arrays has room for batch_size entries. The runs of a
- * relayed batch have one sequence and one direction.
+ * Until the batch is trimmed, each of the three arrays has room for batch_size
+ * entries. The runs of a relayed batch have one sequence and one direction.
  */
 typedef struct uct_ze_batch {
     ucs_list_link_t link;
@@ -60,6 +61,7 @@ typedef struct uct_ze_batch {
     size_t max_bytes;
     int is_bulk;
     int is_fenced;
+    int is_trimmed;
     ucs_status_t status;
     uct_ze_dispatcher_t *dispatcher; /* with the slot, while a GPU has it */
     uct_ze_slot_t *slot;
@@ -70,6 +72,7 @@ typedef struct uct_ze_batch {
     size_t num_segments;
     unsigned num_runs;
     size_t num_waiters;
+    size_t max_waiters;
     size_t next_waiter;
     uct_ze_run_t *runs;
     uct_ze_waiter_t *waiters;
@@ -99,6 +102,9 @@ uct_ze_method_t uct_ze_runner_relay(uct_ze_runner_t *runner,
  */
 ucs_status_t uct_ze_batch_start(uct_ze_runner_t *runner, uct_ze_batch_t *batch);
 ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch);
+
+/* A copy that has no room to grow, for ucs_free(), or NULL */
+uct_ze_batch_t *uct_ze_batch_trim(const uct_ze_batch_t *batch);
 
 /* Passes its status on to its sequences, and lets go of what it held. */
 void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch);

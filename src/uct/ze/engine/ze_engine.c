@@ -81,7 +81,7 @@ static int uct_ze_engine_has_room(const uct_ze_engine_t *engine,
     return (engine->num_running <
             (batch->is_fenced ? 1 : engine->config.max_cmd_lists)) &&
            ((batch->method.relay == NULL) ||
-            uct_ze_relay_has_room(batch->method.relay));
+            uct_ze_relay_has_room(batch->method.relay, batch));
 }
 
 static void uct_ze_engine_submit(uct_ze_engine_t *engine)
@@ -121,9 +121,27 @@ static void uct_ze_batch_spare_kernel(uct_ze_batch_t *batch,
     }
 }
 
+/*
+ * We take every operation, as one that UCP kept would start after its buffer's
+ * deregistration. So a long queue must take no more memory than it needs.
+ */
+static UCS_F_NOINLINE void uct_ze_engine_trim_open(uct_ze_engine_t *engine)
+{
+    uct_ze_batch_t *trimmed = uct_ze_batch_trim(engine->open);
+
+    if (trimmed != NULL) {
+        ucs_mpool_put(engine->open);
+        engine->open   = trimmed;
+        engine->newest = trimmed;
+    }
+}
+
 static void uct_ze_engine_close(uct_ze_engine_t *engine)
 {
     if (engine->open != NULL) {
+        if (ucs_unlikely(engine->num_closed >= engine->config.max_batches)) {
+            uct_ze_engine_trim_open(engine);
+        }
         uct_ze_batch_spare_kernel(engine->open, &engine->config);
         ucs_list_add_tail(&engine->waiting, &engine->open->link);
         engine->open            = NULL;
@@ -150,10 +168,11 @@ static uct_ze_batch_t *uct_ze_engine_open(uct_ze_engine_t *engine)
                                                2 * engine->open_limit);
 
     memset(batch, 0, sizeof(*batch));
-    batch->number    = ++engine->last_opened;
-    batch->is_fenced = engine->fence_next;
-    batch->runs      = (uct_ze_run_t *)&batch->segments[size];
-    batch->waiters   = (uct_ze_waiter_t *)&batch->runs[size];
+    batch->number      = ++engine->last_opened;
+    batch->is_fenced   = engine->fence_next;
+    batch->max_waiters = size;
+    batch->runs        = (uct_ze_run_t *)&batch->segments[size];
+    batch->waiters     = (uct_ze_waiter_t *)&batch->runs[size];
 
     engine->fence_next = 0;
     engine->open       = batch;
@@ -208,6 +227,7 @@ static uct_ze_batch_t *uct_ze_engine_open_for(uct_ze_engine_t *engine,
     batch->method    = *method;
     batch->max_bytes = SIZE_MAX;
     if (method->relay != NULL) {
+        ++method->relay->users;
         batch->max_bytes    = ucs_min(engine->relay_limit,
                                       uct_ze_relay_capacity(method->relay));
         engine->relay_limit = 2 * batch->max_bytes;
@@ -240,7 +260,7 @@ uct_ze_engine_push(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
     run                     = uct_ze_batch_run_for(batch, sequence, copy);
     if (run == NULL) {
         run  = &batch->runs[batch->num_runs++];
-        *run = (uct_ze_run_t){sequence, copy->hold, 0, copy->is_get};
+        *run = (uct_ze_run_t){sequence, copy->hold, 0, copy->is_get, 0};
         if (copy->hold != NULL) {
             ++copy->hold->refcount;
         }
@@ -358,7 +378,7 @@ void uct_ze_engine_start_streak(uct_ze_engine_t *engine, size_t length,
 
     /* Ordinary host memory has no size. */
     if (batch->is_bulk || (batch->max_bytes != SIZE_MAX) ||
-        (local->size < length) || uct_ze_engine_is_full(engine)) {
+        (local->size < length)) {
         return;
     }
 
@@ -409,11 +429,11 @@ ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
         }
     } else if ((batch == NULL) ||
                (sequence->last_batch <= engine->last_retired)) {
-        return uct_ze_sequence_report(sequence);
+        return sequence->status;
     }
 
     if (comp != NULL) {
-        if (batch->num_waiters == engine->config.batch_size) {
+        if (batch->num_waiters == batch->max_waiters) {
             batch = uct_ze_engine_open(engine);
         }
         if (batch == NULL) {
@@ -423,8 +443,6 @@ ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
         uct_ze_batch_add_waiter(batch, sequence, comp);
         if (sequence != NULL) {
             sequence->last_batch = batch->number;
-            uct_completion_update_status(comp,
-                                         uct_ze_sequence_report(sequence));
         }
     }
 
@@ -472,15 +490,33 @@ static void uct_ze_engine_retire(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
     }
     ucs_list_del(&batch->link);
     --engine->num_closed;
-    ucs_mpool_put(batch);
+    if (ucs_unlikely(batch->is_trimmed)) {
+        ucs_free(batch);
+    } else {
+        ucs_mpool_put(batch);
+    }
+}
+
+uint64_t uct_ze_engine_step(uct_ze_engine_t *engine)
+{
+    ucs_list_link_t *unfinished = &engine->running;
+
+    uct_ze_engine_poll(engine);
+    uct_ze_engine_close(engine);
+    if (ucs_list_is_empty(unfinished)) {
+        unfinished = &engine->waiting;
+    }
+    return ucs_list_is_empty(unfinished) ?
+                   UINT64_MAX :
+                   ucs_list_head(unfinished, uct_ze_batch_t, link)->number;
 }
 
 void uct_ze_engine_wait(uct_ze_engine_t *engine)
 {
-    uct_ze_engine_close(engine);
-    while (engine->num_running > 0) {
-        uct_ze_engine_poll(engine);
-        uct_ze_engine_submit(engine);
+    /* The wait may be long, and a borrower may need no more than a look. */
+    while (uct_ze_engine_step(engine) != UINT64_MAX) {
+        uct_ze_gate_leave(&engine->gate);
+        uct_ze_gate_enter(&engine->gate);
     }
 
     /* Blocking copies must not pile up if nobody calls progress. */
@@ -506,7 +542,7 @@ unsigned uct_ze_engine_progress(uct_ze_engine_t *engine)
     /* While the GPU has no room, the open batch may as well grow. */
     uct_ze_engine_poll(engine);
     uct_ze_engine_submit(engine);
-    if ((engine->open != NULL) &&
+    if ((engine->open != NULL) && ucs_list_is_empty(&engine->waiting) &&
         uct_ze_engine_has_room(engine, engine->open)) {
         uct_ze_engine_close(engine);
     }
@@ -553,6 +589,10 @@ void uct_ze_engine_remove_sequence(uct_ze_engine_t *engine,
 void uct_ze_engine_cleanup(uct_ze_engine_t *engine)
 {
     uct_ze_engine_wait(engine);
+    while (!ucs_list_is_empty(&engine->done)) {
+        uct_ze_engine_retire(
+                engine, ucs_list_head(&engine->done, uct_ze_batch_t, link));
+    }
     uct_ze_runner_cleanup(&engine->runner);
     ucs_mpool_cleanup(&engine->batch_pool, 0);
 }

@@ -98,7 +98,13 @@ ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
 /* No later copy starts before all earlier ones are done. */
 void uct_ze_engine_fence(uct_ze_engine_t *engine);
 
-/* Blocks until the GPU has done all that was posted. */
+/*
+ * Moves all that was posted on, without a wait or a callback. Returns the
+ * number of the oldest batch that is not done, or UINT64_MAX.
+ */
+uint64_t uct_ze_engine_step(uct_ze_engine_t *engine);
+
+/* Blocks, outside the gate, until the GPU has done all that was posted. */
 void uct_ze_engine_wait(uct_ze_engine_t *engine);
 
 unsigned uct_ze_engine_progress(uct_ze_engine_t *engine);
@@ -193,11 +199,6 @@ static inline int uct_ze_engine_is_idle(const uct_ze_engine_t *engine)
 {
     return (engine->newest == NULL) &&
            ucs_list_is_empty(&engine->failures.sequences);
-}
-
-static inline int uct_ze_engine_is_full(const uct_ze_engine_t *engine)
-{
-    return engine->num_closed >= engine->config.max_batches;
 }
 
 #endif

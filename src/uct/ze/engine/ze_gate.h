@@ -1,7 +1,8 @@
 /*
  * Lets any thread borrow an engine from the thread that holds its worker, which
  * takes no lock for that. The holder enters the gate around each use of the
- * engine, and leaves it around each callback. Entering does not nest.
+ * engine, and leaves it around each callback and each wait. Entering does not
+ * nest.
  *
  * The holder writes `is_inside` and then reads `is_wanted`, and a borrower does
  * the reverse. The memory barrier that both need between the two is the
@@ -20,6 +21,7 @@ typedef struct {
     atomic_int is_inside;
     atomic_int is_wanted;
     pthread_mutex_t lock; /* the borrower's */
+    int stays_wanted;     /* under that lock */
     ucs_list_link_t link; /* among those of the process */
 } uct_ze_gate_t;
 
@@ -67,7 +69,7 @@ static inline void uct_ze_gate_end_scope(uct_ze_gate_t *const *gate_p)
             __attribute__((cleanup(uct_ze_gate_end_scope), unused)) = \
                     uct_ze_gate_enter(&(_engine)->gate)
 
-/* Within such a block, runs a statement that calls the user back. */
+/* Within such a block, runs a statement that calls back or waits. */
 #define UCT_ZE_GATE_CALL_OUT(_engine, _statement) \
     do { \
         uct_ze_gate_leave(&(_engine)->gate); \

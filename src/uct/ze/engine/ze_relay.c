@@ -4,7 +4,7 @@
 #define UCT_ZE_RELAY_LOCAL_SLOT_SIZE (4UL << 20)
 
 #define UCT_ZE_RELAY_FULL   UCS_MASK(UCT_ZE_RELAY_SLOTS)
-#define UCT_ZE_RELAY_CLOSED UCS_BIT(UCT_ZE_RELAY_SLOTS)
+#define UCT_ZE_RELAY_CLOSED (1U << 31) /* among the users */
 
 void uct_ze_relay_init_local(uct_ze_relay_t *relay, const uct_ze_device_t *far)
 {
@@ -19,15 +19,32 @@ void uct_ze_relay_cleanup_local(uct_ze_relay_t *relay)
     }
 }
 
-int uct_ze_relay_has_room(const uct_ze_relay_t *relay)
+int uct_ze_relay_has_room(uct_ze_relay_t *relay,
+                          const struct uct_ze_batch *batch)
 {
-    return relay->slots != UCT_ZE_RELAY_FULL;
+    ucs_status_t status;
+
+    if ((relay->buffer != 0) || (relay->far != NULL) ||
+        (relay->refusal != UCS_OK)) {
+        return relay->slots != UCT_ZE_RELAY_FULL;
+    }
+
+    status = relay->ask_buffer(relay, batch);
+    if (status == UCS_INPROGRESS) {
+        return 0;
+    }
+    relay->refusal = status;
+    return 1;
 }
 
 ucs_status_t uct_ze_relay_take(uct_ze_relay_t *relay, unsigned *slot_p)
 {
-    unsigned slots = relay->slots;
+    ucs_status_t refusal = relay->refusal;
 
+    if (refusal != UCS_OK) {
+        relay->refusal = UCS_OK;
+        return refusal;
+    }
     if (relay->is_stuck) {
         return UCS_ERR_IO_ERROR;
     }
@@ -42,14 +59,10 @@ ucs_status_t uct_ze_relay_take(uct_ze_relay_t *relay, unsigned *slot_p)
         relay->buffer = (uintptr_t)buffer;
     }
 
-    /* No other thread changes the bits, unless it closes the relay. */
-    ucs_assert(slots != UCT_ZE_RELAY_FULL);
-    *slot_p = __builtin_ctz(~slots);
-    return (!(slots & UCT_ZE_RELAY_CLOSED) &&
-            atomic_compare_exchange_strong(&relay->slots, &slots,
-                                           slots | UCS_BIT(*slot_p))) ?
-                   UCS_OK :
-                   UCS_ERR_CONNECTION_RESET;
+    ucs_assert((relay->buffer != 0) && (relay->slots != UCT_ZE_RELAY_FULL));
+    *slot_p = __builtin_ctz(~relay->slots);
+    relay->slots |= 1U << *slot_p;
+    return UCS_OK;
 }
 
 void uct_ze_relay_give_back(uct_ze_relay_t *relay, unsigned slot)
@@ -57,10 +70,15 @@ void uct_ze_relay_give_back(uct_ze_relay_t *relay, unsigned slot)
     relay->slots &= ~(1U << slot);
 }
 
+int uct_ze_relay_try_use(uct_ze_relay_t *relay)
+{
+    return !(relay->users++ & UCT_ZE_RELAY_CLOSED);
+}
+
 int uct_ze_relay_try_close(uct_ze_relay_t *relay)
 {
     unsigned none = 0;
 
-    return atomic_compare_exchange_strong(&relay->slots, &none,
+    return atomic_compare_exchange_strong(&relay->users, &none,
                                           UCT_ZE_RELAY_CLOSED);
 }

@@ -4,7 +4,8 @@
  * the local side, and the far leg the remote side. Another GPU of this process
  * runs the far leg, or else the process that owns the memory does.
  *
- * Only the thread that holds the worker may use a relay, but any may close it.
+ * Only the thread that holds the worker may use a relay, but any may close one
+ * that has no users.
  */
 
 #ifndef UCT_ZE_RELAY_H
@@ -25,11 +26,17 @@
 struct uct_ze_batch;
 
 typedef struct uct_ze_relay {
-    uintptr_t buffer;
+    uintptr_t buffer; /* 0 until it has one */
     size_t slot_size;
-    atomic_uint slots; /* a bit for each that is taken, and one once closed */
+    unsigned slots;    /* a bit for each that is taken */
+    atomic_uint users; /* unfinished batches, and an operation being posted */
     int is_stuck;      /* a hung GPU may yet touch the buffer */
+    ucs_status_t refusal;       /* of the next batch that takes a slot */
     const uct_ze_device_t *far; /* NULL where the owner runs the far leg */
+
+    /* Asks the owner for a buffer. UCS_INPROGRESS while it has no room */
+    ucs_status_t (*ask_buffer)(struct uct_ze_relay *relay,
+                               const struct uct_ze_batch *batch);
 
     /* Starts the owner's leg, or tests it. UCS_INPROGRESS until it has ended */
     ucs_status_t (*ask_owner)(struct uct_ze_relay *relay,
@@ -40,13 +47,17 @@ typedef struct uct_ze_relay {
 void uct_ze_relay_init_local(uct_ze_relay_t *relay, const uct_ze_device_t *far);
 void uct_ze_relay_cleanup_local(uct_ze_relay_t *relay);
 
-/* Whether taking a slot would end otherwise than in a wait */
-int uct_ze_relay_has_room(const uct_ze_relay_t *relay);
+/* Whether the batch, whose turn it is, need not wait to take a slot */
+int uct_ze_relay_has_room(uct_ze_relay_t *relay,
+                          const struct uct_ze_batch *batch);
 
 ucs_status_t uct_ze_relay_take(uct_ze_relay_t *relay, unsigned *slot_p);
 void uct_ze_relay_give_back(uct_ze_relay_t *relay, unsigned slot);
 
-/* Returns true once, if no slot is taken. The buffer is then used no more. */
+/* Adds a user, unless it is closed. */
+int uct_ze_relay_try_use(uct_ze_relay_t *relay);
+
+/* Returns true once, if it has no user. */
 int uct_ze_relay_try_close(uct_ze_relay_t *relay);
 
 /* The bytes that fit a slot, however they are cut */

@@ -33,18 +33,12 @@ void uct_ze_sequence_fail(uct_ze_sequence_t *sequence, ucs_status_t status)
     }
 }
 
-void uct_ze_sequence_refuse(uct_ze_sequence_t *sequence, ucs_status_t status)
+void uct_ze_sequence_revive(uct_ze_sequence_t *sequence)
 {
-    sequence->refusal              = status;
-    sequence->failures->unreported = status;
-}
-
-ucs_status_t uct_ze_sequence_report(uct_ze_sequence_t *sequence)
-{
-    ucs_status_t refusal = sequence->refusal;
-
-    sequence->refusal = UCS_OK;
-    return (sequence->status != UCS_OK) ? sequence->status : refusal;
+    sequence->status               = UCS_OK;
+    sequence->failures->unreported = UCS_OK;
+    ucs_list_del(&sequence->link);
+    ucs_list_head_init(&sequence->link);
 }
 
 uct_ze_sequence_t *uct_ze_failures_next(uct_ze_failures_t *failures)

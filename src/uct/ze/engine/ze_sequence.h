@@ -17,8 +17,7 @@ typedef struct {
 
 typedef struct {
     ucs_status_t status;
-    ucs_status_t refusal; /* of one operation, for the next flush to report */
-    uint64_t last_batch;  /* number of the newest that holds any of them */
+    uint64_t last_batch; /* number of the newest that holds any of them */
     uct_ze_failures_t *failures;
     ucs_list_link_t link; /* in the failures, until that is reported */
     int is_unwatched;     /* its user takes every operation for a success */
@@ -35,12 +34,10 @@ void uct_ze_sequence_stop_if_unwatched(const uct_ze_sequence_t *sequence,
 /* Its operations end with this error, and its queued copies never run. */
 void uct_ze_sequence_fail(uct_ze_sequence_t *sequence, ucs_status_t status);
 
-/* Has the next flush report an operation's error, and the sequence go on. */
-void uct_ze_sequence_refuse(uct_ze_sequence_t *sequence, ucs_status_t status);
+/* Takes a failure back that has been reported otherwise. */
+void uct_ze_sequence_revive(uct_ze_sequence_t *sequence);
 
-/* For flushes, which report a refusal, or a failure among all, once */
-ucs_status_t uct_ze_sequence_report(uct_ze_sequence_t *sequence);
-
+/* For a flush of all, which reports a failure once */
 static inline ucs_status_t uct_ze_failures_report(uct_ze_failures_t *failures)
 {
     ucs_status_t status = failures->unreported;

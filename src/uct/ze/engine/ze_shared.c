@@ -27,9 +27,19 @@ ucs_status_t uct_ze_shared_open(void)
     return status;
 }
 
+static int uct_ze_shared_release_probes(void)
+{
+    if (uct_ze_probe_cleanup()) {
+        return 1;
+    }
+    UCT_ZE_WARN_ONCE("ze: a GPU keeps the memory for test copies, as its check "
+                     "did not finish");
+    return 0;
+}
+
 static void uct_ze_shared_release(void)
 {
-    int is_free = uct_ze_setup_cleanup() && uct_ze_probe_cleanup() &&
+    int is_free = uct_ze_setup_cleanup() && uct_ze_shared_release_probes() &&
                   uct_ze_once_cleanup();
 
     uct_ze_closer_drain();

@@ -36,6 +36,21 @@ uct_ze_ipc_ep_handle_error(uct_ze_ep_t *ep, const uct_ze_ipc_key_t *key,
     return uct_ze_errors[error].status;
 }
 
+/* It may wait for the peer, so it leaves the gate. */
+static ucs_status_t
+uct_ze_ipc_ep_find_piece(uct_ze_ep_t *ep, uct_ze_ipc_rkey_t *rkey,
+                         uint64_t address, uct_ze_ipc_rkey_t **piece_p)
+{
+    uct_ze_error_t error;
+
+    UCT_ZE_GATE_CALL_OUT(&uct_ze_ep_iface(ep)->engine,
+                         error = uct_ze_ipc_rkey_piece(rkey, address, piece_p));
+    if (error != UCT_ZE_OK) {
+        return uct_ze_ipc_ep_handle_error(ep, &rkey->key, address, error);
+    }
+    return UCS_OK;
+}
+
 static ucs_status_t uct_ze_ipc_ep_map_pieces(uct_ze_ep_t *ep,
                                              uct_ze_ipc_rkey_t *rkey,
                                              uint64_t address, uint64_t end)
@@ -43,10 +58,11 @@ static ucs_status_t uct_ze_ipc_ep_map_pieces(uct_ze_ep_t *ep,
     uct_ze_ipc_rkey_t *piece;
 
     while (address < end) {
-        uct_ze_error_t error = uct_ze_ipc_rkey_piece(rkey, address, 1, &piece);
+        ucs_status_t status =
+                uct_ze_ipc_ep_find_piece(ep, rkey, address, &piece);
 
-        if (error != UCT_ZE_OK) {
-            return uct_ze_ipc_ep_handle_error(ep, &rkey->key, address, error);
+        if (status != UCS_OK) {
+            return status;
         }
         address = piece->key.base + piece->key.size;
         uct_ze_hold_release(&piece->hold);
@@ -74,12 +90,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_check_remote(
                   length, address, rkey->key.size, rkey->key.base);
         return UCS_ERR_INVALID_ADDR;
     }
-    if (ucs_unlikely(!uct_ze_hold_is_valid(&rkey->hold)) &&
-        !uct_ze_ipc_rkey_outlive_piece(rkey)) {
-        return uct_ze_ipc_ep_handle_error(ep, &rkey->key, address,
-                                          uct_ze_ipc_rkey_test(rkey));
-    }
-    if (ucs_unlikely(rkey->kind == UCT_ZE_IPC_RKEY_PIECES)) {
+    if (ucs_unlikely(!uct_ze_hold_is_valid(&rkey->hold))) {
         return uct_ze_ipc_ep_map_pieces(ep, rkey, address, address + length);
     }
     return UCS_OK;
@@ -95,22 +106,16 @@ static uct_ze_kind_t uct_ze_ipc_kind(const uct_ze_memory_t *local,
                                                UCT_ZE_KIND_PAGEABLE;
 }
 
-static UCS_F_NOINLINE ssize_t
-uct_ze_ipc_ep_add_relayed(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
-                          uct_ze_ipc_rkey_t *rkey, size_t length)
+static UCS_F_NOINLINE ssize_t uct_ze_ipc_ep_relay(
+        uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
+        uct_ze_ipc_rkey_t *rkey, const uct_ze_memory_t *local, size_t length)
 {
-    uct_ze_copy_t copy = {.hold = &rkey->hold, .is_get = transfer->is_get};
-    const uct_ze_memory_t *local;
-    uct_ze_error_t error;
-    ucs_status_t status;
+    uct_ze_copy_t copy    = {.hold = &rkey->hold, .is_get = transfer->is_get};
+    uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
+    uct_ze_error_t error =
+            uct_ze_ipc_channel_find(iface, rkey, local, &copy.method);
+    ssize_t added;
 
-    status = uct_ze_ep_locate(ep, transfer, UCT_ZE_LOCAL, &length, &local);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    error = uct_ze_ipc_channel_find(&ep->channels, &rkey->key, local,
-                                    &copy.method);
     if (error != UCT_ZE_OK) {
         return uct_ze_ipc_ep_handle_error(ep, &rkey->key, transfer->remote,
                                           error);
@@ -119,60 +124,36 @@ uct_ze_ipc_ep_add_relayed(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     /* The remote side keeps the owner's addresses. */
     uct_ze_copy_set_sides(&copy, transfer->local, local->base, transfer->remote,
                           rkey->key.base, length);
-    return uct_ze_engine_add(&uct_ze_ep_iface(ep)->engine, &ep->sequence,
-                             &copy);
+    added = uct_ze_engine_add(&iface->engine, &ep->sequence, &copy);
+    --copy.method.relay->users;
+    return added;
 }
 
-/*
- * Gives the copy's GPU an import, or else finds it a relay. The owner runs the
- * far leg if it can, as our other GPUs may not be ours to use.
- */
-static UCS_F_NOINLINE uct_ze_error_t uct_ze_ipc_ep_find_import(
+static UCS_F_NOINLINE uct_ze_error_t uct_ze_ipc_ep_import(
         uct_ze_ep_t *ep, uct_ze_ipc_rkey_t *rkey, const uct_ze_memory_t *local,
-        uct_ze_copy_t *copy, uintptr_t *import_p)
+        const uct_ze_device_t *device)
 {
-    uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
-    const uct_ze_device_t *device = copy->method.device;
     uct_ze_error_t error;
+
+    if (uct_ze_ipc_imports_refuse(&rkey->mapping->imports, device)) {
+        return UCT_ZE_ERR_NO_IMPORT;
+    }
 
     /* Later keys need not guess. */
     uct_ze_memory_note_use(local);
-    error = uct_ze_ipc_imports_open(imports, &rkey->key, device,
-                                    UCT_ZE_IPC_IMPORT_FOR_OPERATION);
-    if (!uct_ze_error_has_fallback(error)) {
-        if (error == UCT_ZE_OK) {
-            uct_ze_status_note_path(uct_ze_ipc_key_peer(&rkey->key),
-                                    UCT_ZE_STATUS_DIRECT);
-        }
-        *import_p = imports->at[device->index];
-        return error;
-    }
-
-    error = uct_ze_ipc_channel_find(&ep->channels, &rkey->key, local,
-                                    &copy->method);
-    if (!uct_ze_error_has_fallback(error)) {
-        *import_p = rkey->key.object.base;
-        return error;
-    }
-
-    if (!atomic_exchange(&imports->is_relayed, 1)) {
-        uct_ze_status_note_path(uct_ze_ipc_key_peer(&rkey->key),
-                                UCT_ZE_STATUS_RELAYED);
-    }
-    copy->method = uct_ze_runner_relay(&uct_ze_ep_iface(ep)->engine.runner,
-                                       device, rkey->device);
-    error        = uct_ze_ipc_imports_open(imports, &rkey->key, rkey->device,
-                                           UCT_ZE_IPC_IMPORT_FOR_OPERATION);
-    *import_p    = imports->at[rkey->device->index];
+    UCT_ZE_GATE_CALL_OUT(&uct_ze_ep_iface(ep)->engine,
+                         error = uct_ze_ipc_rkey_import(rkey, device));
     return error;
 }
 
+/* For a peer's key whose hold was valid */
 static UCS_F_ALWAYS_INLINE ssize_t
-uct_ze_ipc_ep_add_mapped(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
+uct_ze_ipc_ep_add_remote(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                          uct_ze_ipc_rkey_t *rkey, size_t length)
 {
     uct_ze_copy_t copy      = {.hold = &rkey->hold, .is_get = transfer->is_get};
     uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
+    const uct_ze_ipc_imports_t *imports;
     const uct_ze_device_t *device;
     const uct_ze_memory_t *local;
     ucs_status_t status;
@@ -183,31 +164,38 @@ uct_ze_ipc_ep_add_mapped(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     if (ucs_unlikely(status != UCS_OK)) {
         return status;
     }
+    if (ucs_unlikely(rkey->kind == UCT_ZE_IPC_RKEY_RELAYED)) {
+        return uct_ze_ipc_ep_relay(ep, transfer, rkey, local, length);
+    }
 
-    device      = (local->device != NULL) ? local->device : rkey->device;
-    copy.method = (uct_ze_method_t){.device = device,
-                                    .kind   = uct_ze_ipc_kind(local, device),
-                                    .is_cross_card = device->card !=
-                                                     rkey->key.object.card};
-    import      = rkey->mapping->imports.at[device->index];
+    imports = &rkey->mapping->imports;
+    device  = (local->device != NULL) ? local->device : rkey->device;
+    import  = imports->at[device->index];
     if (ucs_unlikely(import == 0)) {
-        uct_ze_error_t error =
-                uct_ze_ipc_ep_find_import(ep, rkey, local, &copy, &import);
+        uct_ze_error_t error = uct_ze_ipc_ep_import(ep, rkey, local, device);
 
+        if (error == UCT_ZE_ERR_NO_IMPORT) {
+            return uct_ze_ipc_ep_relay(ep, transfer, rkey, local, length);
+        }
         if (error != UCT_ZE_OK) {
             return uct_ze_ipc_ep_handle_error(ep, &rkey->key, transfer->remote,
                                               error);
         }
+        import = imports->at[device->index];
     }
 
+    copy.method = (uct_ze_method_t){.device = device,
+                                    .kind   = uct_ze_ipc_kind(local, device),
+                                    .is_cross_card = device->card !=
+                                                     imports->object.card};
     uct_ze_copy_set_sides(&copy, transfer->local, local->base,
-                          import + (transfer->remote - rkey->key.object.base),
+                          import + (transfer->remote - imports->object.base),
                           import, length);
     added = uct_ze_engine_add(engine, &ep->sequence, &copy);
     if (ucs_likely(added > 0)) {
         uct_ze_engine_start_streak(engine, length, local, rkey->key.base,
                                    rkey->key.size,
-                                   import - rkey->key.object.base);
+                                   import - imports->object.base);
     }
     return added;
 }
@@ -217,21 +205,17 @@ uct_ze_ipc_ep_add_piece(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                         uct_ze_ipc_rkey_t *rkey)
 {
     uct_ze_ipc_rkey_t *piece;
-    uct_ze_error_t error;
-    ssize_t added;
-    size_t length;
+    ssize_t added =
+            uct_ze_ipc_ep_find_piece(ep, rkey, transfer->remote, &piece);
 
-    error = uct_ze_ipc_rkey_piece(rkey, transfer->remote, 1, &piece);
-    if (error != UCT_ZE_OK) {
-        return uct_ze_ipc_ep_handle_error(ep, &rkey->key, transfer->remote,
-                                          error);
+    if (added != UCS_OK) {
+        return added;
     }
 
-    length = ucs_min(transfer->length,
-                     piece->key.base + piece->key.size - transfer->remote);
-    added  = (piece->kind == UCT_ZE_IPC_RKEY_MAPPED) ?
-                     uct_ze_ipc_ep_add_mapped(ep, transfer, piece, length) :
-                     uct_ze_ipc_ep_add_relayed(ep, transfer, piece, length);
+    added = uct_ze_ipc_ep_add_remote(
+            ep, transfer, piece,
+            ucs_min(transfer->length,
+                    piece->key.base + piece->key.size - transfer->remote));
     uct_ze_hold_release(&piece->hold);
     return added;
 }
@@ -241,15 +225,13 @@ static inline ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
 {
     uct_ze_ipc_rkey_t *rkey = (uct_ze_ipc_rkey_t *)transfer->rkey;
 
-    if (ucs_likely(rkey->kind == UCT_ZE_IPC_RKEY_MAPPED)) {
-        return uct_ze_ipc_ep_add_mapped(ep, transfer, rkey, transfer->length);
+    if (ucs_unlikely(!uct_ze_hold_is_valid(&rkey->hold))) {
+        return uct_ze_ipc_ep_add_piece(ep, transfer, rkey);
     }
-    if (rkey->kind == UCT_ZE_IPC_RKEY_RELAYED) {
-        return uct_ze_ipc_ep_add_relayed(ep, transfer, rkey, transfer->length);
+    if (ucs_unlikely(rkey->kind == UCT_ZE_IPC_RKEY_OWN)) {
+        return uct_ze_local_add(ep, transfer, &rkey->hold);
     }
-    return (rkey->kind == UCT_ZE_IPC_RKEY_OWN) ?
-                   uct_ze_local_add(ep, transfer, &rkey->hold) :
-                   uct_ze_ipc_ep_add_piece(ep, transfer, rkey);
+    return uct_ze_ipc_ep_add_remote(ep, transfer, rkey, transfer->length);
 }
 
 static UCS_F_NOINLINE ucs_status_t
@@ -269,7 +251,7 @@ uct_ze_ipc_ep_post_iov(uct_ze_ep_t *ep, const uct_iov_t *iov, size_t iovcnt,
     status = uct_ze_ipc_ep_check_remote(ep, transfer.rkey, transfer.remote,
                                         total);
     if (status != UCS_OK) {
-        return uct_ze_ep_refuse(ep, status);
+        return status;
     }
     return uct_ze_ep_post_iov(&ep->super.super, uct_ze_ipc_ep_add, iov, iovcnt,
                               transfer, comp);
@@ -283,7 +265,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_post(
             .remote = remote, .rkey = rkey, .is_get = is_get};
     uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
     UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
-    ucs_status_t status = uct_ze_ep_can_post(ep);
+    ucs_status_t status = ep->sequence.status;
 
     if (ucs_unlikely(status != UCS_OK)) {
         return status;
@@ -294,7 +276,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_post(
 
     status = uct_ze_ipc_ep_check_remote(ep, rkey, remote, iov->length);
     if (ucs_unlikely(status != UCS_OK)) {
-        return uct_ze_ep_refuse(ep, status);
+        return status;
     }
 
     transfer.local  = (uintptr_t)iov->buffer;
@@ -424,7 +406,7 @@ uct_ze_ipc_ep_post_sgl(uct_ep_h tl_ep, const uct_ze_ipc_sgl_t *sgl,
     uct_ze_ep_t *ep         = ucs_derived_of(tl_ep, uct_ze_ep_t);
     uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
     UCT_ZE_GATE_SCOPE(engine);
-    ucs_status_t status = uct_ze_ep_can_post(ep);
+    ucs_status_t status = ep->sequence.status;
 
     if (status != UCS_OK) {
         return status;
@@ -434,7 +416,7 @@ uct_ze_ipc_ep_post_sgl(uct_ep_h tl_ep, const uct_ze_ipc_sgl_t *sgl,
                      sgl->remote_addrs, count);
     status = uct_ze_ipc_ep_check_sgl(ep, sgl, count);
     if (status != UCS_OK) {
-        return uct_ze_ep_refuse(ep, status);
+        return status;
     }
 
     for (size_t i = 0; (i < count) && !UCS_STATUS_IS_ERR(status); ++i) {
@@ -475,8 +457,12 @@ ucs_status_t uct_ze_ipc_ep_get_sgl_zcopy(
 
 void uct_ze_ipc_ep_destroy(uct_ep_h ep)
 {
-    uct_ze_ipc_channel_t *channels = ucs_derived_of(ep, uct_ze_ep_t)->channels;
+    uct_ze_iface_t *iface = ucs_derived_of(ep->iface, uct_ze_iface_t);
 
     uct_ze_ep_destroy(ep);
-    uct_ze_ipc_channel_close_all(channels);
+    if (iface->num_eps == 0) {
+        UCT_ZE_GATE_SCOPE(&iface->engine);
+
+        uct_ze_ipc_channel_close_all(iface);
+    }
 }

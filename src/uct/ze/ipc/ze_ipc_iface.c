@@ -3,12 +3,12 @@
 #include "ze_ipc_process.h"
 
 #include <uct/ze/base/ze_pair.h>
-#include <uct/ze/ipc/relay/ze_ipc_roster.h>
+#include <uct/ze/ipc/relay/ze_ipc_service.h>
 #include <uct/ze/tl/ze_iface.h>
 
 #include <ucs/sys/string.h>
 
-/* UCP posts a longer list in pieces, between which the engine may refuse. */
+/* UCP posts a longer list in pieces. */
 #define UCT_ZE_IPC_MAX_SGL_COUNT 1024
 
 /*
@@ -34,8 +34,8 @@ static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
         UCT_ZE_CONFIG_FIELDS("2us", "200ns"),
 
         {"MAX_BATCHES", "512",
-         "Most unfinished batches. Further operations wait as pending "
-         "requests.",
+         "Most unfinished batches that keep the memory for BATCH_SIZE\n"
+         "operations. Further ones are copied to just the memory they need.",
          offsetof(uct_ze_config_t, max_batches), UCT_ZE_TYPE_COUNT_FROM(1)},
 
         {"GATHER", "auto",
@@ -80,7 +80,7 @@ uct_ze_ipc_iface_is_reachable(uct_iface_h iface,
     const uct_ze_iface_addr_t *peer = uct_ze_iface_local_peer(iface, params);
 
     /* So a job that has no GPU never packs our keys into its messages. */
-    if ((peer != NULL) && (peer->version == UCT_ZE_ADDRESS_VERSION_NO_GPU) &&
+    if ((peer != NULL) && !(peer->flags & UCT_ZE_ADDRESS_SEES_GPU) &&
         (uct_ze_num_devices() == 0)) {
         uct_iface_fill_info_str_buf(params, "neither side sees a GPU");
         return 0;
@@ -95,7 +95,7 @@ static ucs_status_t uct_ze_ipc_iface_query(uct_iface_h iface,
 
     attr->bandwidth.dedicated = UCT_ZE_IPC_WIREUP_BANDWIDTH;
 
-    /* No wait for the peer is longer than PEER_TIMEOUT. */
+    /* No wait for a peer that is stopped is longer than PEER_TIMEOUT. */
     attr->cap.flags |= UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
     return status;
 }
@@ -142,12 +142,11 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
                                           uct_iface_h *iface_p)
 {
     uct_iface_ops_t ops = {
-            .ep_put_zcopy      = uct_ze_ipc_ep_put_zcopy,
-            .ep_get_zcopy      = uct_ze_ipc_ep_get_zcopy,
-            .ep_create         = uct_ze_ipc_ep_create,
-            .ep_destroy        = uct_ze_ipc_ep_destroy,
-            .iface_query       = uct_ze_ipc_iface_query,
-            .iface_get_address = uct_ze_iface_get_address,
+            .ep_put_zcopy = uct_ze_ipc_ep_put_zcopy,
+            .ep_get_zcopy = uct_ze_ipc_ep_get_zcopy,
+            .ep_create    = uct_ze_ipc_ep_create,
+            .ep_destroy   = uct_ze_ipc_ep_destroy,
+            .iface_query  = uct_ze_ipc_iface_query,
     };
     uct_iface_internal_ops_t internal_ops = {
             .iface_query_v2        = uct_ze_ipc_iface_query_v2,
@@ -172,7 +171,7 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
     status = uct_ze_iface_open(ops, internal_ops, &uct_ze_ipc_tl, md, worker,
                                params, &own.super, iface_p);
     if (status == UCS_OK) {
-        uct_ze_ipc_roster_configure(&own);
+        uct_ze_ipc_service_configure(&own);
         uct_ze_ipc_presence |= UCT_ZE_IPC_OPENED;
     }
     return status;

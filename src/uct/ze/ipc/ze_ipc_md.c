@@ -2,9 +2,8 @@
 #include "ze_ipc_process.h"
 
 #include <uct/ze/ipc/export/ze_ipc_memh.h>
-#include <uct/ze/ipc/export/ze_ipc_server.h>
 #include <uct/ze/ipc/import/ze_ipc_rkey.h>
-#include <uct/ze/ipc/relay/ze_ipc_roster.h>
+#include <uct/ze/ipc/relay/ze_ipc_service.h>
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_iface.h>
 #include <uct/ze/tl/ze_md.h>
@@ -41,9 +40,9 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
          UCT_ZE_TYPE_SIZE(0, INFINITY, "such as 8g, or inf")},
 
         {"FD_ROUTE", "auto",
-         "How to get the file descriptor of a peer's buffer: from its socket, "
-         "by\n"
-         "pidfd_getfd, or by the first of these that works.",
+         "How to reach the socket that gives out a peer's buffers: by its "
+         "name,\n"
+         "by pidfd_getfd, or by the first of these that works.",
          offsetof(uct_ze_ipc_md_config_t, process.route),
          UCT_ZE_TYPE_ENUM(uct_ze_ipc_route_names, "auto, socket or pidfd")},
 
@@ -58,15 +57,14 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
          offsetof(uct_ze_ipc_md_config_t, process.any_user), UCT_ZE_TYPE_BOOL},
 
         {"PEER_TIMEOUT", "2s",
-         "Time to wait for a peer's descriptors, or for a sign of life as it\n"
-         "relays, or 'inf'. An operation that waits in vain fails its "
-         "endpoint.",
+         "Time to wait for a sign of life from a peer, or 'inf'. An operation\n"
+         "that waits in vain fails its endpoint.",
          offsetof(uct_ze_ipc_md_config_t, process.peer_timeout),
          UCT_ZE_TYPE_TIME(0.01, INFINITY, "of 10ms or more, or inf")},
 
         {"RELAY_SIZE", "32m",
          "Size of the buffer through which this process relays for one "
-         "endpoint\n"
+         "worker\n"
          "of a peer: a power of two from 1m to 1g.",
          offsetof(uct_ze_ipc_md_config_t, process.relay_size),
          UCT_ZE_TYPE_SIZE(0x1p20, 0x1p30,
@@ -112,13 +110,9 @@ static ucs_status_t uct_ze_ipc_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
 }
 
 /* UCP states the type, and its cached range may start in freed memory. */
-static ucs_memory_type_t
-uct_ze_ipc_reg_type(uintptr_t address, const uct_md_mem_reg_params_t *params)
+static ucs_memory_type_t uct_ze_ipc_reg_type(uintptr_t address,
+                                             ucs_memory_type_t stated)
 {
-    ucs_memory_type_t stated =
-            (params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) ?
-                    params->mem_type :
-                    UCS_MEMORY_TYPE_UNKNOWN;
     uct_ze_memory_t memory;
 
     if (uct_ze_memory_query(address, &memory) != UCS_OK) {
@@ -139,8 +133,12 @@ uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
 {
     int is_quiet = (params->field_mask & UCT_MD_MEM_REG_FIELD_FLAGS) &&
                    (params->flags & UCT_MD_MEM_FLAG_HIDE_ERRORS);
-    ucs_memory_type_t type = uct_ze_ipc_reg_type((uintptr_t)address, params);
-    int is_host            = type != UCS_MEMORY_TYPE_ZE_DEVICE;
+    ucs_memory_type_t type = uct_ze_ipc_reg_type(
+            (uintptr_t)address,
+            (params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) ?
+                    params->mem_type :
+                    UCS_MEMORY_TYPE_UNKNOWN);
+    int is_host = type != UCS_MEMORY_TYPE_ZE_DEVICE;
 
     if ((type == UCS_MEMORY_TYPE_UNKNOWN) ||
         (is_host && !uct_ze_ipc_config_relays())) {
@@ -149,19 +147,46 @@ uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
         return UCS_ERR_INVALID_ADDR;
     }
 
-    *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length, is_host);
+    *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length, is_host,
+                                     uct_ze_abi_is_for_cache());
     return (*memh_p != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
-/*
- * Every deregistration ends access, and the flag also waits for puts in flight.
- * UCP keeps the completion on its stack, so that cannot be called later.
- */
+static ucs_status_t uct_ze_ipc_unshare(uct_mem_h *memh_p, void *address,
+                                       size_t length, ucs_memory_type_t type)
+{
+    if (!uct_ze_ipc_memh_is_cached(*memh_p)) {
+        return UCS_ERR_NO_ELEM;
+    }
+
+    type    = uct_ze_ipc_reg_type((uintptr_t)address, type);
+    *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length,
+                                     type != UCS_MEMORY_TYPE_ZE_DEVICE, 0);
+    return (*memh_p != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
+}
+
+static ucs_status_t uct_ze_ipc_end(uct_ze_ipc_memh_t *memh)
+{
+    if (!memh->is_cached) {
+        uct_ze_drain(memh->address, memh->length);
+    }
+    return uct_ze_ipc_memh_destroy(memh);
+}
+
+/* We allocate nothing; see uct_ze_abi_unshare_handles(). */
+static ucs_status_t uct_ze_ipc_mem_free(uct_md_h md, uct_mem_h memh)
+{
+    uct_ze_ipc_end(memh);
+    return UCS_OK;
+}
+
+/* UCP keeps the completion on its stack, so that cannot be called later. */
 static ucs_status_t
 uct_ze_ipc_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
 {
     int notify = (params->field_mask & UCT_MD_MEM_DEREG_FIELD_FLAGS) &&
                  (params->flags & UCT_MD_MEM_DEREG_FLAG_INVALIDATE);
+    ucs_status_t status;
 
     if (!(params->field_mask & UCT_MD_MEM_DEREG_FIELD_MEMH) ||
         (params->memh == NULL) ||
@@ -170,19 +195,33 @@ uct_ze_ipc_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
         return UCS_ERR_INVALID_PARAM;
     }
 
-    uct_ze_drain(((uct_ze_ipc_memh_t *)params->memh)->address,
-                 ((uct_ze_ipc_memh_t *)params->memh)->length);
+    status = uct_ze_ipc_end(params->memh);
     if (!notify) {
-        uct_ze_ipc_memh_destroy(params->memh);
         return UCS_OK;
     }
 
-    uct_completion_update_status(params->comp,
-                                 uct_ze_ipc_memh_invalidate(params->memh));
+    uct_completion_update_status(params->comp, status);
     if (--params->comp->count == 0) {
         params->comp->func(params->comp);
     }
     return UCS_OK;
+}
+
+static int uct_ze_ipc_can_serve(const uct_ze_ipc_memh_t *memh)
+{
+    if (uct_ze_is_inherited) {
+        return 0;
+    }
+    if (uct_ze_ipc_server_start(&uct_ze_ipc_service_ops)) {
+        return 1;
+    }
+    if (!memh->is_host) {
+        UCT_ZE_WARN_ERROR(UCT_ZE_ERR_NO_FDS,
+                          "ze_ipc: cannot open a socket for peers, so they "
+                          "stage the buffer at 0x%lx through the host",
+                          memh->address);
+    }
+    return 0;
 }
 
 static ucs_status_t
@@ -191,24 +230,25 @@ uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh, void *address,
                      void *packed)
 {
     uct_ze_ipc_memh_t *memh = tl_memh;
-    unsigned flags          = uct_ze_md_pack_flags(params);
-    int shows_puts = (flags & UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA) != 0;
+    uct_ze_ipc_key_t *key   = packed;
 
     /* We state a size of 0 for such a key, so the caller has no room. */
-    if (flags & UCT_MD_MKEY_PACK_FLAG_EXPORT) {
+    if (uct_ze_md_pack_flags(params) & UCT_MD_MKEY_PACK_FLAG_EXPORT) {
         return UCS_ERR_UNSUPPORTED;
     }
 
-    uct_ze_ipc_server_start(uct_ze_ipc_roster_admit);
-
     /* UCT's first API passes no range. */
     if (address == NULL) {
-        uct_ze_ipc_memh_pack(memh, memh->address, memh->length, shows_puts,
-                             packed);
-    } else {
-        uct_ze_ipc_memh_pack(memh, (uintptr_t)address, length, shows_puts,
-                             packed);
+        address = (void *)memh->address;
+        length  = memh->length;
     }
+
+    if (!uct_ze_ipc_can_serve(memh) ||
+        (uct_ze_ipc_memh_pack(memh, (uintptr_t)address, ucs_max(length, 1),
+                              key) != UCT_ZE_OK)) {
+        *key = (uct_ze_ipc_key_t){.version = UCT_ZE_IPC_VERSION};
+    }
+    key->checksum = uct_ze_ipc_key_checksum(key);
     return UCS_OK;
 }
 
@@ -237,8 +277,7 @@ static const uct_md_ops_t uct_ze_ipc_md_ops = {
         .query = uct_ze_ipc_md_query,
         UCT_ZE_ABI_STUB(uct_md_ops_t, mem_alloc,
                         ucs_empty_function_return_unsupported),
-        UCT_ZE_ABI_STUB(uct_md_ops_t, mem_free,
-                        ucs_empty_function_return_unsupported),
+        .mem_free  = uct_ze_ipc_mem_free,
         .mem_reg   = uct_ze_ipc_mem_reg,
         .mem_dereg = uct_ze_ipc_mem_dereg,
         UCT_ZE_ABI_STUB(uct_md_ops_t, mem_query,
@@ -262,6 +301,7 @@ uct_ze_ipc_md_open(uct_component_h component, const char *name,
         return status;
     }
 
+    uct_ze_abi_unshare_handles(uct_ze_ipc_unshare, uct_ze_ipc_mem_free);
     uct_ze_ipc_presence |= UCT_ZE_IPC_LEFT_OUT;
     md     = ucs_derived_of(*md_p, uct_ze_md_t);
     status = uct_ze_ipc_process_open(

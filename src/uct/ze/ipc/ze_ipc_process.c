@@ -1,21 +1,14 @@
 #include "ze_ipc_process.h"
 
-#include <uct/ze/ipc/export/ze_ipc_memh.h>
-#include <uct/ze/ipc/export/ze_ipc_server.h>
-#include <uct/ze/ipc/import/ze_ipc_rkey.h>
+#include <uct/ze/ipc/export/ze_ipc_grant.h>
 #include <uct/ze/ipc/relay/ze_ipc_channel.h>
-#include <uct/ze/ipc/relay/ze_ipc_roster.h>
-
-#include <ucm/api/ucm.h>
+#include <uct/ze/ipc/relay/ze_ipc_service.h>
+#include <uct/ze/record/ze_record.h>
 
 #include <stdlib.h>
 
-/*
- * An exporter and then its importer each take up to this long to notice a free.
- */
+/* An importer takes up to this long to notice what a peer has given up. */
 #define UCT_ZE_IPC_WATCH_INTERVAL "250ms"
-
-#define UCT_ZE_IPC_EVENT_PRIORITY 1000
 
 static struct {
     pthread_mutex_t lock;
@@ -27,57 +20,46 @@ static struct {
 static void uct_ze_ipc_process_watch(int timer, ucs_event_set_types_t events,
                                      void *arg)
 {
-    uct_ze_ipc_memh_watch();
     uct_ze_ipc_cache_watch();
     uct_ze_ipc_channel_watch();
-    uct_ze_ipc_roster_watch();
 }
 
-/* UCP would deregister only at some later call. */
-static void uct_ze_ipc_process_on_free(ucm_event_type_t type,
-                                       ucm_event_t *event, void *arg)
-{
-    if (event->mem_type.mem_type == UCS_MEMORY_TYPE_ZE_DEVICE) {
-        uct_ze_ipc_memh_on_free((uintptr_t)event->mem_type.address);
-    }
-}
-
-/* After this, no thread makes calls to the driver for a peer. */
-static void uct_ze_ipc_process_stop_serving(int is_exiting)
+static void uct_ze_ipc_process_stop_timer(void)
 {
     if (uct_ze_ipc_process.has_timer) {
         ucs_async_remove_handler(uct_ze_ipc_process.timer, 1);
         uct_ze_ipc_process.has_timer = 0;
     }
-    uct_ze_ipc_server_stop();
-    uct_ze_ipc_roster_stop(is_exiting);
 }
 
+/* From now on we serve host memory alone, and so call no driver. */
 static void uct_ze_ipc_process_at_exit(void)
 {
     pthread_mutex_lock(&uct_ze_ipc_process.lock);
-    uct_ze_ipc_process_stop_serving(1);
+    uct_ze_ipc_process_stop_timer();
+    uct_ze_ipc_server_at_exit();
     pthread_mutex_unlock(&uct_ze_ipc_process.lock);
 }
 
+/* In the order in which they are taken */
+static pthread_mutex_t *const uct_ze_ipc_locks[] = {
+        &uct_ze_ipc_process.lock, &uct_ze_ipc_channels_lock,
+        &uct_ze_ipc_service_lock, &uct_ze_ipc_cache_lock,
+        &uct_ze_ipc_server_lock,  &uct_ze_ipc_grant_lock,
+        &uct_ze_ipc_rkeys_lock};
+
 static void uct_ze_ipc_process_before_fork(void)
 {
-    pthread_mutex_lock(&uct_ze_ipc_process.lock);
-    pthread_mutex_lock(&uct_ze_ipc_channels_lock);
-    pthread_mutex_lock(&uct_ze_ipc_roster_lock);
-    pthread_mutex_lock(&uct_ze_ipc_cache_lock);
-    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    pthread_mutex_lock(&uct_ze_ipc_rkeys_lock);
+    for (size_t i = 0; i < ucs_static_array_size(uct_ze_ipc_locks); ++i) {
+        pthread_mutex_lock(uct_ze_ipc_locks[i]);
+    }
 }
 
 static void uct_ze_ipc_process_after_fork(void)
 {
-    pthread_mutex_unlock(&uct_ze_ipc_rkeys_lock);
-    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
-    pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
-    pthread_mutex_unlock(&uct_ze_ipc_roster_lock);
-    pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
-    pthread_mutex_unlock(&uct_ze_ipc_process.lock);
+    for (size_t i = ucs_static_array_size(uct_ze_ipc_locks); i > 0; --i) {
+        pthread_mutex_unlock(uct_ze_ipc_locks[i - 1]);
+    }
 }
 
 /*
@@ -89,15 +71,18 @@ static void uct_ze_ipc_process_in_child(void)
     uct_ze_ipc_process.has_timer = 0;
     uct_ze_ipc_server_disown();
     uct_ze_ipc_channel_disown();
-    uct_ze_ipc_roster_disown();
+    uct_ze_ipc_service_disown();
     uct_ze_ipc_grant_disown();
-    uct_ze_ipc_memh_withdraw_all();
     uct_ze_ipc_process_after_fork();
 }
 
 /* The driver has started, so at exit we come before its destructors. */
 static void uct_ze_ipc_process_register(void)
 {
+    static const uct_ze_record_listener_t listener = {
+            .on_free = uct_ze_ipc_grant_on_free};
+
+    uct_ze_record_listen(UCT_ZE_RECORD_PEERS, &listener);
     if ((atexit(uct_ze_ipc_process_at_exit) != 0) ||
         (pthread_atfork(uct_ze_ipc_process_before_fork,
                         uct_ze_ipc_process_after_fork,
@@ -126,17 +111,10 @@ static void uct_ze_ipc_process_start_timer(void)
 static void uct_ze_ipc_process_start(void)
 {
     uct_ze_ipc_cache_start();
-    uct_ze_ipc_roster_start();
-    if (uct_ze_num_devices() == 0) {
-        return;
+    uct_ze_ipc_service_start();
+    if (uct_ze_num_devices() > 0) {
+        uct_ze_ipc_process_start_timer();
     }
-
-    if (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE,
-                              UCT_ZE_IPC_EVENT_PRIORITY,
-                              uct_ze_ipc_process_on_free, NULL) != UCS_OK) {
-        ucs_debug("ze_ipc: no memory events; freed buffers are released later");
-    }
-    uct_ze_ipc_process_start_timer();
 }
 
 void uct_ze_ipc_process_need_watch(void)
@@ -154,24 +132,10 @@ void uct_ze_ipc_process_need_watch(void)
 
 static void uct_ze_ipc_process_stop(void)
 {
-    uct_ze_ipc_process_stop_serving(0);
-
-    /*
-     * A child has UCM's lock for good if another thread was in mmap or a hook
-     * at the fork. Its handler may stay, as it finds no grant.
-     */
-    if (!uct_ze_is_inherited && (uct_ze_num_devices() > 0)) {
-        ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE,
-                                uct_ze_ipc_process_on_free, NULL);
-    }
-
-    /* What the application left registered */
-    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    uct_ze_ipc_memh_withdraw_all();
-    uct_ze_ipc_export_cleanup();
+    uct_ze_ipc_process_stop_timer();
+    uct_ze_ipc_server_stop();
+    uct_ze_ipc_service_stop();
     uct_ze_ipc_grant_stop();
-    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
-
     uct_ze_ipc_cache_stop();
 }
 

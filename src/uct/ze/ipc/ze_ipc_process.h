@@ -1,6 +1,6 @@
 /*
  * What ze_ipc keeps for the whole process while any memory domain is open: its
- * settings, the watch for freed buffers and dead peers, and its conduct at fork
+ * settings, the watch over imports and channels, and its conduct at fork
  * and exit. Any thread may call these functions.
  */
 

@@ -12,6 +12,9 @@
 /* Each costs a call to the driver, also in a process that is idle. */
 #define UCT_ZE_RECORD_CHECKS_PER_WATCH 4096
 
+/* So that a stream of new buffers pins no dead ones until the next watch */
+#define UCT_ZE_RECORD_CHECKS_PER_ENTRY 4
+
 #define UCT_ZE_RECORD_EVENT_PRIORITY 1000
 
 typedef struct {
@@ -115,11 +118,14 @@ static void uct_ze_record_end(uct_ze_record_entry_t ended)
     }
 }
 
+static int uct_ze_record_check_next(void);
+
 ucs_status_t uct_ze_record_mark(uct_ze_record_user_t user,
                                 const uct_ze_memory_t *memory, uint8_t set,
                                 uint8_t clear, uint8_t *old_p)
 {
     uct_ze_record_entry_t *entry;
+    size_t checks = 0;
 
     ucs_assert(uct_ze_record.listeners[user] != NULL);
     *old_p = 0;
@@ -136,13 +142,17 @@ ucs_status_t uct_ze_record_mark(uct_ze_record_user_t user,
     }
 
     if ((entry == NULL) && (set != 0)) {
-        entry = uct_ze_record_add(memory);
+        checks = ucs_min(uct_ze_record.count, UCT_ZE_RECORD_CHECKS_PER_ENTRY);
+        entry  = uct_ze_record_add(memory);
     }
     if (entry != NULL) {
         *old_p             = entry->marks[user];
         entry->marks[user] = (*old_p & ~clear) | set;
     }
     pthread_mutex_unlock(&uct_ze_record.lock);
+    while ((checks > 0) && uct_ze_record_check_next()) {
+        --checks;
+    }
     return ((entry == NULL) && (set != 0)) ? UCS_ERR_NO_MEMORY : UCS_OK;
 }
 

@@ -1,5 +1,8 @@
 #include "ze_status.h"
 
+#include <ucs/vfs/base/vfs_cb.h>
+#include <ucs/vfs/base/vfs_obj.h>
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -226,4 +229,19 @@ void uct_ze_status_note_fallback(const char *cause, int is_repeat,
     }
     uct_ze_status_unlock();
     errno = number;
+}
+
+/* UCX's own reader does not expect other threads to count meanwhile. */
+static void uct_ze_status_show(void *folder, ucs_string_buffer_t *text,
+                               void *counter, uint64_t unused)
+{
+    unsigned long value =
+            __atomic_load_n((unsigned long *)counter, __ATOMIC_ACQUIRE);
+
+    ucs_vfs_show_primitive(folder, text, &value, UCS_VFS_TYPE_ULONG);
+}
+
+void uct_ze_status_publish(void *folder, const char *name, void *counter)
+{
+    ucs_vfs_obj_add_ro_file(folder, uct_ze_status_show, counter, 0, "%s", name);
 }

@@ -33,6 +33,9 @@ static inline void uct_ze_status_add(uct_ze_status_counter_t counter,
     }
 }
 
+/* Shows a counter, an unsigned long, in UCX's virtual file system. */
+void uct_ze_status_publish(void *folder, const char *name, void *counter);
+
 /* Logs a line the first time that the peer's memory takes the path. */
 void uct_ze_status_note_path(uct_ze_status_name_t peer,
                              uct_ze_status_counter_t path);

@@ -2,13 +2,15 @@
 
 #include <linux/membarrier.h>
 #include <sched.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* A call is short, unless it waits for a peer or a GPU. */
+/* Most waits are short. */
 #define UCT_ZE_DRAIN_YIELDS  1000
 #define UCT_ZE_DRAIN_POLL_US 100
+
+/* Far longer than a core takes to show a store to the others */
+#define UCT_ZE_DRAIN_SETTLE_US 10000
 
 typedef struct {
     uintptr_t address;
@@ -68,17 +70,38 @@ static int uct_ze_batch_meets(const uct_ze_batch_t *batch,
     return 0;
 }
 
-static int uct_ze_batches_meet(ucs_list_link_t *batches,
-                               const uct_ze_range_t *range)
+/* The number of the newest batch that has the range, or else `none` */
+static uint64_t uct_ze_batches_find(ucs_list_link_t *batches,
+                                    const uct_ze_range_t *range, uint64_t none)
 {
     uct_ze_batch_t *batch;
+    uint64_t found = none;
 
     ucs_list_for_each (batch, batches, link) {
         if (uct_ze_batch_meets(batch, range)) {
-            return 1;
+            found = batch->number;
         }
     }
-    return 0;
+    return found;
+}
+
+static uint64_t uct_ze_engine_find(uct_ze_engine_t *engine,
+                                   const uct_ze_range_t *range)
+{
+    if ((engine->open != NULL) && uct_ze_batch_meets(engine->open, range)) {
+        return engine->open->number;
+    }
+    return uct_ze_batches_find(&engine->waiting, range,
+                               uct_ze_batches_find(&engine->running, range, 0));
+}
+
+static void uct_ze_drain_pause(unsigned tries)
+{
+    if (tries < UCT_ZE_DRAIN_YIELDS) {
+        sched_yield();
+    } else {
+        usleep(UCT_ZE_DRAIN_POLL_US);
+    }
 }
 
 /* Makes each running thread of the process pass a memory barrier. */
@@ -90,51 +113,46 @@ static int uct_ze_drain_barrier(void)
             0);
 }
 
-/* The caller holds the gate's lock, and clears `is_wanted` afterwards. */
-static int uct_ze_gate_borrow(uct_ze_gate_t *gate)
+/*
+ * Where a sandbox refuses the barrier, the gate stays wanted for good. Its
+ * holder then enters through the lock, which needs no barrier.
+ */
+static void uct_ze_gate_borrow(uct_ze_gate_t *gate)
 {
-    gate->is_wanted = 1;
-    if (!uct_ze_drain_barrier()) {
-        UCT_ZE_WARN_ONCE("ze: membarrier() failed (%m), so deregistering a "
-                         "buffer does not wait for its copies. Wait for each "
-                         "operation before you reuse its buffer.");
-        return 0;
-    }
-
-    for (unsigned tries = 0; gate->is_inside; ++tries) {
-        if (tries < UCT_ZE_DRAIN_YIELDS) {
-            sched_yield();
-        } else {
-            usleep(UCT_ZE_DRAIN_POLL_US);
+    pthread_mutex_lock(&gate->lock);
+    if (!gate->stays_wanted) {
+        gate->is_wanted = 1;
+        if (!uct_ze_drain_barrier()) {
+            gate->stays_wanted = 1;
+            usleep(UCT_ZE_DRAIN_SETTLE_US);
         }
     }
-    return 1;
+    for (unsigned tries = 0; gate->is_inside; ++tries) {
+        uct_ze_drain_pause(tries);
+    }
 }
 
+static void uct_ze_gate_give_back(uct_ze_gate_t *gate)
+{
+    gate->is_wanted = gate->stays_wanted;
+    pthread_mutex_unlock(&gate->lock);
+}
+
+/* In short turns, so that it holds up neither the worker nor other borrowers */
 static void uct_ze_drain_engine(uct_ze_engine_t *engine,
                                 const uct_ze_range_t *range)
 {
-    pthread_mutex_lock(&engine->gate.lock);
-    if (uct_ze_gate_borrow(&engine->gate) &&
-        (((engine->open != NULL) && uct_ze_batch_meets(engine->open, range)) ||
-         uct_ze_batches_meet(&engine->waiting, range) ||
-         uct_ze_batches_meet(&engine->running, range))) {
-        uct_ze_engine_wait(engine);
+    uint64_t last;
+
+    uct_ze_gate_borrow(&engine->gate);
+    last = uct_ze_engine_find(engine, range);
+    for (unsigned tries = 0;
+         (last != 0) && (uct_ze_engine_step(engine) <= last); ++tries) {
+        uct_ze_gate_give_back(&engine->gate);
+        uct_ze_drain_pause(tries);
+        uct_ze_gate_borrow(&engine->gate);
     }
-    engine->gate.is_wanted = 0;
-    pthread_mutex_unlock(&engine->gate.lock);
-}
-
-/*
- * UCX's asynchronous thread deregisters only what was freed. It must not wait
- * for a worker, which may be waiting for a peer that waits for this thread.
- */
-static int uct_ze_drain_may_wait(void)
-{
-    char name[16] = "";
-
-    pthread_getname_np(pthread_self(), name, sizeof(name));
-    return strcmp(name, "async") != 0;
+    uct_ze_gate_give_back(&engine->gate);
 }
 
 void uct_ze_drain(uintptr_t address, size_t length)
@@ -151,7 +169,7 @@ void uct_ze_drain(uintptr_t address, size_t length)
 
     pthread_rwlock_rdlock(&uct_ze_gates_lock);
     ucs_list_for_each (engine, &uct_ze_gates, gate.link) {
-        if ((engine->newest != NULL) && uct_ze_drain_may_wait()) {
+        if (engine->newest != NULL) {
             uct_ze_drain_engine(engine, &range);
         }
     }

@@ -17,7 +17,8 @@ void uct_ze_drain_remove_engine(uct_ze_engine_t *engine);
 
 /*
  * Returns once no engine has a copy to or from the range. Their completions
- * still come from progress.
+ * still come from progress. Not for UCP's cache, which deregisters under locks
+ * that a worker may need; see uct_ze_abi_is_for_cache().
  */
 void uct_ze_drain(uintptr_t address, size_t length);
 

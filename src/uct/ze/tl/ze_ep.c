@@ -1,6 +1,5 @@
 #include "ze_ep.h"
 #include "ze_drain.h"
-#include "ze_pending.h"
 
 ucs_status_t uct_ze_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
 {
@@ -27,17 +26,17 @@ ucs_status_t uct_ze_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
 
     uct_ze_sequence_init(&ep->sequence, &iface->engine.failures);
     ep->peer = ((const uct_ze_iface_addr_t *)params->iface_addr)->id;
-    *ep_p    = &ep->super.super;
+    ++iface->num_eps;
+    *ep_p = &ep->super.super;
     return UCS_OK;
 }
 
 void uct_ze_ep_destroy(uct_ep_h tl_ep)
 {
     uct_ze_ep_t *ep = ucs_derived_of(tl_ep, uct_ze_ep_t);
-
-    uct_ze_ep_pending_purge(tl_ep, NULL, NULL);
-
     UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
+
+    --uct_ze_ep_iface(ep)->num_eps;
     uct_ze_engine_remove_sequence(&uct_ze_ep_iface(ep)->engine, &ep->sequence);
     uct_ze_abi_ep_cleanup(&ep->super);
     ucs_free(ep);
@@ -64,15 +63,6 @@ ucs_status_t uct_ze_ep_flush(uct_ep_h tl_ep, unsigned flags,
     uct_ze_wakeup_end_run(&iface->wakeup);
 
     /*
-     * A flush takes its turn behind pending requests. One that cancels does
-     * not, but it still waits for the GPU, which cannot be stopped.
-     */
-    if (!(flags & UCT_FLUSH_FLAG_CANCEL) && (ep->num_pending > 0) &&
-        (iface->dispatching != ep)) {
-        return UCS_ERR_NO_RESOURCE;
-    }
-
-    /*
      * UCP shares one completion among its lanes. If another ends later, that
      * status replaces the error that we return.
      */
@@ -83,24 +73,6 @@ ucs_status_t uct_ze_ep_flush(uct_ep_h tl_ep, unsigned flags,
     return status;
 }
 
-ucs_status_t uct_ze_ep_fence(uct_ep_h tl_ep, unsigned flags)
-{
-    return uct_ze_iface_fence(tl_ep->iface, flags);
-}
-
-ucs_status_t uct_ze_ep_refuse(uct_ze_ep_t *ep, ucs_status_t status)
-{
-    uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
-
-    /* Its poster saw no error, and may keep no request but the flush. */
-    if (iface->dispatching == ep) {
-        uct_ze_sequence_refuse(&ep->sequence, status);
-    }
-
-    uct_ze_wakeup_on_post(&iface->wakeup);
-    return status;
-}
-
 ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
                            uct_completion_t *comp)
 {
@@ -108,10 +80,7 @@ ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
 
     if (ucs_unlikely(UCS_STATUS_IS_ERR(status))) {
         uct_ze_engine_abort(&iface->engine);
-        return uct_ze_ep_refuse(ep, status);
-    }
-
-    if (ucs_likely(status == UCS_INPROGRESS)) {
+    } else if (ucs_likely(status == UCS_INPROGRESS)) {
         uct_ze_drain_note_short_copy(0, 0);
         uct_ze_engine_commit(&iface->engine, &ep->sequence, comp);
     }
@@ -125,7 +94,7 @@ ucs_status_t uct_ze_ep_post_iov(uct_ep_h tl_ep, uct_ze_add_func_t add,
                                 uct_completion_t *comp)
 {
     uct_ze_ep_t *ep     = ucs_derived_of(tl_ep, uct_ze_ep_t);
-    ucs_status_t status = uct_ze_ep_can_post(ep);
+    ucs_status_t status = ep->sequence.status;
 
     if (status != UCS_OK) {
         return status;

@@ -30,7 +30,6 @@ int uct_ze_ep_is_connected(uct_ep_h tl_ep,
                            const uct_ep_is_connected_params_t *params);
 ucs_status_t uct_ze_ep_flush(uct_ep_h tl_ep, unsigned flags,
                              uct_completion_t *comp);
-ucs_status_t uct_ze_ep_fence(uct_ep_h tl_ep, unsigned flags);
 
 /*
  * Adds all of a transfer to the operation being posted. `status` is that of the
@@ -73,10 +72,9 @@ uct_ze_ep_try_post(uct_ep_h tl_ep, const uct_iov_t *iov, uint64_t remote,
     uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
     int is_posted;
 
-    /* During a streak the engine is not full, and no thread sleeps for long. */
+    /* During a streak no thread sleeps for long. */
     is_posted = uct_ze_gate_try_enter(&iface->engine.gate) &&
                 (iov->count == 1) && (ep->sequence.status == UCS_OK) &&
-                (ep->num_pending == 0) &&
                 uct_ze_engine_try_post(&iface->engine, &ep->sequence, hold,
                                        is_get, (uintptr_t)iov->buffer, remote,
                                        iov->length, comp);
@@ -86,9 +84,6 @@ uct_ze_ep_try_post(uct_ep_h tl_ep, const uct_iov_t *iov, uint64_t remote,
     uct_ze_gate_leave(&iface->engine.gate);
     return is_posted;
 }
-
-/* Ends an operation that was refused before any of it was added. */
-ucs_status_t uct_ze_ep_refuse(uct_ze_ep_t *ep, ucs_status_t status);
 
 /* A whole operation between local vectors and one remote range */
 ucs_status_t uct_ze_ep_post_iov(uct_ep_h tl_ep, uct_ze_add_func_t add,

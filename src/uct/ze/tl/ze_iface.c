@@ -2,7 +2,6 @@
 #include "ze_drain.h"
 #include "ze_ep.h"
 #include "ze_md.h"
-#include "ze_pending.h"
 #include "ze_trace.h"
 
 #include <uct/ze/engine/check/ze_probe.h>
@@ -20,12 +19,6 @@
 
 atomic_int uct_ze_ipc_presence;
 
-static int uct_ze_iface_is_idle(const uct_ze_iface_t *iface)
-{
-    return uct_ze_engine_is_idle(&iface->engine) &&
-           ucs_list_is_empty(&iface->pending);
-}
-
 static unsigned uct_ze_iface_progress(uct_iface_h tl_iface)
 {
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
@@ -33,7 +26,8 @@ static unsigned uct_ze_iface_progress(uct_iface_h tl_iface)
     uct_ze_sequence_t *sequence;
     unsigned count;
 
-    if (uct_ze_iface_is_idle(iface) || uct_ze_wakeup_naps_on(&iface->wakeup)) {
+    if (uct_ze_engine_is_idle(&iface->engine) ||
+        uct_ze_wakeup_naps_on(&iface->wakeup)) {
         return 0;
     }
 
@@ -47,8 +41,7 @@ static unsigned uct_ze_iface_progress(uct_iface_h tl_iface)
         ++count;
     }
 
-    count += uct_ze_pending_dispatch(iface);
-    if (uct_ze_iface_is_idle(iface)) {
+    if (uct_ze_engine_is_idle(&iface->engine)) {
         uct_ze_wakeup_end_run(&iface->wakeup);
     }
     return count;
@@ -61,7 +54,29 @@ static ucs_status_t uct_ze_iface_flush(uct_iface_h tl_iface, unsigned flags,
     UCT_ZE_GATE_SCOPE(&iface->engine);
 
     uct_ze_wakeup_end_run(&iface->wakeup);
-    return uct_ze_pending_flush(iface, comp);
+    return uct_ze_engine_flush(&iface->engine, NULL, comp);
+}
+
+static ucs_status_t uct_ze_iface_fence(uct_iface_h tl_iface, unsigned flags)
+{
+    uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
+    UCT_ZE_GATE_SCOPE(&iface->engine);
+
+    uct_ze_engine_fence(&iface->engine);
+    return UCS_OK;
+}
+
+static ucs_status_t uct_ze_iface_ep_fence(uct_ep_h ep, unsigned flags)
+{
+    return uct_ze_iface_fence(ep->iface, flags);
+}
+
+/* No operation is ever refused for lack of resources. */
+static ucs_status_t uct_ze_iface_pending_add(uct_ep_h ep,
+                                             uct_pending_req_t *request,
+                                             unsigned flags)
+{
+    return UCS_ERR_BUSY;
 }
 
 static ucs_status_t uct_ze_iface_event_fd_get(uct_iface_h tl_iface, int *fd_p)
@@ -76,7 +91,8 @@ static ucs_status_t uct_ze_iface_event_arm(uct_iface_h tl_iface,
     uct_ze_iface_t *iface = ucs_derived_of(tl_iface, uct_ze_iface_t);
     UCT_ZE_GATE_SCOPE(&iface->engine);
 
-    return uct_ze_wakeup_arm(&iface->wakeup, uct_ze_iface_is_idle(iface));
+    return uct_ze_wakeup_arm(&iface->wakeup,
+                             uct_ze_engine_is_idle(&iface->engine));
 }
 
 static ucs_status_t uct_ze_iface_get_device_address(uct_iface_h tl_iface,
@@ -88,15 +104,20 @@ static ucs_status_t uct_ze_iface_get_device_address(uct_iface_h tl_iface,
     return UCS_OK;
 }
 
-ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
-                                      uct_iface_addr_t *addr)
+static ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
+                                             uct_iface_addr_t *tl_addr)
 {
-    uint64_t id = uct_ze_iface_id(tl_iface);
+    uct_ze_iface_addr_t *addr = (uct_ze_iface_addr_t *)tl_addr;
 
-    *(uct_ze_iface_addr_t *)addr = (uct_ze_iface_addr_t){
-            (uct_ze_num_devices() > 0) ? UCT_ZE_ADDRESS_VERSION :
-                                         UCT_ZE_ADDRESS_VERSION_NO_GPU,
-            id, uct_ze_address_checksum(id)};
+    *addr = (uct_ze_iface_addr_t){.version = UCT_ZE_ADDRESS_VERSION,
+                                  .id      = uct_ze_iface_id(tl_iface)};
+    if (uct_ze_num_devices() > 0) {
+        addr->flags |= UCT_ZE_ADDRESS_SEES_GPU;
+    }
+    if (uct_ze_ipc_presence == UCT_ZE_IPC_LEFT_OUT) {
+        addr->flags |= UCT_ZE_ADDRESS_LACKS_IPC;
+    }
+    addr->checksum = uct_ze_address_checksum(addr);
     return UCS_OK;
 }
 
@@ -124,11 +145,9 @@ uct_ze_iface_local_peer(uct_iface_h tl_iface,
 
     if (!uct_ze_iface_addresses_fit(params)) {
         uct_iface_fill_info_str_buf(params, "not an address of this plugin");
-    } else if (!uct_ze_address_is_known(addr)) {
-        uct_iface_fill_info_str_buf(params, "unknown address version %u",
-                                    addr->version);
     } else if (!uct_ze_address_is_valid(addr)) {
-        uct_iface_fill_info_str_buf(params, "damaged address");
+        uct_iface_fill_info_str_buf(
+                params, "address is damaged, or of version %u", addr->version);
     } else if (memcmp(params->device_addr, &machine, sizeof(machine)) != 0) {
         uct_iface_fill_info_str_buf(params, "another machine");
     } else if (uct_iface_scope_is_reachable(tl_iface, params)) {
@@ -223,7 +242,6 @@ static void uct_ze_iface_close(uct_iface_h tl_iface)
                                     UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
     ucs_vfs_obj_remove(&iface->engine);
     uct_ze_drain_remove_engine(&iface->engine);
-    uct_ze_pending_cleanup(iface);
     uct_ze_engine_cleanup(&iface->engine);
     uct_ze_wakeup_cleanup(&iface->wakeup);
     uct_ze_abi_iface_cleanup(&iface->super);
@@ -240,13 +258,13 @@ static ucs_status_t uct_ze_iface_ep_check(uct_ep_h ep, unsigned flags,
 static void uct_ze_iface_complete_ops(uct_iface_ops_t *ops,
                                       uct_iface_internal_ops_t *internal)
 {
-    ops->ep_pending_add           = uct_ze_ep_pending_add;
-    ops->ep_pending_purge         = uct_ze_ep_pending_purge;
-    ops->ep_flush                 = uct_ze_ep_flush;
-    ops->ep_fence                 = uct_ze_ep_fence;
-    ops->ep_check                 = uct_ze_iface_ep_check;
-    ops->iface_flush              = uct_ze_iface_flush;
-    ops->iface_fence              = uct_ze_iface_fence;
+    ops->ep_pending_add   = uct_ze_iface_pending_add;
+    ops->ep_pending_purge = (uct_ep_pending_purge_func_t)ucs_empty_function;
+    ops->ep_flush         = uct_ze_ep_flush;
+    ops->ep_fence         = uct_ze_iface_ep_fence;
+    ops->ep_check         = uct_ze_iface_ep_check;
+    ops->iface_flush      = uct_ze_iface_flush;
+    ops->iface_fence      = uct_ze_iface_fence;
     ops->iface_progress_enable    = uct_base_iface_progress_enable;
     ops->iface_progress_disable   = uct_base_iface_progress_disable;
     ops->iface_progress           = uct_ze_iface_progress;
@@ -254,6 +272,7 @@ static void uct_ze_iface_complete_ops(uct_iface_ops_t *ops,
     ops->iface_event_arm          = uct_ze_iface_event_arm;
     ops->iface_close              = uct_ze_iface_close;
     ops->iface_get_device_address = uct_ze_iface_get_device_address;
+    ops->iface_get_address        = uct_ze_iface_get_address;
     ops->iface_is_reachable       = uct_base_iface_is_reachable;
 
     internal->ep_is_connected = uct_ze_ep_is_connected;
@@ -315,7 +334,7 @@ uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
             (params->field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) != 0;
     uct_ze_probe_set_timeout(ze_config->copy_timeout);
     uct_ze_wakeup_init(&iface->wakeup);
-    ucs_list_head_init(&iface->pending);
+    ucs_list_head_init(&iface->channels);
     uct_ze_iface_publish_counters(&iface->engine, tl->name);
     uct_ze_drain_add_engine(&iface->engine);
     *iface_p = &iface->super.super;

@@ -48,9 +48,6 @@ ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
 void uct_ze_iface_set_bandwidth(uct_perf_attr_t *attr, double bandwidth);
 void uct_ze_iface_limit_bandwidth(uct_perf_attr_t *attr, double limit);
 
-ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
-                                      uct_iface_addr_t *addr);
-
 /* The peer's address if it is on this machine and readable, or else NULL */
 const uct_ze_iface_addr_t *
 uct_ze_iface_local_peer(uct_iface_h tl_iface,

@@ -181,96 +181,22 @@ TEST(engine, destroying_an_endpoint_finishes_its_copies)
     });
 }
 
-struct Request : uct_pending_req_t {
-    explicit Request(std::function<ucs_status_t()> action)
-        : uct_pending_req_t(), action(std::move(action))
-    {
-        func = [](uct_pending_req_t *self) {
-            ucs_status_t status = static_cast<Request *>(self)->action();
-
-            return (status == UCS_INPROGRESS) ? UCS_OK : status;
-        };
-    }
-
-    std::function<ucs_status_t()> action;
-};
-
 const Environment tiny_engine = {{"UCX_ZE_IPC_BATCH_SIZE", "4"},
                                  {"UCX_ZE_IPC_MAX_BATCHES", "2"},
                                  {"UCX_ZE_IPC_MAX_CMD_LISTS", "1"}};
 
-TEST(engine, a_full_engine_queues_requests_and_posts_them_in_order)
+/* A request that UCP held back would be out of a deregistration's reach. */
+TEST(engine, a_full_engine_takes_all_and_a_flush_of_the_interface_covers_it)
 {
     auto body = [](Initiator &self) {
-        std::vector<Piece> pieces = scatter(100, KiB, peer_seed);
-        std::deque<Request> requests;
-        size_t posted = 0;
+        const std::vector<Piece> pieces = scatter(100, KiB, peer_seed);
+        Completion gets(100), flush;
 
-        for (size_t i = 0; i < pieces.size(); ++i) {
-            Request &request = requests.emplace_back([&, i] {
-                ucs_status_t status =
-                        self.uct.get(self.local.data + pieces[i].offset, KiB,
-                                     self.remote.address + pieces[i].position,
-                                     self.remote.bundle.rkey);
-
-                EXPECT_TRUE((status == UCS_ERR_NO_RESOURCE) || (posted++ == i));
-                return status;
-            });
-
-            /* Being busy after a refusal would make UCP retry for ever. */
-            bool was_taken = request.action() == UCS_INPROGRESS;
-            ASSERT_EQ(was_taken, i < 8);
-            if (i != 7) {
-                ASSERT_EQ(uct_ep_pending_add(self.ep, &request, 0),
-                          was_taken ? UCS_ERR_BUSY : UCS_OK);
-            }
-        }
-        MUST(self.uct.flush());
-        EXPECT_EQ(posted, pieces.size());
-        EXPECT_TRUE(self.local.holds(pieces));
-    };
-
-    run_initiator(MiB, body, tiny_engine);
-}
-
-TEST(engine, purged_requests_come_back_unposted)
-{
-    auto body = [](Initiator &self) {
-        std::vector<Piece> pieces = scatter(8, KiB, peer_seed);
-        Request request([] { return (ADD_FAILURE(), UCS_OK); });
-        unsigned purged = 0;
-
-        self.uct.get(self.local, self.remote, pieces);
-        MUST(uct_ep_pending_add(self.ep, &request, 0));
-        uct_ep_pending_purge(
-                self.ep,
-                [](uct_pending_req_t *, void *count) {
-                    ++*static_cast<unsigned *>(count);
-                },
-                &purged);
-        EXPECT_EQ(purged, 1U);
-        MUST(self.uct.flush());
-        EXPECT_TRUE(self.local.holds(pieces));
-    };
-
-    run_initiator(MiB, body, tiny_engine);
-}
-
-TEST(engine, a_flush_of_the_interface_covers_the_pending_requests)
-{
-    auto body = [](Initiator &self) {
-        const std::vector<Piece> pieces = scatter(9, KiB, peer_seed);
-        Request last([&] {
-            return (self.uct.get(self.local, self.remote, {pieces[8]}), UCS_OK);
-        });
-        Completion flush;
-
-        self.uct.get(self.local, self.remote, {&pieces[0], &pieces[8]});
-        MUST(uct_ep_pending_add(self.ep, &last, 0));
+        self.uct.get(self.local, self.remote, pieces, &gets);
         flush.then = [&] {
+            EXPECT_EQ(gets.calls, 1U);
             EXPECT_TRUE(self.local.holds(pieces));
         };
-
         ASSERT_EQ(uct_iface_flush(self.uct.iface, 0, &flush), UCS_INPROGRESS);
         MUST(self.uct.wait(flush));
         EXPECT_EQ(uct_iface_flush(self.uct.iface, 0, nullptr), UCS_OK);
@@ -279,60 +205,21 @@ TEST(engine, a_flush_of_the_interface_covers_the_pending_requests)
     run_initiator(MiB, body, tiny_engine);
 }
 
-TEST(engine, a_flush_of_the_interface_outlasts_the_requests_that_it_waited_for)
-{
-    auto body = [](Initiator &self) {
-        const std::vector<Piece> pieces = scatter(8, KiB, peer_seed);
-        Request request([] { return (ADD_FAILURE(), UCS_OK); });
-        Completion flush;
-
-        self.uct.get(self.local, self.remote, pieces);
-        MUST(uct_ep_pending_add(self.ep, &request, 0));
-        ASSERT_EQ(uct_iface_flush(self.uct.iface, 0, &flush), UCS_INPROGRESS);
-        uct_ep_pending_purge(
-                self.ep, [](uct_pending_req_t *, void *) {}, nullptr);
-        self.uct.disconnect();
-
-        MUST(self.uct.wait(flush));
-        EXPECT_TRUE(self.local.holds(pieces));
-    };
-
-    run_initiator(MiB, body, tiny_engine);
-}
-
-TEST(engine, a_fence_keeps_its_place_among_pending_requests)
+TEST(engine, a_fence_keeps_its_place_in_a_full_engine)
 {
     const std::vector<Piece> written = {{0, 32 * MiB, own_seed, 0}};
-    auto body                        = [](Initiator &self) {
+    auto body                        = [&](Initiator &self) {
         Buffer result(self.gpu, MiB, 3);
         std::vector<Piece> tail = scatter(4, KiB, own_seed);
-        Request put([&] {
-            return self.uct.put(self.local.data, 32 * MiB, self.remote.address,
-                                self.remote.bundle.rkey);
-        });
-        Request get([&] {
-            return (self.uct.get(result, self.remote, tail), UCS_OK);
-        });
 
         for (Piece &piece : tail) {
             piece.position += 31 * MiB;
         }
-
-        /*
-         * Fills the engine with batches that are done, and so go all at once.
-         */
-        self.uct.put(self.local, self.remote, scatter(8, 1, own_seed));
-        self.uct.disconnect();
-        self.uct.connect(self.peer_address);
-        self.uct.put(self.local, self.remote,
-                     {{0, 1, own_seed, 0},
-                      {2, 1, own_seed, 2},
-                      {4, 1, own_seed, 4},
-                      {6, 1, own_seed, 6}});
-
-        MUST(uct_ep_pending_add(self.uct.ep, &put, 0));
+        self.uct.put(self.local, self.remote, scatter(20, 1, own_seed));
         MUST(uct_iface_fence(self.uct.iface, 0));
-        MUST(uct_ep_pending_add(self.uct.ep, &get, 0));
+        self.uct.put(self.local, self.remote, written);
+        MUST(uct_iface_fence(self.uct.iface, 0));
+        self.uct.get(result, self.remote, tail);
         MUST(self.uct.flush());
         EXPECT_TRUE(result.holds(tail));
     };
@@ -341,34 +228,6 @@ TEST(engine, a_fence_keeps_its_place_among_pending_requests)
             32 * MiB, body,
             {{"UCX_ZE_IPC_BATCH_SIZE", "4"}, {"UCX_ZE_IPC_MAX_BATCHES", "2"}},
             written);
-}
-
-TEST(engine, a_fence_holds_while_another_endpoint_has_pending_requests)
-{
-    auto body = [](Initiator &self) {
-        const std::vector<Piece> pieces = scatter(8, KiB, peer_seed);
-        Request waiting([] { return UCS_OK; });
-        uct_ep_h other = self.uct.connect(self.peer_address);
-
-        /* Closing a third endpoint makes room, and dispatches nothing. */
-        self.uct.connect(self.peer_address);
-        self.uct.get(self.local, self.remote, pieces);
-        MUST(uct_ep_pending_add(self.ep, &waiting, 0));
-        self.uct.disconnect();
-
-        const unsigned long before = self.uct.counter("batches");
-        self.uct.ep                = other;
-        self.uct.get(self.local, self.remote, {pieces[0]});
-        MUST(uct_ep_fence(other, 0));
-        EXPECT_EQ(self.uct.counter("batches"), before + 1);
-        MUST(self.uct.flush());
-
-        self.uct.ep = self.ep;
-        MUST(self.uct.flush());
-        EXPECT_TRUE(self.local.holds(pieces));
-    };
-
-    run_initiator(MiB, body, tiny_engine);
 }
 
 TEST(engine, a_worker_sleeps_only_when_idle_and_a_new_operation_wakes_it)

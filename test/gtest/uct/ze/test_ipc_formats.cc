@@ -99,18 +99,36 @@ TEST_WITH(ONE_DRIVER, formats, an_address_that_differs_in_one_bit_is_refused)
     });
 }
 
+using Reply = uct_ze_ipc_reply_t;
+
+/* Makes the checksums anew, as a forger would. */
+std::string forged(Reply reply, const std::function<void(Reply &)> &change)
+{
+    change(reply);
+    reply.key.checksum = uct_ze_ipc_key_checksum(&reply.key);
+    reply.checksum     = uct_ze_ipc_reply_checksum(&reply);
+    return bytes_of(reply);
+}
+
 /* Serves a real exporter's buffer under a name and a table of its own. */
 class StandIn
 {
 public:
     explicit StandIn(const std::string &packed)
         : real(ask(parse<Key>(packed), fds_request(parse<Key>(packed)))),
-          key(parse<Key>(
-                  altered(packed, [](Key &key) { key.exporter.id ^= 1; }))),
-          range(altered(bytes_of(key), [](Key &key) { key.is_range = 1; })),
-          fds{bytes_of(uct_ze_ipc_reply_t{UCT_ZE_IPC_GRANTED, {}}),
-              {copy_table(F_SEAL_SHRINK), real.fds.at(1)}},
-          piece{bytes_of(uct_ze_ipc_reply_t{UCT_ZE_IPC_GRANTED, key}), {}},
+          reply(parse<Reply>(forged(parse<Reply>(real.bytes),
+                                    [](Reply &reply) {
+                                        reply.key.exporter.id ^= 1;
+                                        reply.key.range_entry =
+                                                reply.key.ticket.entry;
+                                        reply.key.range_serial =
+                                                reply.key.ticket.serial;
+                                    }))),
+          key(reply.key),
+          range(altered(
+                  bytes_of(key),
+                  [](Key &key) { key.object = UCT_ZE_IPC_OBJECT_PIECES; })),
+          fds{copy_table(F_SEAL_SHRINK), real.fds.at(1), real.fds.at(2)},
           sock(open_socket(key.exporter.id, bind))
     {
     }
@@ -128,20 +146,15 @@ public:
         return fd;
     }
 
-    /* Whether unpacking the key imports anything, given these answers */
-    bool convinces(const std::string &packed, Message to_fds,
-                   Message to_piece = {}) const
+    /* Whether unpacking the key imports anything, given this answer */
+    bool convinces(const std::string &packed, Message answer) const
     {
         unsigned long imports = cache_counter("imports");
         std::thread server([&] {
             for (Message request;
                  !(request = Message::receive(sock)).bytes.empty();
                  request.close_fds()) {
-                bool wants_fds =
-                        parse<uct_ze_ipc_request_t>(request.bytes).question ==
-                        UCT_ZE_IPC_ASK_FDS;
-
-                (wants_fds ? to_fds : to_piece).send(request.fds.at(0));
+                answer.send(request.fds.at(0));
             }
         });
         int waker = open_socket(key.exporter.id);
@@ -154,56 +167,57 @@ public:
     }
 
     const Message real;
+    const Reply reply; /* the right one */
     const Key key;
     const std::string range;
-    const Message fds, piece; /* the right answers */
+    const std::vector<int> fds;
 
 private:
     const int sock;
 };
 
-void run_stand_in(const std::function<void(const StandIn &)> &body)
+void run_stand_in(const std::function<void(const StandIn &)> &body,
+                  Environment environment = {})
 {
     auto import = [&](Uct &, uint64_t, const std::string &packed) {
-        ExpectLog log("(socket: Protocol error;");
+        ExpectLog log("Protocol error", ExpectLog::perhaps);
         StandIn exporter(packed);
+        const Message right = {bytes_of(exporter.reply), exporter.fds};
 
-        EXPECT_TRUE(exporter.convinces(exporter.range, exporter.fds,
-                                       exporter.piece));
+        EXPECT_TRUE(exporter.convinces(exporter.range, right));
         size_t fds = count_fds();
+
         body(exporter);
-        EXPECT_TRUE(exporter.convinces(exporter.range, exporter.fds,
-                                       exporter.piece));
+        EXPECT_TRUE(exporter.convinces(bytes_of(exporter.key), right));
         EXPECT_EQ(count_fds(), fds);
     };
 
-    run_with_key(import, {{"UCX_ZE_IPC_FD_ROUTE", "socket"},
-                          {"UCX_ZE_IPC_ENABLE_CACHE", "n"},
-                          {"UCX_ZE_IPC_PEER_TIMEOUT", "30s"}});
+    /* It has only one answer, so the ranks share a card that needs no check. */
+    environment.insert({{"ZE_AFFINITY_MASK", "0"},
+                        {"UCX_ZE_IPC_FD_ROUTE", "socket"},
+                        {"UCX_ZE_IPC_ENABLE_CACHE", "n"},
+                        {"UCX_ZE_IPC_PEER_TIMEOUT", "30s"}});
+    run_with_key(import, environment);
 }
 
 TEST_WITH(ONE_DRIVER, formats,
           an_answer_that_differs_in_one_bit_or_in_length_is_refused)
 {
     run_stand_in([](const StandIn &exporter) {
-        auto expect_refused = [&](const std::function<std::string(
-                                          const std::string &)> &change) {
-            EXPECT_FALSE(exporter.convinces(
-                    bytes_of(exporter.key),
-                    {change(exporter.fds.bytes), exporter.fds.fds}));
-            EXPECT_FALSE(
-                    exporter.convinces(exporter.range, exporter.fds,
-                                       {change(exporter.piece.bytes), {}}));
+        ExpectLog empty("no file descriptor is left");
+        const std::string right = bytes_of(exporter.reply);
+        auto expect_refused     = [&](const std::string &bytes) {
+            for (const auto &key : {bytes_of(exporter.key), exporter.range}) {
+                EXPECT_FALSE(exporter.convinces(key, {bytes, exporter.fds}));
+            }
         };
 
-        expect_refused([](const auto &bytes) { return bytes + '\0'; });
-        for (size_t length = 0; length < sizeof(uct_ze_ipc_reply_t); ++length) {
-            expect_refused(
-                    [=](const auto &bytes) { return bytes.substr(0, length); });
+        expect_refused(right + '\0');
+        for (size_t length = 0; length < right.size(); ++length) {
+            expect_refused(right.substr(0, length));
         }
-        for (size_t bit = 0; bit < 8 * sizeof(uct_ze_ipc_reply_t); ++bit) {
-            expect_refused(
-                    [=](const auto &bytes) { return flipped(bytes, bit); });
+        for (size_t bit = 0; bit < 8 * right.size(); ++bit) {
+            expect_refused(flipped(right, bit));
         }
     });
 }
@@ -212,26 +226,29 @@ TEST_WITH(ONE_DRIVER, formats, an_answer_with_the_wrong_descriptors_is_refused)
 {
     run_stand_in([](const StandIn &exporter) {
         ExpectLog log("the driver refused the import");
-        int table = exporter.fds.fds[0], buffer = exporter.fds.fds[1];
+        int table = exporter.fds[0], puts = exporter.fds[1];
+        int buffer        = exporter.fds[2];
         const Message odd = {"",
                              {exporter.copy_table(0),
                               exporter.copy_table(F_SEAL_SHRINK, 4096),
                               open("/dev/null", O_RDWR)}};
         const std::vector<int> wrong[] = {
                 {},
-                {table},
-                {buffer, table},
-                {table, buffer, buffer},
-                {table, buffer, buffer, buffer, buffer, buffer},
-                {exporter.real.fds[0], buffer},
-                {odd.fds[0], buffer},
-                {odd.fds[1], buffer},
-                {odd.fds[2], buffer},
-                {table, odd.fds[2]}};
+                {table, puts},
+                {buffer, puts, table},
+                {table, puts, buffer, buffer, buffer, buffer, buffer},
+                {exporter.real.fds[0], puts, buffer},
+                {odd.fds[0], puts, buffer},
+                {odd.fds[1], puts, buffer},
+                {odd.fds[2], puts, buffer},
+                {table, odd.fds[0], buffer},
+                {table, odd.fds[2], buffer},
+                {table, puts, odd.fds[2]}};
+        ExpectLog lost("no file descriptor is left");
 
         for (const auto &fds : wrong) {
             EXPECT_FALSE(exporter.convinces(bytes_of(exporter.key),
-                                            {exporter.fds.bytes, fds}))
+                                            {bytes_of(exporter.reply), fds}))
                     << &fds - wrong;
         }
         odd.close_fds();
@@ -241,24 +258,42 @@ TEST_WITH(ONE_DRIVER, formats, an_answer_with_the_wrong_descriptors_is_refused)
 TEST_WITH(ONE_DRIVER, formats, a_piece_of_another_place_or_process_is_refused)
 {
     run_stand_in([](const StandIn &exporter) {
-        const std::function<void(Key &)> forgeries[] = {
-                [](Key &key) { ++key.version; },
-                [](Key &key) { key.is_range = 1; },
-                [](Key &key) { key.exporter.id ^= 1; },
-                [](Key &key) { ++key.exporter.pid; },
-                [](Key &key) { ++key.registration; },
-                [](Key &key) { key.base += key.size /= 2; },
-                [](Key &key) { key.size += key.object.size; }};
+        ExpectLog log("the driver refused the import");
+        const std::function<void(Reply &)> forgeries[] = {
+                [](Reply &reply) { ++reply.key.version; },
+                [](Reply &reply) {
+                    reply.key.object = UCT_ZE_IPC_OBJECT_PIECES;
+                },
+                [](Reply &reply) { reply.key.exporter.id ^= 1; },
+                [](Reply &reply) { ++reply.key.exporter.pid; },
+                [](Reply &reply) { ++reply.key.range_serial; },
+                [](Reply &reply) { reply.key.base += reply.key.size /= 2; },
+                [](Reply &reply) { reply.key.size += reply.object.size; },
+                [](Reply &reply) { reply.object.size += 64 * KiB; }};
 
         for (const auto &forge : forgeries) {
             EXPECT_FALSE(exporter.convinces(
-                    exporter.range, exporter.fds,
-                    {exporter.piece.bytes[0] +
-                             altered(bytes_of(exporter.key), forge),
-                     {}}))
+                    exporter.range,
+                    {forged(exporter.reply, forge), exporter.fds}))
                     << &forge - forgeries;
         }
     });
+}
+
+TEST_WITH(ONE_DRIVER, formats,
+          a_compressed_buffer_is_not_imported_by_another_driver_version)
+{
+    auto body = [](const StandIn &exporter) {
+        ExpectLog log("has another GPU driver version");
+
+        EXPECT_FALSE(exporter.convinces(
+                bytes_of(exporter.key),
+                {forged(exporter.reply,
+                        [](Reply &reply) { ++reply.object.driver_version; }),
+                 exporter.fds}));
+    };
+
+    run_stand_in(body, on_software_driver(without_relay(one_gpu)));
 }
 
 } // namespace

@@ -118,9 +118,9 @@ TEST(ipc_md, a_damaged_key_is_refused)
         const std::function<void(uct_ze_ipc_key_t &)> damages[] = {
                 [](auto &key) { key.ticket.entry = UINT32_MAX; },
                 [](auto &key) { key.ticket.serial = 0; },
-                [](auto &key) { key.size = key.object.size + 1; },
-                [](auto &key) { key.base = key.object.base - 1; },
-                [](auto &key) { key.base = key.object.base = UINT64_MAX - 8; },
+                [](auto &key) { key.range_entry = UINT32_MAX; },
+                [](auto &key) { key.size = 0; },
+                [](auto &key) { key.base = UINT64_MAX - 8; },
         };
 
         for (const auto &damage : damages) {
@@ -130,20 +130,16 @@ TEST(ipc_md, a_damaged_key_is_refused)
     });
 }
 
-TEST(ipc_md, a_key_that_overstates_the_object_is_unreachable)
+TEST(ipc_md, a_key_that_overstates_the_allocation_is_unreachable)
 {
-    run_with_key(
-            [](Uct &, uint64_t address, const std::string &packed) {
-                ExpectLog log("cannot map the memory");
+    run_with_key([](Uct &, uint64_t address, const std::string &packed) {
+        ExpectLog log("Protocol error");
 
-                EXPECT_EQ(Remote(address, altered(packed,
-                                                  [](auto &key) {
-                                                      key.object.size += MiB;
-                                                  }))
-                                  .status,
-                          UCS_ERR_UNREACHABLE);
-            },
-            {{"UCX_ZE_IPC_FD_ROUTE", "pidfd"}});
+        EXPECT_EQ(Remote(address,
+                         altered(packed, [](auto &key) { key.size += MiB; }))
+                          .status,
+                  UCS_ERR_UNREACHABLE);
+    });
 }
 
 TEST(ipc_md, a_wrong_secret_gets_no_descriptor)
@@ -169,26 +165,21 @@ TEST(ipc_md, each_route_moves_the_descriptor_by_itself)
     }
 }
 
-/* By pidfd_getfd, the importer has only the key's word for what it opens. */
-TEST_WITH(ONE_DRIVER, ipc_md, the_check_of_a_pair_writes_to_no_buffer_of_a_user)
+/* Its number may be any other file's once the exporter has closed UCX. */
+TEST_WITH(ONE_DRIVER, ipc_md, pidfd_getfd_writes_to_no_other_file_of_the_peer)
 {
     auto body = [](Uct &uct, uint64_t address, const std::string &packed) {
-        ExpectLog log("succeeded with wrong bytes");
-        Gpu gpu(0);
-        Buffer local(gpu, 4 * MiB, own_seed);
-
-        uct.reg(local);
         Remote remote(address, altered(packed, [](auto &key) {
-                          key.object.probe_fd = key.object.fds.at[0];
+                          key.exporter.door = STDOUT_FILENO;
                       }));
+        char byte;
 
-        uct.get(local, remote, {{0, local.size, peer_seed, 0}});
-        MUST(uct.flush());
-        EXPECT_TRUE(local.holds({{0, local.size, peer_seed, 0}}));
-        EXPECT_EQ(uct.counter("relayed_bytes"), local.size);
+        EXPECT_EQ(uct.get(&byte, 1, address, remote.bundle.rkey),
+                  UCS_ERR_CONNECTION_RESET);
+        EXPECT_EQ(cache_counter("pidfd_fetches"), 0U);
     };
 
-    run_with_key(body, on_software_driver({{"UCX_ZE_IPC_FD_ROUTE", "pidfd"}}));
+    run_with_key(body, {{"UCX_ZE_IPC_FD_ROUTE", "pidfd"}});
 }
 
 TEST(ipc_md, pidfd_stands_in_across_network_namespaces)
@@ -553,10 +544,19 @@ TEST_WITH(ARC_B, ipc_md, closing_the_domain_returns_every_descriptor)
             Uct uct("ze_ipc");
 
             uct.connect(rank);
-            uct.offer(rank, shared);
+            const std::string key = rank.exchange(uct.pack(uct.reg(shared)));
+            rank.send(shared.address());
+            const auto address = rank.receive<uint64_t>();
             local.fill(own_seed);
-            EXPECT_TRUE(uct.reads(local, Remote(rank), peer_seed));
-            rank.meet();
+
+            /* In turn, as the driver keeps more buffers after an overlap. */
+            for (unsigned reader : {0, 1}) {
+                if (rank.index == reader) {
+                    EXPECT_TRUE(
+                            uct.reads(local, Remote(address, key), peer_seed));
+                }
+                rank.meet();
+            }
         }
         EXPECT_EQ(count_fds(), fds);
     });
@@ -574,23 +574,6 @@ TEST(ipc_md, every_handle_layout_of_intels_driver_works)
                                                 {"ZE_AFFINITY_MASK", mask}})));
         }
     }
-}
-
-TEST(ipc_md, a_compressed_buffer_is_not_imported_by_another_driver_version)
-{
-    auto body = [](Uct &, uint64_t address, const std::string &packed) {
-        ExpectLog log("has another GPU driver version");
-
-        EXPECT_EQ(Remote(address, altered(packed,
-                                          [](auto &key) {
-                                              ++key.object.driver_version;
-                                          }))
-                          .status,
-                  UCS_ERR_UNREACHABLE);
-        EXPECT_EQ(Remote(address, packed).status, UCS_OK);
-    };
-
-    run_with_key(body, on_software_driver(without_relay(one_gpu)));
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 /* A peer's memory is resident only where, and only while, it is used. */
 
 #include <common/uct.h>
+#include <common/wire.h>
 #include <contract/objects.h>
 #include <contract/simulated.h>
 
@@ -149,8 +150,12 @@ TEST_WITH(ONE_SETUP, residency, a_buffer_is_bound_before_it_is_exported)
         Untouched fresh(gpu, 4 * MiB), pooled(gpu, KiB);
         Uct uct("ze_ipc");
 
-        uct.pack(uct.reg(fresh));
-        uct.pack(uct.reg(pooled));
+        for (const Untouched *buffer : {&fresh, &pooled}) {
+            const auto key =
+                    parse<uct_ze_ipc_key_t>(uct.pack(uct.reg(*buffer)));
+
+            EXPECT_EQ(ask(key, fds_request(key)).fds.size(), 3U);
+        }
         EXPECT_GT(driver_stats().exports, 0U);
         EXPECT_EQ(driver_stats().unbound_exports, 0U);
     };

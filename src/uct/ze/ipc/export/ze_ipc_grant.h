@@ -1,13 +1,16 @@
 /*
- * The exporter's grants, and its table of them. Unless it says otherwise, the
- * caller of a function here holds uct_ze_ipc_grant_lock, which guards all that
- * a process exports.
+ * The exporter's grants, each of which lets the bearers of a key reach one
+ * allocation, or one registration's range. Any thread may call these functions.
+ *
+ * uct_ze_ipc_grant_lock guards all that a process exports. Its holder neither
+ * calls the driver nor waits.
  */
 
 #ifndef UCT_ZE_IPC_GRANT_H
 #define UCT_ZE_IPC_GRANT_H
 
-#include <uct/ze/ipc/wire/ze_ipc_key.h>
+#include <uct/ze/base/ze_memory.h>
+#include <uct/ze/ipc/wire/ze_ipc_keyset.h>
 #include <uct/ze/ipc/wire/ze_ipc_table.h>
 
 #include <ucs/datastruct/hlist.h>
@@ -15,57 +18,94 @@
 
 #include <pthread.h>
 
-/* Lets the bearers of a key reach one allocation, or ask for a range's. */
+typedef struct uct_ze_ipc_grant uct_ze_ipc_grant_t;
+
+/* A registration */
 typedef struct {
-    uct_ze_ipc_key_t key;
-    struct uct_ze_ipc_memh *memh;
-    struct uct_ze_ipc_export *export; /* NULL for a range */
-    ucs_list_link_t link;       /* in the export, or among the withdrawn */
-    ucs_hlist_link_t same_base; /* while it is in an export */
-    unsigned uses; /* by a relay, which copies to or from its memory now */
-} uct_ze_ipc_grant_t;
+    uintptr_t address;
+    size_t length;
+    int is_host;   /* so packing need not ask the driver */
+    int is_cached; /* by UCP */
+
+    /* Under the lock */
+    uint8_t secret[16];
+    int has_secret;
+    int has_ended;
+    uct_ze_ipc_keyset_t allocations; /* the keys in their grants */
+    uct_ze_ipc_grant_t *ranges[UCT_ZE_IPC_OBJECT_FIRST]; /* by their objects */
+} uct_ze_ipc_memh_t;
+
+/* Whoever has a use of it may read the first three members without the lock. */
+struct uct_ze_ipc_grant {
+    uct_ze_ipc_key_t key;    /* a range's has all of the registration */
+    uct_ze_memory_t memory;  /* zero for a range */
+    uct_ze_ipc_memh_t *memh; /* NULL once it has ended */
+    unsigned uses;           /* by the threads that serve peers */
+    unsigned enders;         /* threads that wait for its end */
+    ucs_hlist_link_t link;   /* among those of its base, or the spares */
+};
 
 extern pthread_mutex_t uct_ze_ipc_grant_lock;
 
 /* Any thread may read it, without the lock. */
 extern uct_ze_ipc_table_t uct_ze_ipc_grant_table;
 
-/*
- * Makes the table on the first call. Returns what new keys say of us, or NULL.
- */
-uct_ze_ipc_exporter_t *uct_ze_ipc_grant_start(void);
+/* Makes the table on the first call. Returns the exporter's id, or 0. */
+uint64_t uct_ze_ipc_grant_start(uint64_t *password_p);
+void uct_ze_ipc_grant_set_door(int door);
 
-/* Makes a grant whose key has only its version, exporter and ticket. */
-uct_ze_error_t uct_ze_ipc_grant_create(uct_ze_ipc_grant_t **grant_p);
+/* Ends all grants and tells importers that we are gone. No grant is in use. */
+void uct_ze_ipc_grant_stop(void);
 
-/* What all tickets have, from the first grant until the stop */
-uint64_t uct_ze_ipc_grant_password(void);
-
-/* Importers see this at once, so it must come before closing a descriptor. */
-void uct_ze_ipc_grant_withdraw(uct_ze_ipc_grant_t *grant);
-
-/* Ends one of the grant's uses, which the caller has counted there itself. */
-void uct_ze_ipc_grant_end_use(uct_ze_ipc_grant_t *grant);
-
-typedef int (*uct_ze_ipc_grant_match_t)(const uct_ze_ipc_key_t *key,
-                                        uint64_t value);
-
-/*
- * Waits until no withdrawn grant whose key matches is in use, whichever thread
- * withdrew it. It lets go of the lock meanwhile.
- */
-void uct_ze_ipc_grant_drain(uct_ze_ipc_grant_match_t matches, uint64_t value);
-
-/* NULL unless the ticket is right in all its parts, and still holds */
-uct_ze_ipc_grant_t *uct_ze_ipc_grant_find(const uct_ze_ipc_ticket_t *ticket);
-
-/* Calls the function, which may withdraw it, for each grant. */
-void uct_ze_ipc_grant_for_each(void (*function)(uct_ze_ipc_grant_t *));
-
-/* For a forked child: from now on, nothing here reaches the parent's table. */
+/* In a forked child, with the lock: ends all, sparing the parent's table. */
 void uct_ze_ipc_grant_disown(void);
 
-/* Tells importers that we are gone, once all grants are withdrawn. */
-void uct_ze_ipc_grant_stop(void);
+/*
+ * Keeps the grant's memory from being deregistered or freed until the use ends.
+ * NULL unless the ticket is right in all its parts, and still holds.
+ */
+uct_ze_ipc_grant_t *uct_ze_ipc_grant_use(const uct_ze_ipc_ticket_t *ticket);
+void uct_ze_ipc_grant_end_use(uct_ze_ipc_grant_t *grant);
+
+/* Whether the driver still has that allocation there */
+int uct_ze_ipc_memory_lasts(const uct_ze_memory_t *memory);
+
+/* The one way in which ze_ipc learns of a free, as a listener of the record */
+void uct_ze_ipc_grant_on_free(const uct_ze_memory_t *memory);
+
+/* The caller of the rest holds the lock. */
+
+/* For an allocation, or with NULL for the range with that object */
+uct_ze_error_t
+uct_ze_ipc_grant_create(uct_ze_ipc_memh_t *memh, const uct_ze_memory_t *memory,
+                        uint64_t object, uct_ze_ipc_grant_t **grant_p);
+
+/* From now on, no access begins. */
+void uct_ze_ipc_grant_withdraw(const uct_ze_ipc_grant_t *grant);
+
+/*
+ * Withdraws it, and lets go of the lock while it waits for the accesses that
+ * have begun. It gives up on peers' puts at a deadline, which starts as 0.
+ */
+ucs_status_t uct_ze_ipc_grant_end(uct_ze_ipc_grant_t *grant,
+                                  double *deadline_p);
+
+static inline int uct_ze_ipc_grant_holds(const uct_ze_ipc_grant_t *grant)
+{
+    return uct_ze_ipc_grant_table.entries[grant->key.ticket.entry] != 0;
+}
+
+static inline uint64_t uct_ze_ipc_object_id(const uct_ze_memory_t *memory)
+{
+    return UCT_ZE_IPC_OBJECT_FIRST + (memory->id * UCT_ZE_MAX_DRIVERS) +
+           memory->driver->index;
+}
+
+static inline int uct_ze_ipc_memory_equals(const uct_ze_memory_t *first,
+                                           const uct_ze_memory_t *second)
+{
+    return (first->driver == second->driver) && (first->id == second->id) &&
+           (first->base == second->base) && (first->size == second->size);
+}
 
 #endif

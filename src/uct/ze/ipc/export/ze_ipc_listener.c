@@ -17,7 +17,10 @@ void uct_ze_ipc_listener_close(uct_ze_ipc_listener_t *listener)
         unlink(listener->address.sun_path);
     }
     close(listener->sock);
-    listener->sock = -1;
+    if (listener->door >= 0) {
+        close(listener->door);
+    }
+    listener->sock = listener->door = -1;
 }
 
 /*
@@ -68,6 +71,19 @@ static int uct_ze_ipc_listener_set_mode(const uct_ze_ipc_listener_t *listener)
     return result;
 }
 
+static int uct_ze_ipc_listener_make_door(const struct sockaddr_un *address,
+                                         socklen_t length)
+{
+    int door = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if ((door >= 0) &&
+        (connect(door, (const struct sockaddr *)address, length) != 0)) {
+        close(door);
+        return -1;
+    }
+    return door;
+}
+
 int uct_ze_ipc_listener_open(uct_ze_ipc_listener_t *listener,
                              const char *folder, uint64_t exporter,
                              uint64_t password)
@@ -87,6 +103,10 @@ int uct_ze_ipc_listener_open(uct_ze_ipc_listener_t *listener,
         (bind(listener->sock, (struct sockaddr *)&listener->address, length) ==
          0) &&
         ((folder == NULL) || (uct_ze_ipc_listener_set_mode(listener) == 0))) {
+        if (folder == NULL) {
+            listener->door =
+                    uct_ze_ipc_listener_make_door(&listener->address, length);
+        }
         return 0;
     }
 

@@ -9,6 +9,7 @@
 
 typedef struct {
     int sock; /* -1 while closed */
+    int door; /* connected to an abstract one, for pidfd_getfd; or -1 */
     struct sockaddr_un address;
 } uct_ze_ipc_listener_t;
 

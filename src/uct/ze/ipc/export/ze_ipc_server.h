@@ -1,38 +1,87 @@
 /*
- * Takes the requests of importers. It runs on UCX's asynchronous thread, so a
- * peer needs no progress from the application, and keeps nothing for a client,
- * so that none can hold it up. It hands channels on to the relay. A process has
- * one server.
+ * The threads that serve peers, so that no peer needs the application's
+ * progress. A process has one server, and any thread may call these functions.
+ *
+ * A client is the socket that came with a request. Each message becomes a task,
+ * which the thread that received it runs, however long that takes. But one
+ * thread always stays at the sockets, and tells a client that asks that we are
+ * alive.
  */
 
 #ifndef UCT_ZE_IPC_SERVER_H
 #define UCT_ZE_IPC_SERVER_H
 
-#include <uct/ze/ipc/wire/ze_ipc_key.h>
+#include <uct/ze/ipc/wire/ze_ipc_socket.h>
 
-/*
- * Takes a request about a relay, whose ticket holds. Success leaves the answer
- * for a channel to it, and the client's socket stays the caller's.
+#include <ucs/datastruct/list.h>
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* Each has threads of its own, so that a busy GPU holds up no other task. */
+typedef enum {
+    UCT_ZE_IPC_QUEUE_REQUESTS,
+    UCT_ZE_IPC_QUEUE_HOST_ORDERS,
+    UCT_ZE_IPC_QUEUE_GPU_ORDERS,
+    UCT_ZE_IPC_QUEUE_ENDS,
+    UCT_ZE_IPC_QUEUE_LAST
+} uct_ze_ipc_queue_t;
+
+typedef struct uct_ze_ipc_client uct_ze_ipc_client_t;
+
+typedef struct {
+    ucs_list_link_t link;
+    uct_ze_ipc_client_t *client;
+    size_t length; /* of the message that follows it */
+} uct_ze_ipc_task_t;
+
+/* It lasts while any of its tasks does. The first three members are public. */
+struct uct_ze_ipc_client {
+    int sock;
+    atomic_int is_open;
+    void *channel; /* see uct_ze_ipc_client_keep() */
+    uct_ze_ipc_queue_t queue;
+    unsigned refcount;
+    ucs_list_link_t link;
+    uct_ze_ipc_task_t end;
+};
+
+typedef struct {
+    /* A request of our version and user, or any message on a channel */
+    void (*on_request)(uct_ze_ipc_client_t *client, void *request);
+    void (*on_order)(uct_ze_ipc_client_t *client, void *order, size_t length);
+
+    /* After the last task of a channel, and of a thread */
+    void (*on_channel_end)(void *channel);
+    void (*on_thread_end)(void);
+} uct_ze_ipc_server_ops_t;
+
+/* Others take it only around a fork. */
+extern pthread_mutex_t uct_ze_ipc_server_lock;
+
+/* From then on, no task may call the driver. */
+extern atomic_int uct_ze_ipc_is_exiting;
+
+/* Opens what is not yet open, before a key is packed. Returns 0 if it cannot.
  */
-typedef uct_ze_error_t (*uct_ze_ipc_relay_func_t)(
-        int client, const uct_ze_ipc_request_t *request,
-        const uct_ze_ipc_key_t *key);
+int uct_ze_ipc_server_start(const uct_ze_ipc_server_ops_t *ops);
 
-/* Opens what is not yet open. Any thread may call it, before it packs a key. */
-void uct_ze_ipc_server_start(uct_ze_ipc_relay_func_t on_relay);
-
-/*
- * Any thread may answer. The body and the descriptors go only with a success,
- * and may be NULL.
- */
-void uct_ze_ipc_server_reply(int client, uct_ze_error_t error,
-                             const uct_ze_ipc_reply_t *body,
-                             const uct_ze_fds_t *fds);
-
-/* Waits for a request in progress: do not hold uct_ze_ipc_grant_lock. */
+/* Ends all clients, and waits for their tasks. */
 void uct_ze_ipc_server_stop(void);
 
-/* For a forked child: lets go of the sockets, and leaves them the parent's. */
+/* Waits a second at most for the tasks that may be in the driver. */
+void uct_ze_ipc_server_at_exit(void);
+
+/* For a forked child, with the lock: leaves all sockets the parent's. */
 void uct_ze_ipc_server_disown(void);
+
+/* Makes the client a channel, whose later messages are orders. */
+void uct_ze_ipc_client_keep(uct_ze_ipc_client_t *client, void *channel,
+                            uct_ze_ipc_queue_t queue);
+
+/* Neither waits. A client that is no channel gets one message, and is ended. */
+void uct_ze_ipc_client_send(uct_ze_ipc_client_t *client,
+                            const uct_ze_ipc_message_t *message);
+void uct_ze_ipc_client_end(uct_ze_ipc_client_t *client);
 
 #endif

@@ -1,10 +1,9 @@
 #include "ze_ipc_cache.h"
-#include "ze_ipc_fetch.h"
 
+#include <uct/ze/base/ze_memory.h>
 #include <uct/ze/engine/ze_shared.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 
-#include <ucs/vfs/base/vfs_cb.h>
 #include <ucs/vfs/base/vfs_obj.h>
 
 #include <stdio.h>
@@ -14,9 +13,9 @@ typedef struct uct_ze_ipc_peer {
     ucs_list_link_t link;
     uint64_t id;
     unsigned long refcount;
-    ucs_rcache_t *rcache;     /* over the peer's addresses */
-    uct_ze_ipc_table_t table; /* from the first import on */
-    uint64_t withdrawals;     /* as last seen there */
+    ucs_rcache_t *rcache; /* over the peer's addresses */
+    uct_ze_ipc_table_t table;
+    uint64_t withdrawals; /* as last seen there */
 } uct_ze_ipc_peer_t;
 
 pthread_mutex_t uct_ze_ipc_cache_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -72,7 +71,7 @@ static void uct_ze_ipc_region_describe(void *context, ucs_rcache_t *rcache,
                                        size_t max)
 {
     snprintf(text, max, "object %lu",
-             ucs_derived_of(region, uct_ze_ipc_mapping_t)->key.object.id);
+             ucs_derived_of(region, uct_ze_ipc_mapping_t)->key.object);
 }
 
 static const ucs_rcache_ops_t uct_ze_ipc_region_ops = {
@@ -111,35 +110,45 @@ static uct_ze_ipc_peer_t *uct_ze_ipc_peer_find(uint64_t id)
     return NULL;
 }
 
-static uct_ze_ipc_peer_t *uct_ze_ipc_peer_get(uint64_t id)
+static uct_ze_error_t uct_ze_ipc_peer_init(uct_ze_ipc_peer_t *peer,
+                                           const uct_ze_ipc_call_t *call)
 {
-    uct_ze_ipc_peer_t *peer = uct_ze_ipc_peer_find(id);
+    uct_ze_error_t error =
+            uct_ze_ipc_table_attach(&peer->table, call->message.fds, peer->id);
 
-    if (peer != NULL) {
-        ++peer->refcount;
-        return peer;
+    if ((error == UCT_ZE_OK) &&
+        (uct_ze_ipc_peer_create_rcache(peer) != UCS_OK)) {
+        uct_ze_ipc_table_detach(&peer->table);
+        return UCT_ZE_ERR_NO_FDS;
     }
+    return error;
+}
+
+static uct_ze_error_t uct_ze_ipc_peer_create(const uct_ze_ipc_call_t *call,
+                                             uct_ze_ipc_peer_t **peer_p)
+{
+    uct_ze_ipc_peer_t *peer = ucs_calloc(1, sizeof(*peer), "ze_ipc_peer");
+    uct_ze_error_t error;
 
     /* A key may outlive the last memory domain, and needs the contexts. */
-    peer = ucs_calloc(1, sizeof(*peer), "ze_ipc_peer");
     if ((peer == NULL) || (uct_ze_shared_open() != UCS_OK)) {
         ucs_free(peer);
-        return NULL;
+        return UCT_ZE_ERR_NO_MEMORY;
     }
 
-    peer->id       = id;
-    peer->refcount = 1;
-    if (uct_ze_ipc_peer_create_rcache(peer) != UCS_OK) {
-        UCT_ZE_WARN_ERROR(UCT_ZE_ERR_NO_FDS,
-                          "ze_ipc: cannot create a cache of mappings, so "
-                          "data is staged through the host");
+    peer->id = call->reply.key.exporter.id;
+    error    = uct_ze_ipc_peer_init(peer, call);
+    if (error != UCT_ZE_OK) {
+        UCT_ZE_WARN_ERROR(error, "ze_ipc: cannot keep track of a peer's keys, "
+                                 "so its data is staged through the host");
         uct_ze_shared_close();
         ucs_free(peer);
-        return NULL;
+        return error;
     }
 
     ucs_list_add_head(&uct_ze_ipc_peers, &peer->link);
-    return peer;
+    *peer_p = peer;
+    return UCT_ZE_OK;
 }
 
 static void uct_ze_ipc_peer_put(uct_ze_ipc_peer_t *peer)
@@ -161,9 +170,7 @@ static int uct_ze_ipc_peer_has_news(uct_ze_ipc_peer_t *peer)
 {
     uint64_t seen = peer->withdrawals;
 
-    if (peer->table.entries != NULL) {
-        peer->withdrawals = peer->table.entries[UCT_ZE_IPC_ENTRY_WITHDRAWALS];
-    }
+    peer->withdrawals = peer->table.entries[UCT_ZE_IPC_ENTRY_WITHDRAWALS];
     return peer->withdrawals != seen;
 }
 
@@ -198,7 +205,7 @@ static void uct_ze_ipc_mapping_wake(uct_ze_ipc_mapping_t *mapping)
 {
     ucs_list_del(&mapping->link);
     uct_ze_ipc_cache.num_idle -= 1;
-    uct_ze_ipc_cache.idle_size -= mapping->imports.size;
+    uct_ze_ipc_cache.idle_size -= mapping->imports.object.size;
 }
 
 static void uct_ze_ipc_mapping_destroy(uct_ze_ipc_mapping_t *mapping)
@@ -212,8 +219,8 @@ static void uct_ze_ipc_mapping_destroy(uct_ze_ipc_mapping_t *mapping)
 
 static void uct_ze_ipc_mapping_evict(uct_ze_ipc_mapping_t *mapping)
 {
-    ucs_debug("ze_ipc: evicting object %lu of process %u",
-              mapping->key.object.id, mapping->key.exporter.pid);
+    ucs_debug("ze_ipc: evicting object %lu of process %u", mapping->key.object,
+              mapping->key.exporter.pid);
     uct_ze_ipc_mapping_wake(mapping);
     uct_ze_ipc_mapping_destroy(mapping);
     __atomic_sub_fetch(&uct_ze_ipc_cache.mappings, 1, __ATOMIC_RELAXED);
@@ -267,7 +274,7 @@ static void uct_ze_ipc_cache_close_spent(void)
         }
 
         ucs_debug("ze_ipc: closed object %lu of process %u under its keys",
-                  mapping->key.object.id, mapping->key.exporter.pid);
+                  mapping->key.object, mapping->key.exporter.pid);
         uct_ze_ipc_mapping_unlist(mapping->peer, mapping);
         ucs_list_del(&mapping->link);
         mapping->is_closed = 1;
@@ -289,13 +296,14 @@ static void uct_ze_ipc_cache_trim(void)
     }
 }
 
-static int uct_ze_ipc_mapping_matches(const uct_ze_ipc_mapping_t *mapping,
-                                      const uct_ze_ipc_object_t *object)
+static int uct_ze_ipc_mapping_serves(const uct_ze_ipc_mapping_t *mapping,
+                                     const uct_ze_ipc_key_t *key)
 {
-    return (mapping->key.object.id == object->id) &&
-           (mapping->key.object.driver_index == object->driver_index) &&
-           (mapping->key.object.base == object->base) &&
-           (mapping->imports.size >= object->size);
+    const uct_ze_ipc_object_t *object = &mapping->imports.object;
+
+    return (mapping->peer != NULL) && (mapping->key.object == key->object) &&
+           uct_ze_range_contains(object->base, object->size, key->base,
+                                 key->size);
 }
 
 /* Returns the region that covers the range, with a reference. It may be new. */
@@ -321,12 +329,45 @@ static int uct_ze_ipc_region_is_exact(const ucs_rcache_region_t *region,
             UCS_RCACHE_MIN_ALIGNMENT);
 }
 
-static void uct_ze_ipc_mapping_init(uct_ze_ipc_mapping_t *mapping,
-                                    uct_ze_ipc_peer_t *peer, size_t size)
+/* A mapping owns one reference to its region, and counts its users itself. */
+static uct_ze_ipc_mapping_t *uct_ze_ipc_cache_lookup(uct_ze_ipc_peer_t *peer,
+                                                     uint64_t address)
 {
-    uct_ze_ipc_imports_init(&mapping->imports, &peer->table, size,
+    uct_ze_ipc_mapping_t *mapping = uct_ze_ipc_cache_region(peer, address, 1);
+
+    if (mapping == NULL) {
+        return NULL;
+    }
+    if (mapping->peer == NULL) {
+        uct_ze_ipc_mapping_drop(peer, mapping);
+        return NULL;
+    }
+    ucs_rcache_region_put(peer->rcache, &mapping->super);
+    return mapping;
+}
+
+/* It takes the place of all that it overlaps. */
+static uct_ze_ipc_mapping_t *
+uct_ze_ipc_cache_insert(uct_ze_ipc_peer_t *peer,
+                        const uct_ze_ipc_object_t *object)
+{
+    uct_ze_ipc_mapping_t *mapping;
+
+    while (((mapping = uct_ze_ipc_cache_region(peer, object->base,
+                                               object->size)) != NULL) &&
+           ((mapping->peer != NULL) ||
+            !uct_ze_ipc_region_is_exact(&mapping->super, object))) {
+        uct_ze_ipc_mapping_drop(peer, mapping);
+        uct_ze_ipc_cache.has_stale = 1;
+    }
+    if (mapping == NULL) {
+        return NULL;
+    }
+
+    uct_ze_ipc_imports_init(&mapping->imports, object,
                             mapping->import_addresses);
-    mapping->peer = peer;
+    mapping->peer  = peer;
+    mapping->table = &peer->table;
     ucs_list_head_init(&mapping->users);
     ucs_list_add_tail(&uct_ze_ipc_used_mappings, &mapping->link);
     ++peer->refcount;
@@ -334,70 +375,57 @@ static void uct_ze_ipc_mapping_init(uct_ze_ipc_mapping_t *mapping,
     if (uct_ze_ipc_peer_has_news(peer) || uct_ze_ipc_cache.has_stale) {
         uct_ze_ipc_cache_evict_dead();
     }
-}
-
-/* A mapping owns one reference to its region, and counts its users itself. */
-static uct_ze_ipc_mapping_t *
-uct_ze_ipc_cache_find(uct_ze_ipc_peer_t *peer,
-                      const uct_ze_ipc_object_t *object)
-{
-    uct_ze_ipc_mapping_t *mapping;
-
-    while ((mapping = uct_ze_ipc_cache_region(peer, object->base,
-                                              object->size)) != NULL) {
-        if ((mapping->peer == NULL) &&
-            uct_ze_ipc_region_is_exact(&mapping->super, object)) {
-            uct_ze_ipc_mapping_init(mapping, peer, object->size);
-            break;
-        }
-        if ((mapping->peer != NULL) &&
-            uct_ze_ipc_mapping_matches(mapping, object)) {
-            ucs_rcache_region_put(peer->rcache, &mapping->super);
-            if (ucs_list_is_empty(&mapping->users)) {
-                uct_ze_ipc_mapping_wake(mapping);
-                ucs_list_add_tail(&uct_ze_ipc_used_mappings, &mapping->link);
-            }
-            break;
-        }
-
-        uct_ze_ipc_mapping_drop(peer, mapping);
-        uct_ze_ipc_cache.has_stale = 1;
-    }
     return mapping;
 }
 
-static uct_ze_error_t uct_ze_ipc_cache_serve(const uct_ze_ipc_key_t *key,
+static uct_ze_error_t uct_ze_ipc_cache_serve(uct_ze_ipc_peer_t *peer,
+                                             const uct_ze_ipc_key_t *key,
+                                             const uct_ze_ipc_call_t *call,
                                              uct_ze_ipc_mapping_t **mapping_p)
 {
-    uct_ze_ipc_peer_t *peer = uct_ze_ipc_peer_get(key->exporter.id);
-    uct_ze_error_t error;
-
-    if (peer == NULL) {
-        return UCT_ZE_ERR_NO_FDS;
-    }
-
     /* An old key must not push out the mapping that took its place. */
-    error = uct_ze_ipc_peer_test(peer, key);
-    if (error == UCT_ZE_OK) {
-        *mapping_p = uct_ze_ipc_cache_find(peer, &key->object);
-        error      = (*mapping_p != NULL) ? UCT_ZE_OK : UCT_ZE_ERR_NO_MEMORY;
+    uct_ze_error_t error = uct_ze_ipc_peer_test(peer, key);
+    uct_ze_ipc_mapping_t *mapping;
+
+    if (error != UCT_ZE_OK) {
+        return error;
     }
-    if (error == UCT_ZE_OK) {
-        (*mapping_p)->key = *key;
+
+    mapping = uct_ze_ipc_cache_lookup(peer, key->base);
+    if ((mapping != NULL) && uct_ze_ipc_mapping_serves(mapping, key)) {
+        if (ucs_list_is_empty(&mapping->users)) {
+            uct_ze_ipc_mapping_wake(mapping);
+            ucs_list_add_tail(&uct_ze_ipc_used_mappings, &mapping->link);
+        }
+        *mapping_p = mapping;
+    } else if (call->reply.answer == UCT_ZE_IPC_GRANTED) {
+        *mapping_p = uct_ze_ipc_cache_insert(peer, &call->reply.object);
+        return (*mapping_p != NULL) ? UCT_ZE_OK : UCT_ZE_ERR_NO_MEMORY;
     }
-    uct_ze_ipc_peer_put(peer);
-    return error;
+    return UCT_ZE_OK;
 }
 
 uct_ze_error_t uct_ze_ipc_cache_get(uct_ze_ipc_user_t *user,
+                                    const uct_ze_ipc_call_t *call,
                                     uct_ze_ipc_mapping_t **mapping_p)
 {
-    uct_ze_error_t error;
+    uct_ze_error_t error = UCT_ZE_OK;
+    uct_ze_ipc_peer_t *peer;
 
+    *mapping_p = NULL;
     pthread_mutex_lock(&uct_ze_ipc_cache_lock);
-    error = uct_ze_ipc_cache_serve(user->key, mapping_p);
-    if (error == UCT_ZE_OK) {
+    peer = uct_ze_ipc_peer_find(user->key->exporter.id);
+    if ((peer == NULL) && (call->reply.answer == UCT_ZE_IPC_GRANTED)) {
+        error = uct_ze_ipc_peer_create(call, &peer);
+    }
+    if (peer != NULL) {
+        ++peer->refcount;
+        error = uct_ze_ipc_cache_serve(peer, user->key, call, mapping_p);
+        uct_ze_ipc_peer_put(peer);
+    }
+    if (*mapping_p != NULL) {
         /* The newest first, as its grant is the likeliest to hold. */
+        (*mapping_p)->key = *user->key;
         ucs_list_add_head(&(*mapping_p)->users, &user->link);
     }
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
@@ -414,7 +442,7 @@ static void uct_ze_ipc_mapping_rest(uct_ze_ipc_mapping_t *mapping)
     ucs_list_del(&mapping->link);
     ucs_list_add_tail(&uct_ze_ipc_cache.idle, &mapping->link);
     uct_ze_ipc_cache.num_idle += 1;
-    uct_ze_ipc_cache.idle_size += mapping->imports.size;
+    uct_ze_ipc_cache.idle_size += mapping->imports.object.size;
     if (uct_ze_ipc_mapping_is_dead(mapping) ||
         uct_ze_ipc_imports_are_empty(&mapping->imports)) {
         uct_ze_ipc_mapping_evict(mapping);
@@ -443,17 +471,14 @@ int uct_ze_ipc_cache_recall(const uct_ze_ipc_key_t *range, uint64_t address,
 
     pthread_mutex_lock(&uct_ze_ipc_cache_lock);
     peer = uct_ze_ipc_peer_find(range->exporter.id);
-    if ((peer != NULL) && (peer->table.entries != NULL)) {
-        mapping = uct_ze_ipc_cache_region(peer, address, 1);
+    if (peer != NULL) {
+        mapping = uct_ze_ipc_cache_lookup(peer, address);
     }
-    if ((mapping != NULL) && (mapping->peer == NULL)) {
-        uct_ze_ipc_mapping_drop(peer, mapping);
-    } else if (mapping != NULL) {
+    if (mapping != NULL) {
         *piece   = mapping->key;
-        is_known = (piece->registration == range->registration) &&
+        is_known = (piece->range_serial == range->ticket.serial) &&
                    uct_ze_ipc_key_has(piece, address) &&
                    !uct_ze_ipc_mapping_is_dead(mapping);
-        ucs_rcache_region_put(peer->rcache, &mapping->super);
     }
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
     return is_known;
@@ -486,22 +511,6 @@ static void uct_ze_ipc_cache_limit(unsigned long max_regions, size_t max_size)
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
 }
 
-/* Other threads count meanwhile, which UCX's own reader does not expect. */
-static void uct_ze_ipc_cache_show(void *object, ucs_string_buffer_t *text,
-                                  void *counter, uint64_t unused)
-{
-    unsigned long value =
-            __atomic_load_n((unsigned long *)counter, __ATOMIC_RELAXED);
-
-    ucs_vfs_show_primitive(object, text, &value, UCS_VFS_TYPE_ULONG);
-}
-
-static void uct_ze_ipc_cache_publish(const char *name, unsigned long *counter)
-{
-    ucs_vfs_obj_add_ro_file(&uct_ze_ipc_cache, uct_ze_ipc_cache_show, counter,
-                            0, "%s", name);
-}
-
 void uct_ze_ipc_cache_start(void)
 {
     uct_ze_ipc_cache_limit(
@@ -509,10 +518,14 @@ void uct_ze_ipc_cache_start(void)
             uct_ze_ipc_config.enable_cache ? uct_ze_ipc_config.max_size : 0);
 
     ucs_vfs_obj_add_dir(NULL, &uct_ze_ipc_cache, "uct/ze/ze_ipc_cache");
-    uct_ze_ipc_cache_publish("imports", &uct_ze_ipc_num_imports);
-    uct_ze_ipc_cache_publish("mappings", &uct_ze_ipc_cache.mappings);
-    uct_ze_ipc_cache_publish("socket_fetches", &uct_ze_ipc_socket_fetches);
-    uct_ze_ipc_cache_publish("pidfd_fetches", &uct_ze_ipc_pidfd_fetches);
+    uct_ze_status_publish(&uct_ze_ipc_cache, "imports",
+                          &uct_ze_ipc_num_imports);
+    uct_ze_status_publish(&uct_ze_ipc_cache, "mappings",
+                          &uct_ze_ipc_cache.mappings);
+    uct_ze_status_publish(&uct_ze_ipc_cache, "socket_fetches",
+                          &uct_ze_ipc_socket_fetches);
+    uct_ze_status_publish(&uct_ze_ipc_cache, "pidfd_fetches",
+                          &uct_ze_ipc_pidfd_fetches);
 }
 
 void uct_ze_ipc_cache_stop(void)

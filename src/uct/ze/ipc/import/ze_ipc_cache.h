@@ -19,14 +19,17 @@
 
 #include "ze_ipc_import.h"
 
+#include <uct/ze/ipc/wire/ze_ipc_table.h>
+
 #include <ucs/memory/rcache.h>
 
-/* One backing object of a peer. Only `imports` is for use outside the cache. */
+/* One object of a peer. Outside the cache, use `imports` and `table`. */
 typedef struct {
     ucs_rcache_region_t super;
     uct_ze_ipc_imports_t imports;
-    struct uct_ze_ipc_peer *peer; /* NULL in a region that is new */
-    uct_ze_ipc_key_t key;         /* the last that it served */
+    const uct_ze_ipc_table_t *table; /* the peer's */
+    struct uct_ze_ipc_peer *peer;    /* NULL in a region that is new */
+    uct_ze_ipc_key_t key;            /* the last that it served */
     ucs_list_link_t users;
     int is_stale;         /* no later key will find it */
     int is_closed;        /* under its users, and then it is in no list */
@@ -53,8 +56,12 @@ extern pthread_mutex_t uct_ze_ipc_cache_lock;
 void uct_ze_ipc_cache_start(void);
 void uct_ze_ipc_cache_stop(void);
 
-/* Returns the mapping of an allocation's key, which has no imports if new. */
+/*
+ * Gives the mapping of an allocation's key. On a miss it makes one without
+ * imports if the call has opened the allocation, and else gives NULL.
+ */
 uct_ze_error_t uct_ze_ipc_cache_get(uct_ze_ipc_user_t *user,
+                                    const uct_ze_ipc_call_t *call,
                                     uct_ze_ipc_mapping_t **mapping_p);
 void uct_ze_ipc_cache_put(uct_ze_ipc_user_t *user,
                           uct_ze_ipc_mapping_t *mapping);

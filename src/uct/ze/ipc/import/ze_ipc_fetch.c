@@ -2,55 +2,135 @@
 
 #include <uct/ze/base/ze_base.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
-#include <uct/ze/ipc/wire/ze_ipc_socket.h>
-#include <uct/ze/ipc/wire/ze_ipc_table.h>
 
 #include <errno.h>
 #include <poll.h>
 #include <sys/syscall.h>
 
-/* Enough for a peer that runs again to answer, in seconds */
-#define UCT_ZE_IPC_SILENT_TIMEOUT 0.01
-#define UCT_ZE_IPC_MAX_SILENT     256
-#define UCT_ZE_IPC_MAX_RELAYERS   4096
+/*
+ * After this share of the timeout we ask for a sign of life. No gap between two
+ * polls counts for more, as we may have been the ones that were stopped.
+ */
+#define UCT_ZE_IPC_TIMEOUT_SHARE 0.25
 
-/* One question, and what each route made of it */
-typedef struct {
-    const uct_ze_ipc_key_t *key;
-    uct_ze_ipc_request_t request;
-    uct_ze_ipc_reply_t reply;
-    uct_ze_ipc_message_t message; /* of the reply */
-    struct timespec time_left;
-    int number;  /* the errno of the last failure, or 0 */
-    int channel; /* the socket that brought a channel's buffer */
-} uct_ze_ipc_call_t;
+/* Enough for a peer that runs again to answer, in seconds */
+#define UCT_ZE_IPC_MOMENT 0.01
+
+#define UCT_ZE_IPC_RETRY_US 1000
+
+/* What is known of an exporter, in the low bits of its id */
+enum {
+    UCT_ZE_IPC_UNKNOWN,
+    UCT_ZE_IPC_ANSWERS,
+    UCT_ZE_IPC_OUT_OF_REACH,
+    UCT_ZE_IPC_IS_SILENT,
+    UCT_ZE_IPC_STATE_MASK = 3
+};
 
 unsigned long uct_ze_ipc_socket_fetches, uct_ze_ipc_pidfd_fetches;
 
-/* The exporters that have not answered since they let a timeout pass */
-static _Atomic uint64_t uct_ze_ipc_silent[UCT_ZE_IPC_MAX_SILENT];
-
-static _Atomic uint64_t *uct_ze_ipc_find_silent(uint64_t exporter)
+/* An exporter that loses its place to another is just asked again. */
+static _Atomic uint64_t *uct_ze_ipc_known(const uct_ze_ipc_key_t *key)
 {
-    for (size_t i = 0; i < UCT_ZE_IPC_MAX_SILENT; ++i) {
-        if (uct_ze_ipc_silent[i] == exporter) {
-            return &uct_ze_ipc_silent[i];
-        }
-    }
-    return NULL;
+    static _Atomic uint64_t known[4096];
+
+    return &known[(key->exporter.id >> 2) % ucs_static_array_size(known)];
 }
 
-/* With no room, the one that was added longest ago gives its place. */
-static void uct_ze_ipc_note_silence(uint64_t exporter, int is_silent)
+static unsigned uct_ze_ipc_state(const uct_ze_ipc_key_t *key)
 {
-    static atomic_uint next;
-    _Atomic uint64_t *known = uct_ze_ipc_find_silent(exporter);
+    uint64_t known = *uct_ze_ipc_known(key);
 
-    if ((known == NULL) && is_silent) {
-        uct_ze_ipc_silent[next++ % UCT_ZE_IPC_MAX_SILENT] = exporter;
-    } else if ((known != NULL) && !is_silent) {
-        *known = 0;
+    return ((known ^ key->exporter.id) <= UCT_ZE_IPC_STATE_MASK) ?
+                   (known & UCT_ZE_IPC_STATE_MASK) :
+                   UCT_ZE_IPC_UNKNOWN;
+}
+
+static void uct_ze_ipc_note_outcome(const uct_ze_ipc_key_t *key,
+                                    uct_ze_error_t error)
+{
+    unsigned state = UCT_ZE_IPC_UNKNOWN;
+
+    if (error == UCT_ZE_OK) {
+        state = UCT_ZE_IPC_ANSWERS;
+    } else if ((error == UCT_ZE_ERR_NAMESPACE) || (error == UCT_ZE_ERR_USER)) {
+        state = UCT_ZE_IPC_OUT_OF_REACH;
+    } else if (error == UCT_ZE_ERR_SILENT) {
+        state = UCT_ZE_IPC_IS_SILENT;
     }
+    *uct_ze_ipc_known(key) =
+            (key->exporter.id & ~(uint64_t)UCT_ZE_IPC_STATE_MASK) | state;
+}
+
+/* Returns whether the timeout has passed. */
+static int uct_ze_ipc_line_count_silence(uct_ze_ipc_line_t *line)
+{
+    double now = uct_ze_seconds();
+
+    line->silence += ucs_min(now - line->last_poll,
+                             line->timeout * UCT_ZE_IPC_TIMEOUT_SHARE);
+    line->last_poll = now;
+    return line->silence > line->timeout;
+}
+
+/*
+ * Linux looks for a hangup between two looks for a message, and tells of a
+ * reset first. So it can report the end although a last message has come.
+ */
+static int uct_ze_ipc_line_receive(const uct_ze_ipc_line_t *line,
+                                   uct_ze_ipc_message_t *message)
+{
+    size_t room = message->length;
+
+    for (int tries = 0; tries < 3; ++tries) {
+        message->length = room;
+        if (uct_ze_ipc_socket_receive(line->sock, message) != 0) {
+            if (errno == EAGAIN) {
+                return EAGAIN;
+            }
+        } else if (message->length > 0) {
+            return 0;
+        }
+        uct_ze_ipc_message_close_fds(message);
+    }
+    return ECONNRESET;
+}
+
+uct_ze_error_t uct_ze_ipc_line_poll(uct_ze_ipc_line_t *line,
+                                    uct_ze_ipc_message_t *message)
+{
+    int is_late = uct_ze_ipc_line_count_silence(line);
+    int number  = uct_ze_ipc_line_receive(line, message);
+
+    if (number == 0) {
+        line->silence   = 0;
+        line->has_asked = 0;
+        if ((message->length > 1) ||
+            (*(uint8_t *)message->data != UCT_ZE_IPC_ALIVE)) {
+            return UCT_ZE_OK;
+        }
+        uct_ze_ipc_message_close_fds(message);
+        return UCT_ZE_ERR_BUSY;
+    }
+
+    if (number != EAGAIN) {
+        return UCT_ZE_ERR_GONE;
+    }
+    if (!line->has_asked &&
+        (line->silence >= line->timeout * UCT_ZE_IPC_TIMEOUT_SHARE)) {
+        line->has_asked =
+                send(line->sock, "?", 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+    }
+    return is_late ? UCT_ZE_ERR_SILENT : UCT_ZE_ERR_BUSY;
+}
+
+static void uct_ze_ipc_line_sleep(const uct_ze_ipc_line_t *line, int sock,
+                                  short events)
+{
+    struct pollfd wanted = {.fd = sock, .events = events};
+
+    poll(&wanted, 1,
+         (int)(1000 * ucs_min(line->timeout * UCT_ZE_IPC_TIMEOUT_SHARE, 1)));
 }
 
 static uct_ze_error_t uct_ze_ipc_call_fail(uct_ze_ipc_call_t *call, int number)
@@ -59,53 +139,44 @@ static uct_ze_error_t uct_ze_ipc_call_fail(uct_ze_ipc_call_t *call, int number)
     if (number == ESRCH) {
         return UCT_ZE_ERR_GONE;
     }
-
-    /* A server that cannot take our socket closes it unanswered. */
-    return ((number == EMFILE) || (number == ECONNRESET)) ? UCT_ZE_ERR_NO_FDS :
-                                                            UCT_ZE_ERR_SYSTEM;
+    return (number == EMFILE) ? UCT_ZE_ERR_NO_FDS : UCT_ZE_ERR_SYSTEM;
 }
 
-/* Unlike the C library's, the kernel's ppoll counts the time down. */
-static uct_ze_error_t uct_ze_ipc_call_wait(uct_ze_ipc_call_t *call, int sock,
-                                           short events)
-{
-    struct pollfd wanted = {.fd = sock, .events = events};
-    long ready           = 0;
-
-    if ((call->time_left.tv_sec != 0) || (call->time_left.tv_nsec != 0)) {
-        ready = TEMP_FAILURE_RETRY(
-                syscall(SYS_ppoll, &wanted, 1, &call->time_left, NULL, 0));
-    }
-    if (ready < 0) {
-        return uct_ze_ipc_call_fail(call, errno);
-    }
-    return (ready > 0) ? UCT_ZE_OK : UCT_ZE_ERR_SILENT;
-}
-
-static uct_ze_error_t uct_ze_ipc_call_dial(uct_ze_ipc_call_t *call, int sock,
-                                           const char *folder)
+static uct_ze_error_t uct_ze_ipc_connect(uct_ze_ipc_call_t *call,
+                                         const uct_ze_ipc_exporter_t *exporter,
+                                         const char *folder, int *sock_p)
 {
     struct sockaddr_un address;
     socklen_t length =
-            uct_ze_ipc_socket_address(folder, call->key->exporter.id, &address);
+            uct_ze_ipc_socket_address(folder, exporter->id, &address);
+    uct_ze_error_t error;
 
-    call->number = 0;
-    return (connect(sock, (struct sockaddr *)&address, length) == 0) ?
-                   UCT_ZE_OK :
-                   uct_ze_ipc_call_fail(call, errno);
+    *sock_p = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if ((*sock_p >= 0) &&
+        (connect(*sock_p, (struct sockaddr *)&address, length) == 0)) {
+        return UCT_ZE_OK;
+    }
+
+    error = uct_ze_ipc_call_fail(call, errno);
+    close(*sock_p);
+    return error;
 }
 
-static uct_ze_error_t uct_ze_ipc_call_connect(uct_ze_ipc_call_t *call, int sock)
+static uct_ze_error_t uct_ze_ipc_by_name(uct_ze_ipc_call_t *call,
+                                         const uct_ze_ipc_exporter_t *exporter,
+                                         int *sock_p)
 {
-    const uct_ze_ipc_exporter_t *exporter = &call->key->exporter;
-    uint32_t ours                         = uct_ze_ipc_namespace("net");
+    uint32_t ours        = uct_ze_ipc_namespace("net");
     int is_known         = (ours != 0) && (exporter->net_namespace != 0);
     uct_ze_error_t error = UCT_ZE_ERR_NAMESPACE;
 
-    if (!is_known || (ours == exporter->net_namespace)) {
-        error = uct_ze_ipc_call_dial(call, sock, NULL);
+    if (uct_ze_ipc_config.route == UCT_ZE_IPC_ROUTE_PIDFD) {
+        return UCT_ZE_ERR_ROUTE_OFF;
     }
-    if ((call->number == ECONNREFUSED) && is_known && exporter->has_socket) {
+    if (!is_known || (ours == exporter->net_namespace)) {
+        error = uct_ze_ipc_connect(call, exporter, NULL, sock_p);
+    }
+    if ((call->number == ECONNREFUSED) && is_known && (exporter->door >= 0)) {
         return UCT_ZE_ERR_GONE;
     }
     if ((error == UCT_ZE_OK) || (*uct_ze_ipc_config.socket_dir == '\0')) {
@@ -113,235 +184,57 @@ static uct_ze_error_t uct_ze_ipc_call_connect(uct_ze_ipc_call_t *call, int sock)
     }
 
     /* A file on which nobody listens is what a killed exporter leaves. */
-    error = uct_ze_ipc_call_dial(call, sock, uct_ze_ipc_config.socket_dir);
+    call->number = 0;
+    error = uct_ze_ipc_connect(call, exporter, uct_ze_ipc_config.socket_dir,
+                               sock_p);
     if (call->number == ECONNREFUSED) {
         return UCT_ZE_ERR_GONE;
     }
     return (call->number == EACCES) ? UCT_ZE_ERR_USER : error;
 }
 
-static uct_ze_error_t uct_ze_ipc_call_send(uct_ze_ipc_call_t *call,
-                                           int reply_to)
+/* Once the exporter has closed UCX, that number may be any file's. */
+static int uct_ze_ipc_is_door(int sock, const uct_ze_ipc_exporter_t *exporter)
 {
-    const uct_ze_ipc_message_t message = {.data    = &call->request,
-                                          .length  = sizeof(call->request),
-                                          .fds     = {reply_to},
-                                          .num_fds = 1};
-    int sock = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    uct_ze_error_t error;
+    struct sockaddr_un wanted, found;
+    socklen_t length = uct_ze_ipc_socket_address(NULL, exporter->id, &wanted);
+    socklen_t found_length = sizeof(found);
 
-    if (sock < 0) {
-        return uct_ze_ipc_call_fail(call, errno);
-    }
-
-    error = uct_ze_ipc_call_connect(call, sock);
-    while ((error == UCT_ZE_OK) &&
-           (uct_ze_ipc_socket_send(sock, &message, MSG_DONTWAIT) != 0)) {
-        error = (errno == EAGAIN) ? uct_ze_ipc_call_wait(call, sock, POLLOUT) :
-                                    uct_ze_ipc_call_fail(call, errno);
-    }
-    close(sock);
-    return error;
+    return (getpeername(sock, (struct sockaddr *)&found, &found_length) == 0) &&
+           (found_length == length) && (memcmp(&found, &wanted, length) == 0);
 }
 
-static uct_ze_error_t uct_ze_ipc_call_receive(uct_ze_ipc_call_t *call, int sock)
+static uct_ze_error_t uct_ze_ipc_by_pidfd(uct_ze_ipc_call_t *call,
+                                          const uct_ze_ipc_exporter_t *exporter,
+                                          int *sock_p)
 {
-    uct_ze_ipc_message_t *message = &call->message;
-    uct_ze_error_t error          = uct_ze_ipc_call_wait(call, sock, POLLIN);
+    int pidfd, number;
 
-    if (error != UCT_ZE_OK) {
-        return error;
-    }
-
-    *message = (uct_ze_ipc_message_t){.data   = &call->reply,
-                                      .length = sizeof(call->reply)};
-    if (uct_ze_ipc_socket_receive(sock, message) != 0) {
-        return uct_ze_ipc_call_fail(call, errno);
-    }
-    if (message->length != sizeof(call->reply)) {
-        return (message->length == 0) ? uct_ze_ipc_call_fail(call, ECONNRESET) :
-                                        UCT_ZE_ERR_PROTOCOL;
-    }
-
-    /* Anyone can take the name of a dead exporter's socket. */
-    if ((message->sender != geteuid()) && !uct_ze_ipc_config.any_user) {
-        return UCT_ZE_ERR_USER;
-    }
-
-    switch (call->reply.answer) {
-    case UCT_ZE_IPC_GRANTED:
-        return message->lost_fds ? UCT_ZE_ERR_NO_FDS : UCT_ZE_OK;
-    case UCT_ZE_IPC_WITHDRAWN:
-        return UCT_ZE_ERR_WITHDRAWN;
-    case UCT_ZE_IPC_OTHER_USER:
-        return UCT_ZE_ERR_USER;
-    case UCT_ZE_IPC_HOLE:
-        return (call->request.question == UCT_ZE_IPC_ASK_PIECE) ?
-                       UCT_ZE_ERR_HOLE :
-                       UCT_ZE_ERR_PROTOCOL;
-    case UCT_ZE_IPC_FULL:
-        return (call->request.question == UCT_ZE_IPC_ASK_CHANNEL) ?
-                       UCT_ZE_ERR_RELAY_FULL :
-                       UCT_ZE_ERR_PROTOCOL;
-    case UCT_ZE_IPC_CANNOT:
-        return (call->request.question == UCT_ZE_IPC_ASK_PROBE) ?
-                       UCT_ZE_ERR_UNCHECKED :
-                       UCT_ZE_ERR_PEER_EXPORT;
-    default:
-        return UCT_ZE_ERR_PROTOCOL;
-    }
-}
-
-static uct_ze_error_t uct_ze_ipc_call_exchange(uct_ze_ipc_call_t *call)
-{
-    int on = 1, pair[2];
-    uct_ze_error_t error;
-
-    /* With our copy of the far end closed, the exporter's death wakes us. */
-    uct_ze_ipc_message_close_fds(&call->message);
-    call->number = 0;
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0) {
-        return uct_ze_ipc_call_fail(call, errno);
-    }
-
-    error = (setsockopt(pair[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) ==
-             0) ?
-                    uct_ze_ipc_call_send(call, pair[1]) :
-                    uct_ze_ipc_call_fail(call, errno);
-    close(pair[1]);
-    if (error == UCT_ZE_OK) {
-        error = uct_ze_ipc_call_receive(call, pair[0]);
-    }
-    if ((error == UCT_ZE_OK) &&
-        (call->request.question == UCT_ZE_IPC_ASK_CHANNEL)) {
-        call->channel = pair[0];
-    } else {
-        close(pair[0]);
-    }
-    return error;
-}
-
-/* An exporter must not send us on to another process. */
-static int uct_ze_ipc_piece_fits(const uct_ze_ipc_key_t *range,
-                                 uint64_t address,
-                                 const uct_ze_ipc_key_t *piece)
-{
-    return (piece->version == UCT_ZE_IPC_VERSION) && !piece->is_range &&
-           uct_ze_ipc_key_is_valid(piece) &&
-           uct_ze_ipc_key_has(piece, address) &&
-           (piece->registration == range->registration) &&
-           (memcmp(&piece->exporter, &range->exporter,
-                   offsetof(uct_ze_ipc_exporter_t, has_socket)) == 0);
-}
-
-static uct_ze_error_t uct_ze_ipc_call_check_table(const uct_ze_ipc_call_t *call)
-{
-    const uct_ze_ipc_key_t *key = call->key;
-
-    return uct_ze_ipc_table_check(call->message.fds[0], key->exporter.id,
-                                  key->ticket.entry, key->ticket.serial);
-}
-
-static uct_ze_error_t uct_ze_ipc_call_check_reply(const uct_ze_ipc_call_t *call)
-{
-    static const uct_ze_ipc_key_t none;
-    const uct_ze_ipc_key_t *piece = &call->reply.piece;
-    unsigned kept = call->key->object.fds.count, got = call->message.num_fds;
-
-    if (call->request.question == UCT_ZE_IPC_ASK_PIECE) {
-        return uct_ze_ipc_piece_fits(call->key, call->request.argument, piece) ?
-                       UCT_ZE_OK :
-                       UCT_ZE_ERR_PROTOCOL;
-    }
-    if (call->request.question == UCT_ZE_IPC_ASK_RELAY) {
-        return (got == 1) ? uct_ze_ipc_call_check_table(call) :
-                            UCT_ZE_ERR_PROTOCOL;
-    }
-    if (call->request.question == UCT_ZE_IPC_ASK_CHANNEL) {
-        return (got >= 2) ? UCT_ZE_OK : UCT_ZE_ERR_PROTOCOL;
-    }
-    return ((memcmp(piece, &none, sizeof(none)) == 0) &&
-            ((kept > 0) ? (got == 1 + kept) : (got >= 2))) ?
-                   uct_ze_ipc_call_check_table(call) :
-                   UCT_ZE_ERR_PROTOCOL;
-}
-
-static uct_ze_error_t uct_ze_ipc_by_socket(uct_ze_ipc_call_t *call,
-                                           double seconds)
-{
-    uct_ze_error_t error;
-
-    if (uct_ze_ipc_config.route == UCT_ZE_IPC_ROUTE_PIDFD) {
-        return UCT_ZE_ERR_ROUTE_OFF;
-    }
-
-    seconds                = ucs_min(seconds, INT_MAX);
-    call->time_left.tv_sec = (time_t)seconds;
-    call->time_left.tv_nsec =
-            (long)((seconds - (double)call->time_left.tv_sec) * 1e9);
-    error = uct_ze_ipc_call_exchange(call);
-
-    /* A second try tells whether the peer died over the first. */
-    if ((error != UCT_ZE_ERR_GONE) &&
-        ((call->number == ECONNRESET) || (call->number == ECONNREFUSED))) {
-        error = uct_ze_ipc_call_exchange(call);
-    }
-
-    uct_ze_ipc_note_silence(call->key->exporter.id, error == UCT_ZE_ERR_SILENT);
-    return (error == UCT_ZE_OK) ? uct_ze_ipc_call_check_reply(call) : error;
-}
-
-static uct_ze_error_t uct_ze_ipc_take_fds(uct_ze_ipc_call_t *call, int pidfd)
-{
-    const uct_ze_ipc_key_t *key = call->key;
-
-    for (unsigned i = 0; i <= key->object.fds.count; ++i) {
-        int remote =
-                (i == 0) ? key->exporter.table_fd : key->object.fds.at[i - 1];
-        int fd = (int)syscall(SYS_pidfd_getfd, pidfd, remote, 0);
-
-        if (fd < 0) {
-            return uct_ze_ipc_call_fail(call, errno);
-        }
-        call->message.fds[call->message.num_fds++] = fd;
-    }
-    return UCT_ZE_OK;
-}
-
-static uct_ze_error_t uct_ze_ipc_by_pidfd(uct_ze_ipc_call_t *call)
-{
-    const uct_ze_ipc_exporter_t *exporter = &call->key->exporter;
-    uct_ze_error_t error, verdict;
-    int pidfd;
-
-    uct_ze_ipc_message_close_fds(&call->message);
-    if (call->key->is_range) {
-        return UCT_ZE_ERR_FD_NOT_KEPT;
-    }
     if (uct_ze_ipc_config.route == UCT_ZE_IPC_ROUTE_SOCKET) {
         return UCT_ZE_ERR_ROUTE_OFF;
     }
 
     /* Here, that PID would name some other process. */
-    if ((exporter->pid_namespace == 0) ||
+    if ((exporter->pid_namespace == 0) || (exporter->door < 0) ||
         (exporter->pid_namespace != uct_ze_ipc_namespace("pid"))) {
         return UCT_ZE_ERR_NAMESPACE;
-    }
-    if (call->key->object.fds.count == 0) {
-        return UCT_ZE_ERR_FD_NOT_KEPT;
     }
 
     pidfd = (int)syscall(SYS_pidfd_open, exporter->pid, 0);
     if (pidfd < 0) {
         return uct_ze_ipc_call_fail(call, errno);
     }
-    error = uct_ze_ipc_take_fds(call, pidfd);
+    *sock_p = (int)syscall(SYS_pidfd_getfd, pidfd, exporter->door, 0);
+    number  = errno;
     close(pidfd);
-
-    /* The exporter withdraws a grant before its descriptor's number is free. */
-    verdict = (call->message.num_fds > 0) ? uct_ze_ipc_call_check_table(call) :
-                                            UCT_ZE_OK;
-    return (verdict != UCT_ZE_OK) ? verdict : error;
+    if ((*sock_p < 0) && (number != EBADF)) {
+        return uct_ze_ipc_call_fail(call, number);
+    }
+    if (!uct_ze_ipc_is_door(*sock_p, exporter)) {
+        close(*sock_p);
+        return UCT_ZE_ERR_GONE;
+    }
+    return UCT_ZE_OK;
 }
 
 static const char *uct_ze_ipc_cause(uct_ze_error_t error, int number,
@@ -351,215 +244,296 @@ static const char *uct_ze_ipc_cause(uct_ze_error_t error, int number,
                                           uct_ze_errors[error].cause;
 }
 
-/* Whether another route, or more time, could change the outcome */
-static int uct_ze_ipc_is_open(uct_ze_error_t error)
+/* Host memory may never meet a GPU, so the user hears nothing of it. */
+static ucs_log_level_t uct_ze_ipc_level(const uct_ze_ipc_key_t *key,
+                                        char *has_warned)
 {
-    return uct_ze_error_has_fallback(error) || (error == UCT_ZE_ERR_SILENT);
+    return (key->object == UCT_ZE_IPC_OBJECT_HOST) ?
+                   UCS_LOG_LEVEL_DIAG :
+                   uct_ze_warning_level(has_warned);
 }
 
-static uct_ze_error_t uct_ze_ipc_call_routes(uct_ze_ipc_call_t *call,
-                                             int for_operation,
-                                             unsigned long **counter_p)
+/* Finds a way to the exporter's socket, and says which counter that has. */
+static uct_ze_error_t uct_ze_ipc_dial(uct_ze_ipc_call_t *call,
+                                      const uct_ze_ipc_key_t *key, int *sock_p,
+                                      unsigned long **counter_p)
 {
-    int was_silent = uct_ze_ipc_find_silent(call->key->exporter.id) != NULL;
-    uct_ze_error_t by_socket, by_pidfd;
-    int numbers[2];
+    static char has_warned;
+    uct_ze_error_t by_name, by_pidfd;
+    ucs_log_level_t level;
     char texts[2][64];
+    int number;
 
-    *counter_p = &uct_ze_ipc_socket_fetches;
-    by_socket  = uct_ze_ipc_by_socket(
-            call, was_silent ? UCT_ZE_IPC_SILENT_TIMEOUT :
-                               uct_ze_ipc_config.peer_timeout);
-    numbers[0] = call->number;
-    if (!uct_ze_ipc_is_open(by_socket)) {
-        return by_socket;
+    call->number = 0;
+    *counter_p   = &uct_ze_ipc_socket_fetches;
+    by_name      = uct_ze_ipc_by_name(call, &key->exporter, sock_p);
+    if (!uct_ze_error_has_fallback(by_name)) {
+        return by_name;
     }
 
-    /* This needs no help from the peer, so it comes before a second wait. */
-    by_pidfd   = uct_ze_ipc_by_pidfd(call);
-    numbers[1] = call->number;
-    if (!uct_ze_ipc_is_open(by_pidfd)) {
-        *counter_p = &uct_ze_ipc_pidfd_fetches;
+    number     = call->number;
+    *counter_p = &uct_ze_ipc_pidfd_fetches;
+    by_pidfd   = uct_ze_ipc_by_pidfd(call, &key->exporter, sock_p);
+    if (!uct_ze_error_has_fallback(by_pidfd)) {
         return by_pidfd;
     }
 
-    if (was_silent && for_operation && (by_socket == UCT_ZE_ERR_SILENT)) {
-        by_socket  = uct_ze_ipc_by_socket(call, uct_ze_ipc_config.peer_timeout);
-        numbers[0] = call->number;
-    }
-    if (uct_ze_error_has_fallback(by_socket) &&
-        !uct_ze_error_is_of_pair(by_socket)) {
-        UCT_ZE_WARN_FALLBACK(
-                "no route brings the peer's descriptors",
-                "ze_ipc: cannot reach process %u (socket: %s; "
-                "pidfd_getfd: %s); staging through the host. %s",
-                call->key->exporter.pid,
-                uct_ze_ipc_cause(by_socket, numbers[0], texts[0],
-                                 sizeof(texts[0])),
-                uct_ze_ipc_cause(by_pidfd, numbers[1], texts[1],
-                                 sizeof(texts[1])),
-                uct_ze_errors[(by_pidfd == UCT_ZE_ERR_NO_FDS) ? by_pidfd :
-                                                                by_socket]
-                        .remedy);
-    }
-    return by_socket;
+    level = uct_ze_ipc_level(key, &has_warned);
+    UCT_ZE_LOG_FALLBACK(
+            level, "no route brings the peer's descriptors",
+            "ze_ipc: cannot reach process %u (socket: %s; pidfd_getfd: %s); "
+            "staging through the host. %s",
+            key->exporter.pid,
+            uct_ze_ipc_cause(by_name, number, texts[0], sizeof(texts[0])),
+            uct_ze_ipc_cause(by_pidfd, call->number, texts[1],
+                             sizeof(texts[1])),
+            uct_ze_errors[(by_pidfd == UCT_ZE_ERR_NO_FDS) ? by_pidfd : by_name]
+                    .remedy);
+    return by_name;
 }
 
-/* All that came but the table's, which is the first */
-static void uct_ze_ipc_call_take_fds(const uct_ze_ipc_call_t *call,
-                                     uct_ze_fds_t *fds)
+/* With our copy of the far end closed, the exporter's death wakes us. */
+static uct_ze_error_t uct_ze_ipc_call_send(uct_ze_ipc_call_t *call, int sock,
+                                           uct_ze_ipc_request_t *request)
 {
-    for (fds->count = 0; fds->count + 1U < call->message.num_fds;
-         ++fds->count) {
-        fds->at[fds->count] = call->message.fds[fds->count + 1];
+    uct_ze_ipc_message_t message = {
+            .data = request, .length = sizeof(*request), .num_fds = 1};
+    uct_ze_error_t error = UCT_ZE_OK;
+    int on               = 1, pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0) {
+        return uct_ze_ipc_call_fail(call, errno);
     }
+
+    setsockopt(pair[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on));
+    call->line.sock      = pair[0];
+    call->line.last_poll = uct_ze_seconds();
+    message.fds[0]       = pair[1];
+    while ((error == UCT_ZE_OK) &&
+           (uct_ze_ipc_socket_send(sock, &message, MSG_DONTWAIT) != 0)) {
+        if ((errno == ECONNREFUSED) || (errno == ENOTCONN)) {
+            error = UCT_ZE_ERR_GONE;
+        } else if (errno != EAGAIN) {
+            error = uct_ze_ipc_call_fail(call, errno);
+        } else if (uct_ze_ipc_line_count_silence(&call->line)) {
+            error = UCT_ZE_ERR_SILENT;
+        } else {
+            uct_ze_ipc_line_sleep(&call->line, sock, POLLOUT);
+        }
+    }
+    close(pair[1]);
+    return error;
 }
 
-/* The key's descriptors are those that the question is about. */
-static uct_ze_error_t uct_ze_ipc_fetch(const uct_ze_ipc_key_t *key,
-                                       uint8_t question, int for_operation,
-                                       int *table_fd_p, uct_ze_fds_t *fds)
+/* An exporter must not send us on to another process, or another buffer. */
+static int uct_ze_ipc_reply_fits(const uct_ze_ipc_call_t *call,
+                                 const uct_ze_ipc_key_t *key, uint64_t address)
 {
-    uct_ze_ipc_call_t call = {.key     = key,
-                              .request = {UCT_ZE_IPC_VERSION, question,
-                                          key->ticket, key->checksum}};
-    unsigned long *counter;
-    uct_ze_error_t error =
-            uct_ze_ipc_call_routes(&call, for_operation, &counter);
+    const uct_ze_ipc_key_t *given     = &call->reply.key;
+    const uct_ze_ipc_object_t *object = &call->reply.object;
+    unsigned num_fds                  = call->message.num_fds;
 
+    if ((given->version != UCT_ZE_IPC_VERSION) ||
+        !uct_ze_ipc_key_is_valid(given) ||
+        (given->object < UCT_ZE_IPC_OBJECT_FIRST) ||
+        !uct_ze_ipc_key_has(given, address) ||
+        (memcmp(&given->exporter, &key->exporter,
+                offsetof(uct_ze_ipc_exporter_t, pid_namespace)) != 0) ||
+        !uct_ze_ipc_object_is_valid(object, given) ||
+        (object->is_relayed ? (num_fds != 2) : (num_fds < 3))) {
+        return 0;
+    }
+    if (key->object == UCT_ZE_IPC_OBJECT_PIECES) {
+        return given->range_serial == key->ticket.serial;
+    }
+    return (given->object == key->object) && (given->base == key->base) &&
+           (given->size == key->size);
+}
+
+static uct_ze_error_t uct_ze_ipc_call_check(const uct_ze_ipc_call_t *call,
+                                            const uct_ze_ipc_key_t *key,
+                                            const uct_ze_ipc_request_t *request)
+{
+    const uct_ze_ipc_message_t *message = &call->message;
+    uct_ze_error_t error;
+
+    if ((message->length != sizeof(call->reply)) ||
+        (call->reply.checksum != uct_ze_ipc_reply_checksum(&call->reply))) {
+        return UCT_ZE_ERR_PROTOCOL;
+    }
+
+    /* Anyone can take the name of a dead exporter's socket. */
+    if ((message->sender != geteuid()) && !uct_ze_ipc_config.any_user) {
+        return UCT_ZE_ERR_USER;
+    }
+
+    error = uct_ze_ipc_error_of(call->reply.answer,
+                                (request->question == UCT_ZE_IPC_ASK_PROBE) ?
+                                        UCT_ZE_ERR_UNCHECKED :
+                                        UCT_ZE_ERR_PEER_EXPORT);
     if (error != UCT_ZE_OK) {
-        uct_ze_ipc_message_close_fds(&call.message);
+        return error;
+    }
+    if (message->lost_fds) {
+        return UCT_ZE_ERR_NO_FDS;
+    }
+    if (request->question != UCT_ZE_IPC_ASK_OPEN) {
+        return (message->num_fds - 1 < UCT_ZE_MAX_TILES) ? UCT_ZE_OK :
+                                                           UCT_ZE_ERR_PROTOCOL;
+    }
+    return ((key->object == UCT_ZE_IPC_OBJECT_HOST) ||
+            uct_ze_ipc_reply_fits(call, key, request->argument)) ?
+                   UCT_ZE_OK :
+                   UCT_ZE_ERR_PROTOCOL;
+}
+
+static uct_ze_error_t uct_ze_ipc_call_receive(uct_ze_ipc_call_t *call)
+{
+    uct_ze_error_t error;
+
+    do {
+        uct_ze_ipc_line_sleep(&call->line, call->line.sock, POLLIN);
+        call->message = (uct_ze_ipc_message_t){.data   = &call->reply,
+                                               .length = sizeof(call->reply)};
+        error         = uct_ze_ipc_line_poll(&call->line, &call->message);
+    } while (error == UCT_ZE_ERR_BUSY);
+
+    /* A server that cannot take our socket closes it unanswered. */
+    if (error == UCT_ZE_ERR_GONE) {
+        call->number = ECONNRESET;
+        return UCT_ZE_ERR_NO_FDS;
+    }
+    return error;
+}
+
+void uct_ze_ipc_call_end(uct_ze_ipc_call_t *call)
+{
+    uct_ze_ipc_message_close_fds(&call->message);
+    call->reply.answer = 0;
+}
+
+static uct_ze_error_t uct_ze_ipc_call_once(uct_ze_ipc_call_t *call,
+                                           const uct_ze_ipc_key_t *key,
+                                           uct_ze_ipc_request_t *request,
+                                           double timeout, int *is_dialled_p)
+{
+    unsigned long *counter;
+    uct_ze_error_t error;
+    int sock;
+
+    error         = uct_ze_ipc_dial(call, key, &sock, &counter);
+    *is_dialled_p = error == UCT_ZE_OK;
+    if (error != UCT_ZE_OK) {
         return error;
     }
 
-    __atomic_add_fetch(counter, question == UCT_ZE_IPC_ASK_FDS,
-                       __ATOMIC_RELAXED);
-    *table_fd_p = call.message.fds[0];
-    uct_ze_ipc_call_take_fds(&call, fds);
-    return UCT_ZE_OK;
-}
-
-uct_ze_error_t uct_ze_ipc_fetch_fds(const uct_ze_ipc_key_t *key,
-                                    int for_operation, int *table_fd_p,
-                                    uct_ze_fds_t *fds)
-{
-    return uct_ze_ipc_fetch(key, UCT_ZE_IPC_ASK_FDS, for_operation, table_fd_p,
-                            fds);
-}
-
-uct_ze_error_t uct_ze_ipc_fetch_probe(const uct_ze_ipc_key_t *key,
-                                      int for_operation, uct_ze_fds_t *fds)
-{
-    uct_ze_ipc_key_t probe = *key;
-    uct_ze_error_t error;
-    int table_fd;
-
-    probe.object.fds =
-            (uct_ze_fds_t){key->object.probe_fd >= 0, {key->object.probe_fd}};
-    error = uct_ze_ipc_fetch(&probe, UCT_ZE_IPC_ASK_PROBE, for_operation,
-                             &table_fd, fds);
+    call->line = (uct_ze_ipc_line_t){.sock = -1, .timeout = timeout};
+    error      = uct_ze_ipc_call_send(call, sock, request);
+    close(sock);
     if (error == UCT_ZE_OK) {
-        close(table_fd);
+        error = uct_ze_ipc_call_receive(call);
+    }
+    if (error == UCT_ZE_OK) {
+        error = uct_ze_ipc_call_check(call, key, request);
+    }
+
+    if ((error != UCT_ZE_OK) || (request->question != UCT_ZE_IPC_ASK_CHANNEL)) {
+        close(call->line.sock);
+    }
+    if (error != UCT_ZE_OK) {
+        uct_ze_ipc_call_end(call);
+    } else if (request->question == UCT_ZE_IPC_ASK_OPEN) {
+        __atomic_add_fetch(counter, call->message.num_fds > 2,
+                           __ATOMIC_RELAXED);
     }
     return error;
 }
 
-uct_ze_error_t uct_ze_ipc_fetch_piece(const uct_ze_ipc_key_t *range,
-                                      uint64_t address, int for_operation,
-                                      uct_ze_ipc_key_t *piece)
+static uct_ze_error_t
+uct_ze_ipc_call_within(uct_ze_ipc_call_t *call, const uct_ze_ipc_key_t *key,
+                       uint8_t question, uint64_t argument, double timeout)
 {
-    uct_ze_ipc_call_t call = {.key     = range,
-                              .request = {UCT_ZE_IPC_VERSION,
-                                          UCT_ZE_IPC_ASK_PIECE, range->ticket,
-                                          address}};
-    unsigned long *unused;
-    uct_ze_error_t error =
-            uct_ze_ipc_call_routes(&call, for_operation, &unused);
-
-    uct_ze_ipc_message_close_fds(&call.message);
-    *piece = call.reply.piece;
-    return error;
-}
-
-static uct_ze_error_t uct_ze_ipc_ask_relay(const uct_ze_ipc_key_t *key,
-                                           int for_operation,
-                                           uct_ze_ipc_table_t *table)
-{
-    uct_ze_ipc_call_t call = {.key     = key,
-                              .request = {UCT_ZE_IPC_VERSION,
-                                          UCT_ZE_IPC_ASK_RELAY, key->ticket,
-                                          0}};
-    uct_ze_error_t error   = uct_ze_ipc_by_socket(
-            &call, (!for_operation &&
-                    (uct_ze_ipc_find_silent(key->exporter.id) != NULL)) ?
-                           UCT_ZE_IPC_SILENT_TIMEOUT :
-                           uct_ze_ipc_config.peer_timeout);
-
-    if ((error == UCT_ZE_OK) && (table != NULL)) {
-        return uct_ze_ipc_table_attach(table, call.message.fds[0]);
-    }
-    uct_ze_ipc_message_close_fds(&call.message);
-    return error;
-}
-
-uct_ze_error_t uct_ze_ipc_fetch_relay(const uct_ze_ipc_key_t *key,
-                                      int for_operation,
-                                      uct_ze_ipc_table_t *table)
-{
-    /*
-     * An id, which is odd, if that exporter relays, and one less if it cannot
-     */
-    static _Atomic uint64_t verdicts[UCT_ZE_IPC_MAX_RELAYERS];
-    uint64_t id               = key->exporter.id;
-    _Atomic uint64_t *verdict = &verdicts[(id / 2) % UCT_ZE_IPC_MAX_RELAYERS];
+    static char has_warned[UCT_ZE_ERR_LAST];
+    uct_ze_ipc_request_t request = {UCT_ZE_IPC_VERSION, question, key->ticket,
+                                    argument};
+    int resets                   = 0, is_dialled;
     uct_ze_error_t error;
 
-    if (!uct_ze_ipc_config_relays() || !uct_ze_ipc_key_relays(key) ||
-        uct_ze_is_inherited || (*verdict == id - 1)) {
-        return UCT_ZE_ERR_ROUTE_OFF;
-    }
-    if ((*verdict == id) && ((table == NULL) || (table->entries != NULL))) {
-        return UCT_ZE_OK;
+    /* After a reset, another try tells whether the peer died over this one. */
+    for (;;) {
+        error = uct_ze_ipc_call_once(call, key, &request, timeout, &is_dialled);
+        if (((call->number != ECONNRESET) || (++resets == 3)) &&
+            ((error != UCT_ZE_ERR_BUSY) ||
+             (question == UCT_ZE_IPC_ASK_CHANNEL))) {
+            break;
+        }
+        usleep(UCT_ZE_IPC_RETRY_US);
     }
 
-    error = uct_ze_ipc_ask_relay(key, for_operation, table);
-    if (error == UCT_ZE_OK) {
-        *verdict = id;
-    } else if ((error == UCT_ZE_ERR_NAMESPACE) || (error == UCT_ZE_ERR_USER)) {
-        *verdict = id - 1;
-    }
-    if (uct_ze_error_has_fallback(error)) {
-        UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_DIAG, error,
-                         "ze_ipc: process %u cannot relay its memory",
+    uct_ze_ipc_note_outcome(key, error);
+    if (is_dialled && (uct_ze_errors[error].effect == UCT_ZE_STAGE) &&
+        (error != UCT_ZE_OK) && (error != UCT_ZE_ERR_BUSY)) {
+        /* An owner that cannot export has told the user why. */
+        ucs_log_level_t level =
+                (error == UCT_ZE_ERR_PEER_EXPORT) ?
+                        UCS_LOG_LEVEL_DIAG :
+                        uct_ze_ipc_level(key, &has_warned[error]);
+
+        UCT_ZE_LOG_ERROR(level, error,
+                         "ze_ipc: the memory of process %u is staged",
                          key->exporter.pid);
     }
     return error;
 }
 
-uct_ze_error_t uct_ze_ipc_fetch_channel(const uct_ze_ipc_key_t *key,
-                                        int wants_gpu, int *sock_p,
-                                        uct_ze_ipc_offer_t *offer,
-                                        uct_ze_fds_t *fds)
+uct_ze_error_t uct_ze_ipc_call(uct_ze_ipc_call_t *call,
+                               const uct_ze_ipc_key_t *key, uint8_t question,
+                               uint64_t argument)
 {
-    uct_ze_ipc_call_t call = {.key     = key,
-                              .request = {UCT_ZE_IPC_VERSION,
-                                          UCT_ZE_IPC_ASK_CHANNEL, key->ticket,
-                                          wants_gpu},
-                              .channel = -1};
-    uct_ze_error_t error =
-            uct_ze_ipc_by_socket(&call, uct_ze_ipc_config.peer_timeout);
-
-    if (error != UCT_ZE_OK) {
-        uct_ze_ipc_message_close_fds(&call.message);
-        if (call.channel >= 0) {
-            close(call.channel);
-        }
-        return error;
+    if (call->reply.answer == UCT_ZE_IPC_GRANTED) {
+        return UCT_ZE_OK;
     }
+    return uct_ze_ipc_call_within(call, key, question, argument,
+                                  uct_ze_ipc_config.peer_timeout);
+}
 
-    close(call.message.fds[0]);
-    uct_ze_ipc_call_take_fds(&call, fds);
-    *sock_p = call.channel;
-    *offer  = call.reply.offer;
-    return UCT_ZE_OK;
+/* Only an allocation comes with the table's. */
+uct_ze_fds_t uct_ze_ipc_call_fds(const uct_ze_ipc_call_t *call)
+{
+    uct_ze_fds_t fds = {0};
+
+    for (unsigned i = (call->reply.key.version != 0) ? 2 : 0;
+         i < call->message.num_fds; ++i) {
+        fds.at[fds.count++] = call->message.fds[i];
+    }
+    return fds;
+}
+
+static uct_ze_error_t uct_ze_ipc_knock(const uct_ze_ipc_key_t *key,
+                                       double timeout)
+{
+    uct_ze_ipc_call_t call = {0};
+    uct_ze_error_t error   = uct_ze_ipc_call_within(
+            &call, key, UCT_ZE_IPC_ASK_OPEN, key->base, timeout);
+
+    uct_ze_ipc_call_end(&call);
+    return error;
+}
+
+uct_ze_error_t uct_ze_ipc_reach_host(const uct_ze_ipc_key_t *key)
+{
+    switch (uct_ze_ipc_state(key)) {
+    case UCT_ZE_IPC_OUT_OF_REACH:
+        return UCT_ZE_ERR_NAMESPACE;
+    case UCT_ZE_IPC_UNKNOWN:
+        return uct_ze_ipc_knock(key, uct_ze_ipc_config.peer_timeout);
+    default:
+        return UCT_ZE_OK;
+    }
+}
+
+int uct_ze_ipc_is_stopped(const uct_ze_ipc_key_t *key)
+{
+    return (uct_ze_ipc_state(key) == UCT_ZE_IPC_IS_SILENT) &&
+           (uct_ze_ipc_knock(key, UCT_ZE_IPC_MOMENT) == UCT_ZE_ERR_SILENT);
 }

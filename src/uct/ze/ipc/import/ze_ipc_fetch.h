@@ -1,52 +1,57 @@
 /*
- * Gets from an exporter what its key leaves out: over its socket, or else by
- * pidfd_getfd. Any thread may call these functions. Where no route works, they
- * have told the user why.
+ * Asks an exporter for what its key leaves out. Any thread may call these
+ * functions, each on a line or a call of its own.
  *
- * They block for at most PEER_TIMEOUT. A peer that has let that time pass gets
- * only a moment until it answers again, unless the call is `for_operation`.
+ * They wait for as long as the exporter shows that it is alive, and for
+ * PEER_TIMEOUT beyond that.
  */
 
 #ifndef UCT_ZE_IPC_FETCH_H
 #define UCT_ZE_IPC_FETCH_H
 
-#include <uct/ze/base/ze_error.h>
 #include <uct/ze/ipc/wire/ze_ipc_key.h>
-#include <uct/ze/ipc/wire/ze_ipc_table.h>
+#include <uct/ze/ipc/wire/ze_ipc_socket.h>
+
+/* Our end of a socket on which an exporter owes us a message */
+typedef struct {
+    int sock;
+    int has_asked;  /* whether it is alive, since its last message */
+    double timeout; /* all in seconds */
+    double silence;
+    double last_poll;
+} uct_ze_ipc_line_t;
+
+/* One request and its reply. It starts zeroed. */
+typedef struct {
+    uct_ze_ipc_reply_t reply;
+    uct_ze_ipc_message_t message; /* with the reply's descriptors */
+    uct_ze_ipc_line_t line;       /* a channel's, which the caller takes */
+    int number;                   /* the errno of the last failure, or 0 */
+} uct_ze_ipc_call_t;
 
 /* How often each route has brought a buffer's descriptors */
 extern unsigned long uct_ze_ipc_socket_fetches, uct_ze_ipc_pidfd_fetches;
 
-/* The caller closes the descriptors, of which the table's is checked. */
-uct_ze_error_t uct_ze_ipc_fetch_fds(const uct_ze_ipc_key_t *key,
-                                    int for_operation, int *table_fd_p,
-                                    uct_ze_fds_t *fds);
-
-/* The probe of the key's card; see ze_probe.h. */
-uct_ze_error_t uct_ze_ipc_fetch_probe(const uct_ze_ipc_key_t *key,
-                                      int for_operation, uct_ze_fds_t *fds);
-
-/* The key of the allocation that holds this address of a range */
-uct_ze_error_t uct_ze_ipc_fetch_piece(const uct_ze_ipc_key_t *range,
-                                      uint64_t address, int for_operation,
-                                      uct_ze_ipc_key_t *piece);
+/* Receives without waiting, and returns UCT_ZE_ERR_BUSY if nothing has come. */
+uct_ze_error_t uct_ze_ipc_line_poll(uct_ze_ipc_line_t *line,
+                                    uct_ze_ipc_message_t *message);
 
 /*
- * Whether the exporter will relay the key's data, which takes its socket. It is
- * asked once, and again for a table that is given and not yet attached. The
- * user is told nothing, as host memory may never meet a GPU.
+ * Does nothing if the call has been granted already. Only a channel can give
+ * UCT_ZE_ERR_BUSY. It has told the user of any other error that has a fallback.
  */
-uct_ze_error_t uct_ze_ipc_fetch_relay(const uct_ze_ipc_key_t *key,
-                                      int for_operation,
-                                      uct_ze_ipc_table_t *table);
+uct_ze_error_t uct_ze_ipc_call(uct_ze_ipc_call_t *call,
+                               const uct_ze_ipc_key_t *key, uint8_t question,
+                               uint64_t argument);
 
-/*
- * The caller closes the socket and the buffer's descriptors, and tells the user
- * of an error.
- */
-uct_ze_error_t uct_ze_ipc_fetch_channel(const uct_ze_ipc_key_t *key,
-                                        int wants_gpu, int *sock_p,
-                                        uct_ze_ipc_offer_t *offer,
-                                        uct_ze_fds_t *fds);
+/* Those of the object, probe or buffer. They stay the call's. */
+uct_ze_fds_t uct_ze_ipc_call_fds(const uct_ze_ipc_call_t *call);
+void uct_ze_ipc_call_end(uct_ze_ipc_call_t *call);
+
+/* Whether the owner of a key to host memory is in reach. It is asked once. */
+uct_ze_error_t uct_ze_ipc_reach_host(const uct_ze_ipc_key_t *key);
+
+/* Whether it has let a timeout pass, and does not answer at once now either */
+int uct_ze_ipc_is_stopped(const uct_ze_ipc_key_t *key);
 
 #endif

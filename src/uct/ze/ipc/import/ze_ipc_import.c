@@ -1,5 +1,4 @@
 #include "ze_ipc_import.h"
-#include "ze_ipc_fetch.h"
 
 #include <uct/ze/base/ze_closer.h>
 #include <uct/ze/base/ze_compression.h>
@@ -10,10 +9,10 @@
 unsigned long uct_ze_ipc_num_imports;
 
 void uct_ze_ipc_imports_init(uct_ze_ipc_imports_t *imports,
-                             uct_ze_ipc_table_t *table, size_t size,
+                             const uct_ze_ipc_object_t *object,
                              _Atomic uintptr_t *at)
 {
-    *imports = (uct_ze_ipc_imports_t){.table = table, .size = size, .at = at};
+    *imports = (uct_ze_ipc_imports_t){.object = *object, .at = at};
     pthread_mutex_init(&imports->lock, NULL);
 }
 
@@ -36,13 +35,14 @@ uct_ze_ipc_imports_close(uct_ze_ipc_imports_t *imports,
         uintptr_t import = atomic_exchange(&imports->at[i], 0);
 
         if (import != 0) {
-            uct_ze_handle_evict(device, import, imports->size);
+            uct_ze_handle_evict(device, import, imports->object.size);
             close_import(device, import);
         }
     }
     uct_ze_ipc_imports_end_trial(imports);
     if (imports->owner.id != 0) {
-        uct_ze_status_note_mapped(imports->owner, -(int64_t)imports->size);
+        uct_ze_status_note_mapped(imports->owner,
+                                  -(int64_t)imports->object.size);
         imports->owner.id = 0;
     }
 }
@@ -73,24 +73,6 @@ int uct_ze_ipc_imports_are_empty(const uct_ze_ipc_imports_t *imports)
     return (imports->tried_on == NULL) && !imports->is_relayed;
 }
 
-static uct_ze_error_t uct_ze_ipc_imports_refuse(uct_ze_ipc_imports_t *imports,
-                                                const uct_ze_ipc_key_t *key,
-                                                const uct_ze_device_t *device,
-                                                unsigned flags,
-                                                uct_ze_error_t error)
-{
-    if (flags & UCT_ZE_IPC_IMPORT_QUIET) {
-        return error;
-    }
-    if (uct_ze_device_is_lost(device)) {
-        return UCT_ZE_ERR_LOST;
-    }
-
-    uct_ze_pair_report(device, key->object.card, error);
-    imports->refused |= UCS_BIT(device->index);
-    return error;
-}
-
 static uct_ze_error_t uct_ze_ipc_imports_stage(const uct_ze_ipc_key_t *key,
                                                uct_ze_error_t error)
 {
@@ -100,53 +82,52 @@ static uct_ze_error_t uct_ze_ipc_imports_stage(const uct_ze_ipc_key_t *key,
     return error;
 }
 
-static uct_ze_error_t uct_ze_ipc_imports_map(uct_ze_ipc_imports_t *imports,
-                                             const uct_ze_ipc_key_t *key,
-                                             const uct_ze_device_t *device,
-                                             int for_operation,
-                                             uintptr_t *import_p)
+/* The reply tells how the object is now, and it may have changed. */
+static uct_ze_error_t
+uct_ze_ipc_imports_map(const uct_ze_ipc_imports_t *imports,
+                       const uct_ze_ipc_key_t *key,
+                       const uct_ze_device_t *device,
+                       const uct_ze_ipc_call_t *call, uintptr_t *import_p)
 {
-    const ze_ipc_mem_handle_t handle = key->object.handle;
+    const uct_ze_ipc_object_t *object = &call->reply.object;
+    const ze_ipc_mem_handle_t handle  = object->handle;
+    const uct_ze_fds_t fds            = uct_ze_ipc_call_fds(call);
     uct_ze_error_t error;
-    uct_ze_fds_t fds;
-    int table_fd;
+
+    if (object->is_relayed || (object->base != imports->object.base)) {
+        return UCT_ZE_ERR_PEER_EXPORT;
+    }
+    if (object->is_compressed &&
+        !uct_ze_compression_can_import(device, object->card)) {
+        return UCT_ZE_ERR_COMPRESSED;
+    }
 
     /* A handle has no version, and its flags have moved between releases. */
-    if ((key->object.driver_version != device->driver->version) &&
+    if ((object->driver_version != device->driver->version) &&
         !uct_ze_handle_is_portable(&handle)) {
         return uct_ze_ipc_imports_stage(key, UCT_ZE_ERR_PEER_DRIVER);
     }
 
-    error = uct_ze_ipc_fetch_fds(key, for_operation, &table_fd, &fds);
-    if (error != UCT_ZE_OK) {
-        return error;
+    error = uct_ze_handle_open(device, &handle, &fds, imports->object.size,
+                               import_p);
+    if (error == UCT_ZE_ERR_NO_FDS) {
+        return uct_ze_ipc_imports_stage(key, error);
     }
-
-    error = uct_ze_ipc_table_attach(imports->table, table_fd);
     if (error == UCT_ZE_OK) {
-        error = uct_ze_handle_open(device, &handle, &fds, imports->size,
-                                   import_p);
+        ucs_debug("ze_ipc: imported object %lu of process %u on %s: %zu bytes "
+                  "at 0x%lx",
+                  key->object, key->exporter.pid, device->name,
+                  imports->object.size, *import_p);
+        __atomic_add_fetch(&uct_ze_ipc_num_imports, 1, __ATOMIC_RELAXED);
     }
-    uct_ze_fds_close(&fds);
-    if (error != UCT_ZE_OK) {
-        return (error == UCT_ZE_ERR_NO_FDS) ?
-                       uct_ze_ipc_imports_stage(key, error) :
-                       error;
-    }
-
-    ucs_debug("ze_ipc: imported object %lu of process %u on %s: %zu bytes at "
-              "0x%lx",
-              key->object.id, key->exporter.pid, device->name, imports->size,
-              *import_p);
-    __atomic_add_fetch(&uct_ze_ipc_num_imports, 1, __ATOMIC_RELAXED);
-    return UCT_ZE_OK;
+    return error;
 }
 
 /* Returns the trial's import if it is on this device, or else a new one. */
 static uct_ze_error_t uct_ze_ipc_imports_obtain(uct_ze_ipc_imports_t *imports,
                                                 const uct_ze_ipc_key_t *key,
                                                 const uct_ze_device_t *device,
-                                                int for_operation,
+                                                uct_ze_ipc_call_t *call,
                                                 uintptr_t *import_p)
 {
     uct_ze_error_t error;
@@ -157,69 +138,66 @@ static uct_ze_error_t uct_ze_ipc_imports_obtain(uct_ze_ipc_imports_t *imports,
         return UCT_ZE_OK;
     }
 
-    error = uct_ze_pair_check(device, key->object.card,
-                              uct_ze_ipc_key_owner(key));
-    if (error != UCT_ZE_OK) {
-        return error;
+    error = uct_ze_pair_check(device, imports->object.card,
+                              uct_ze_ipc_object_owner(&imports->object));
+    if (error == UCT_ZE_OK) {
+        error = uct_ze_ipc_call(call, key, UCT_ZE_IPC_ASK_OPEN, key->base);
     }
-
-    if (key->object.is_compressed &&
-        !uct_ze_compression_can_import(device, key->object.card)) {
-        return UCT_ZE_ERR_COMPRESSED;
+    if (error == UCT_ZE_OK) {
+        error = uct_ze_ipc_imports_map(imports, key, device, call, import_p);
     }
-    return uct_ze_ipc_imports_map(imports, key, device, for_operation,
-                                  import_p);
+    return error;
 }
 
 /* An import and a bind that succeed do not prove the path between two cards. */
-uct_ze_error_t uct_ze_ipc_probe_pair(const uct_ze_ipc_key_t *key,
-                                     const uct_ze_device_t *device,
-                                     int for_operation)
+uct_ze_error_t uct_ze_ipc_probe_pair(const uct_ze_ipc_key_t *key, uint64_t card,
+                                     const uct_ze_device_t *device)
 {
+    uct_ze_ipc_call_t call = {0};
     uct_ze_error_t error;
-    uct_ze_fds_t fds;
 
-    if ((device->card == key->object.card) ||
-        uct_ze_probe_has_passed(device, key->object.card)) {
+    if ((device->card == card) || uct_ze_probe_has_passed(device, card)) {
         return UCT_ZE_OK;
     }
 
-    error = uct_ze_ipc_fetch_probe(key, for_operation, &fds);
+    error = uct_ze_ipc_call(&call, key, UCT_ZE_IPC_ASK_PROBE, 0);
     if (error == UCT_ZE_OK) {
-        error = uct_ze_probe_check_import(device, key->object.card, &fds);
-        uct_ze_fds_close(&fds);
+        const uct_ze_fds_t fds = uct_ze_ipc_call_fds(&call);
+
+        error = uct_ze_probe_check_import(device, card, &fds);
     }
+    uct_ze_ipc_call_end(&call);
     return error;
 }
 
 static uct_ze_error_t uct_ze_ipc_imports_add(uct_ze_ipc_imports_t *imports,
                                              const uct_ze_ipc_key_t *key,
                                              const uct_ze_device_t *device,
-                                             unsigned flags)
+                                             int is_trial,
+                                             uct_ze_ipc_call_t *call)
 {
-    int for_operation = (flags & UCT_ZE_IPC_IMPORT_FOR_OPERATION) != 0;
-    uintptr_t import  = 0;
+    uintptr_t import = 0;
     uct_ze_error_t error;
 
     if ((imports->at[device->index] != 0) ||
-        ((imports->tried_on == device) && (flags & UCT_ZE_IPC_IMPORT_TRIAL))) {
+        ((imports->tried_on == device) && is_trial)) {
         return UCT_ZE_OK;
     }
 
-    error = uct_ze_ipc_imports_obtain(imports, key, device, for_operation,
-                                      &import);
+    error = uct_ze_ipc_imports_obtain(imports, key, device, call, &import);
     if (error != UCT_ZE_OK) {
         return error;
     }
 
-    error = (uct_ze_handle_make_resident(device, import, imports->size) ==
-             UCS_OK) ?
-                    uct_ze_ipc_probe_pair(key, device, for_operation) :
-                    UCT_ZE_ERR_NO_ACCESS;
+    error = UCT_ZE_ERR_NO_ACCESS;
+    if (uct_ze_handle_make_resident(device, import, imports->object.size) ==
+        UCS_OK) {
+        error = uct_ze_ipc_probe_pair(key, imports->object.card, device);
+    }
     if (error != UCT_ZE_OK) {
         uct_ze_closer_close(device, import);
-    } else if (flags & UCT_ZE_IPC_IMPORT_TRIAL) {
-        uct_ze_handle_evict(device, import, imports->size);
+    } else if (is_trial) {
+        uct_ze_handle_evict(device, import, imports->object.size);
         uct_ze_ipc_imports_end_trial(imports);
         imports->tried_on = device;
         imports->trial    = import;
@@ -232,26 +210,35 @@ static uct_ze_error_t uct_ze_ipc_imports_add(uct_ze_ipc_imports_t *imports,
 uct_ze_error_t uct_ze_ipc_imports_open(uct_ze_ipc_imports_t *imports,
                                        const uct_ze_ipc_key_t *key,
                                        const uct_ze_device_t *device,
-                                       unsigned flags)
+                                       int is_trial, uct_ze_ipc_call_t *call)
 {
     uct_ze_error_t error;
 
     if (imports->at[device->index] != 0) {
         return UCT_ZE_OK;
     }
-    if (imports->refused & UCS_BIT(device->index)) {
+    if (uct_ze_ipc_imports_refuse(imports, device)) {
         return UCT_ZE_ERR_NO_IMPORT;
     }
 
     pthread_mutex_lock(&imports->lock);
-    error = uct_ze_ipc_imports_add(imports, key, device, flags);
+    error = uct_ze_ipc_imports_add(imports, key, device, is_trial, call);
     if ((error == UCT_ZE_OK) && (imports->owner.id == 0)) {
         imports->owner = uct_ze_ipc_key_peer(key);
-        uct_ze_status_note_mapped(imports->owner, (int64_t)imports->size);
-    }
-    if (uct_ze_error_is_of_pair(error)) {
-        error = uct_ze_ipc_imports_refuse(imports, key, device, flags, error);
+        uct_ze_status_note_mapped(imports->owner,
+                                  (int64_t)imports->object.size);
     }
     pthread_mutex_unlock(&imports->lock);
-    return error;
+
+    if (uct_ze_error_is_of_pair(error)) {
+        if (uct_ze_device_is_lost(device)) {
+            return UCT_ZE_ERR_LOST;
+        }
+        uct_ze_pair_report(device, imports->object.card, error);
+    } else if ((error != UCT_ZE_ERR_PEER_EXPORT) &&
+               (error != UCT_ZE_ERR_PEER_DRIVER)) {
+        return error;
+    }
+    imports->refused |= UCS_BIT(device->index);
+    return UCT_ZE_ERR_NO_IMPORT;
 }

@@ -6,27 +6,16 @@
 #ifndef UCT_ZE_IPC_IMPORT_H
 #define UCT_ZE_IPC_IMPORT_H
 
+#include "ze_ipc_fetch.h"
+
 #include <uct/ze/base/ze_base.h>
-#include <uct/ze/ipc/wire/ze_ipc_key.h>
-#include <uct/ze/ipc/wire/ze_ipc_table.h>
 
 #include <pthread.h>
+#include <stdatomic.h>
 
-enum {
-    /* Only find out that it works: the object is not left resident. */
-    UCT_ZE_IPC_IMPORT_TRIAL = UCS_BIT(0),
-
-    /* Neither report nor remember a refusal. */
-    UCT_ZE_IPC_IMPORT_QUIET = UCS_BIT(1),
-
-    /* See ze_ipc_fetch.h. */
-    UCT_ZE_IPC_IMPORT_FOR_OPERATION = UCS_BIT(2)
-};
-
-/* Only `at` and `is_relayed` are for use outside this module. */
+/* Only `object`, `at` and `is_relayed` are for use outside this module. */
 typedef struct {
-    uct_ze_ipc_table_t *table; /* the peer's, which the first import attaches */
-    size_t size;
+    uct_ze_ipc_object_t object;
     pthread_mutex_t lock;
     _Atomic uint64_t refused;        /* a bit for each device */
     const uct_ze_device_t *tried_on; /* has the import of a trial, or is NULL */
@@ -41,7 +30,7 @@ extern unsigned long uct_ze_ipc_num_imports;
 
 /* `at` has a zero for each device. */
 void uct_ze_ipc_imports_init(uct_ze_ipc_imports_t *imports,
-                             uct_ze_ipc_table_t *table, size_t size,
+                             const uct_ze_ipc_object_t *object,
                              _Atomic uintptr_t *at);
 void uct_ze_ipc_imports_cleanup(uct_ze_ipc_imports_t *imports);
 
@@ -53,15 +42,25 @@ int uct_ze_ipc_imports_try_close(uct_ze_ipc_imports_t *imports);
 /* For a caller that no other thread can meet here */
 int uct_ze_ipc_imports_are_empty(const uct_ze_ipc_imports_t *imports);
 
-/* Checks copies to and from the key's card, unless they have passed. */
-uct_ze_error_t uct_ze_ipc_probe_pair(const uct_ze_ipc_key_t *key,
-                                     const uct_ze_device_t *device,
-                                     int for_operation);
+/* Checks copies to and from the card of the key, unless they have passed. */
+uct_ze_error_t uct_ze_ipc_probe_pair(const uct_ze_ipc_key_t *key, uint64_t card,
+                                     const uct_ze_device_t *device);
 
-/* Has told the user of an error that has a fallback. */
+/*
+ * A trial only finds out that it works, and leaves the object not resident. The
+ * call may have the descriptors already. It has told the user of an error that
+ * has a fallback. After UCT_ZE_ERR_NO_IMPORT, only a relay serves that GPU.
+ */
 uct_ze_error_t uct_ze_ipc_imports_open(uct_ze_ipc_imports_t *imports,
                                        const uct_ze_ipc_key_t *key,
                                        const uct_ze_device_t *device,
-                                       unsigned flags);
+                                       int is_trial, uct_ze_ipc_call_t *call);
+
+/* Whether opening it there has given UCT_ZE_ERR_NO_IMPORT */
+static inline int uct_ze_ipc_imports_refuse(const uct_ze_ipc_imports_t *imports,
+                                            const uct_ze_device_t *device)
+{
+    return (imports->refused & UCS_BIT(device->index)) != 0;
+}
 
 #endif

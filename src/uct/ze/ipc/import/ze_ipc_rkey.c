@@ -1,5 +1,4 @@
 #include "ze_ipc_rkey.h"
-#include "ze_ipc_fetch.h"
 
 #include <uct/ze/base/ze_handle.h>
 
@@ -41,23 +40,6 @@ static void uct_ze_ipc_rkey_destroy(uct_ze_hold_t *hold)
     pthread_mutex_unlock(&uct_ze_ipc_rkeys_lock);
 }
 
-static void uct_ze_ipc_rkey_count_puts(uct_ze_hold_t *hold, int change)
-{
-    uct_ze_ipc_rkey_t *rkey = ucs_container_of(hold, uct_ze_ipc_rkey_t, hold);
-
-    pthread_mutex_lock(&rkey->lock);
-    if (rkey->num_puts == 0) {
-        rkey->puts_fd =
-                uct_ze_ipc_table_show_puts(rkey->table, rkey->key.registration);
-    }
-    rkey->num_puts += change;
-    ucs_assert(rkey->num_puts >= 0);
-    if ((rkey->num_puts == 0) && (rkey->puts_fd >= 0)) {
-        uct_ze_ipc_table_end_puts(rkey->puts_fd);
-    }
-    pthread_mutex_unlock(&rkey->lock);
-}
-
 static ucs_status_t uct_ze_ipc_rkey_init_pool(void)
 {
     static const ucs_mpool_ops_t ops = {.chunk_alloc   = ucs_mpool_chunk_malloc,
@@ -71,12 +53,12 @@ static ucs_status_t uct_ze_ipc_rkey_init_pool(void)
     return ucs_mpool_init(&params, &uct_ze_ipc_rkeys.mpool);
 }
 
-/* It starts as a key of pieces, without any. */
+/* Its hold starts as not valid. */
 static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
                                                  ucs_sys_device_t sys_dev)
 {
-    static const _Atomic uint64_t always = 1;
-    uct_ze_ipc_rkey_t *rkey              = NULL;
+    static const _Atomic uint64_t zero;
+    uct_ze_ipc_rkey_t *rkey = NULL;
 
     pthread_mutex_lock(&uct_ze_ipc_rkeys_lock);
     if (uct_ze_ipc_rkeys.status != UCS_OK) {
@@ -89,10 +71,9 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
 
     if (rkey != NULL) {
         *rkey = (uct_ze_ipc_rkey_t){
-                .hold    = {1, &always, 1, uct_ze_ipc_rkey_destroy, NULL, 0,
-                            key->is_host},
+                .hold    = {1, &zero, 1, uct_ze_ipc_rkey_destroy, NULL, 0,
+                            key->object == UCT_ZE_IPC_OBJECT_HOST},
                 .user    = {&rkey->key, &rkey->hold.num_accesses, {NULL, NULL}},
-                .kind    = UCT_ZE_IPC_RKEY_PIECES,
                 .key     = *key,
                 .sys_dev = sys_dev,
                 .lock    = PTHREAD_MUTEX_INITIALIZER};
@@ -112,7 +93,7 @@ static void uct_ze_ipc_rkey_bind(uct_ze_ipc_rkey_t *rkey,
 
 /* UCX names the local GPU only in a rendezvous. A guess gets only a trial. */
 static const uct_ze_device_t *
-uct_ze_ipc_rkey_choose_device(const uct_ze_ipc_rkey_t *rkey, unsigned *flags_p)
+uct_ze_ipc_rkey_choose_device(const uct_ze_ipc_rkey_t *rkey, int *is_guess_p)
 {
     const uct_ze_device_t *device = uct_ze_device_by_sys_dev(rkey->sys_dev);
 
@@ -124,129 +105,117 @@ uct_ze_ipc_rkey_choose_device(const uct_ze_ipc_rkey_t *rkey, unsigned *flags_p)
     }
 
     device = uct_ze_memory_recent_device();
-    if ((device == NULL) || !ucs_is_pow2(uct_ze_memory_used_devices())) {
-        *flags_p |= UCT_ZE_IPC_IMPORT_TRIAL;
-    }
+    *is_guess_p =
+            (device == NULL) || !ucs_is_pow2(uct_ze_memory_used_devices());
     if (device == NULL) {
-        device = uct_ze_ipc_key_owner(&rkey->key);
+        device = uct_ze_ipc_object_owner(&rkey->mapping->imports.object);
     }
     return (device != NULL) ? device : uct_ze_device_at(0);
 }
 
-static uct_ze_error_t uct_ze_ipc_rkey_try(uct_ze_ipc_rkey_t *rkey,
-                                          const uct_ze_device_t *device,
-                                          unsigned flags)
+static uct_ze_error_t
+uct_ze_ipc_rkey_open_on(uct_ze_ipc_rkey_t *rkey, const uct_ze_device_t *device,
+                        int is_trial, uct_ze_ipc_call_t *call)
 {
-    rkey->device = device;
-    return uct_ze_ipc_imports_open(&rkey->mapping->imports, &rkey->key, device,
-                                   flags);
-}
-
-/*
- * Finds a GPU that can have an import: the likely one, else the owner, else one
- * that the application uses. The others can then be relayed through it.
- */
-static uct_ze_error_t uct_ze_ipc_rkey_find_device(uct_ze_ipc_rkey_t *rkey,
-                                                  unsigned flags)
-{
-    const uct_ze_device_t *likely = uct_ze_ipc_rkey_choose_device(rkey, &flags);
-    uct_ze_error_t error          = uct_ze_ipc_rkey_try(rkey, likely, flags);
-    const uct_ze_device_t *owner, *other;
+    uct_ze_error_t error = uct_ze_ipc_imports_open(
+            &rkey->mapping->imports, &rkey->key, device, is_trial, call);
 
     /* After a trial, the first operation finds the path. */
-    if ((error == UCT_ZE_OK) && !(flags & UCT_ZE_IPC_IMPORT_TRIAL)) {
+    if ((error == UCT_ZE_OK) && !is_trial) {
         uct_ze_status_note_path(uct_ze_ipc_key_peer(&rkey->key),
                                 UCT_ZE_STATUS_DIRECT);
     }
-    if (!uct_ze_error_is_of_pair(error)) {
-        return error;
-    }
-
-    flags |= UCT_ZE_IPC_IMPORT_TRIAL | UCT_ZE_IPC_IMPORT_QUIET;
-    owner = uct_ze_ipc_key_owner(&rkey->key);
-    if (owner != NULL) {
-        error = uct_ze_ipc_rkey_try(rkey, owner, flags);
-    }
-    for (unsigned i = 0; uct_ze_error_is_of_pair(error) &&
-                         ((other = uct_ze_device_at(i)) != NULL);
-         ++i) {
-        if (uct_ze_memory_used_devices() & UCS_BIT(i)) {
-            error = uct_ze_ipc_rkey_try(rkey, other, flags);
-        }
-    }
-    if (!uct_ze_error_is_of_pair(error)) {
-        return error;
-    }
-    return uct_ze_device_is_lost(likely) ? UCT_ZE_ERR_LOST : error;
-}
-
-/* Imports the key's object, or else finds that its owner will relay it. */
-static uct_ze_error_t uct_ze_ipc_rkey_reach(uct_ze_ipc_rkey_t *rkey,
-                                            int for_operation,
-                                            uct_ze_ipc_rkey_kind_t *kind_p)
-{
-    uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
-    uct_ze_error_t error          = UCT_ZE_ERR_PEER_EXPORT;
-
-    if (!rkey->key.object.is_relayed && (uct_ze_num_devices() > 0)) {
-        error = uct_ze_ipc_rkey_find_device(
-                rkey, for_operation ? UCT_ZE_IPC_IMPORT_FOR_OPERATION : 0);
-    }
-    if (rkey->key.object.is_relayed) {
-        UCT_ZE_LOG_ERROR(
-                UCS_LOG_LEVEL_DIAG, error,
-                "ze_ipc: the memory of process %u is relayed or staged",
-                rkey->key.exporter.pid);
-    }
-    if (!uct_ze_error_has_fallback(error) || (error == UCT_ZE_ERR_NO_FDS)) {
-        *kind_p = UCT_ZE_IPC_RKEY_MAPPED;
-        return error;
-    }
-
-    error = uct_ze_ipc_fetch_relay(&rkey->key, for_operation, imports->table);
-    if (error == UCT_ZE_OK) {
-        imports->is_relayed   = 1;
-        rkey->hold.count_puts = NULL; /* the owner knows of them */
-    }
-    *kind_p = UCT_ZE_IPC_RKEY_RELAYED;
     return error;
 }
 
-/* Makes it a mapped or a relayed key, or leaves it as it was. */
-static uct_ze_error_t uct_ze_ipc_rkey_map(uct_ze_ipc_rkey_t *rkey,
-                                          int for_operation)
+uct_ze_error_t uct_ze_ipc_rkey_import(uct_ze_ipc_rkey_t *rkey,
+                                      const uct_ze_device_t *device)
 {
-    uct_ze_ipc_rkey_kind_t kind;
-    uct_ze_ipc_mapping_t *mapping;
-    uct_ze_error_t error = uct_ze_ipc_cache_get(&rkey->user, &mapping);
+    uct_ze_ipc_call_t call = {0};
+    uct_ze_error_t error   = uct_ze_ipc_rkey_open_on(rkey, device, 0, &call);
 
-    if (error != UCT_ZE_OK) {
+    uct_ze_ipc_call_end(&call);
+    return error;
+}
+
+/* With no relay, a GPU that we did not guess would find out too late. */
+static uct_ze_error_t uct_ze_ipc_rkey_try_all(uct_ze_ipc_rkey_t *rkey,
+                                              uct_ze_ipc_call_t *call)
+{
+    uct_ze_error_t error = UCT_ZE_OK;
+
+    for (unsigned i = 0; (i < uct_ze_num_devices()) && (error == UCT_ZE_OK);
+         ++i) {
+        error = uct_ze_ipc_rkey_open_on(rkey, uct_ze_device_at(i), 1, call);
+    }
+    return error;
+}
+
+/* Returns an error only if neither an import nor a relay will ever do. */
+static uct_ze_error_t uct_ze_ipc_rkey_find_path(uct_ze_ipc_rkey_t *rkey,
+                                                uct_ze_ipc_call_t *call)
+{
+    uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
+    uct_ze_ipc_rkey_kind_t kind   = UCT_ZE_IPC_RKEY_RELAYED;
+    uct_ze_error_t error          = UCT_ZE_ERR_NO_IMPORT;
+    int is_guess                  = 0;
+
+    if (imports->object.is_relayed) {
+        UCT_ZE_LOG_ERROR(
+                UCS_LOG_LEVEL_DIAG, UCT_ZE_ERR_PEER_EXPORT,
+                "ze_ipc: the memory of process %u is relayed or staged",
+                rkey->key.exporter.pid);
+    } else if (uct_ze_num_devices() > 0) {
+        kind         = UCT_ZE_IPC_RKEY_MAPPED;
+        rkey->device = uct_ze_ipc_rkey_choose_device(rkey, &is_guess);
+        if (is_guess && !uct_ze_ipc_rkey_may_relay(rkey)) {
+            error = uct_ze_ipc_rkey_try_all(rkey, call);
+        } else {
+            error = uct_ze_ipc_rkey_open_on(rkey, rkey->device, is_guess, call);
+        }
+    }
+
+    if ((error == UCT_ZE_ERR_NO_IMPORT) && uct_ze_ipc_rkey_may_relay(rkey)) {
+        imports->is_relayed = 1;
+    } else if (uct_ze_error_has_fallback(error)) {
         return error;
     }
 
-    rkey->mapping = mapping;
-    error         = uct_ze_ipc_rkey_reach(rkey, for_operation, &kind);
-    if (error != UCT_ZE_OK) {
-        uct_ze_ipc_cache_put(&rkey->user, rkey->mapping);
-        rkey->mapping = NULL;
-        return error;
-    }
-
-    uct_ze_ipc_rkey_bind(rkey, kind, rkey->mapping->imports.table);
+    uct_ze_ipc_rkey_bind(rkey, kind, rkey->mapping->table);
+    rkey->hold.puts = &rkey->table->puts[rkey->key.ticket.entry];
     return UCT_ZE_OK;
+}
+
+/* Makes the hold of an allocation's key valid, or leaves it as it was. */
+static uct_ze_error_t uct_ze_ipc_rkey_map(uct_ze_ipc_rkey_t *rkey,
+                                          uct_ze_ipc_call_t *call)
+{
+    uct_ze_error_t error =
+            uct_ze_ipc_cache_get(&rkey->user, call, &rkey->mapping);
+
+    if ((error == UCT_ZE_OK) && (rkey->mapping == NULL)) {
+        error = uct_ze_ipc_call(call, &rkey->key, UCT_ZE_IPC_ASK_OPEN,
+                                rkey->key.base);
+        if (error == UCT_ZE_OK) {
+            error = uct_ze_ipc_cache_get(&rkey->user, call, &rkey->mapping);
+        }
+    }
+    return (error == UCT_ZE_OK) ? uct_ze_ipc_rkey_find_path(rkey, call) : error;
 }
 
 static uct_ze_error_t
 uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
-                          int for_operation, uct_ze_ipc_rkey_t **piece_p)
+                          uct_ze_ipc_call_t *call, uct_ze_ipc_rkey_t **piece_p)
 {
     const uct_ze_ipc_key_t range = uct_ze_ipc_key_as_range(&rkey->key);
     uct_ze_ipc_key_t key         = range, *old;
     uct_ze_error_t error         = UCT_ZE_OK;
     uct_ze_ipc_rkey_t *piece;
 
-    if (key.is_range && !uct_ze_ipc_cache_recall(&range, address, &key)) {
-        error = uct_ze_ipc_fetch_piece(&range, address, for_operation, &key);
+    if ((range.object == UCT_ZE_IPC_OBJECT_PIECES) &&
+        !uct_ze_ipc_cache_recall(&range, address, &key)) {
+        error = uct_ze_ipc_call(call, &range, UCT_ZE_IPC_ASK_OPEN, address);
+        key   = call->reply.key;
     }
     if (error != UCT_ZE_OK) {
         return error;
@@ -263,8 +232,7 @@ uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
         return UCT_ZE_ERR_NO_MEMORY;
     }
 
-    piece->hold.count_puts = rkey->hold.count_puts;
-    error                  = uct_ze_ipc_rkey_map(piece, for_operation);
+    error = uct_ze_ipc_rkey_map(piece, call);
     if ((error == UCT_ZE_OK) &&
         (uct_ze_ipc_keyset_add(&rkey->pieces, &piece->key) != UCS_OK)) {
         error = UCT_ZE_ERR_NO_MEMORY;
@@ -278,41 +246,48 @@ uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
     return UCT_ZE_OK;
 }
 
+/* Whether the grant holds by which a key that has a table asks for pieces */
+static uct_ze_error_t uct_ze_ipc_rkey_test_range(const uct_ze_ipc_rkey_t *rkey)
+{
+    const uct_ze_ipc_ticket_t ticket =
+            uct_ze_ipc_key_as_range(&rkey->key).ticket;
+
+    return uct_ze_ipc_table_test(rkey->table, ticket.entry, ticket.serial);
+}
+
+/* Other memory may be mapped in the place of a piece that was withdrawn. */
+static uct_ze_error_t
+uct_ze_ipc_rkey_renew(uct_ze_ipc_rkey_t *rkey, const uct_ze_ipc_rkey_t *old,
+                      uint64_t address, uct_ze_ipc_rkey_t **piece_p)
+{
+    uct_ze_ipc_call_t call = {0};
+    uct_ze_error_t error =
+            (old->table != NULL) ? uct_ze_ipc_rkey_test_range(old) : UCT_ZE_OK;
+
+    if (error == UCT_ZE_OK) {
+        error = uct_ze_ipc_rkey_add_piece(rkey, address, &call, piece_p);
+    }
+    uct_ze_ipc_call_end(&call);
+    return error;
+}
+
 uct_ze_error_t uct_ze_ipc_rkey_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
-                                     int for_operation,
                                      uct_ze_ipc_rkey_t **piece_p)
 {
-    uct_ze_error_t error = UCT_ZE_ERR_WITHDRAWN;
+    uct_ze_error_t error = UCT_ZE_OK;
     uct_ze_ipc_key_t *known;
 
     pthread_mutex_lock(&rkey->lock);
-    known = uct_ze_ipc_keyset_find(&rkey->pieces, address, 1);
-    if (known != NULL) {
-        *piece_p = uct_ze_ipc_rkey_of(known);
-        error    = uct_ze_ipc_rkey_test(*piece_p);
-    }
-
-    /* Other memory may be mapped in the place of a piece that was withdrawn. */
-    if (error == UCT_ZE_ERR_WITHDRAWN) {
-        error = uct_ze_ipc_rkey_add_piece(rkey, address, for_operation,
-                                          piece_p);
+    known    = uct_ze_ipc_keyset_find(&rkey->pieces, address, 1);
+    *piece_p = (known != NULL) ? uct_ze_ipc_rkey_of(known) : rkey;
+    if (!uct_ze_hold_is_valid(&(*piece_p)->hold)) {
+        error = uct_ze_ipc_rkey_renew(rkey, *piece_p, address, piece_p);
     }
     if (error == UCT_ZE_OK) {
         ++(*piece_p)->hold.refcount;
     }
     pthread_mutex_unlock(&rkey->lock);
     return error;
-}
-
-int uct_ze_ipc_rkey_outlive_piece(uct_ze_ipc_rkey_t *rkey)
-{
-    if ((rkey->key.range_serial == 0) || (rkey->kind == UCT_ZE_IPC_RKEY_OWN) ||
-        (uct_ze_ipc_table_test(rkey->table, rkey->key.range_entry,
-                               rkey->key.range_serial) != UCT_ZE_OK)) {
-        return 0;
-    }
-    rkey->kind = UCT_ZE_IPC_RKEY_PIECES;
-    return 1;
 }
 
 static ucs_status_t uct_ze_ipc_key_check(const uct_ze_ipc_key_t *key)
@@ -343,6 +318,7 @@ static ucs_status_t uct_ze_ipc_key_check(const uct_ze_ipc_key_t *key)
 static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
                                            const uct_ze_ipc_table_t *own)
 {
+    uct_ze_ipc_call_t call = {0};
     uct_ze_ipc_rkey_t *first;
     uct_ze_error_t error;
 
@@ -351,18 +327,26 @@ static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
         uct_ze_ipc_rkey_bind(rkey, UCT_ZE_IPC_RKEY_OWN, own);
         return UCT_ZE_OK;
     }
-    if (rkey->key.is_host) {
-        rkey->kind = UCT_ZE_IPC_RKEY_RELAYED;
-        return uct_ze_ipc_fetch_relay(&rkey->key, 0, NULL);
-    }
-    if (!rkey->key.is_range) {
-        return uct_ze_ipc_rkey_map(rkey, 0);
+
+    /* Only its owner tests a key to host memory. */
+    if (rkey->hold.is_host) {
+        rkey->hold.valid = *rkey->hold.entry;
+        return uct_ze_ipc_rkey_may_relay(rkey) ?
+                       uct_ze_ipc_reach_host(&rkey->key) :
+                       UCT_ZE_ERR_ROUTE_OFF;
     }
 
-    error = uct_ze_ipc_rkey_piece(rkey, rkey->key.base, 0, &first);
-    if (error == UCT_ZE_OK) {
-        uct_ze_hold_release(&first->hold);
+    /* Else each of its keys would cost a timeout. */
+    if (uct_ze_ipc_is_stopped(&rkey->key)) {
+        return UCT_ZE_ERR_SILENT;
     }
+
+    if (rkey->key.object == UCT_ZE_IPC_OBJECT_PIECES) {
+        error = uct_ze_ipc_rkey_add_piece(rkey, rkey->key.base, &call, &first);
+    } else {
+        error = uct_ze_ipc_rkey_map(rkey, &call);
+    }
+    uct_ze_ipc_call_end(&call);
     return error;
 }
 
@@ -382,20 +366,13 @@ uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
         return UCS_ERR_NO_MEMORY;
     }
 
-    /* The exporter knows the key by its checksum without that flag. */
-    if (rkey->key.shows_puts) {
-        rkey->hold.count_puts = uct_ze_ipc_rkey_count_puts;
-        rkey->key.shows_puts  = 0;
-        rkey->key.checksum    = uct_ze_ipc_key_checksum(&rkey->key);
-    }
-
     /*
      * After any other failure the key unpacks, and its use tries again. Staging
      * would ask the peer to touch memory that it has freed, or would wait for
      * ever on a peer that is stopped or gone.
      */
     if (uct_ze_error_has_fallback(uct_ze_ipc_rkey_open(rkey, own))) {
-        if (!key->is_host) {
+        if (!rkey->hold.is_host) {
             uct_ze_status_note_path(uct_ze_ipc_key_peer(key),
                                     UCT_ZE_STATUS_STAGED);
         }
@@ -411,14 +388,13 @@ uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
 static uct_ze_error_t uct_ze_ipc_rkey_translate(uct_ze_ipc_rkey_t *rkey,
                                                 uint64_t *address_p)
 {
-    uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
-    unsigned unused               = 0;
+    const uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
+    int unused;
     const uct_ze_device_t *device =
             uct_ze_ipc_rkey_choose_device(rkey, &unused);
-    uct_ze_error_t error = uct_ze_ipc_imports_open(
-            imports, &rkey->key, device, UCT_ZE_IPC_IMPORT_FOR_OPERATION);
+    uct_ze_error_t error = uct_ze_ipc_rkey_import(rkey, device);
 
-    *address_p += imports->at[device->index] - rkey->key.object.base;
+    *address_p += imports->at[device->index] - imports->object.base;
     return error;
 }
 
@@ -433,15 +409,15 @@ ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
         return UCS_ERR_INVALID_ADDR;
     }
 
-    /* The imports of pieces do not lie side by side, and come and go. */
-    if ((rkey->kind == UCT_ZE_IPC_RKEY_PIECES) ||
-        (rkey->kind == UCT_ZE_IPC_RKEY_RELAYED)) {
+    /* A range has this kind too. Its pieces do not lie side by side here. */
+    if (rkey->kind == UCT_ZE_IPC_RKEY_RELAYED) {
         return UCS_ERR_UNREACHABLE;
     }
 
     /* Nothing tells when the application is done with the pointer. */
     ++rkey->hold.num_accesses;
-    error = uct_ze_ipc_rkey_test(rkey);
+    error = uct_ze_ipc_table_test(rkey->table, rkey->key.ticket.entry,
+                                  rkey->key.ticket.serial);
     if ((error == UCT_ZE_OK) && (rkey->kind == UCT_ZE_IPC_RKEY_MAPPED)) {
         error = uct_ze_ipc_rkey_translate(rkey, &address);
         if ((error == UCT_ZE_OK) && !uct_ze_handle_serves_all_gpus(address)) {

@@ -1,7 +1,11 @@
 /*
  * Unpacked keys. One holds its mapping, so that a put or get needs no lock and
- * no lookup unless it is a key of pieces, and copies in flight hold the key.
- * Any thread may call these functions.
+ * no lookup, and copies in flight hold the key. Any thread may call these
+ * functions.
+ *
+ * While its hold is not valid, a key only contains pieces, each an unpacked key
+ * of its own. So it is for a range, for virtual memory that was mapped anew,
+ * and for a key whose exporter gave no answer as it was unpacked.
  */
 
 #ifndef UCT_ZE_IPC_RKEY_H
@@ -10,59 +14,47 @@
 #include "ze_ipc_cache.h"
 
 #include <uct/ze/engine/ze_engine.h>
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_keyset.h>
 
 /* Guards the pool of keys. Take it after any other lock. */
 extern pthread_mutex_t uct_ze_ipc_rkeys_lock;
 
 typedef enum {
-    UCT_ZE_IPC_RKEY_MAPPED,
-    UCT_ZE_IPC_RKEY_OWN,     /* of this process, so its addresses are ours */
-    UCT_ZE_IPC_RKEY_RELAYED, /* by its owner; for host memory, it has no table
-                              */
-
-    /*
-     * Stands for mapped keys that it gets as they are needed: those of a range,
-     * the one that could not be mapped as it was unpacked, or those that took
-     * the place of its own piece.
-     */
-    UCT_ZE_IPC_RKEY_PIECES
+    UCT_ZE_IPC_RKEY_RELAYED, /* by its owner */
+    UCT_ZE_IPC_RKEY_MAPPED,  /* on each GPU that can, and relayed for others */
+    UCT_ZE_IPC_RKEY_OWN      /* of this process, so its addresses are ours */
 } uct_ze_ipc_rkey_kind_t;
 
 typedef struct {
-    uct_ze_hold_t hold; /* pieces have their own */
-    _Atomic uct_ze_ipc_rkey_kind_t kind;
-    const uct_ze_ipc_table_t *table;
-    uct_ze_ipc_mapping_t *mapping;
-    uct_ze_ipc_user_t user;        /* of the mapping */
-    const uct_ze_device_t *device; /* that can have an import of it */
+    uct_ze_hold_t hold;
+    uct_ze_ipc_rkey_kind_t kind;
+    const uct_ze_ipc_table_t *table; /* NULL for a peer's range */
+    uct_ze_ipc_mapping_t *mapping;   /* NULL but for a peer's allocation */
+    uct_ze_ipc_user_t user;          /* of the mapping */
+    const uct_ze_device_t *device;   /* that copies for local host buffers */
     uct_ze_ipc_key_t key;
     ucs_sys_device_t sys_dev; /* the local GPU, if UCX named it */
-    pthread_mutex_t lock;     /* guards the members below */
-    int num_puts;             /* runs that a GPU has, if the key shows them */
-    int puts_fd;              /* while there are any; may be -1 */
+    pthread_mutex_t lock;     /* guards the pieces */
     uct_ze_ipc_keyset_t pieces;
 } uct_ze_ipc_rkey_t;
 
 /*
- * Returns the mapped key at this address, with a hold for the caller to
- * release.
+ * For a key whose hold is not valid. Gives the piece at this address, with a
+ * hold for the caller to release.
  */
 uct_ze_error_t uct_ze_ipc_rkey_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
-                                     int for_operation,
                                      uct_ze_ipc_rkey_t **piece_p);
 
-/*
- * For a key that no longer holds. If its piece of virtual memory was unmapped
- * and the registration lasts, makes it a key of pieces and returns true.
- */
-int uct_ze_ipc_rkey_outlive_piece(uct_ze_ipc_rkey_t *rkey);
+/* Gives a GPU an import of a mapped key, as uct_ze_ipc_imports_open() does. */
+uct_ze_error_t uct_ze_ipc_rkey_import(uct_ze_ipc_rkey_t *rkey,
+                                      const uct_ze_device_t *device);
 
-/* Whether a key that is mapped, or of this process, still holds */
-static inline uct_ze_error_t uct_ze_ipc_rkey_test(const uct_ze_ipc_rkey_t *rkey)
+/* Whether both sides allow a relay */
+static inline int uct_ze_ipc_rkey_may_relay(const uct_ze_ipc_rkey_t *rkey)
 {
-    return uct_ze_ipc_table_test(rkey->table, rkey->key.ticket.entry,
-                                 rkey->key.ticket.serial);
+    return rkey->key.exporter.can_relay && uct_ze_ipc_config_relays() &&
+           !uct_ze_is_inherited;
 }
 
 /* The GPU for keys that UCX unpacks without naming one; NULL to guess. */

@@ -4,10 +4,10 @@
 #include <uct/ze/base/ze_handle.h>
 #include <uct/ze/engine/ze_objects.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
+#include <uct/ze/ipc/wire/ze_ipc_table.h>
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 /* ZE_extension_external_memmap_sysmem, which older headers lack */
 #define UCT_ZE_STRUCTURE_TYPE_MEMMAP ((ze_structure_type_t)0x00020037)
@@ -187,9 +187,6 @@ uct_ze_error_t uct_ze_ipc_buffer_open(uct_ze_ipc_buffer_t *buffer,
                                       const uct_ze_ipc_offer_t *offer,
                                       const uct_ze_fds_t *fds)
 {
-    int seals = fcntl(fds->at[0], F_GET_SEALS);
-    struct stat info;
-
     *buffer = (uct_ze_ipc_buffer_t){.size = offer->size, .device = device};
     if (!uct_ze_ipc_relay_size_is_valid(offer->size)) {
         return UCT_ZE_ERR_PROTOCOL;
@@ -197,9 +194,7 @@ uct_ze_error_t uct_ze_ipc_buffer_open(uct_ze_ipc_buffer_t *buffer,
     if (offer->is_on_gpu) {
         return uct_ze_ipc_buffer_import(buffer, offer->handle, fds);
     }
-    return ((seals >= 0) && (seals & F_SEAL_SHRINK) &&
-            (fstat(fds->at[0], &info) == 0) &&
-            ((uint64_t)info.st_size == offer->size)) ?
+    return (uct_ze_ipc_sealed_size(fds->at[0]) == (off_t)offer->size) ?
                    uct_ze_ipc_buffer_map(buffer, fds->at[0]) :
                    UCT_ZE_ERR_PROTOCOL;
 }

@@ -1,7 +1,7 @@
 /*
  * The buffer of a channel, which both processes reach: plain memory on the
  * owner's GPU, or shared host memory that each pins for its own GPU. The owner
- * creates it, and the initiator opens it. One thread at a time uses a buffer.
+ * creates it, and the initiator opens it. Any thread may copy with it.
  */
 
 #ifndef UCT_ZE_IPC_BUFFER_H

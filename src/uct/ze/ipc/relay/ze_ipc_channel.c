@@ -2,9 +2,6 @@
 #include "ze_ipc_buffer.h"
 
 #include <uct/ze/base/ze_pair.h>
-#include <uct/ze/ipc/import/ze_ipc_fetch.h>
-#include <uct/ze/ipc/import/ze_ipc_rkey.h>
-#include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_relay.h>
 
 #include <errno.h>
@@ -16,30 +13,40 @@ _Static_assert((UCT_ZE_RELAY_SLOTS == UCT_ZE_IPC_ORDER_SLOTS) &&
                        (UCT_ZE_RELAY_MAX_SEGMENTS == UCT_ZE_IPC_ORDER_MAX_ROWS),
                "an order holds a batch");
 
-/* No one gap between two polls counts for more of PEER_TIMEOUT than this. */
-#define UCT_ZE_IPC_MAX_GAP_SHARE 0.25
+/* In seconds. A new buffer takes milliseconds to make and pin. */
+#define UCT_ZE_IPC_CHANNEL_IDLE 5.0
 
-struct uct_ze_ipc_channel {
+/* In seconds, between the requests to an owner that has no room */
+#define UCT_ZE_IPC_CHANNEL_MIN_PAUSE 1e-3
+#define UCT_ZE_IPC_CHANNEL_MAX_PAUSE 0.1
+
+typedef struct {
     uct_ze_relay_t super;
-    uct_ze_ipc_channel_t *next; /* of its endpoint */
-    ucs_list_link_t link;       /* among all */
+    uct_ze_iface_t *iface;
+    ucs_list_link_t link; /* in its interface, the one used last first */
 
     /* What it joins */
     uct_ze_ipc_exporter_t owner;
-    ze_device_uuid_t remote; /* zero for host memory */
+    uct_ze_ipc_object_t remote; /* of any key; zero for host memory */
     const uct_ze_device_t *local;
     int is_local_on_gpu;
 
     uct_ze_method_t method;
     uct_ze_ipc_buffer_t buffer;
-    int sock;             /* -1 in a forked child */
-    uct_ze_error_t error; /* that has ended it */
-    unsigned ordered;     /* a bit for each slot that has an order */
+    uct_ze_ipc_line_t line; /* whose socket is -1 while it has none */
+    uct_ze_error_t error;   /* that has ended it */
+    atomic_int is_retired;  /* it takes no further operation */
+    unsigned ordered;       /* a bit for each slot that has an order */
     uint8_t answers[UCT_ZE_RELAY_SLOTS]; /* 0 until the order's report */
-    double silence;                      /* in seconds, while orders are out */
-    double last_poll;
-    uct_ze_ipc_order_space_t message;
-};
+    double pause;                        /* while it waits for a buffer */
+    double next_request;
+
+    /* For the watch */
+    ucs_list_link_t watched; /* from its buffer's making to its return */
+    atomic_int was_used;
+    double idle_since;
+    int is_closed;
+} uct_ze_ipc_channel_t;
 
 pthread_mutex_t uct_ze_ipc_channels_lock = PTHREAD_MUTEX_INITIALIZER;
 static UCS_LIST_HEAD(uct_ze_ipc_channels);
@@ -48,8 +55,14 @@ static UCS_LIST_HEAD(uct_ze_ipc_channels);
 static void uct_ze_ipc_channel_end(uct_ze_ipc_channel_t *channel,
                                    uct_ze_error_t error)
 {
-    channel->error = error;
-    shutdown(channel->sock, SHUT_RDWR);
+    channel->error      = error;
+    channel->is_retired = 1;
+    shutdown(channel->line.sock, SHUT_RDWR);
+}
+
+static const uct_ze_ipc_key_t *uct_ze_ipc_run_key(const uct_ze_run_t *run)
+{
+    return &ucs_container_of(run->hold, uct_ze_ipc_rkey_t, hold)->key;
 }
 
 static void uct_ze_ipc_order_fill(uct_ze_ipc_order_t *order,
@@ -60,11 +73,9 @@ static void uct_ze_ipc_order_fill(uct_ze_ipc_order_t *order,
     *order = (uct_ze_ipc_order_t){batch->relay_slot, batch->runs[0].is_get,
                                   batch->num_runs, batch->num_segments};
     for (unsigned i = 0; i < batch->num_runs; ++i) {
-        const uct_ze_ipc_rkey_t *rkey =
-                ucs_container_of(batch->runs[i].hold, uct_ze_ipc_rkey_t, hold);
-
         uct_ze_ipc_order_runs(order)[i] =
-                (uct_ze_ipc_run_t){rkey->key.ticket, batch->runs[i].count};
+                (uct_ze_ipc_run_t){uct_ze_ipc_run_key(&batch->runs[i])->ticket,
+                                   batch->runs[i].count};
     }
 
     rows = uct_ze_ipc_order_rows(order);
@@ -76,81 +87,54 @@ static void uct_ze_ipc_order_fill(uct_ze_ipc_order_t *order,
     }
 }
 
-/* A socket that is full now is tried again at the next poll. */
+/* A full socket is tried again at the next poll, which also finds a hangup. */
 static void uct_ze_ipc_channel_send(uct_ze_ipc_channel_t *channel,
                                     const uct_ze_batch_t *batch)
 {
-    uct_ze_ipc_order_t *order = (uct_ze_ipc_order_t *)channel->message.bytes;
+    uct_ze_ipc_order_space_t message;
+    uct_ze_ipc_order_t *order = (uct_ze_ipc_order_t *)message.bytes;
 
     uct_ze_ipc_order_fill(order, batch);
-    if (send(channel->sock, order, uct_ze_ipc_order_size(order),
+    if (send(channel->line.sock, order, uct_ze_ipc_order_size(order),
              MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) {
         channel->ordered |= 1U << order->slot;
-    } else if ((errno != EAGAIN) && (errno != ENOBUFS)) {
-        uct_ze_ipc_channel_end(channel, UCT_ZE_ERR_GONE);
     }
 }
 
-/* Returns whether a report came. */
-static int uct_ze_ipc_channel_receive(uct_ze_ipc_channel_t *channel)
-{
-    uct_ze_ipc_report_t report;
-    ssize_t length = 0;
-
-    /*
-     * Linux looks for a message and then for a hangup, so it can report the end
-     * although a last report came between the two.
-     */
-    for (int tries = 0; (tries < 2) && (length == 0); ++tries) {
-        length = recv(channel->sock, &report, sizeof(report),
-                      MSG_DONTWAIT | MSG_TRUNC);
-    }
-    if ((length < 0) && (errno == EAGAIN)) {
-        return 0;
-    }
-
-    if (length <= 0) {
-        uct_ze_ipc_channel_end(channel, UCT_ZE_ERR_GONE);
-    } else if ((length != sizeof(report)) ||
-               (report.slot >= UCT_ZE_RELAY_SLOTS) || (report.answer == 0)) {
-        uct_ze_ipc_channel_end(channel, UCT_ZE_ERR_PROTOCOL);
-    } else if ((report.answer != UCT_ZE_IPC_WORKING) &&
-               (channel->ordered & (1U << report.slot))) {
-        channel->answers[report.slot] = report.answer;
-    }
-    return 1;
-}
-
-/* Time in which we were stopped, or did not poll, is not the owner's fault. */
 static void uct_ze_ipc_channel_poll(uct_ze_ipc_channel_t *channel)
 {
-    double timeout = uct_ze_ipc_config.peer_timeout;
-    double now     = uct_ze_coarse_seconds();
+    uct_ze_ipc_report_t report;
+    uct_ze_ipc_message_t message = {.data = &report, .length = sizeof(report)};
+    uct_ze_error_t error = uct_ze_ipc_line_poll(&channel->line, &message);
 
-    channel->silence += ucs_min(now - channel->last_poll,
-                                timeout * UCT_ZE_IPC_MAX_GAP_SHARE);
-    channel->last_poll = now;
-    if (uct_ze_ipc_channel_receive(channel)) {
-        channel->silence = 0;
-    } else if (channel->silence > timeout) {
-        uct_ze_ipc_channel_end(channel, UCT_ZE_ERR_SILENT);
+    if (error == UCT_ZE_ERR_BUSY) {
+        return;
+    }
+
+    uct_ze_ipc_message_close_fds(&message);
+    if (error != UCT_ZE_OK) {
+        uct_ze_ipc_channel_end(channel, error);
+    } else if ((message.length != sizeof(report)) ||
+               (report.slot >= UCT_ZE_RELAY_SLOTS) || (report.answer == 0)) {
+        uct_ze_ipc_channel_end(channel, UCT_ZE_ERR_PROTOCOL);
+    } else if (report.answer == UCT_ZE_IPC_LATER) {
+        channel->is_retired = 1;
+    } else if (channel->ordered & (1U << report.slot)) {
+        channel->answers[report.slot] = report.answer;
     }
 }
 
-static uct_ze_error_t uct_ze_ipc_error_of_report(uint8_t answer)
+static ucs_status_t uct_ze_ipc_channel_fail(const uct_ze_ipc_channel_t *channel,
+                                            const uct_ze_batch_t *batch,
+                                            uct_ze_error_t error)
 {
-    switch (answer) {
-    case UCT_ZE_IPC_GRANTED:
-        return UCT_ZE_OK;
-    case UCT_ZE_IPC_WITHDRAWN:
-        return UCT_ZE_ERR_WITHDRAWN;
-    case UCT_ZE_IPC_HOLE:
-        return UCT_ZE_ERR_HOLE;
-    case UCT_ZE_IPC_OUTSIDE:
-        return UCT_ZE_ERR_UNREGISTERED;
-    default:
-        return UCT_ZE_ERR_PEER_COPY;
+    if (batch->runs[0].sequence->status == UCS_OK) {
+        UCT_ZE_LOG_ERROR((error == UCT_ZE_ERR_GONE) ? UCS_LOG_LEVEL_DIAG :
+                                                      UCS_LOG_LEVEL_ERROR,
+                         error, "ze_ipc: process %u did not relay a transfer",
+                         channel->owner.pid);
     }
+    return uct_ze_errors[error].status;
 }
 
 static ucs_status_t uct_ze_ipc_channel_ask(uct_ze_relay_t *relay,
@@ -162,7 +146,7 @@ static ucs_status_t uct_ze_ipc_channel_ask(uct_ze_relay_t *relay,
     uct_ze_error_t error;
 
     if (channel->ordered == 0) {
-        channel->last_poll = uct_ze_coarse_seconds();
+        channel->line.last_poll = uct_ze_seconds();
     }
     if (!(channel->ordered & bit) && (channel->error == UCT_ZE_OK)) {
         uct_ze_ipc_channel_send(channel, batch);
@@ -174,66 +158,33 @@ static ucs_status_t uct_ze_ipc_channel_ask(uct_ze_relay_t *relay,
         return UCS_INPROGRESS;
     }
 
-    error = (*answer != 0) ? uct_ze_ipc_error_of_report(*answer) :
-                             channel->error;
+    error = (*answer != 0) ?
+                    uct_ze_ipc_error_of(*answer, UCT_ZE_ERR_PEER_COPY) :
+                    channel->error;
     channel->ordered &= ~bit;
     *answer = 0;
-    if ((error != UCT_ZE_OK) && (batch->runs[0].sequence->status == UCS_OK)) {
-        UCT_ZE_LOG_ERROR((error == UCT_ZE_ERR_GONE) ? UCS_LOG_LEVEL_DIAG :
-                                                      UCS_LOG_LEVEL_ERROR,
-                         error, "ze_ipc: process %u did not relay a transfer",
-                         channel->owner.pid);
+    if (error == UCT_ZE_OK) {
+        return UCS_OK;
     }
-    return uct_ze_errors[error].status;
+
+    /* The owner ends the channel after a hang, and other endpoints share it. */
+    channel->is_retired |= error == UCT_ZE_ERR_PEER_COPY;
+    return uct_ze_ipc_channel_fail(channel, batch, error);
 }
 
-static uct_ze_error_t uct_ze_ipc_channel_connect(uct_ze_ipc_channel_t *channel,
-                                                 const uct_ze_ipc_key_t *key,
-                                                 int wants_gpu)
+static uct_ze_error_t uct_ze_ipc_channel_map(uct_ze_ipc_channel_t *channel,
+                                             const uct_ze_ipc_key_t *key,
+                                             const uct_ze_ipc_call_t *call)
 {
-    uct_ze_ipc_offer_t offer;
-    uct_ze_fds_t fds;
-    uct_ze_error_t error = uct_ze_ipc_fetch_channel(
-            key, wants_gpu, &channel->sock, &offer, &fds);
+    const uct_ze_fds_t fds = uct_ze_ipc_call_fds(call);
+    uct_ze_error_t error   = uct_ze_ipc_buffer_open(
+            &channel->buffer, channel->local, &call->reply.offer, &fds);
 
-    if (error != UCT_ZE_OK) {
-        return error;
-    }
-
-    error = (offer.is_on_gpu && !wants_gpu) ?
-                    UCT_ZE_ERR_PROTOCOL :
-                    uct_ze_ipc_buffer_open(&channel->buffer, channel->local,
-                                           &offer, &fds);
-    uct_ze_fds_close(&fds);
-    if ((error == UCT_ZE_OK) && offer.is_on_gpu) {
-        error = uct_ze_ipc_probe_pair(key, channel->local, 1);
-    }
-    if (error != UCT_ZE_OK) {
-        uct_ze_ipc_buffer_release_soon(&channel->buffer);
-        close(channel->sock);
+    if ((error == UCT_ZE_OK) && call->reply.offer.is_on_gpu) {
+        error = uct_ze_ipc_probe_pair(key, channel->remote.card,
+                                      channel->local);
     }
     return error;
-}
-
-/*
- * With peer access, a buffer on the owner's GPU spares the link one crossing.
- */
-static uct_ze_error_t
-uct_ze_ipc_channel_connect_best(uct_ze_ipc_channel_t *channel,
-                                const uct_ze_ipc_key_t *key)
-{
-    uct_ze_error_t error;
-
-    if (channel->is_local_on_gpu && !key->is_host &&
-        (uct_ze_pair_check(channel->local, key->object.card,
-                           uct_ze_ipc_key_owner(key)) == UCT_ZE_OK)) {
-        error = uct_ze_ipc_channel_connect(channel, key, 1);
-        if (!uct_ze_error_is_of_pair(error)) {
-            return error;
-        }
-        uct_ze_pair_report(channel->local, key->object.card, error);
-    }
-    return uct_ze_ipc_channel_connect(channel, key, 0);
 }
 
 static void uct_ze_ipc_channel_set_up(uct_ze_ipc_channel_t *channel,
@@ -244,123 +195,268 @@ static void uct_ze_ipc_channel_set_up(uct_ze_ipc_channel_t *channel,
 
     channel->super.buffer    = buffer->address;
     channel->super.slot_size = buffer->size / UCT_ZE_RELAY_SLOTS;
-    channel->super.ask_owner = uct_ze_ipc_channel_ask;
-    channel->method          = (uct_ze_method_t){
-            channel->local, &channel->super,
-            ucs_max(uct_ze_ipc_buffer_copy_kind(buffer),
-                    channel->is_local_on_gpu ? UCT_ZE_KIND_SMALL :
-                                               UCT_ZE_KIND_PINNED),
-            is_on_gpu && (channel->local->card != key->object.card)};
+    channel->method.kind     = ucs_max(
+            uct_ze_ipc_buffer_copy_kind(buffer),
+            channel->is_local_on_gpu ? UCT_ZE_KIND_SMALL : UCT_ZE_KIND_PINNED);
+    channel->method.is_cross_card =
+            is_on_gpu && (channel->local->card != channel->remote.card);
     uct_ze_status_note_path(uct_ze_ipc_key_peer(key), UCT_ZE_STATUS_RELAYED);
     ucs_debug("ze_ipc: process %u relays through %zu bytes of %s memory",
               key->exporter.pid, buffer->size, is_on_gpu ? "device" : "host");
 
     pthread_mutex_lock(&uct_ze_ipc_channels_lock);
-    ucs_list_add_tail(&uct_ze_ipc_channels, &channel->link);
+    channel->idle_since = uct_ze_coarse_seconds();
+    ucs_list_add_tail(&uct_ze_ipc_channels, &channel->watched);
     pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
 }
 
-static UCS_F_NOINLINE uct_ze_error_t uct_ze_ipc_channel_open(
-        uct_ze_ipc_channel_t **list, const uct_ze_ipc_key_t *key,
-        const uct_ze_memory_t *local)
+static uct_ze_error_t uct_ze_ipc_channel_connect(uct_ze_ipc_channel_t *channel,
+                                                 const uct_ze_ipc_key_t *key,
+                                                 int wants_gpu)
 {
-    uct_ze_ipc_channel_t *channel;
-    uct_ze_error_t error = uct_ze_ipc_fetch_relay(key, 1, NULL);
+    uct_ze_ipc_call_t call = {0};
+    uct_ze_error_t error =
+            uct_ze_ipc_call(&call, key, UCT_ZE_IPC_ASK_CHANNEL, wants_gpu);
 
     if (error != UCT_ZE_OK) {
         return error;
     }
 
-    channel = ucs_calloc(1, sizeof(*channel), "ze_ipc_channel");
+    error = (call.reply.offer.is_on_gpu && !wants_gpu) ?
+                    UCT_ZE_ERR_PROTOCOL :
+                    uct_ze_ipc_channel_map(channel, key, &call);
+    uct_ze_ipc_call_end(&call);
+    if (error != UCT_ZE_OK) {
+        uct_ze_ipc_buffer_release_soon(&channel->buffer);
+        close(call.line.sock);
+        return error;
+    }
+
+    channel->line = call.line;
+    uct_ze_ipc_channel_set_up(channel, key);
+    return UCT_ZE_OK;
+}
+
+/* With peer access, a buffer on the owner's GPU saves one crossing. */
+static uct_ze_error_t
+uct_ze_ipc_channel_connect_best(uct_ze_ipc_channel_t *channel,
+                                const uct_ze_ipc_key_t *key)
+{
+    const uct_ze_ipc_object_t *remote = &channel->remote;
+    uct_ze_error_t error;
+
+    if (channel->is_local_on_gpu && (key->object != UCT_ZE_IPC_OBJECT_HOST) &&
+        (uct_ze_pair_check(channel->local, remote->card,
+                           uct_ze_ipc_object_owner(remote)) == UCT_ZE_OK)) {
+        error = uct_ze_ipc_channel_connect(channel, key, 1);
+        if (!uct_ze_error_is_of_pair(error)) {
+            return error;
+        }
+        uct_ze_pair_report(channel->local, remote->card, error);
+    }
+    return uct_ze_ipc_channel_connect(channel, key, 0);
+}
+
+/* With the lock. Returns whether it is closed, which a user prevents. */
+static int uct_ze_ipc_channel_try_close(uct_ze_ipc_channel_t *channel)
+{
+    if (channel->is_closed || !uct_ze_relay_try_close(&channel->super)) {
+        return channel->is_closed;
+    }
+
+    channel->is_closed  = 1;
+    channel->is_retired = 1;
+    ucs_list_del(&channel->watched);
+    if (!channel->super.is_stuck) {
+        uct_ze_ipc_buffer_release_soon(&channel->buffer);
+    }
+    if (channel->line.sock >= 0) {
+        shutdown(channel->line.sock, SHUT_RDWR);
+        close(channel->line.sock);
+    }
+    return 1;
+}
+
+/* Frees the retired that it can. Returns whether any waits for its buffer. */
+static int uct_ze_ipc_channel_sweep(uct_ze_iface_t *iface)
+{
+    uct_ze_ipc_channel_t *channel, *next;
+    int any_waits = 0;
+
+    pthread_mutex_lock(&uct_ze_ipc_channels_lock);
+    ucs_list_for_each_safe (channel, next, &iface->channels, link) {
+        if (channel->is_retired && uct_ze_ipc_channel_try_close(channel)) {
+            ucs_list_del(&channel->link);
+            ucs_free(channel);
+        } else {
+            any_waits |= channel->super.buffer == 0;
+        }
+    }
+    pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
+    return any_waits;
+}
+
+static void uct_ze_ipc_channel_retire_all(uct_ze_iface_t *iface)
+{
+    uct_ze_ipc_channel_t *channel;
+
+    ucs_list_for_each (channel, &iface->channels, link) {
+        channel->is_retired = 1;
+    }
+}
+
+void uct_ze_ipc_channel_close_all(uct_ze_iface_t *iface)
+{
+    uct_ze_ipc_channel_retire_all(iface);
+    uct_ze_ipc_channel_sweep(iface);
+}
+
+/* Its batches were cut for any buffer in host memory. */
+static ucs_status_t uct_ze_ipc_channel_ask_buffer(uct_ze_relay_t *relay,
+                                                  const uct_ze_batch_t *batch)
+{
+    uct_ze_ipc_channel_t *channel = ucs_derived_of(relay, uct_ze_ipc_channel_t);
+    uct_ze_error_t error          = channel->error;
+
+    if (batch->runs[0].sequence->status != UCS_OK) {
+        return batch->runs[0].sequence->status;
+    }
+    if (uct_ze_seconds() < channel->next_request) {
+        return UCS_INPROGRESS;
+    }
+
+    if (error == UCT_ZE_OK) {
+        uct_ze_ipc_channel_sweep(channel->iface);
+        error = uct_ze_ipc_channel_connect(channel,
+                                           uct_ze_ipc_run_key(batch->runs), 0);
+    }
+    if (error == UCT_ZE_ERR_BUSY) {
+        channel->pause =
+                ucs_min(2 * channel->pause, UCT_ZE_IPC_CHANNEL_MAX_PAUSE);
+        channel->next_request = uct_ze_seconds() + channel->pause;
+        return UCS_INPROGRESS;
+    }
+    if (error == UCT_ZE_OK) {
+        return UCS_OK;
+    }
+
+    if (uct_ze_errors[error].effect == UCT_ZE_FAIL_ENDPOINT) {
+        uct_ze_ipc_channel_end(channel, error);
+    }
+    return uct_ze_ipc_channel_fail(channel, batch, error);
+}
+
+/*
+ * Batches start in order. So none that has a buffer may queue behind one that
+ * waits for its own, or workers could hold all the room and wait for more.
+ */
+static UCS_F_NOINLINE uct_ze_error_t
+uct_ze_ipc_channel_open(uct_ze_iface_t *iface, const uct_ze_ipc_rkey_t *rkey,
+                        const uct_ze_memory_t *local, uct_ze_method_t *method)
+{
+    uct_ze_ipc_channel_t *channel =
+            ucs_calloc(1, sizeof(*channel), "ze_ipc_channel");
+    uct_ze_error_t error = UCT_ZE_ERR_BUSY;
+
     if (channel == NULL) {
         return UCT_ZE_ERR_NO_MEMORY;
     }
 
-    channel->owner           = key->exporter;
-    channel->remote          = key->object.device;
-    channel->local           = local->device;
-    channel->is_local_on_gpu = local->type == UCS_MEMORY_TYPE_ZE_DEVICE;
-    error                    = uct_ze_ipc_channel_connect_best(channel, key);
-    if (error != UCT_ZE_OK) {
+    *channel = (uct_ze_ipc_channel_t){
+            .super = {.slot_size =
+                              UCT_ZE_IPC_MIN_RELAY_SIZE / UCT_ZE_RELAY_SLOTS,
+                      .users      = 1,
+                      .ask_buffer = uct_ze_ipc_channel_ask_buffer,
+                      .ask_owner  = uct_ze_ipc_channel_ask},
+            .iface = iface,
+            .owner = rkey->key.exporter,
+            .local = local->device,
+            .is_local_on_gpu = local->type == UCS_MEMORY_TYPE_ZE_DEVICE,
+            .method = {local->device, &channel->super, UCT_ZE_KIND_PAGEABLE, 0},
+            .line   = {.sock = -1},
+            .pause  = UCT_ZE_IPC_CHANNEL_MIN_PAUSE};
+    ucs_list_head_init(&channel->watched);
+    if (rkey->mapping != NULL) {
+        channel->remote = rkey->mapping->imports.object;
+    }
+
+    if (!uct_ze_ipc_channel_sweep(iface)) {
+        UCT_ZE_GATE_CALL_OUT(
+                &iface->engine,
+                error = uct_ze_ipc_channel_connect_best(channel, &rkey->key));
+    }
+    if (error == UCT_ZE_ERR_BUSY) {
+        uct_ze_ipc_channel_retire_all(iface);
+    } else if (error != UCT_ZE_OK) {
         ucs_free(channel);
         return error;
     }
 
-    uct_ze_ipc_channel_set_up(channel, key);
-    channel->next = *list;
-    *list         = channel;
-    return UCT_ZE_OK;
-}
-
-static int uct_ze_ipc_channel_joins(const uct_ze_ipc_channel_t *channel,
-                                    const uct_ze_ipc_key_t *key,
-                                    const uct_ze_memory_t *local)
-{
-    return (channel->owner.id == key->exporter.id) &&
-           (channel->local == local->device) &&
-           (channel->is_local_on_gpu ==
-            (local->type == UCS_MEMORY_TYPE_ZE_DEVICE)) &&
-           (memcmp(&channel->remote, &key->object.device,
-                   sizeof(channel->remote)) == 0);
-}
-
-uct_ze_error_t uct_ze_ipc_channel_find(uct_ze_ipc_channel_t **list,
-                                       const uct_ze_ipc_key_t *key,
-                                       const uct_ze_memory_t *local,
-                                       uct_ze_method_t *method)
-{
-    const uct_ze_ipc_channel_t *channel = *list;
-    uct_ze_error_t error;
-
-    while ((channel != NULL) &&
-           !uct_ze_ipc_channel_joins(channel, key, local)) {
-        channel = channel->next;
-    }
-    if (channel == NULL) {
-        error = uct_ze_ipc_channel_open(list, key, local);
-        if (error != UCT_ZE_OK) {
-            return error;
-        }
-        channel = *list;
-    }
-
+    ucs_list_add_head(&iface->channels, &channel->link);
     *method = channel->method;
     return UCT_ZE_OK;
 }
 
-void uct_ze_ipc_channel_close_all(uct_ze_ipc_channel_t *list)
+static int uct_ze_ipc_channel_joins(const uct_ze_ipc_channel_t *channel,
+                                    const uct_ze_ipc_rkey_t *rkey,
+                                    const uct_ze_memory_t *local)
 {
-    while (list != NULL) {
-        uct_ze_ipc_channel_t *channel = list;
+    static const ze_device_uuid_t host;
 
-        list = channel->next;
-        pthread_mutex_lock(&uct_ze_ipc_channels_lock);
-        ucs_list_del(&channel->link);
-        pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
-
-        if (!channel->super.is_stuck) {
-            uct_ze_ipc_buffer_release_soon(&channel->buffer);
-        }
-        if (channel->sock >= 0) {
-            uct_ze_ipc_channel_end(channel, UCT_ZE_ERR_GONE);
-            close(channel->sock);
-        }
-        ucs_free(channel);
-    }
+    return (channel->owner.id == rkey->key.exporter.id) &&
+           (channel->local == local->device) &&
+           (channel->is_local_on_gpu ==
+            (local->type == UCS_MEMORY_TYPE_ZE_DEVICE)) &&
+           (memcmp(&channel->remote.device,
+                   (rkey->mapping != NULL) ?
+                           &rkey->mapping->imports.object.device :
+                           &host,
+                   sizeof(host)) == 0);
 }
 
-void uct_ze_ipc_channel_watch(void)
+uct_ze_error_t
+uct_ze_ipc_channel_find(uct_ze_iface_t *iface, const uct_ze_ipc_rkey_t *rkey,
+                        const uct_ze_memory_t *local, uct_ze_method_t *method)
 {
     uct_ze_ipc_channel_t *channel;
 
-    pthread_mutex_lock(&uct_ze_ipc_channels_lock);
-    ucs_list_for_each (channel, &uct_ze_ipc_channels, link) {
-        struct pollfd hangup = {.fd = channel->sock};
+    ucs_list_for_each (channel, &iface->channels, link) {
+        if (uct_ze_ipc_channel_joins(channel, rkey, local) &&
+            !channel->is_retired && !channel->super.is_stuck &&
+            uct_ze_relay_try_use(&channel->super)) {
+            if (iface->channels.next != &channel->link) {
+                ucs_list_del(&channel->link);
+                ucs_list_add_head(&iface->channels, &channel->link);
+            }
+            atomic_store_explicit(&channel->was_used, 1, memory_order_relaxed);
+            *method = channel->method;
+            return UCT_ZE_OK;
+        }
+    }
 
-        if ((poll(&hangup, 1, 0) > 0) &&
-            uct_ze_relay_try_close(&channel->super) &&
-            !channel->super.is_stuck) {
-            uct_ze_ipc_buffer_release_soon(&channel->buffer);
+    if (!uct_ze_ipc_rkey_may_relay(rkey)) {
+        return UCT_ZE_ERR_NO_IMPORT;
+    }
+    return uct_ze_ipc_channel_open(iface, rkey, local, method);
+}
+
+/* An owner has nothing to say to an idle channel but that it should go. */
+void uct_ze_ipc_channel_watch(void)
+{
+    double now = uct_ze_coarse_seconds();
+    uct_ze_ipc_channel_t *channel, *next;
+
+    pthread_mutex_lock(&uct_ze_ipc_channels_lock);
+    ucs_list_for_each_safe (channel, next, &uct_ze_ipc_channels, watched) {
+        struct pollfd news = {.fd = channel->line.sock, .events = POLLIN};
+
+        if (atomic_exchange(&channel->was_used, 0)) {
+            channel->idle_since = now;
+        }
+        if (channel->is_retired ||
+            (now - channel->idle_since > UCT_ZE_IPC_CHANNEL_IDLE) ||
+            ((channel->super.users == 0) && (poll(&news, 1, 0) > 0))) {
+            uct_ze_ipc_channel_try_close(channel);
         }
     }
     pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
@@ -371,11 +467,9 @@ void uct_ze_ipc_channel_disown(void)
 {
     uct_ze_ipc_channel_t *channel;
 
-    ucs_list_for_each (channel, &uct_ze_ipc_channels, link) {
-        if (channel->sock >= 0) {
-            close(channel->sock);
-        }
-        channel->sock           = -1;
+    ucs_list_for_each (channel, &uct_ze_ipc_channels, watched) {
+        close(channel->line.sock);
+        channel->line.sock      = -1;
         channel->error          = UCT_ZE_ERR_GONE;
         channel->super.is_stuck = 1;
         memset(channel->answers, 0, sizeof(channel->answers));

@@ -1,8 +1,41 @@
 #include "ze_ipc_job.h"
 
-#include <uct/ze/ipc/export/ze_ipc_memh.h>
+#include <uct/ze/engine/ze_engine.h>
+#include <uct/ze/ipc/export/ze_ipc_grant.h>
+#include <uct/ze/ipc/export/ze_ipc_server.h>
 
-#include <sys/mman.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <time.h>
+
+/*
+ * The thread sleeps between its polls of the GPU, for a share of the time that
+ * it has waited. It may have to share a core with a rank that spins, and Linux
+ * favours the thread that has slept. Times are in seconds.
+ */
+#define UCT_ZE_IPC_PAUSE_SHARE 0.125
+#define UCT_ZE_IPC_MIN_PAUSE   5e-6
+#define UCT_ZE_IPC_MAX_PAUSE   1e-3
+#define UCT_ZE_IPC_SLACK_NS    1000
+
+typedef struct {
+    uct_ze_ipc_order_t *order;
+    const uct_ze_ipc_buffer_t *buffer;
+    const uct_ze_config_t *config;
+    uintptr_t at; /* in the slot, of the next row */
+    size_t bytes;
+    uct_ze_sequence_t sequence; /* `failures` is NULL until it has a copy */
+    unsigned num_grants;
+    uct_ze_ipc_grant_t *grants[UCT_ZE_IPC_ORDER_MAX_RUNS];
+} uct_ze_ipc_job_t;
+
+atomic_ulong uct_ze_ipc_served_via_host, uct_ze_ipc_served_via_gpu;
+atomic_ulong uct_ze_ipc_served_launches;
+
+static _Thread_local uct_ze_engine_t *uct_ze_ipc_job_engine;
 
 int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
                               size_t slot_size)
@@ -33,195 +66,278 @@ int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
     return num_rows == order->num_rows;
 }
 
-/* The caller holds uct_ze_ipc_grant_lock. */
-static uct_ze_error_t uct_ze_ipc_job_use(uct_ze_ipc_job_t *job,
-                                         const uct_ze_ipc_ticket_t *ticket,
-                                         const uct_ze_device_t *device)
-{
-    uct_ze_ipc_grant_t *grant = uct_ze_ipc_grant_find(ticket);
-    uct_ze_ipc_use_t *use     = &job->uses[job->num_uses];
-
-    if ((grant == NULL) || !uct_ze_ipc_key_relays(&grant->key)) {
-        return UCT_ZE_ERR_WITHDRAWN;
-    }
-
-    /* A free that the hooks missed may not have been noticed yet. */
-    *use = (uct_ze_ipc_use_t){
-            grant, grant->memh->address, grant->memh->length, {0}};
-    if (!grant->key.is_host &&
-        ((uct_ze_memory_query(grant->key.base, &use->memory) != UCS_OK) ||
-         !uct_ze_ipc_key_describes(&grant->key, &use->memory))) {
-        return UCT_ZE_ERR_WITHDRAWN;
-    }
-
-    /* The buffer is for one GPU alone. */
-    if (use->memory.device != device) {
-        return UCT_ZE_ERR_PROTOCOL;
-    }
-
-    ++grant->uses;
-    ++job->num_uses;
-    return UCT_ZE_OK;
-}
-
-/* UCP learns late of memory that is unmapped, and the CPU would fault there. */
-static int uct_ze_ipc_span_is_mapped(const uct_ze_ipc_row_t *rows,
-                                     unsigned count)
-{
-    uint64_t low = UINT64_MAX, high = 0;
-
-    for (unsigned i = 0; i < count; ++i) {
-        low  = ucs_min(low, rows[i].address);
-        high = ucs_max(high, rows[i].address + rows[i].length);
-    }
-    low -= low % getpagesize();
-    return msync((void *)low, high - low, MS_ASYNC) == 0;
-}
-
-/* One call nearly always does, but a hole may lie between the rows. */
-static int uct_ze_ipc_rows_are_mapped(const uct_ze_ipc_row_t *rows,
-                                      unsigned count)
-{
-    if (uct_ze_ipc_span_is_mapped(rows, count)) {
-        return 1;
-    }
-    for (unsigned i = 0; i < count; ++i) {
-        if (!uct_ze_ipc_span_is_mapped(&rows[i], 1)) {
-            return 0;
-        }
-    }
-    return 1;
-}
-
-static uct_ze_error_t uct_ze_ipc_use_check(const uct_ze_ipc_use_t *use,
+static uct_ze_error_t uct_ze_ipc_job_check(const uct_ze_ipc_job_t *job,
+                                           const uct_ze_ipc_grant_t *grant,
                                            const uct_ze_ipc_row_t *rows,
                                            unsigned count)
 {
-    const uct_ze_memory_t *memory = &use->memory;
+    const uct_ze_ipc_memh_t *memh = grant->memh;
+    const uct_ze_ipc_key_t *key   = &grant->key;
+
+    /* The buffer is for one GPU alone. */
+    if ((key->object == UCT_ZE_IPC_OBJECT_PIECES) ||
+        (grant->memory.device != job->buffer->device)) {
+        return UCT_ZE_ERR_PROTOCOL;
+    }
+
+    /* A free that no hook saw may not have been noticed yet. */
+    if ((grant->memory.device != NULL) &&
+        !uct_ze_ipc_memory_lasts(&grant->memory)) {
+        return UCT_ZE_ERR_WITHDRAWN;
+    }
 
     for (unsigned i = 0; i < count; ++i) {
-        if (!uct_ze_range_contains(use->base, use->size, rows[i].address,
+        if (!uct_ze_range_contains(memh->address, memh->length, rows[i].address,
                                    rows[i].length) ||
-            ((memory->device != NULL) &&
-             !uct_ze_range_contains(memory->base, memory->size, rows[i].address,
-                                    rows[i].length))) {
+            !uct_ze_range_contains(key->base, key->size, rows[i].address,
+                                   rows[i].length)) {
             return UCT_ZE_ERR_UNREGISTERED;
         }
     }
-    return ((memory->device != NULL) ||
-            uct_ze_ipc_rows_are_mapped(rows, count)) ?
-                   UCT_ZE_OK :
-                   UCT_ZE_ERR_HOLE;
+    return UCT_ZE_OK;
 }
 
-static uct_ze_error_t uct_ze_ipc_job_admit(uct_ze_ipc_job_t *job,
-                                           const uct_ze_device_t *device,
-                                           uct_ze_ipc_order_t *order)
+/* Before any copy, so that an order that is refused moves no byte */
+static uct_ze_error_t uct_ze_ipc_job_admit(uct_ze_ipc_job_t *job)
 {
-    const uct_ze_ipc_run_t *runs = uct_ze_ipc_order_runs(order);
-    const uct_ze_ipc_row_t *rows = uct_ze_ipc_order_rows(order);
+    const uct_ze_ipc_run_t *runs = uct_ze_ipc_order_runs(job->order);
+    const uct_ze_ipc_row_t *rows = uct_ze_ipc_order_rows(job->order);
     uct_ze_error_t error         = UCT_ZE_OK;
 
-    for (unsigned i = 0; (i < order->num_runs) && (error == UCT_ZE_OK); ++i) {
-        pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-        error = uct_ze_ipc_job_use(job, &runs[i].ticket, device);
-        pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
+    if ((job->buffer->device != NULL) && uct_ze_ipc_is_exiting) {
+        return UCT_ZE_ERR_GONE;
+    }
 
-        if (error == UCT_ZE_OK) {
-            error = uct_ze_ipc_use_check(&job->uses[i], rows, runs[i].num_rows);
+    for (unsigned i = 0; (i < job->order->num_runs) && (error == UCT_ZE_OK);
+         rows += runs[i++].num_rows) {
+        uct_ze_ipc_grant_t *grant = uct_ze_ipc_grant_use(&runs[i].ticket);
+
+        if (grant == NULL) {
+            return UCT_ZE_ERR_WITHDRAWN;
         }
-        rows += runs[i].num_rows;
+        job->grants[job->num_grants++] = grant;
+        error = uct_ze_ipc_job_check(job, grant, rows, runs[i].num_rows);
     }
     return error;
 }
 
-/*
- * The CPU copies host memory, and a GPU the managed memory that it owns: the
- * CPU's touch would take that memory away from a kernel that is running.
- */
-static uct_ze_method_t uct_ze_ipc_use_method(const uct_ze_ipc_use_t *use,
-                                             const uct_ze_ipc_buffer_t *buffer,
-                                             const uct_ze_ipc_row_t *first)
+/* For a sandbox that refuses the calls below. A pipe takes a page at least. */
+static int uct_ze_ipc_copy_by_pipe(const struct iovec *to,
+                                   const struct iovec *from, unsigned count)
 {
-    uct_ze_memory_t memory = use->memory;
+    int ends[2], is_whole = pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0;
 
-    if (memory.device == NULL) {
-        uct_ze_memory_query(first->address, &memory);
+    if (!is_whole) {
+        return 0;
     }
-    return (uct_ze_method_t){.device = memory.device,
-                             .kind   = uct_ze_ipc_buffer_copy_kind(buffer)};
+    for (unsigned i = 0; is_whole && (i < count); ++i) {
+        for (size_t done = 0; is_whole && (done < to[i].iov_len);) {
+            ssize_t length = write(ends[1], (char *)from[i].iov_base + done,
+                                   to[i].iov_len - done);
+
+            is_whole = (length > 0) &&
+                       (read(ends[0], (char *)to[i].iov_base + done, length) ==
+                        length);
+            done += length;
+        }
+    }
+    close(ends[0]);
+    close(ends[1]);
+    return is_whole;
+}
+
+/*
+ * Linux makes the copy, so that pages that are unmapped, protected or cut off
+ * their file give an error and no signal. It treats the "local" side as any
+ * system call's buffer, and so reaches a driver's mappings there too.
+ */
+static uct_ze_error_t uct_ze_ipc_job_copy_by_cpu(uct_ze_ipc_job_t *job,
+                                                 const uct_ze_ipc_row_t *rows,
+                                                 unsigned count)
+{
+    struct iovec own[IOV_MAX], slot[IOV_MAX];
+    int is_get    = job->order->is_get;
+    size_t length = 0;
+    ssize_t copied;
+
+    for (unsigned i = 0; i < count; ++i) {
+        own[i]  = (struct iovec){(void *)rows[i].address, rows[i].length};
+        slot[i] = (struct iovec){(void *)job->at, rows[i].length};
+        job->at += uct_ze_relay_space(rows[i].length);
+        length += rows[i].length;
+    }
+
+    copied = (is_get ? process_vm_writev : process_vm_readv)(
+            (pid_t)syscall(SYS_gettid), own, count, slot, count, 0);
+    if ((copied < 0) && (errno != EFAULT) &&
+        uct_ze_ipc_copy_by_pipe(is_get ? slot : own, is_get ? own : slot,
+                                count)) {
+        copied = (ssize_t)length;
+    }
+    if (copied != (ssize_t)length) {
+        return UCT_ZE_ERR_HOLE;
+    }
+
+    uct_ze_status_add(UCT_ZE_STATUS_SERVED, length);
+    job->bytes += length;
+    return UCT_ZE_OK;
+}
+
+void uct_ze_ipc_job_end_thread(void)
+{
+    if (uct_ze_ipc_job_engine != NULL) {
+        uct_ze_engine_cleanup(uct_ze_ipc_job_engine);
+        ucs_free(uct_ze_ipc_job_engine);
+        uct_ze_ipc_job_engine = NULL;
+    }
+}
+
+static uct_ze_engine_t *uct_ze_ipc_job_need_engine(uct_ze_ipc_job_t *job)
+{
+    uct_ze_engine_t *engine = uct_ze_ipc_job_engine;
+
+    if (engine == NULL) {
+        engine = ucs_calloc(1, sizeof(*engine), "ze_ipc_engine");
+        if ((engine == NULL) ||
+            (uct_ze_engine_init(engine, job->config) != UCS_OK)) {
+            ucs_free(engine);
+            return NULL;
+        }
+        prctl(PR_SET_TIMERSLACK, UCT_ZE_IPC_SLACK_NS);
+        uct_ze_ipc_job_engine = engine;
+    }
+
+    if (job->sequence.failures == NULL) {
+        uct_ze_sequence_init(&job->sequence, &engine->failures);
+        job->sequence.counter = UCT_ZE_STATUS_SERVED;
+    }
+    return engine;
 }
 
 static uct_ze_error_t
-uct_ze_ipc_job_add(uct_ze_ipc_job_t *job, uct_ze_engine_t *engine,
-                   const uct_ze_ipc_buffer_t *buffer, uct_ze_ipc_order_t *order)
+uct_ze_ipc_job_copy_by_engine(uct_ze_ipc_job_t *job,
+                              const uct_ze_memory_t *memory,
+                              const uct_ze_ipc_row_t *rows, unsigned count)
 {
-    const uct_ze_ipc_row_t *row = uct_ze_ipc_order_rows(order);
-    uct_ze_copy_t copy          = {.is_get = order->is_get != 0};
-    uintptr_t at = buffer->address +
-                   (order->slot * (buffer->size / UCT_ZE_IPC_ORDER_SLOTS));
+    uct_ze_engine_t *engine = uct_ze_ipc_job_need_engine(job);
+    uct_ze_copy_t copy      = {
+            .method = {.device = memory->device,
+                       .kind   = uct_ze_ipc_buffer_copy_kind(job->buffer)},
+            .is_get = job->order->is_get != 0};
 
-    for (unsigned i = 0; i < order->num_runs; ++i) {
-        const uct_ze_ipc_row_t *end =
-                row + uct_ze_ipc_order_runs(order)[i].num_rows;
-
-        copy.method = uct_ze_ipc_use_method(&job->uses[i], buffer, row);
-        for (; row != end; ++row) {
-            uct_ze_copy_set_sides(&copy, at, buffer->address, row->address,
-                                  (uintptr_t)job->uses[i].grant, row->length);
-            if (uct_ze_engine_add(engine, &job->sequence, &copy) < 0) {
-                uct_ze_engine_abort(engine);
-                return UCT_ZE_ERR_NO_MEMORY;
-            }
-            at += uct_ze_relay_space(row->length);
-            job->bytes += row->length;
+    for (unsigned i = 0; i < count; ++i) {
+        uct_ze_copy_set_sides(&copy, job->at, job->buffer->address,
+                              rows[i].address, memory->base, rows[i].length);
+        if ((engine == NULL) ||
+            (uct_ze_engine_add(engine, &job->sequence, &copy) < 0)) {
+            return UCT_ZE_ERR_NO_MEMORY;
         }
+        job->at += uct_ze_relay_space(rows[i].length);
+        job->bytes += rows[i].length;
     }
     return UCT_ZE_OK;
 }
 
-void uct_ze_ipc_job_start(uct_ze_ipc_job_t *job, uct_ze_engine_t *engine,
-                          const uct_ze_ipc_buffer_t *buffer,
-                          uct_ze_ipc_order_t *order)
+/*
+ * A GPU copies the managed memory that it owns, as the CPU's touch would take
+ * that away from a kernel that is running.
+ */
+static uct_ze_error_t
+uct_ze_ipc_job_copy(uct_ze_ipc_job_t *job, uct_ze_memory_t memory,
+                    const uct_ze_ipc_row_t *rows, unsigned count)
 {
-    uct_ze_sequence_init(&job->sequence, &engine->failures);
-    job->sequence.counter = UCT_ZE_STATUS_SERVED;
-    job->comp             = (uct_completion_t){
-            .func = (uct_completion_callback_t)ucs_empty_function};
-    job->is_active = 1;
-    job->bytes     = 0;
-    job->num_uses  = 0;
+    uct_ze_error_t error = UCT_ZE_OK;
 
-    job->error = uct_ze_ipc_job_admit(job, buffer->device, order);
-    if (job->error == UCT_ZE_OK) {
-        job->error = uct_ze_ipc_job_add(job, engine, buffer, order);
+    if ((memory.device == NULL) && !uct_ze_ipc_is_exiting) {
+        uct_ze_memory_query(rows->address, &memory);
     }
-    if (job->error == UCT_ZE_OK) {
-        job->comp.count = 1;
-        uct_ze_engine_commit(engine, &job->sequence, &job->comp);
+    if ((memory.device != NULL) ||
+        (memory.type == UCS_MEMORY_TYPE_ZE_MANAGED)) {
+        return uct_ze_ipc_job_copy_by_engine(job, &memory, rows, count);
     }
+
+    for (unsigned done = 0; (done < count) && (error == UCT_ZE_OK);
+         done += IOV_MAX) {
+        error = uct_ze_ipc_job_copy_by_cpu(job, rows + done,
+                                           ucs_min(count - done, IOV_MAX));
+    }
+    return error;
 }
 
-uct_ze_error_t uct_ze_ipc_job_finish(uct_ze_ipc_job_t *job)
+static uct_ze_error_t uct_ze_ipc_job_wait(uct_ze_ipc_job_t *job)
 {
-    uct_ze_error_t error = (job->error != UCT_ZE_OK) ?
-                                   job->error :
-                                   uct_ze_error_of(job->sequence.status);
+    uct_ze_engine_t *engine = uct_ze_ipc_job_engine;
+    double start            = uct_ze_seconds();
 
+    while (uct_ze_engine_step(engine) != UINT64_MAX) {
+        double pause = (uct_ze_seconds() - start) * UCT_ZE_IPC_PAUSE_SHARE;
+
+        pause = ucs_min(ucs_max(pause, UCT_ZE_IPC_MIN_PAUSE),
+                        UCT_ZE_IPC_MAX_PAUSE);
+        nanosleep(&(struct timespec){.tv_nsec = (long)(pause * 1e9)}, NULL);
+    }
+
+    while (uct_ze_engine_progress(engine) > 0) {
+    }
     ucs_list_del(&job->sequence.link);
-    job->is_active = 0;
+    uct_ze_ipc_served_launches += engine->runner.counters.kernel_launches;
+    engine->runner.counters.kernel_launches = 0;
+    return uct_ze_error_of(job->sequence.status);
+}
 
-    /* Unlike deregistration, a free that the hooks miss has not waited. */
-    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    for (unsigned i = 0; i < job->num_uses; ++i) {
-        const uct_ze_memory_t *memory = &job->uses[i].memory;
+static uct_ze_error_t uct_ze_ipc_job_copy_all(uct_ze_ipc_job_t *job)
+{
+    const uct_ze_ipc_run_t *runs = uct_ze_ipc_order_runs(job->order);
+    const uct_ze_ipc_row_t *rows = uct_ze_ipc_order_rows(job->order);
+    uct_ze_error_t error = UCT_ZE_OK, late = UCT_ZE_OK;
+
+    for (unsigned i = 0; (i < job->num_grants) && (error == UCT_ZE_OK);
+         rows += runs[i++].num_rows) {
+        error = uct_ze_ipc_job_copy(job, job->grants[i]->memory, rows,
+                                    runs[i].num_rows);
+    }
+    if (job->sequence.failures != NULL) {
+        late = uct_ze_ipc_job_wait(job);
+    }
+    return (late != UCT_ZE_OK) ? late : error;
+}
+
+uct_ze_error_t uct_ze_ipc_job_run(uct_ze_ipc_order_t *order,
+                                  const uct_ze_ipc_buffer_t *buffer,
+                                  const uct_ze_config_t *config)
+{
+    uct_ze_ipc_job_t job = {
+            .order  = order,
+            .buffer = buffer,
+            .config = config,
+            .at     = buffer->address +
+                      (order->slot * (buffer->size / UCT_ZE_IPC_ORDER_SLOTS))};
+    uct_ze_error_t error = uct_ze_ipc_job_admit(&job);
+
+    if (error == UCT_ZE_OK) {
+        error = uct_ze_ipc_job_copy_all(&job);
+    }
+
+    /* A free that no hook saw has not waited. */
+    for (unsigned i = 0; i < job.num_grants; ++i) {
+        const uct_ze_memory_t *memory = &job.grants[i]->memory;
 
         if ((error == UCT_ZE_OK) && (memory->device != NULL) &&
             !uct_ze_memory_has_id(memory->driver, memory->base, memory->id)) {
             error = UCT_ZE_ERR_WITHDRAWN;
         }
-        uct_ze_ipc_grant_end_use(job->uses[i].grant);
+        uct_ze_ipc_grant_end_use(job.grants[i]);
     }
-    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
+
+    if (error == UCT_ZE_OK) {
+        *((buffer->kind == UCT_ZE_IPC_BUFFER_DEVICE) ?
+                  &uct_ze_ipc_served_via_gpu :
+                  &uct_ze_ipc_served_via_host) += job.bytes;
+    }
+
+    /* An engine gives up on a GPU for good, and other peers' jobs come next. */
+    if (job.sequence.status != UCS_OK) {
+        uct_ze_ipc_job_end_thread();
+    }
     return error;
 }

@@ -1,8 +1,8 @@
 /*
  * A job carries out one order of a channel in the owner's process. It trusts
  * nothing in the order: each row must lie in memory that is registered, still
- * allocated, and granted to its run's ticket. Only the thread that received
- * the order may use its job.
+ * allocated, and granted to its run's ticket. The server's threads run jobs,
+ * each with an engine of its own.
  */
 
 #ifndef UCT_ZE_IPC_JOB_H
@@ -10,46 +10,25 @@
 
 #include "ze_ipc_buffer.h"
 
-#include <uct/ze/engine/ze_engine.h>
-#include <uct/ze/ipc/export/ze_ipc_grant.h>
 #include <uct/ze/ipc/wire/ze_ipc_relay.h>
 
-/* Memory that a job copies, whose deregistration waits for the job */
-typedef struct {
-    uct_ze_ipc_grant_t *grant;
-    uint64_t base; /* of what the ticket may reach */
-    uint64_t size;
-    uct_ze_memory_t memory; /* zero unless the grant is for device memory */
-} uct_ze_ipc_use_t;
+#include <stdatomic.h>
 
-typedef struct {
-    uct_completion_t
-            comp; /* whose count is 1 while the engine has the copies */
-    uct_ze_sequence_t sequence;
-    int is_active;
-    uct_ze_error_t error;
-    size_t bytes;
-    unsigned num_uses;
-    uct_ze_ipc_use_t uses[UCT_ZE_IPC_ORDER_MAX_RUNS];
-} uct_ze_ipc_job_t;
+/* What all jobs have copied without error, by where their buffers are */
+extern atomic_ulong uct_ze_ipc_served_via_host, uct_ze_ipc_served_via_gpu;
+extern atomic_ulong uct_ze_ipc_served_launches; /* of the gather kernel */
 
 /* Whether a message of this length is an order whose rows fit a slot */
 int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
                               size_t slot_size);
 
-/*
- * Takes a valid order. A job that is refused has ended, having moved no byte.
+/* Takes a valid order. After UCT_ZE_ERR_HUNG, a GPU may yet touch the buffer.
  */
-void uct_ze_ipc_job_start(uct_ze_ipc_job_t *job, uct_ze_engine_t *engine,
-                          const uct_ze_ipc_buffer_t *buffer,
-                          uct_ze_ipc_order_t *order);
+uct_ze_error_t uct_ze_ipc_job_run(uct_ze_ipc_order_t *order,
+                                  const uct_ze_ipc_buffer_t *buffer,
+                                  const uct_ze_config_t *config);
 
-static inline int uct_ze_ipc_job_has_ended(const uct_ze_ipc_job_t *job)
-{
-    return job->is_active && (job->comp.count == 0);
-}
-
-/* For a job that has ended: lets go of its memory, and returns its outcome. */
-uct_ze_error_t uct_ze_ipc_job_finish(uct_ze_ipc_job_t *job);
+/* Releases the calling thread's engine. */
+void uct_ze_ipc_job_end_thread(void);
 
 #endif

@@ -1,275 +1,326 @@
 #include "ze_ipc_service.h"
 #include "ze_ipc_job.h"
 
-#include <uct/ze/ipc/export/ze_ipc_server.h>
+#include <uct/ze/engine/check/ze_probe.h>
+#include <uct/ze/ipc/export/ze_ipc_export.h>
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
 
-#include <errno.h>
-#include <linux/sockios.h>
-#include <poll.h>
-#include <pthread.h>
-#include <sched.h>
-#include <sys/ioctl.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
+#include <ucs/vfs/base/vfs_obj.h>
 
-/*
- * The thread sleeps between its polls of the GPU, for a share of the time that
- * it has waited. It may have to share a core with a rank that spins, and Linux
- * favours the thread that has slept. Times are in seconds.
- */
-#define UCT_ZE_IPC_PAUSE_SHARE 0.125
-#define UCT_ZE_IPC_MIN_PAUSE   5e-6
-#define UCT_ZE_IPC_MAX_PAUSE   1e-3
-#define UCT_ZE_IPC_SLACK_NS    1000
+#include <math.h>
 
-/* Well within the least PEER_TIMEOUT */
-#define UCT_ZE_IPC_SIGN_OF_LIFE 2e-3
+/* A buffer takes this share of what is left, to leave latecomers some. */
+#define UCT_ZE_IPC_SERVICE_SHARES 16
 
-/*
- * One core copies host memory at a fraction of a link's speed. From an order of
- * this size on, a channel to host memory has a thread for each slot.
- */
-#define UCT_ZE_IPC_LARGE_ORDER (1UL << 20)
+/* In seconds: a buffer is not asked back before it has repaid its making. */
+#define UCT_ZE_IPC_SERVICE_TURN 0.1
 
-/* What one thread of a channel has */
+/* The owner's end of a channel */
 typedef struct {
-    const uct_ze_ipc_service_params_t *params;
-    const uct_ze_ipc_buffer_t *buffer;
-    int is_open;
-    int is_stuck;       /* a hung GPU may yet touch the buffer */
-    int wants_threads;  /* it has seen a large order */
-    double last_change; /* when an order came, or a job ended */
-    unsigned num_jobs;
-    uct_ze_engine_t engine;
-    uct_ze_ipc_job_t jobs[UCT_ZE_IPC_ORDER_SLOTS];
-    uct_ze_ipc_order_space_t message;
-} uct_ze_ipc_service_t;
+    ucs_list_link_t link; /* the oldest first */
+    uct_ze_ipc_client_t *client;
+    pid_t peer; /* 0 in another PID namespace */
+    size_t size;
+    double turn_end;     /* infinite until it is made, and once asked back */
+    atomic_int is_stuck; /* a hung GPU may yet touch the buffer */
+    uct_ze_config_t config;
+    uct_ze_ipc_buffer_t buffer;
+} uct_ze_ipc_served_t;
 
-atomic_ulong uct_ze_ipc_served_via_host, uct_ze_ipc_served_via_gpu;
-atomic_ulong uct_ze_ipc_served_launches;
+pthread_mutex_t uct_ze_ipc_service_lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* An initiator has room for all reports that it may expect. */
-static void uct_ze_ipc_service_report(uct_ze_ipc_service_t *service,
-                                      uint8_t slot, uint8_t answer)
+static struct {
+    ucs_list_link_t served;
+    uct_ze_config_t config; /* whose batch_size is 0 at first */
+    atomic_ulong channels;
+    atomic_ulong buffer_bytes;
+} uct_ze_ipc_service = {
+        .served = UCS_LIST_INITIALIZER(&uct_ze_ipc_service.served,
+                                       &uct_ze_ipc_service.served)};
+
+void uct_ze_ipc_service_start(void)
 {
-    uct_ze_ipc_report_t report = {slot, answer};
+    void *folder = &uct_ze_ipc_service;
 
-    if (send(service->params->sock, &report, sizeof(report),
-             MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
-        service->is_open = 0;
-    }
+    ucs_vfs_obj_add_dir(NULL, folder, "uct/ze/ze_ipc_relay");
+    uct_ze_status_publish(folder, "channels",
+                          (void *)&uct_ze_ipc_service.channels);
+    uct_ze_status_publish(folder, "buffer_bytes",
+                          (void *)&uct_ze_ipc_service.buffer_bytes);
+    uct_ze_status_publish(folder, "bytes_via_host",
+                          (void *)&uct_ze_ipc_served_via_host);
+    uct_ze_status_publish(folder, "bytes_via_gpu",
+                          (void *)&uct_ze_ipc_served_via_gpu);
+    uct_ze_status_publish(folder, "kernel_launches",
+                          (void *)&uct_ze_ipc_served_launches);
 }
 
-/* With no room for descriptors, Linux closes any that come with an order. */
-static void uct_ze_ipc_service_receive(uct_ze_ipc_service_t *service)
+void uct_ze_ipc_service_stop(void)
 {
-    uct_ze_ipc_order_t *order = &service->message.order;
-    ssize_t length = recv(service->params->sock, order,
-                          sizeof(service->message), MSG_DONTWAIT | MSG_TRUNC);
-
-    if ((length < 0) && (errno == EAGAIN)) {
-        return;
-    }
-    if ((length < 0) ||
-        !uct_ze_ipc_order_is_valid(order, length,
-                                   service->buffer->size /
-                                           UCT_ZE_IPC_ORDER_SLOTS) ||
-        service->jobs[order->slot].is_active) {
-        ucs_debug("ze_ipc: closing a channel that brought a malformed order");
-        service->is_open = 0;
-        return;
-    }
-
-    uct_ze_ipc_job_start(&service->jobs[order->slot], &service->engine,
-                         service->buffer, order);
-    service->wants_threads |=
-            (service->params->device == NULL) &&
-            (service->jobs[order->slot].bytes >= UCT_ZE_IPC_LARGE_ORDER);
-    service->last_change = uct_ze_seconds();
+    ucs_vfs_obj_remove(&uct_ze_ipc_service);
 }
 
-/* Returns how many jobs go on. */
-static unsigned uct_ze_ipc_service_progress(uct_ze_ipc_service_t *service)
+void uct_ze_ipc_service_configure(const uct_ze_config_t *config)
 {
-    atomic_ulong *served = (service->buffer->kind == UCT_ZE_IPC_BUFFER_DEVICE) ?
-                                   &uct_ze_ipc_served_via_gpu :
-                                   &uct_ze_ipc_served_via_host;
-    uct_ze_counters_t *counters = &service->engine.runner.counters;
-    unsigned count              = 0;
-
-    /* The second call ends what the CPU has copied in the first. */
-    uct_ze_engine_progress(&service->engine);
-    uct_ze_engine_progress(&service->engine);
-    uct_ze_ipc_served_launches += counters->kernel_launches;
-    counters->kernel_launches = 0;
-
-    for (uint8_t slot = 0; slot < UCT_ZE_IPC_ORDER_SLOTS; ++slot) {
-        uct_ze_ipc_job_t *job = &service->jobs[slot];
-
-        if (uct_ze_ipc_job_has_ended(job)) {
-            uct_ze_error_t error = uct_ze_ipc_job_finish(job);
-
-            *served += (error == UCT_ZE_OK) ? job->bytes : 0;
-            service->is_stuck |= error == UCT_ZE_ERR_HUNG;
-            service->last_change = uct_ze_seconds();
-            uct_ze_ipc_service_report(service, slot,
-                                      uct_ze_ipc_answer_of(error));
-        }
-        count += job->is_active;
-    }
-    return count;
+    pthread_mutex_lock(&uct_ze_ipc_service_lock);
+    uct_ze_ipc_service.config = *config;
+    pthread_mutex_unlock(&uct_ze_ipc_service_lock);
 }
 
-/* A GPU may take longer than PEER_TIMEOUT, which is for an owner that stops. */
-static struct timespec uct_ze_ipc_service_pause(uct_ze_ipc_service_t *service)
+void uct_ze_ipc_service_disown(void)
 {
-    double waited = uct_ze_seconds() - service->last_change;
-    double pause  = ucs_min(
-            ucs_max(waited * UCT_ZE_IPC_PAUSE_SHARE, UCT_ZE_IPC_MIN_PAUSE),
-            UCT_ZE_IPC_MAX_PAUSE);
-    int unread = 0;
+    ucs_list_head_init(&uct_ze_ipc_service.served);
+    uct_ze_ipc_service.channels     = 0;
+    uct_ze_ipc_service.buffer_bytes = 0;
+}
 
-    if ((waited > UCT_ZE_IPC_SIGN_OF_LIFE) &&
-        (ioctl(service->params->sock, SIOCOUTQ, &unread) == 0) &&
-        (unread == 0)) {
-        uct_ze_ipc_service_report(service, 0, UCT_ZE_IPC_WORKING);
-    }
-    return (struct timespec){.tv_nsec = (long)(pause * 1e9)};
+static void uct_ze_ipc_service_report(uct_ze_ipc_client_t *client,
+                                      uint8_t answer, uint8_t slot)
+{
+    uct_ze_ipc_report_t report = {answer, slot};
+
+    uct_ze_ipc_client_send(
+            client,
+            &(uct_ze_ipc_message_t){.data = &report, .length = sizeof(report)});
 }
 
 /*
- * Returns whether there is more to do. Orders that are still queued at a hangup
- * have failed for their sender.
+ * What is left for a peer. One gets at most half of the limit, so that it
+ * cannot keep the others out. The caller of this and the next two holds the
+ * lock.
  */
-static int uct_ze_ipc_service_step(uct_ze_ipc_service_t *service)
+static size_t uct_ze_ipc_service_room(pid_t peer, size_t left)
 {
-    struct pollfd wanted = {service->is_open ? service->params->sock : -1,
-                            POLLIN | POLLRDHUP, 0};
-    struct timespec pause;
+    size_t half = uct_ze_ipc_config.relay_max_size / 2, taken = 0;
+    const uct_ze_ipc_served_t *served;
 
-    if (service->num_jobs > 0) {
-        pause = uct_ze_ipc_service_pause(service);
+    ucs_list_for_each (served, &uct_ze_ipc_service.served, link) {
+        taken += (served->peer == peer) ? served->size : 0;
     }
-    ppoll(&wanted, 1, (service->num_jobs > 0) ? &pause : NULL, NULL);
-    if (wanted.revents & ~POLLIN) {
-        service->is_open = 0;
-    } else if (wanted.revents != 0) {
-        uct_ze_ipc_service_receive(service);
-    }
-
-    service->num_jobs = uct_ze_ipc_service_progress(service);
-    return service->is_open || (service->num_jobs > 0);
+    return (taken > 0) ? ucs_min(left, half - ucs_min(taken, half)) : left;
 }
 
-static uct_ze_ipc_service_t *
-uct_ze_ipc_service_create(const uct_ze_ipc_service_params_t *params,
-                          const uct_ze_ipc_buffer_t *buffer)
+/* Asks for the oldest buffer of that peer, or of any. */
+static void uct_ze_ipc_service_ask_back(pid_t peer, int of_any)
 {
-    uct_ze_ipc_service_t *service =
-            ucs_calloc(1, sizeof(*service), "ze_ipc_service");
+    double now = uct_ze_coarse_seconds();
+    uct_ze_ipc_served_t *served;
 
-    if ((service == NULL) ||
-        (uct_ze_engine_init(&service->engine, &params->config) != UCS_OK)) {
-        ucs_free(service);
-        return NULL;
+    ucs_list_for_each (served, &uct_ze_ipc_service.served, link) {
+        if ((of_any || (served->peer == peer)) && (now >= served->turn_end)) {
+            served->turn_end = INFINITY;
+            uct_ze_ipc_service_report(served->client, UCT_ZE_IPC_LATER, 0);
+            return;
+        }
     }
-
-    service->params  = params;
-    service->buffer  = buffer;
-    service->is_open = 1;
-    return service;
 }
 
-/* Ends the whole channel. Returns whether the buffer must stay for good. */
-static int uct_ze_ipc_service_destroy(uct_ze_ipc_service_t *service)
+static uct_ze_error_t uct_ze_ipc_service_admit(uct_ze_ipc_served_t *served)
 {
-    int is_stuck = service->is_stuck;
+    size_t limit = uct_ze_ipc_config.relay_max_size;
+    size_t used  = uct_ze_ipc_service.buffer_bytes;
+    size_t left  = limit - ucs_min(used, limit);
+    size_t room  = uct_ze_ipc_service_room(served->peer, left);
 
-    /* Before the clean-up, which may wait for the application's kernels */
-    shutdown(service->params->sock, SHUT_RDWR);
-    uct_ze_engine_cleanup(&service->engine);
-    ucs_free(service);
-    return is_stuck;
+    served->config = uct_ze_ipc_service.config;
+    served->size   = uct_ze_ipc_config.relay_size;
+    while ((served->size > UCT_ZE_IPC_MIN_RELAY_SIZE) &&
+           (served->size > room / UCT_ZE_IPC_SERVICE_SHARES)) {
+        served->size /= 2;
+    }
+
+    if (served->config.batch_size == 0) {
+        return UCT_ZE_ERR_PEER_EXPORT;
+    }
+    if (served->size > room) {
+        uct_ze_ipc_service_ask_back(served->peer, room == left);
+        return (uct_ze_ipc_service.channels > 0) ? UCT_ZE_ERR_BUSY :
+                                                   UCT_ZE_ERR_RELAY_FULL;
+    }
+
+    ucs_list_add_tail(&uct_ze_ipc_service.served, &served->link);
+    uct_ze_ipc_service.buffer_bytes += served->size;
+    uct_ze_status_add(UCT_ZE_STATUS_RELAY_BYTES, served->size);
+    ++uct_ze_ipc_service.channels;
+    return UCT_ZE_OK;
 }
 
-static void *uct_ze_ipc_service_help(void *arg)
+static void uct_ze_ipc_service_on_channel_end(void *channel)
 {
-    const uct_ze_ipc_service_t *first = arg;
-    uct_ze_ipc_service_t *service =
-            uct_ze_ipc_service_create(first->params, first->buffer);
+    uct_ze_ipc_served_t *served = channel;
+    int stays = served->is_stuck ||
+                (uct_ze_ipc_is_exiting && (served->buffer.device != NULL));
+    size_t released = stays ? 0 : served->size;
 
-    while ((service != NULL) && uct_ze_ipc_service_step(service)) {
+    if (!stays) {
+        uct_ze_ipc_buffer_release(&served->buffer);
     }
-    return (void *)(uintptr_t)((service != NULL) &&
-                               uct_ze_ipc_service_destroy(service));
+
+    pthread_mutex_lock(&uct_ze_ipc_service_lock);
+    ucs_list_del(&served->link);
+    uct_ze_ipc_service.buffer_bytes -= released;
+    uct_ze_status_add(UCT_ZE_STATUS_RELAY_BYTES, -released);
+    --uct_ze_ipc_service.channels;
+    pthread_mutex_unlock(&uct_ze_ipc_service_lock);
+    ucs_free(served);
 }
 
-/* Returns how many it started, which is none for a process on one core. */
-static unsigned uct_ze_ipc_service_add_threads(uct_ze_ipc_service_t *service,
-                                               pthread_t *threads)
+static uct_ze_error_t
+uct_ze_ipc_service_open(uct_ze_ipc_client_t *client, pid_t peer,
+                        const uct_ze_device_t *device,
+                        uct_ze_ipc_offer_t *offer, uct_ze_fds_t *fds)
 {
-    cpu_set_t cores = {0};
-    int count       = 0;
-
-    sched_getaffinity(0, sizeof(cores), &cores);
-    while ((count + 1 < ucs_min(CPU_COUNT(&cores), UCT_ZE_IPC_ORDER_SLOTS)) &&
-           (pthread_create(&threads[count], NULL, uct_ze_ipc_service_help,
-                           service) == 0)) {
-        ++count;
-    }
-    return count;
-}
-
-/* Returns as the destruction of the service does, with which it ends. */
-static int uct_ze_ipc_service_serve(uct_ze_ipc_service_t *service)
-{
-    pthread_t threads[UCT_ZE_IPC_ORDER_SLOTS];
-    unsigned count = 0;
-    void *is_stuck;
-
-    while (uct_ze_ipc_service_step(service) && !service->wants_threads) {
-    }
-    if (service->is_open) {
-        count = uct_ze_ipc_service_add_threads(service, threads);
-    }
-    while ((service->is_open || (service->num_jobs > 0)) &&
-           uct_ze_ipc_service_step(service)) {
-    }
-
-    shutdown(service->params->sock, SHUT_RDWR);
-    while (count > 0) {
-        pthread_join(threads[--count], &is_stuck);
-        service->is_stuck |= is_stuck != NULL;
-    }
-    return uct_ze_ipc_service_destroy(service);
-}
-
-int uct_ze_ipc_service_run(const uct_ze_ipc_service_params_t *params)
-{
-    uct_ze_ipc_reply_t reply      = {0};
-    uct_ze_ipc_service_t *service = NULL;
-    uct_ze_fds_t fds              = {0};
-    uct_ze_ipc_buffer_t buffer;
+    uct_ze_ipc_served_t *served =
+            ucs_calloc(1, sizeof(*served), "ze_ipc_served");
     uct_ze_error_t error;
 
-    prctl(PR_SET_TIMERSLACK, UCT_ZE_IPC_SLACK_NS);
-    reply.offer = params->offer;
-    error = uct_ze_ipc_buffer_create(&buffer, params->device, &reply.offer,
-                                     &fds);
-    if (error == UCT_ZE_OK) {
-        service = uct_ze_ipc_service_create(params, &buffer);
-        error   = (service != NULL) ? UCT_ZE_OK : UCT_ZE_ERR_NO_MEMORY;
+    if (served == NULL) {
+        return UCT_ZE_ERR_NO_MEMORY;
     }
+
+    served->client   = client;
+    served->peer     = peer;
+    served->turn_end = INFINITY;
+    pthread_mutex_lock(&uct_ze_ipc_service_lock);
+    error = uct_ze_ipc_service_admit(served);
+    pthread_mutex_unlock(&uct_ze_ipc_service_lock);
+    if (error != UCT_ZE_OK) {
+        ucs_free(served);
+        return error;
+    }
+
+    offer->size = served->size;
+    error       = uct_ze_ipc_buffer_create(&served->buffer, device, offer, fds);
     if (error != UCT_ZE_OK) {
         UCT_ZE_WARN_ERROR(error, "ze_ipc: cannot make a buffer to relay a "
                                  "peer's transfers");
+        uct_ze_ipc_service_on_channel_end(served);
+        return error;
     }
 
-    uct_ze_ipc_server_reply(params->sock, error, &reply, &fds);
-    uct_ze_fds_close(&fds);
-    if ((service != NULL) && uct_ze_ipc_service_serve(service)) {
-        return 1;
-    }
-    uct_ze_ipc_buffer_release(&buffer);
-    return 0;
+    uct_ze_ipc_client_keep(client, served,
+                           (device != NULL) ? UCT_ZE_IPC_QUEUE_GPU_ORDERS :
+                                              UCT_ZE_IPC_QUEUE_HOST_ORDERS);
+    return UCT_ZE_OK;
 }
+
+/* Linux gives the PID by our own namespace. */
+static pid_t uct_ze_ipc_service_meet(const uct_ze_ipc_client_t *client,
+                                     const uct_ze_ipc_key_t *key)
+{
+    socklen_t length     = sizeof(struct ucred);
+    struct ucred creator = {0};
+
+    getsockopt(client->sock, SOL_SOCKET, SO_PEERCRED, &creator, &length);
+    uct_ze_status_note_client((uct_ze_status_name_t){
+            0, creator.pid, key->exporter.pid_namespace});
+    return creator.pid;
+}
+
+/* The descriptors that it adds to the message itself stay open. */
+static uct_ze_error_t
+uct_ze_ipc_service_answer(uct_ze_ipc_client_t *client,
+                          const uct_ze_ipc_request_t *request,
+                          const uct_ze_ipc_grant_t *grant,
+                          uct_ze_ipc_message_t *message, uct_ze_fds_t *fds)
+{
+    const uct_ze_device_t *device = grant->memory.device;
+    uct_ze_ipc_reply_t *reply     = message->data;
+    int is_host                   = grant->key.object == UCT_ZE_IPC_OBJECT_HOST;
+    pid_t peer = uct_ze_ipc_service_meet(client, &grant->key);
+
+    if (!is_host && uct_ze_ipc_is_exiting) {
+        return UCT_ZE_ERR_GONE;
+    }
+
+    if ((request->question == UCT_ZE_IPC_ASK_OPEN) && is_host) {
+        return UCT_ZE_OK;
+    }
+    if (request->question == UCT_ZE_IPC_ASK_OPEN) {
+        message->fds[message->num_fds++] = uct_ze_ipc_grant_table.fds[0];
+        message->fds[message->num_fds++] = uct_ze_ipc_grant_table.fds[1];
+        return uct_ze_ipc_export_open(grant, request->argument, reply, fds);
+    }
+
+    if ((request->question == UCT_ZE_IPC_ASK_PROBE) && (device != NULL) &&
+        (request->argument == 0)) {
+        message->fds[message->num_fds++] = uct_ze_probe_offer(device);
+        return (message->fds[0] >= 0) ? UCT_ZE_OK : UCT_ZE_ERR_UNCHECKED;
+    }
+
+    if ((request->question == UCT_ZE_IPC_ASK_CHANNEL) &&
+        uct_ze_ipc_config_relays() && (is_host || (device != NULL)) &&
+        (request->argument <= !is_host)) {
+        reply->offer.is_on_gpu = request->argument;
+        return uct_ze_ipc_service_open(client, peer, device, &reply->offer,
+                                       fds);
+    }
+    return UCT_ZE_ERR_WITHDRAWN;
+}
+
+static void uct_ze_ipc_service_on_request(uct_ze_ipc_client_t *client,
+                                          void *arg)
+{
+    const uct_ze_ipc_request_t *request = arg;
+    uct_ze_ipc_grant_t *grant    = uct_ze_ipc_grant_use(&request->ticket);
+    uct_ze_error_t error         = UCT_ZE_ERR_WITHDRAWN;
+    uct_ze_ipc_reply_t reply     = {0};
+    uct_ze_ipc_message_t message = {.data = &reply, .length = sizeof(reply)};
+    uct_ze_fds_t fds             = {0};
+    uct_ze_ipc_served_t *served;
+
+    if (grant != NULL) {
+        error = uct_ze_ipc_service_answer(client, request, grant, &message,
+                                          &fds);
+        uct_ze_ipc_grant_end_use(grant);
+    }
+
+    for (unsigned i = 0; i < fds.count; ++i) {
+        message.fds[message.num_fds++] = fds.at[i];
+    }
+    if (error != UCT_ZE_OK) {
+        reply           = (uct_ze_ipc_reply_t){0};
+        message.num_fds = 0;
+    }
+    reply.answer   = uct_ze_ipc_answer_of(error);
+    reply.checksum = uct_ze_ipc_reply_checksum(&reply);
+    uct_ze_ipc_client_send(client, &message);
+    uct_ze_fds_close(&fds);
+
+    served = client->channel;
+    if (served != NULL) {
+        pthread_mutex_lock(&uct_ze_ipc_service_lock);
+        served->turn_end = uct_ze_coarse_seconds() + UCT_ZE_IPC_SERVICE_TURN;
+        pthread_mutex_unlock(&uct_ze_ipc_service_lock);
+    }
+}
+
+static void uct_ze_ipc_service_on_order(uct_ze_ipc_client_t *client,
+                                        void *message, size_t length)
+{
+    uct_ze_ipc_served_t *served = client->channel;
+    uct_ze_ipc_order_t *order   = message;
+    uct_ze_error_t error;
+
+    if (!uct_ze_ipc_order_is_valid(order, length,
+                                   served->size / UCT_ZE_IPC_ORDER_SLOTS)) {
+        ucs_debug("ze_ipc: closing a channel that brought a malformed order");
+        uct_ze_ipc_client_end(client);
+        return;
+    }
+
+    error = uct_ze_ipc_job_run(order, &served->buffer, &served->config);
+    served->is_stuck |= error == UCT_ZE_ERR_HUNG;
+    uct_ze_ipc_service_report(client, uct_ze_ipc_answer_of(error), order->slot);
+
+    /* Other endpoints must not be given a slot that may yet be written. */
+    if (error == UCT_ZE_ERR_HUNG) {
+        uct_ze_ipc_client_end(client);
+    }
+}
+
+const uct_ze_ipc_server_ops_t uct_ze_ipc_service_ops = {
+        .on_request     = uct_ze_ipc_service_on_request,
+        .on_order       = uct_ze_ipc_service_on_order,
+        .on_channel_end = uct_ze_ipc_service_on_channel_end,
+        .on_thread_end  = uct_ze_ipc_job_end_thread};

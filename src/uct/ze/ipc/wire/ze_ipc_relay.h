@@ -1,10 +1,11 @@
 /*
- * What travels on a channel: the packet socket over which one endpoint has the
+ * What travels on a channel: the packet socket over which a worker has the
  * owner of memory run the far legs of a relay (see ze_relay.h). The data itself
  * goes through the channel's buffer.
  *
  * The initiator sends an order for a slot that has none, and the owner sends a
  * report when it has carried that out. Either ends the channel by closing it.
+ * An owner that wants the buffer back sends a report of UCT_ZE_IPC_LATER.
  */
 
 #ifndef UCT_ZE_IPC_RELAY_H
@@ -45,8 +46,8 @@ typedef union {
 } uct_ze_ipc_order_space_t;
 
 typedef struct {
-    uint8_t slot;
     uint8_t answer;
+    uint8_t slot;
 } UCS_S_PACKED uct_ze_ipc_report_t;
 
 static inline uct_ze_ipc_run_t *uct_ze_ipc_order_runs(uct_ze_ipc_order_t *order)

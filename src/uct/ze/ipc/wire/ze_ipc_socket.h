@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#define UCT_ZE_IPC_MAX_FDS (1 + UCT_ZE_MAX_TILES)
+#define UCT_ZE_IPC_MAX_FDS (2 + UCT_ZE_MAX_TILES)
 
 typedef struct {
     void *data;

@@ -1,7 +1,7 @@
 #include "ze_ipc_table.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -10,6 +10,8 @@
 
 /* Only the entries in use take up memory. */
 #define UCT_ZE_IPC_TABLE_SIZE (UCT_ZE_IPC_TABLE_ENTRIES * sizeof(uint64_t))
+#define UCT_ZE_IPC_ROW_SIZE   (UCT_ZE_IPC_TABLE_ENTRIES * sizeof(atomic_uint))
+#define UCT_ZE_IPC_MAX_ROWS   4096UL
 
 _Static_assert(UCT_ZE_IPC_TABLE_ENTRIES - UCT_ZE_IPC_ENTRY_FIRST_GRANT ==
                        1048573,
@@ -31,82 +33,93 @@ static void *uct_ze_ipc_table_map(_Atomic uint64_t *address, int protection,
                            flags | ((address != NULL) ? MAP_FIXED : 0), fd, 0L);
 }
 
-static struct flock uct_ze_ipc_table_byte(short type, uint64_t offset)
+static off_t uct_ze_ipc_row_offset(size_t row)
 {
-    return (struct flock){.l_type = type, .l_start = (off_t)offset, .l_len = 1};
+    return (off_t)(row * UCT_ZE_IPC_ROW_SIZE);
 }
 
-/* A lock belongs to an open file, so this must be one that no peer is given. */
-static int uct_ze_ipc_table_lock(int fd, uint64_t offset)
+/* A lock belongs to an open file, so it needs one that no peer is given. */
+static int uct_ze_ipc_reopen(int fd)
 {
-    struct flock lock = uct_ze_ipc_table_byte(F_RDLCK, offset);
     char path[32];
-    int lock_fd;
 
     snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-    lock_fd = open(path, O_RDONLY | O_CLOEXEC);
-    if ((lock_fd >= 0) && (fcntl(lock_fd, F_OFD_SETLK, &lock) != 0)) {
-        close(lock_fd);
-        return -1;
+    return open(path, O_RDWR | O_CLOEXEC);
+}
+
+static int uct_ze_ipc_lock_byte(int fd, size_t byte, short type)
+{
+    struct flock lock = {.l_type = type, .l_start = (off_t)byte, .l_len = 1};
+
+    return fcntl(fd, F_OFD_SETLK, &lock) == 0;
+}
+
+/* Where it cannot tell, it says yes. */
+static int uct_ze_ipc_is_locked(int fd, size_t byte)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_start = (off_t)byte, .l_len = 1};
+
+    return (fcntl(fd, F_OFD_GETLK, &lock) != 0) || (lock.l_type != F_UNLCK);
+}
+
+off_t uct_ze_ipc_sealed_size(int fd)
+{
+    int seals = fcntl(fd, F_GET_SEALS);
+    struct stat info;
+
+    return ((seals >= 0) && (seals & F_SEAL_SHRINK) &&
+            (fstat(fd, &info) == 0)) ?
+                   info.st_size :
+                   -1;
+}
+
+int uct_ze_ipc_table_has_puts(const uct_ze_ipc_table_t *table, uint32_t entry)
+{
+    off_t size = uct_ze_ipc_sealed_size(table->fds[1]);
+    unsigned count;
+
+    /* Unlike a read through a mapping, this gives a hole no memory. */
+    for (size_t row = 0;
+         (row < UCT_ZE_IPC_MAX_ROWS) && (uct_ze_ipc_row_offset(row) < size);
+         ++row) {
+        if ((pread(table->fds[1], &count, sizeof(count),
+                   uct_ze_ipc_row_offset(row) +
+                           (off_t)(entry * sizeof(count))) == sizeof(count)) &&
+            (count != 0) && uct_ze_ipc_is_locked(table->fds[1], 1 + row)) {
+            return 1;
+        }
     }
-    return lock_fd;
-}
-
-int uct_ze_ipc_table_show_puts(const uct_ze_ipc_table_t *table,
-                               uint64_t registration)
-{
-    return uct_ze_ipc_table_lock(table->fd, registration);
-}
-
-/* A forked child may have the file open too, so closing is not enough. */
-void uct_ze_ipc_table_end_puts(int lock_fd)
-{
-    struct flock all = {.l_type = F_UNLCK};
-
-    fcntl(lock_fd, F_OFD_SETLK, &all);
-    close(lock_fd);
-}
-
-/* Returns 1, 0, or -1 where it cannot tell. */
-static int uct_ze_ipc_table_is_locked(int fd, uint64_t offset)
-{
-    struct flock lock = uct_ze_ipc_table_byte(F_WRLCK, offset);
-
-    return (fcntl(fd, F_OFD_GETLK, &lock) == 0) ? lock.l_type != F_UNLCK : -1;
-}
-
-int uct_ze_ipc_table_has_puts(const uct_ze_ipc_table_t *table,
-                              uint64_t registration)
-{
-    return (uct_ze_ipc_table_id(table) != 0) &&
-           (uct_ze_ipc_table_is_locked(table->fd, registration) == 1);
+    return 0;
 }
 
 int uct_ze_ipc_table_create(uct_ze_ipc_table_t *table, uint64_t id)
 {
-    int fd = memfd_create("ucx-ze-grants", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    const unsigned flags      = MFD_CLOEXEC | MFD_ALLOW_SEALING;
+    int fd                    = memfd_create("ucx-ze-grants", flags);
+    int rows                  = memfd_create("ucx-ze-puts", flags);
     _Atomic uint64_t *entries = MAP_FAILED;
 
-    if (fd < 0) {
-        return -1;
-    }
-    if ((ftruncate(fd, UCT_ZE_IPC_TABLE_SIZE) == 0) &&
+    if ((fcntl(rows, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0) &&
+        (ftruncate(fd, UCT_ZE_IPC_TABLE_SIZE) == 0) &&
         (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)) {
         entries = uct_ze_ipc_table_map(table->entries, PROT_READ | PROT_WRITE,
                                        MAP_SHARED, fd);
     }
     if (entries == MAP_FAILED) {
         close(fd);
+        close(rows);
         return -1;
     }
 
     /* Where the kernel is too old for this, peers are trusted not to write. */
     fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
-    table->fd                           = fd;
-    table->lock_fd                      = uct_ze_ipc_table_lock(fd, 0);
-    table->entries                      = entries;
-    entries[UCT_ZE_IPC_ENTRY_IS_LOCKED] = table->lock_fd >= 0;
-    entries[UCT_ZE_IPC_ENTRY_ID]        = id;
+    table->fds[0]  = fd;
+    table->fds[1]  = rows;
+    table->lock_fd = uct_ze_ipc_reopen(rows);
+    table->entries = entries;
+    entries[UCT_ZE_IPC_ENTRY_IS_LOCKED] =
+            uct_ze_ipc_lock_byte(table->lock_fd, 0, F_WRLCK);
+    entries[UCT_ZE_IPC_ENTRY_ID] = id;
     return 0;
 }
 
@@ -119,70 +132,81 @@ static void uct_ze_ipc_table_clear(uct_ze_ipc_table_t *table)
 void uct_ze_ipc_table_end(uct_ze_ipc_table_t *table)
 {
     uct_ze_ipc_table_clear(table);
-    close(table->fd);
-    if (table->lock_fd >= 0) {
-        close(table->lock_fd);
+    close(table->fds[0]);
+    close(table->fds[1]);
+    close(table->lock_fd);
+}
+
+/* The row may have the counts of an importer that died. */
+static uct_ze_error_t uct_ze_ipc_table_take_row(uct_ze_ipc_table_t *table,
+                                                int fd)
+{
+    size_t row = 0;
+
+    while (!uct_ze_ipc_lock_byte(table->lock_fd, 1 + row, F_WRLCK)) {
+        if (++row == UCT_ZE_IPC_MAX_ROWS) {
+            return UCT_ZE_ERR_SYSTEM;
+        }
     }
+
+    /* The seal makes this fail if the file is longer already. */
+    if ((ftruncate(fd, uct_ze_ipc_row_offset(row + 1)) != 0) &&
+        (uct_ze_ipc_sealed_size(fd) < uct_ze_ipc_row_offset(row + 1))) {
+        return UCT_ZE_ERR_SYSTEM;
+    }
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+              uct_ze_ipc_row_offset(row), UCT_ZE_IPC_ROW_SIZE);
+
+    table->puts = mmap(NULL, UCT_ZE_IPC_ROW_SIZE, PROT_READ | PROT_WRITE,
+                       MAP_SHARED, fd, uct_ze_ipc_row_offset(row));
+    return (table->puts != MAP_FAILED) ? UCT_ZE_OK : UCT_ZE_ERR_NO_MEMORY;
 }
 
-static uint64_t uct_ze_ipc_table_read(int fd, uint32_t entry)
+uct_ze_error_t uct_ze_ipc_table_attach(uct_ze_ipc_table_t *table,
+                                       const int *fds, uint64_t exporter)
 {
-    uint64_t value;
+    uct_ze_error_t error;
+    uint64_t id;
+    void *entries;
 
-    return (pread(fd, &value, sizeof(value), (off_t)(entry * sizeof(value))) ==
-            sizeof(value)) ?
-                   value :
-                   0;
-}
-
-uct_ze_error_t uct_ze_ipc_table_check(int fd, uint64_t exporter, uint32_t entry,
-                                      uint64_t serial)
-{
-    int seals = fcntl(fd, F_GET_SEALS);
-    struct stat info;
-
-    /* Reading the mapping of a file that could shrink would end in SIGBUS. */
-    if ((seals < 0) || !(seals & F_SEAL_SHRINK) || (fstat(fd, &info) != 0) ||
-        (info.st_size != UCT_ZE_IPC_TABLE_SIZE) ||
-        (uct_ze_ipc_table_read(fd, UCT_ZE_IPC_ENTRY_ID) != exporter)) {
+    if ((uct_ze_ipc_sealed_size(fds[0]) != UCT_ZE_IPC_TABLE_SIZE) ||
+        (pread(fds[0], &id, sizeof(id), 0) != sizeof(id)) || (id != exporter) ||
+        (uct_ze_ipc_sealed_size(fds[1]) < 0)) {
         return UCT_ZE_ERR_PROTOCOL;
     }
-    return (uct_ze_ipc_table_read(fd, entry) == serial) ? UCT_ZE_OK :
-                                                          UCT_ZE_ERR_WITHDRAWN;
-}
 
-uct_ze_error_t uct_ze_ipc_table_attach(uct_ze_ipc_table_t *table, int fd)
-{
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    void *entries               = MAP_FAILED;
+    table->lock_fd = uct_ze_ipc_reopen(fds[1]);
+    if (table->lock_fd < 0) {
+        return (errno == EMFILE) ? UCT_ZE_ERR_NO_FDS : UCT_ZE_ERR_SYSTEM;
+    }
 
-    pthread_mutex_lock(&lock);
-    if (table->entries == NULL) {
-        entries = uct_ze_ipc_table_map(NULL, PROT_READ, MAP_SHARED, fd);
+    entries = uct_ze_ipc_table_map(NULL, PROT_READ, MAP_SHARED, fds[0]);
+    if (entries == MAP_FAILED) {
+        close(table->lock_fd);
+        return UCT_ZE_ERR_NO_MEMORY;
     }
-    if (entries != MAP_FAILED) {
-        table->fd      = fd;
-        table->entries = entries;
-    } else {
-        close(fd);
+
+    error = uct_ze_ipc_table_take_row(table, fds[1]);
+    if (error != UCT_ZE_OK) {
+        munmap(entries, UCT_ZE_IPC_TABLE_SIZE);
+        close(table->lock_fd);
+        return error;
     }
-    pthread_mutex_unlock(&lock);
-    return (table->entries != NULL) ? UCT_ZE_OK : UCT_ZE_ERR_NO_MEMORY;
+    table->entries = entries;
+    return UCT_ZE_OK;
 }
 
 void uct_ze_ipc_table_detach(uct_ze_ipc_table_t *table)
 {
-    if (table->entries != NULL) {
-        munmap((void *)table->entries, UCT_ZE_IPC_TABLE_SIZE);
-        close(table->fd);
-    }
+    munmap((void *)table->entries, UCT_ZE_IPC_TABLE_SIZE);
+    munmap((void *)table->puts, UCT_ZE_IPC_ROW_SIZE);
+    close(table->lock_fd);
 }
 
 int uct_ze_ipc_table_end_if_orphaned(uct_ze_ipc_table_t *table)
 {
-    if ((table->entries == NULL) ||
-        (table->entries[UCT_ZE_IPC_ENTRY_IS_LOCKED] == 0) ||
-        (uct_ze_ipc_table_is_locked(table->fd, 0) != 0)) {
+    if ((table->entries[UCT_ZE_IPC_ENTRY_IS_LOCKED] == 0) ||
+        uct_ze_ipc_is_locked(table->lock_fd, 0)) {
         return 0;
     }
     uct_ze_ipc_table_clear(table);
