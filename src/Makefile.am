@@ -56,13 +56,9 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/base/ze_base.h \
 	src/uct/ze/base/ze_closer.c \
 	src/uct/ze/base/ze_closer.h \
-	src/uct/ze/base/ze_compression.c \
-	src/uct/ze/base/ze_compression.h \
 	src/uct/ze/base/ze_error.c \
 	src/uct/ze/base/ze_error.h \
 	src/uct/ze/base/ze_fds.h \
-	src/uct/ze/base/ze_handle.c \
-	src/uct/ze/base/ze_handle.h \
 	src/uct/ze/base/ze_memory.c \
 	src/uct/ze/base/ze_memory.h \
 	src/uct/ze/base/ze_pair.c \
@@ -117,6 +113,12 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_shared.c \
 	src/uct/ze/engine/ze_shared.h \
 	src/uct/ze/engine/ze_streak.h \
+	src/uct/ze/handle/ze_compression.c \
+	src/uct/ze/handle/ze_compression.h \
+	src/uct/ze/handle/ze_handle.c \
+	src/uct/ze/handle/ze_handle.h \
+	src/uct/ze/handle/ze_parts.c \
+	src/uct/ze/handle/ze_parts.h \
 	src/uct/ze/ipc/export/ze_ipc_export.c \
 	src/uct/ze/ipc/export/ze_ipc_export.h \
 	src/uct/ze/ipc/export/ze_ipc_grant.c \

@@ -13,6 +13,7 @@ PLUGIN = ROOT / "src/uct/ze"
 LEVELS = [
     "status",
     "base",
+    "handle",
     "engine record",
     "tl",
     "ipc/wire",

@@ -1,5 +1,8 @@
 #include "ze_error.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #define UCT_ZE_SEE_LOG "UCX_LOG_LEVEL=diag and the kernel log may say why."
 #define UCT_ZE_MORE_FILES \
     "Raise the limit on open files (ulimit -n) in both processes."
@@ -135,4 +138,15 @@ ucs_log_level_t uct_ze_warning_level(char *was_given)
     return __atomic_exchange_n(was_given, 1, __ATOMIC_RELAXED) ?
                    UCS_LOG_LEVEL_DIAG :
                    UCS_LOG_LEVEL_WARN;
+}
+
+uct_ze_error_t uct_ze_error_blame(uct_ze_error_t otherwise)
+{
+    int spare = open("/", O_PATH | O_CLOEXEC);
+
+    if (spare < 0) {
+        return UCT_ZE_ERR_NO_FDS;
+    }
+    close(spare);
+    return otherwise;
 }

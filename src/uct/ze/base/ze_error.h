@@ -148,4 +148,8 @@ static inline int uct_ze_error_is_of_pair(uct_ze_error_t error)
     return uct_ze_errors[error].effect == UCT_ZE_RELAY;
 }
 
+/* For a failed call: the driver has no error of its own for a lack of
+ * descriptors. */
+uct_ze_error_t uct_ze_error_blame(uct_ze_error_t otherwise);
+
 #endif

@@ -2,8 +2,8 @@
 #include "ze_copy_atomic.h"
 #include "ze_copy_nic.h"
 
-#include <uct/ze/base/ze_compression.h>
 #include <uct/ze/base/ze_usage.h>
+#include <uct/ze/handle/ze_compression.h>
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_md.h>
 #include <uct/ze/tl/ze_settings.h>

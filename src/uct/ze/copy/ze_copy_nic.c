@@ -1,6 +1,6 @@
 #include "ze_copy_nic.h"
 
-#include <uct/ze/base/ze_handle.h>
+#include <uct/ze/handle/ze_handle.h>
 #include <uct/ze/record/ze_record.h>
 
 #include <ucs/memory/rcache.h>

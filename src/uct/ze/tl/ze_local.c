@@ -1,8 +1,8 @@
 #include "ze_local.h"
 
-#include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/check/ze_probe.h>
+#include <uct/ze/handle/ze_handle.h>
 
 /* The owner of device memory, else of managed memory, else none: the CPU */
 static int uct_ze_local_dst_copies(const uct_ze_memory_t *dst,

@@ -1,8 +1,8 @@
 #include "ze_probe.h"
 
 #include <uct/ze/base/ze_closer.h>
-#include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_pair.h>
+#include <uct/ze/handle/ze_handle.h>
 
 #include <pthread.h>
 

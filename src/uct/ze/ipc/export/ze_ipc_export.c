@@ -1,8 +1,8 @@
 #include "ze_ipc_export.h"
 #include "ze_ipc_memh.h"
 
-#include <uct/ze/base/ze_handle.h>
 #include <uct/ze/engine/check/ze_probe.h>
+#include <uct/ze/handle/ze_handle.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 
 /* Tells the user, and returns UCT_ZE_OK if a relay can stand in. */

@@ -1,6 +1,6 @@
 #include "ze_ipc_memh.h"
 
-#include <uct/ze/base/ze_handle.h>
+#include <uct/ze/handle/ze_handle.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/record/ze_record.h>
 

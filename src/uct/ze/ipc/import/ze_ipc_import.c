@@ -1,10 +1,10 @@
 #include "ze_ipc_import.h"
 
 #include <uct/ze/base/ze_closer.h>
-#include <uct/ze/base/ze_compression.h>
-#include <uct/ze/base/ze_handle.h>
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/check/ze_probe.h>
+#include <uct/ze/handle/ze_compression.h>
+#include <uct/ze/handle/ze_handle.h>
 
 unsigned long uct_ze_ipc_num_imports;
 

@@ -1,6 +1,6 @@
 #include "ze_ipc_rkey.h"
 
-#include <uct/ze/base/ze_handle.h>
+#include <uct/ze/handle/ze_handle.h>
 
 static const uct_ze_device_t *_Atomic uct_ze_ipc_set_device;
 

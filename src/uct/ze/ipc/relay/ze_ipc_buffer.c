@@ -1,8 +1,8 @@
 #include "ze_ipc_buffer.h"
 
 #include <uct/ze/base/ze_closer.h>
-#include <uct/ze/base/ze_handle.h>
 #include <uct/ze/engine/ze_objects.h>
+#include <uct/ze/handle/ze_handle.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_table.h>
 

@@ -7,7 +7,7 @@
 #ifndef UCT_ZE_COMPRESSION_H
 #define UCT_ZE_COMPRESSION_H
 
-#include "ze_memory.h"
+#include <uct/ze/base/ze_memory.h>
 
 /* What a device allocation may be */
 typedef enum {

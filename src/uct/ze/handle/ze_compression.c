@@ -1,5 +1,6 @@
 #include "ze_compression.h"
-#include "ze_closer.h"
+
+#include <uct/ze/base/ze_closer.h>
 
 #include <pthread.h>
 #include <search.h>

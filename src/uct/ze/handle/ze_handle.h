@@ -11,7 +11,7 @@
 #ifndef UCT_ZE_HANDLE_H
 #define UCT_ZE_HANDLE_H
 
-#include "ze_memory.h"
+#include <uct/ze/base/ze_memory.h>
 
 /* The backing object of a device allocation */
 typedef struct {
