@@ -19,6 +19,7 @@ libabi_la_SOURCES   = \
 	src/abi/requests.c \
 	src/abi/symbols.h \
 	src/abi/transport.c \
+	src/abi/trap.c \
 	src/abi/ucm.h \
 	src/abi/ucp.h \
 	src/abi/ucs.h \
@@ -165,6 +166,7 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/ze_ipc_process.h \
 	src/uct/ze/record/ze_record.c \
 	src/uct/ze/record/ze_record.h \
+	src/uct/ze/status/ze_file.h \
 	src/uct/ze/status/ze_status.c \
 	src/uct/ze/status/ze_status.h \
 	src/uct/ze/status/ze_status_page.h \
@@ -180,6 +182,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/tl/ze_md.h \
 	src/uct/ze/tl/ze_settings.c \
 	src/uct/ze/tl/ze_settings.h \
+	src/uct/ze/tl/ze_start.c \
+	src/uct/ze/tl/ze_start.h \
 	src/uct/ze/tl/ze_tl.h \
 	src/uct/ze/tl/ze_trace.c \
 	src/uct/ze/tl/ze_trace.h \

@@ -298,14 +298,8 @@ def describe_ucx(ucx, *variables, launcher=()):
     return [line for line in lines if not line.startswith("UCX_PLUGIN_PATH=")]
 
 
-@pytest.mark.parametrize(
-    "machine",
-    [[SOFTWARE_GPUS, "ZE_SIM_GPUS=0"], ["ZE_ENABLE_ALT_DRIVERS=/nonexistent"]],
-    ids=["no_gpu", "no_driver"],
-)
-def test_without_a_gpu_ucx_loses_nothing_and_gains_only_our_transports(
-    base, tmp_path, machine
-):
+def test_without_a_gpu_ucx_loses_nothing_and_gains_only_our_transports(base, tmp_path):
+    machine = ["ZE_ENABLE_ALT_DRIVERS=/nonexistent"]
     copy_ucx(tmp_path)
 
     alone = describe_ucx(tmp_path, *machine)

@@ -6,6 +6,7 @@ import pytest
 from helpers import MODULES, ROOT, RUNTIME, SOFTWARE_DRIVER, compile_c, run
 
 LIBRARIES = [f"-L{RUNTIME}/lib", "-Wl,--no-as-needed", "-lucs"]
+NO_DRIVER = {"ZE_ENABLE_ALT_DRIVERS": "/nonexistent"}
 
 
 def transports(result):
@@ -63,7 +64,7 @@ def test_without_a_gpu_no_function_is_redirected(tmp_path):
     flags = run("pkg-config", "--cflags", "--libs", "ucx", "level-zero").stdout.split()
     program = compile_c(source, tmp_path / "program", "-fPIC", "-pie", *flags)
 
-    run(program, env={**SOFTWARE_DRIVER, "ZE_SIM_GPUS": 0}, status=0)
+    run(program, env=NO_DRIVER, status=0)
     run(program, env={**SOFTWARE_DRIVER, "ZE_SIM_GPUS": 1}, status=1)
 
 
@@ -81,7 +82,7 @@ def test_another_ucx_version_gets_one_message_and_no_transport(tmp_path):
     assert result.stderr.count("\n") == 1
     assert "this is UCX 1.99. The plugin needs UCX 1.22 or 1.23." in result.stderr
 
-    no_gpu = {"LD_PRELOAD": ucp, **SOFTWARE_DRIVER, "ZE_SIM_GPUS": "0"}
+    no_gpu = {"LD_PRELOAD": ucp, **NO_DRIVER}
     assert run("ucx_info", "-d", env=no_gpu).stderr == ""
 
 

@@ -12,6 +12,7 @@ COMPARE = ABI / "check/compare.sh"
 PRIVATE_HEADERS = {
     "tools/perf/lib/libperf_int.h": "perftest.h",
     "ucm/bistro/bistro.h": "ucm.h",
+    "ucm/bistro/bistro_int.h": "ucm.h",
     "ucm/event/event.h": "ucm.h",
     "ucm/util/reloc.h": "ucm.h",
     "ucp/core/ucp_context.h": "ucp.h",

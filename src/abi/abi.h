@@ -51,6 +51,18 @@ void uct_ze_abi_patch_search(void);
 /* Whether this thread has ever run this module's search */
 int uct_ze_abi_has_searched(void);
 
+typedef struct {
+    void *function; /* NULL unless the trap is set */
+    char code[12];  /* as much as UCX's longest jump covers */
+} uct_ze_abi_trap_t;
+
+/*
+ * Sends all callers of a function of the module's libraries to the hook, until
+ * the trap is removed. Returns whether it could.
+ */
+int uct_ze_abi_trap_set(uct_ze_abi_trap_t *trap, const char *name, void *hook);
+void uct_ze_abi_trap_remove(uct_ze_abi_trap_t *trap);
+
 /* Has UCP ask us about each buffer, and not its memory type cache. */
 void uct_ze_abi_bypass_memtype_cache(void);
 

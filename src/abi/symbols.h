@@ -10,6 +10,7 @@
 
 /* In libucs, and in libucm which it depends on */
 #define UCT_ZE_ABI_UCS_FUNCTIONS(_) \
+    _(ucm_bistro_apply_patch_atomic) \
     _(ucm_bistro_patch) \
     _(ucm_event_dispatch) \
     _(ucm_event_enter) \

@@ -30,6 +30,10 @@ ucs_status_t ucm_reloc_modify(ucm_reloc_patch_t *patch);
 ucs_status_t ucm_bistro_patch(void *function, void *hook, const char *symbol,
                               void **original_p, void *restore_point_p);
 
+/* Writes code while other threads may be calling it. */
+ucs_status_t ucm_bistro_apply_patch_atomic(void *function, const void *code,
+                                           size_t length);
+
 /* Events are dispatched between enter and leave. */
 void ucm_event_enter(void);
 void ucm_event_dispatch(ucm_event_type_t type, ucm_event_t *event);

@@ -60,6 +60,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/ucp/test_host_only.cc \
 	test/gtest/ucp/test_key_pointer.cc \
 	test/gtest/ucp/test_large.cc \
+	test/gtest/ucp/test_late_start.cc \
 	test/gtest/ucp/test_nic.cc \
 	test/gtest/ucp/test_offsets.cc \
 	test/gtest/ucp/test_one_process.cc \

@@ -12,6 +12,7 @@
 
 #include <tools/perf/lib/libperf_int.h>
 #include <ucm/bistro/bistro.h>
+#include <ucm/bistro/bistro_int.h>
 #include <ucm/event/event.h>
 #include <ucm/util/reloc.h>
 #include <ucp/core/ucp_context.h>
@@ -358,6 +359,7 @@ void services_and_events(void)
     FIELD(ucm_reloc_patch_t, value)
     CALL(ucm_reloc_modify, 0)
     CALL(ucm_bistro_patch, 0, 0, 0, 0, 0)
+    CALL(ucm_bistro_apply_patch_atomic, 0, 0, 0)
     CALL(ucm_event_enter)
     CALL(ucm_event_dispatch, 0, 0)
     CALL(ucm_event_leave)

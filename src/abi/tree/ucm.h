@@ -4,6 +4,7 @@
 #define UCT_ZE_ABI_UCM_H
 
 #include <ucm/bistro/bistro.h>
+#include <ucm/bistro/bistro_int.h>
 #include <ucm/event/event.h>
 #include <ucm/util/log.h>
 #include <ucm/util/reloc.h>

@@ -73,7 +73,14 @@ static opal_accelerator_base_module_t *mca_ze_accelerator_init(void)
     if (!mca_ze_bind_ucx() || (mca_ze_copiers_open() != UCS_OK)) {
         return NULL;
     }
-    if ((uct_ze_num_devices() == 0) || (uct_ze_base_open() != UCS_OK)) {
+
+    /* Where a GPU is likely, Level Zero is left for the application to start.
+     */
+    if (uct_ze_base_prepare() &&
+        (uct_ze_init_has_begun() || !uct_ze_init_may_find_gpu())) {
+        uct_ze_base_start();
+    }
+    if (!uct_ze_may_have_devices() || (uct_ze_base_open() != UCS_OK)) {
         mca_ze_copiers_close();
         return NULL;
     }

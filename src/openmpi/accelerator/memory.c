@@ -32,9 +32,19 @@ static int mca_ze_is_for_gpu(const uct_ze_memory_t *memory)
            (memory->type == UCS_MEMORY_TYPE_ZE_MANAGED);
 }
 
+/* No GPU memory exists before the application has started Level Zero. */
+static int mca_ze_has_started(void)
+{
+    if (ucs_unlikely(uct_ze_base_is_waiting) && uct_ze_init_has_begun()) {
+        uct_ze_base_start();
+    }
+    return !uct_ze_base_is_waiting;
+}
+
 static int mca_ze_find(const void *address, uct_ze_memory_t *memory)
 {
-    return (uct_ze_memory_query((uintptr_t)address, memory) == UCS_OK) &&
+    return mca_ze_has_started() &&
+           (uct_ze_memory_query((uintptr_t)address, memory) == UCS_OK) &&
            mca_ze_is_for_gpu(memory);
 }
 
@@ -43,7 +53,8 @@ static UCS_F_NOINLINE int mca_ze_ask_drivers(const void *address, int *device_p)
 {
     uct_ze_memory_t memory;
 
-    if (((uintptr_t)address <= INTPTR_MAX) && mca_ze_no_driver_knows(address)) {
+    if (!mca_ze_has_started() || (((uintptr_t)address <= INTPTR_MAX) &&
+                                  mca_ze_no_driver_knows(address))) {
         return 0;
     }
 
@@ -121,9 +132,12 @@ int mca_ze_get_device(int *device_p)
     return OPAL_SUCCESS;
 }
 
-/* Returns NULL if there is no such GPU. */
+/* Returns NULL if there is no such GPU, or none yet. */
 static const uct_ze_device_t *mca_ze_device(int id)
 {
+    if (!mca_ze_has_started()) {
+        return NULL;
+    }
     if (id == MCA_ACCELERATOR_NO_DEVICE_ID) {
         mca_ze_get_device(&id);
     }
@@ -134,8 +148,10 @@ int mca_ze_mem_alloc(int id, void **address_p, size_t size)
 {
     ze_device_mem_alloc_desc_t desc = {
             .stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
-    const uct_ze_device_t *device = mca_ze_device(id);
+    const uct_ze_device_t *device;
 
+    uct_ze_base_start();
+    device = mca_ze_device(id);
     if ((device == NULL) || (size == 0)) {
         return OPAL_ERR_BAD_PARAM;
     }

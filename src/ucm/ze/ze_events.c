@@ -42,24 +42,51 @@ static struct {
         ze_virtual_mem_dditable_t virtual_mem;
         void *room_for_virtual_mem[UCM_ZE_MAX_TABLE_SLOTS];
     };
-    ze_driver_handle_t any_driver;
 } ucm_ze_next;
 
 /*
- * A program's destructors may come after the loader's. Its functions then
- * refuse to call the driver, which it has unloaded, and so must ours.
+ * The loader remembers the version that it was last asked for, and gives it to
+ * drivers that start later. So ask for its own, which is the newest.
  */
-static int ucm_ze_loader_is_gone(void)
+static void ucm_ze_find_next(void)
 {
-    ze_api_version_t version;
+    zel_component_version_t parts[UCM_ZE_MAX_COMPONENTS] = {0};
+    size_t count = UCM_ZE_MAX_COMPONENTS;
 
-    return zeDriverGetApiVersion(ucm_ze_next.any_driver, &version) ==
-           ZE_RESULT_ERROR_UNINITIALIZED;
+    zelLoaderGetVersions(&count, parts);
+    for (size_t i = 0; i < UCM_ZE_MAX_COMPONENTS; ++i) {
+        if (strcmp(parts[i].component_name, "loader") == 0) {
+            zeGetMemProcAddrTable(parts[i].spec_version, &ucm_ze_next.mem);
+            zeGetVirtualMemProcAddrTable(parts[i].spec_version,
+                                         &ucm_ze_next.virtual_mem);
+        }
+    }
 }
 
-#define UCM_ZE_NEXT(_slot, ...) \
-    (ucm_ze_loader_is_gone() ? ZE_RESULT_ERROR_UNINITIALIZED : \
-                               ucm_ze_next._slot(__VA_ARGS__))
+/*
+ * A call may come before the loader has started, or from a destructor after it
+ * has unloaded the driver. Its own functions then refuse, and so must ours.
+ */
+static int ucm_ze_loader_runs(ze_context_handle_t context)
+{
+    static pthread_once_t once              = PTHREAD_ONCE_INIT;
+    ze_memory_allocation_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
+
+    if ((context == NULL) ?
+                !uct_ze_init_has_begun() :
+                (zeMemGetAllocProperties(context, &props, &props, NULL) ==
+                 ZE_RESULT_ERROR_UNINITIALIZED)) {
+        return 0;
+    }
+    pthread_once(&once, ucm_ze_find_next);
+    return 1;
+}
+
+#define UCM_ZE_NEXT(_slot, _context, ...) \
+    (!ucm_ze_loader_runs(_context) ? ZE_RESULT_ERROR_UNINITIALIZED : \
+     (ucm_ze_next._slot == NULL)   ? ZE_RESULT_ERROR_UNSUPPORTED_FEATURE : \
+                                     ucm_ze_next._slot(_context, __VA_ARGS__))
 
 /* With no device and no flags, UCP asks ze_copy for the details. */
 static void ucm_ze_dispatch(ucm_event_type_t type, const void *address,
@@ -200,68 +227,33 @@ static ze_result_t ucm_zeVirtualMemUnmap(ze_context_handle_t context,
     return result;
 }
 
-/*
- * The loader remembers the version that it was last asked for, and gives it to
- * drivers that start later. So ask for its own, which is the newest.
- */
-static int ucm_ze_find_next(void)
-{
-    zel_component_version_t parts[UCM_ZE_MAX_COMPONENTS] = {0};
-    ze_driver_handle_t drivers[UCT_ZE_MAX_DRIVERS];
-    size_t count             = UCM_ZE_MAX_COMPONENTS;
-    ze_api_version_t version = 0;
-
-    if ((uct_ze_init_drivers(drivers) == 0) ||
-        (zelLoaderGetVersions(&count, parts) != ZE_RESULT_SUCCESS)) {
-        return 0;
-    }
-
-    ucm_ze_next.any_driver = drivers[0];
-    for (size_t i = 0; i < UCM_ZE_MAX_COMPONENTS; ++i) {
-        if (strcmp(parts[i].component_name, "loader") == 0) {
-            version = parts[i].spec_version;
-        }
-    }
-    return (version != 0) &&
-           (zeGetMemProcAddrTable(version, &ucm_ze_next.mem) ==
-            ZE_RESULT_SUCCESS) &&
-           (zeGetVirtualMemProcAddrTable(version, &ucm_ze_next.virtual_mem) ==
-            ZE_RESULT_SUCCESS);
-}
-
 /* A hook that is missing only delays a release, so go on without it. */
-static void ucm_ze_patch(const char *symbol, void *hook, const void *next)
+static void ucm_ze_patch(const char *symbol, void *hook)
 {
     void *function = dlsym(RTLD_NEXT, symbol);
 
-    if ((function == NULL) || (next == NULL) ||
+    if ((function == NULL) ||
         (ucm_bistro_patch(function, hook, symbol, NULL, NULL) != UCS_OK)) {
         ucm_debug("ze: no events from %s", symbol);
     }
 }
 
-#define UCM_ZE_PATCH(_name, _slot) \
-    ucm_ze_patch(#_name, ucm_##_name, ucm_ze_next._slot)
+#define UCM_ZE_PATCH(_name) ucm_ze_patch(#_name, ucm_##_name)
 
 static void ucm_ze_install_once(void)
 {
     /* Without a GPU, the process stays as it would be without the plugin. */
-    if (!uct_ze_init_finds_gpu()) {
+    if (!uct_ze_init_is_needed()) {
         return;
     }
 
     uct_ze_abi_patch_search();
-    if (!ucm_ze_find_next()) {
-        ucm_debug("ze: no events, as the loader does not give its tables");
-        return;
-    }
-
-    UCM_ZE_PATCH(zeMemFree, mem.pfnFree);
-    UCM_ZE_PATCH(zeMemFreeExt, mem.pfnFreeExt);
-    UCM_ZE_PATCH(zeVirtualMemUnmap, virtual_mem.pfnUnmap);
-    UCM_ZE_PATCH(zeMemAllocHost, mem.pfnAllocHost);
-    UCM_ZE_PATCH(zeMemAllocDevice, mem.pfnAllocDevice);
-    UCM_ZE_PATCH(zeMemAllocShared, mem.pfnAllocShared);
+    UCM_ZE_PATCH(zeMemFree);
+    UCM_ZE_PATCH(zeMemFreeExt);
+    UCM_ZE_PATCH(zeVirtualMemUnmap);
+    UCM_ZE_PATCH(zeMemAllocHost);
+    UCM_ZE_PATCH(zeMemAllocDevice);
+    UCM_ZE_PATCH(zeMemAllocShared);
 }
 
 static ucs_status_t ucm_ze_install(int events)

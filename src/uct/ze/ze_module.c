@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-/* Where all is well it starts no driver, as a fork may still follow. */
+/* Where all is well it starts no driver. */
 ucs_status_t ucs_module_global_init(void)
 {
     const char *reason = uct_ze_abi_bind(__builtin_return_address(0), 1);
@@ -21,7 +21,7 @@ ucs_status_t ucs_module_global_init(void)
     }
 
     /* Not even UCX's log is safe to use. */
-    if (uct_ze_init_finds_gpu()) {
+    if (uct_ze_init_is_needed()) {
         fprintf(stderr,
                 PACKAGE_STRING ": ze_copy and ze_ipc are off, because %s. The "
                                "plugin needs " UCT_ZE_ABI_SUPPORTED ".\n",

@@ -17,18 +17,23 @@
 #define UCT_ZE_NAME_PRIORITY 10
 
 static struct {
-    pthread_once_t once;
     uct_ze_driver_t drivers[UCT_ZE_MAX_DRIVERS];
     uct_ze_device_t devices[UCT_ZE_MAX_DEVICES];
     unsigned num_drivers;
     unsigned num_devices;
     unsigned num_roots;
+
+    /* The two counts as other threads see them, once all is ready */
+    _Atomic unsigned shown_drivers;
+    _Atomic unsigned shown_devices;
     int has_missed_devices;
     uint64_t process_id;
     _Atomic uint64_t failed_devices; /* a bit for each index */
     pthread_mutex_t lock;            /* guards users and the contexts */
     unsigned users;
-} uct_ze_base = {.once = PTHREAD_ONCE_INIT, .lock = PTHREAD_MUTEX_INITIALIZER};
+} uct_ze_base = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+_Atomic int uct_ze_base_is_waiting;
 
 int uct_ze_is_inherited;
 
@@ -220,7 +225,11 @@ static void uct_ze_add_tiles(uct_ze_device_t *card)
     card->num_tiles = count;
     for (uint32_t i = 0; i < count; ++i) {
         snprintf(name, sizeof(name), "GPU%u.%u", card->ordinal, i);
-        card->tiles[i] = uct_ze_device_by_handle(tiles[i]);
+        for (unsigned known = 0; known < uct_ze_base.num_devices; ++known) {
+            if (uct_ze_base.devices[known].handle == tiles[i]) {
+                card->tiles[i] = &uct_ze_base.devices[known];
+            }
+        }
         if (card->tiles[i] == NULL) {
             card->tiles[i] = uct_ze_add_device(card->driver, tiles[i], name);
         }
@@ -325,17 +334,32 @@ static void uct_ze_base_in_child(void)
     uct_ze_base_after_fork();
 }
 
-static void uct_ze_discover(void)
+static void uct_ze_base_prepare_once(void)
 {
-    ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS];
-    uint32_t count;
-
     if (getentropy(&uct_ze_base.process_id, sizeof(uint64_t)) != 0) {
         ucs_error("ze: the kernel gives no random numbers: %m");
         return;
     }
+    if (pthread_atfork(uct_ze_base_before_fork, uct_ze_base_after_fork,
+                       uct_ze_base_in_child) != 0) {
+        ucs_warn("ze: cannot register for fork");
+    }
+    uct_ze_base_is_waiting = 1;
+}
 
-    count = uct_ze_init_drivers(handles);
+int uct_ze_base_prepare(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, uct_ze_base_prepare_once);
+    return uct_ze_may_have_devices();
+}
+
+static void uct_ze_discover(void)
+{
+    ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS];
+    uint32_t count = uct_ze_init_drivers(handles);
+
     ucs_debug("ze: Level Zero has %u drivers", count);
     uct_ze_base.has_missed_devices =
             (count == 0) && uct_ze_init_hides_drivers();
@@ -348,16 +372,11 @@ static void uct_ze_discover(void)
                   "therefore cannot be sent or received. UCX_LOG_LEVEL=diag "
                   "shows how; UCX_MODULES=^ze leaves the plugin out.");
     }
-    if (pthread_atfork(uct_ze_base_before_fork, uct_ze_base_after_fork,
-                       uct_ze_base_in_child) != 0) {
-        ucs_warn("ze: cannot register for fork");
-    }
 }
 
 unsigned uct_ze_num_devices(void)
 {
-    pthread_once(&uct_ze_base.once, uct_ze_discover);
-    return uct_ze_base.num_devices;
+    return uct_ze_base.shown_devices;
 }
 
 int uct_ze_has_missed_devices(void)
@@ -466,13 +485,37 @@ static ucs_status_t uct_ze_create_contexts(void)
     return UCS_OK;
 }
 
+/* Without contexts for those who have the base open, it shows no GPU. */
+static void uct_ze_base_start_once(void)
+{
+    if (!uct_ze_base_prepare()) {
+        return;
+    }
+
+    uct_ze_discover();
+    pthread_mutex_lock(&uct_ze_base.lock);
+    if ((uct_ze_base.users == 0) || (uct_ze_create_contexts() == UCS_OK)) {
+        uct_ze_base.shown_drivers = uct_ze_base.num_drivers;
+        uct_ze_base.shown_devices = uct_ze_base.num_devices;
+    }
+    uct_ze_base_is_waiting = 0;
+    pthread_mutex_unlock(&uct_ze_base.lock);
+}
+
+void uct_ze_base_start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, uct_ze_base_start_once);
+}
+
 ucs_status_t uct_ze_base_open(void)
 {
     ucs_status_t status = UCS_OK;
 
-    uct_ze_num_devices();
     pthread_mutex_lock(&uct_ze_base.lock);
-    if ((uct_ze_base.users == 0) && !uct_ze_is_inherited) {
+    if ((uct_ze_base.users == 0) && (uct_ze_base.shown_drivers > 0) &&
+        !uct_ze_is_inherited) {
         status = uct_ze_create_contexts();
     }
     uct_ze_base.users += (status == UCS_OK);
@@ -484,26 +527,26 @@ void uct_ze_base_close(void)
 {
     pthread_mutex_lock(&uct_ze_base.lock);
     if (!uct_ze_is_inherited && (--uct_ze_base.users == 0)) {
-        uct_ze_destroy_contexts(uct_ze_base.num_drivers);
+        uct_ze_destroy_contexts(uct_ze_base.shown_drivers);
     }
     pthread_mutex_unlock(&uct_ze_base.lock);
 }
 
 const uct_ze_driver_t *uct_ze_driver_at(unsigned index)
 {
-    return (index < uct_ze_base.num_drivers) ? &uct_ze_base.drivers[index] :
-                                               NULL;
+    return (index < uct_ze_base.shown_drivers) ? &uct_ze_base.drivers[index] :
+                                                 NULL;
 }
 
 const uct_ze_device_t *uct_ze_device_at(unsigned index)
 {
-    return (index < uct_ze_base.num_devices) ? &uct_ze_base.devices[index] :
-                                               NULL;
+    return (index < uct_ze_base.shown_devices) ? &uct_ze_base.devices[index] :
+                                                 NULL;
 }
 
 /* Returns the first device for which the condition holds. */
 #define UCT_ZE_RETURN_DEVICE_IF(_condition) \
-    for (unsigned _i = 0; _i < uct_ze_base.num_devices; ++_i) { \
+    for (unsigned _i = 0; _i < uct_ze_base.shown_devices; ++_i) { \
         const uct_ze_device_t *device = &uct_ze_base.devices[_i]; \
         if (_condition) { \
             return device; \

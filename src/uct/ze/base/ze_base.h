@@ -1,7 +1,8 @@
 /*
  * The process's Level Zero drivers and GPUs. Any thread may call these
- * functions. The tables are filled once and never change; a driver's context is
- * valid between uct_ze_base_open() and the matching uct_ze_base_close().
+ * functions. The tables are empty until uct_ze_base_start() fills them, and
+ * never change after that; a driver's context is valid between
+ * uct_ze_base_open() and the matching uct_ze_base_close().
  */
 
 #ifndef UCT_ZE_BASE_H
@@ -93,8 +94,28 @@ uct_ze_check(ucs_log_level_t level, const char *function, ze_result_t result)
                    uct_ze_report_failure(level, function, result);
 }
 
-/* Starts Level Zero on the first call. */
+/* From uct_ze_base_prepare() until the end of uct_ze_base_start() */
+extern _Atomic int uct_ze_base_is_waiting;
+
+/* Comes before all else, and starts nothing. Returns whether the base is
+ * usable. */
+int uct_ze_base_prepare(void);
+
+/* Starts Level Zero and finds the GPUs, once. */
+void uct_ze_base_start(void);
+
 unsigned uct_ze_num_devices(void);
+
+/* How many there can be after the start */
+static inline unsigned uct_ze_most_devices(void)
+{
+    return uct_ze_base_is_waiting ? UCT_ZE_MAX_DEVICES : uct_ze_num_devices();
+}
+
+static inline int uct_ze_may_have_devices(void)
+{
+    return uct_ze_most_devices() > 0;
+}
 
 /* Whether the driver's errors kept any GPU out of that count */
 int uct_ze_has_missed_devices(void);

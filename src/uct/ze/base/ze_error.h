@@ -16,6 +16,7 @@ typedef enum {
     UCT_ZE_ERR_DRIVER,
     UCT_ZE_ERR_NO_MEMORY,
     UCT_ZE_ERR_NO_FDS,
+    UCT_ZE_ERR_FILE_SIZE,
     UCT_ZE_ERR_SYSTEM,
     UCT_ZE_ERR_BUSY,
     UCT_ZE_ERR_LOST,
@@ -148,8 +149,7 @@ static inline int uct_ze_error_is_of_pair(uct_ze_error_t error)
     return uct_ze_errors[error].effect == UCT_ZE_RELAY;
 }
 
-/* For a failed call: the driver has no error of its own for a lack of
- * descriptors. */
+/* The driver has no error of its own for a lack of descriptors. */
 uct_ze_error_t uct_ze_error_blame(uct_ze_error_t otherwise);
 
 #endif

@@ -1,5 +1,15 @@
 #include "ze_init.h"
 
+#include <stdbool.h> /* which ze_loader.h of 1.32 needs first */
+
+#include <level_zero/loader/ze_loader.h>
+
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
 static uint32_t uct_ze_init_limit(uint32_t count)
 {
     return (count < UCT_ZE_MAX_DRIVERS) ? count : UCT_ZE_MAX_DRIVERS;
@@ -39,26 +49,54 @@ int uct_ze_init_hides_drivers(void)
            (zeDriverGet(&count, NULL) != ZE_RESULT_SUCCESS);
 }
 
-static int uct_ze_init_is_gpu_driver(ze_driver_handle_t driver)
+/* The loader lists its own version as it starts. */
+int uct_ze_init_has_begun(void)
 {
-    ze_device_properties_t props = {
-            .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
-    ze_device_handle_t first;
-    uint32_t count = 1;
+    size_t count = 0;
 
-    return (zeDeviceGet(driver, &count, &first) == ZE_RESULT_SUCCESS) &&
-           (count > 0) &&
-           (zeDeviceGetProperties(first, &props) == ZE_RESULT_SUCCESS) &&
-           (props.type == ZE_DEVICE_TYPE_GPU);
+    return (zelLoaderGetVersions(&count, NULL) != ZE_RESULT_SUCCESS) ||
+           (count > 0);
 }
 
-int uct_ze_init_finds_gpu(void)
+static int uct_ze_init_says_intel(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    char vendor[16];
+    int is_intel;
+
+    if (file == NULL) {
+        return 0;
+    }
+    is_intel = (fgets(vendor, sizeof(vendor), file) != NULL) &&
+               (strcmp(vendor, "0x8086\n") == 0);
+    fclose(file);
+    return is_intel;
+}
+
+int uct_ze_init_may_find_gpu(void)
+{
+    const char *drivers = getenv("ZE_ENABLE_ALT_DRIVERS");
+    int may             = 0;
+    glob_t found;
+
+    /* The loader then takes no other. */
+    if ((drivers != NULL) && (*drivers != '\0')) {
+        return (*drivers != '/') || (strchr(drivers, ',') != NULL) ||
+               (access(drivers, F_OK) == 0);
+    }
+
+    if (glob("/sys/class/drm/renderD*/device/vendor", 0, NULL, &found) == 0) {
+        for (size_t i = 0; i < found.gl_pathc; ++i) {
+            may |= uct_ze_init_says_intel(found.gl_pathv[i]);
+        }
+        globfree(&found);
+    }
+    return may;
+}
+
+int uct_ze_init_is_needed(void)
 {
     ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS];
-    uint32_t count = uct_ze_init_drivers(handles);
 
-    while ((count > 0) && !uct_ze_init_is_gpu_driver(handles[count - 1])) {
-        --count;
-    }
-    return count > 0;
+    return uct_ze_init_may_find_gpu() || (uct_ze_init_drivers(handles) > 0);
 }

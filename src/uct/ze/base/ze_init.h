@@ -16,6 +16,14 @@ uint32_t uct_ze_init_drivers(ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS]);
 /* Where that found none: whether one has started, and now only gives errors */
 int uct_ze_init_hides_drivers(void);
 
-int uct_ze_init_finds_gpu(void);
+/* These two start nothing. The first tells whether anyone in the process has.
+ */
+int uct_ze_init_has_begun(void);
+
+/* Whether Linux shows an Intel GPU, or the user has named a driver */
+int uct_ze_init_may_find_gpu(void);
+
+/* Likewise, but where that says no, it asks the loader. */
+int uct_ze_init_is_needed(void);
 
 #endif

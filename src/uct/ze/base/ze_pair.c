@@ -273,7 +273,7 @@ static void uct_ze_pair_find_bandwidth(void)
     }
 
     /* A mask may hide all other cards, and with them any faster link. */
-    if ((slowest == 0) && (first != NULL)) {
+    if (slowest == 0) {
         slowest = uct_ze_link_pcie_bandwidth(first->handle);
     }
     uct_ze_bandwidth = (slowest >= UCT_ZE_CREDIBLE_BANDWIDTH) ?
@@ -284,6 +284,10 @@ static void uct_ze_pair_find_bandwidth(void)
 double uct_ze_pair_bandwidth(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    if (uct_ze_num_devices() == 0) {
+        return UCT_ZE_USUAL_BANDWIDTH;
+    }
 
     pthread_once(&once, uct_ze_pair_find_bandwidth);
     return uct_ze_bandwidth;

@@ -142,8 +142,10 @@ static const uct_ze_abi_request_ops_t uct_ze_request_ops = {
 /* A forked child may have the lock of a thread that it does not have. */
 void uct_ze_copy_atomic_open(void)
 {
-    if (!uct_ze_is_inherited && (uct_ze_num_devices() > 0)) {
-        uct_ze_abi_intercept_requests(&uct_ze_request_ops);
+    if (!uct_ze_is_inherited) {
+        if (uct_ze_may_have_devices()) {
+            uct_ze_abi_intercept_requests(&uct_ze_request_ops);
+        }
         pthread_mutex_lock(&uct_ze_atomics.lock);
         ++uct_ze_atomics.users;
         pthread_mutex_unlock(&uct_ze_atomics.lock);
@@ -152,7 +154,7 @@ void uct_ze_copy_atomic_open(void)
 
 void uct_ze_copy_atomic_set_timeout(double seconds)
 {
-    if (!uct_ze_is_inherited && (uct_ze_num_devices() > 0)) {
+    if (!uct_ze_is_inherited) {
         pthread_mutex_lock(&uct_ze_atomics.lock);
         uct_ze_atomics.config.copy_timeout = seconds;
         pthread_mutex_unlock(&uct_ze_atomics.lock);
@@ -161,7 +163,7 @@ void uct_ze_copy_atomic_set_timeout(double seconds)
 
 void uct_ze_copy_atomic_close(void)
 {
-    if (uct_ze_is_inherited || (uct_ze_num_devices() == 0)) {
+    if (uct_ze_is_inherited) {
         return;
     }
 

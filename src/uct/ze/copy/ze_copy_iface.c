@@ -57,15 +57,35 @@ uct_ze_copy_iface_is_reachable(uct_iface_h iface,
     return peer != NULL;
 }
 
+static double uct_ze_copy_auto_bandwidth(void)
+{
+    return ucs_min(uct_ze_pair_bandwidth(), UCT_ZE_COPY_MAX_BANDWIDTH);
+}
+
 static ucs_status_t uct_ze_copy_iface_query(uct_iface_h iface,
                                             uct_iface_attr_t *attr)
 {
-    ucs_status_t status = uct_ze_iface_query(iface, attr);
+    ucs_status_t status = uct_ze_iface_query(
+            iface, uct_ze_iface_bandwidth(iface, uct_ze_copy_auto_bandwidth()),
+            attr);
 
     attr->cap.flags |= UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_GET_SHORT;
     attr->cap.put.max_short = UINT_MAX;
     attr->cap.get.max_short = UINT_MAX;
     return status;
+}
+
+/* UCP keeps what it was told before the start, so expect Intel's driver. */
+static int uct_ze_copy_expects_cpu_copies(uct_iface_h iface)
+{
+    ucs_ternary_auto_value_t setting =
+            ucs_derived_of(iface, uct_ze_iface_t)->engine.config.cpu_copies;
+
+    if ((setting == UCS_YES) || (setting == UCS_NO)) {
+        return setting == UCS_YES;
+    }
+    return uct_ze_base_is_waiting ||
+           ((uct_ze_num_devices() > 0) && uct_ze_device_at(0)->is_intel);
 }
 
 static void uct_ze_copy_estimate_cpu_copy(uct_perf_attr_t *attr)
@@ -89,11 +109,11 @@ static void uct_ze_copy_estimate_cpu_copy(uct_perf_attr_t *attr)
 static ucs_status_t uct_ze_copy_estimate_perf(uct_iface_h iface,
                                               uct_perf_attr_t *attr)
 {
-    ucs_status_t status = uct_ze_iface_estimate_perf(iface, attr);
+    ucs_status_t status = uct_ze_iface_estimate_perf(
+            iface, uct_ze_copy_auto_bandwidth(), attr);
 
     if ((attr->field_mask & UCT_PERF_ATTR_FIELD_OPERATION) &&
-        (ucs_derived_of(iface, uct_ze_iface_t)->engine.config.cpu_copies ==
-         UCS_YES)) {
+        uct_ze_copy_expects_cpu_copies(iface)) {
         uct_ze_copy_estimate_cpu_copy(attr);
     }
     return status;
@@ -121,18 +141,6 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
                             ucs_empty_function_return_unsupported),
     };
     uct_ze_config_t own = *ucs_derived_of(config, uct_ze_config_t);
-
-    if (UCS_CONFIG_DBL_IS_AUTO(own.bandwidth)) {
-        own.bandwidth =
-                ucs_min(uct_ze_pair_bandwidth(), UCT_ZE_COPY_MAX_BANDWIDTH);
-    }
-
-    if ((own.cpu_copies == UCS_AUTO) || (own.cpu_copies == UCS_TRY)) {
-        own.cpu_copies =
-                ((uct_ze_num_devices() > 0) && uct_ze_device_at(0)->is_intel) ?
-                        UCS_YES :
-                        UCS_NO;
-    }
 
     uct_ze_copy_atomic_set_timeout(own.copy_timeout);
 

@@ -7,6 +7,7 @@
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_md.h>
 #include <uct/ze/tl/ze_settings.h>
+#include <uct/ze/tl/ze_start.h>
 
 #include <stdio.h>
 
@@ -42,7 +43,7 @@ static ucs_status_t uct_ze_copy_md_query(uct_md_h md, uct_md_attr_v2_t *attr)
     attr->cache_mem_types = uct_ze_abi_cacheable_types(attr->access_mem_types);
 
     /* Without a GPU, UCP needs us only to weigh a peer's device memory. */
-    if (uct_ze_num_devices() > 0) {
+    if (uct_ze_may_have_devices()) {
         attr->flags |= UCT_MD_FLAG_ALLOC;
         attr->max_alloc        = SIZE_MAX;
         attr->alloc_mem_types  = uct_ze_abi_safe_types(UCT_ZE_MEMORY_TYPES);
@@ -132,14 +133,16 @@ uct_ze_copy_mem_alloc(uct_md_h md, size_t *length_p, void **address_p,
                       ucs_memory_type_t type, ucs_sys_device_t sys_dev,
                       unsigned flags, const char *purpose, uct_mem_h *memh_p)
 {
-    const uct_ze_device_t *device =
-            uct_ze_copy_alloc_device(ucs_derived_of(md, uct_ze_md_t), sys_dev);
+    const uct_ze_device_t *device;
     uct_ze_memory_t memory;
     ucs_status_t status;
 
     if (!ucs_derived_of(md, uct_ze_md_t)->has_base) {
         return UCS_ERR_NO_DEVICE;
     }
+
+    uct_ze_start();
+    device = uct_ze_copy_alloc_device(ucs_derived_of(md, uct_ze_md_t), sys_dev);
     if (device == NULL) {
         ucs_diag("ze_copy: system device %u is not a Level Zero GPU", sys_dev);
         return UCS_ERR_NO_DEVICE;
@@ -228,6 +231,8 @@ static ucs_status_t uct_ze_copy_mem_query(uct_md_h md, const void *address,
         return UCS_ERR_INVALID_PARAM;
     }
 
+    uct_ze_start_if_due();
+
     /* As host memory it would crash the CPU; this way its transfer fails. */
     if ((uct_ze_memory_query((uintptr_t)address, &memory) != UCS_OK) &&
         uct_ze_memory_is_gpu_address((uintptr_t)address)) {
@@ -305,7 +310,11 @@ uct_ze_copy_md_open(uct_component_h component, const char *name,
 
     if ((status == UCS_OK) && (uct_ze_num_devices() > 0)) {
         uct_ze_abi_bypass_memtype_cache();
+    }
+    if ((status == UCS_OK) && uct_ze_may_have_devices()) {
         uct_ze_copy_nic_open();
+    }
+    if (status == UCS_OK) {
         uct_ze_copy_atomic_open();
     }
     return status;

@@ -1,6 +1,9 @@
 #include "ze_engine.h"
 
+#include <uct/ze/base/ze_pair.h>
+
 #include <ucs/sys/math.h>
+#include <ucs/sys/string.h>
 
 #include <string.h>
 
@@ -9,6 +12,12 @@
 
 /* An idle relay starts with this much, so that its second leg soon has work. */
 #define UCT_ZE_FIRST_RELAYED_BYTES (512UL << 10)
+
+/*
+ * A block that keeps the link busy for this long hides what a copy engine and
+ * its driver spend on it, so the kernel would take compute units for nothing.
+ */
+#define UCT_ZE_BLOCK_SECONDS 5e-6
 
 ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
                                 const uct_ze_config_t *config)
@@ -105,6 +114,13 @@ static void uct_ze_engine_submit(uct_ze_engine_t *engine)
     }
 }
 
+static size_t uct_ze_gather_max_size(const uct_ze_config_t *config)
+{
+    return (config->gather_max_size == UCS_MEMUNITS_AUTO) ?
+                   (size_t)(uct_ze_pair_bandwidth() * UCT_ZE_BLOCK_SECONDS) :
+                   config->gather_max_size;
+}
+
 /* Over a link, copy engines keep up with large blocks. */
 static void uct_ze_batch_spare_kernel(uct_ze_batch_t *batch,
                                       const uct_ze_config_t *config)
@@ -115,7 +131,7 @@ static void uct_ze_batch_spare_kernel(uct_ze_batch_t *batch,
         ((method->kind == UCT_ZE_KIND_SMALL) && method->is_cross_card)) {
         method->kind = ((config->gather == UCS_YES) ||
                         (batch->bytes / batch->num_segments <=
-                         config->gather_max_size)) ?
+                         uct_ze_gather_max_size(config))) ?
                                UCT_ZE_KIND_SMALL :
                                UCT_ZE_KIND_PINNED;
     }

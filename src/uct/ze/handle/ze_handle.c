@@ -2,6 +2,8 @@
 #include "ze_compression.h"
 #include "ze_parts.h"
 
+#include <uct/ze/base/ze_link.h>
+
 #include <stdbool.h> /* which ze_loader.h of 1.32 needs first */
 
 #include <level_zero/loader/ze_loader.h>

@@ -11,12 +11,6 @@
 /* UCP posts a longer list in pieces. */
 #define UCT_ZE_IPC_MAX_SGL_COUNT 1024
 
-/*
- * A block that keeps the link busy for this long hides what a copy engine and
- * its driver spend on it, so the kernel would take compute units for nothing.
- */
-#define UCT_ZE_IPC_BLOCK_SECONDS 5e-6
-
 #define UCT_ZE_IPC_RELAY_LATENCY    20e-6
 #define UCT_ZE_IPC_MEMCPY_BANDWIDTH 10e9
 
@@ -81,7 +75,7 @@ uct_ze_ipc_iface_is_reachable(uct_iface_h iface,
 
     /* So a job that has no GPU never packs our keys into its messages. */
     if ((peer != NULL) && !(peer->flags & UCT_ZE_ADDRESS_SEES_GPU) &&
-        (uct_ze_num_devices() == 0)) {
+        !uct_ze_may_have_devices()) {
         uct_iface_fill_info_str_buf(params, "neither side sees a GPU");
         return 0;
     }
@@ -91,9 +85,8 @@ uct_ze_ipc_iface_is_reachable(uct_iface_h iface,
 static ucs_status_t uct_ze_ipc_iface_query(uct_iface_h iface,
                                            uct_iface_attr_t *attr)
 {
-    ucs_status_t status = uct_ze_iface_query(iface, attr);
-
-    attr->bandwidth.dedicated = UCT_ZE_IPC_WIREUP_BANDWIDTH;
+    ucs_status_t status =
+            uct_ze_iface_query(iface, UCT_ZE_IPC_WIREUP_BANDWIDTH, attr);
 
     /* No wait for a peer that is stopped is longer than PEER_TIMEOUT. */
     attr->cap.flags |= UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
@@ -113,8 +106,12 @@ static ucs_status_t uct_ze_ipc_iface_query_v2(uct_iface_h iface,
 static ucs_status_t uct_ze_ipc_estimate_perf(uct_iface_h iface,
                                              uct_perf_attr_t *attr)
 {
-    ucs_status_t status = uct_ze_iface_estimate_perf(iface, attr);
-    uint64_t mask       = attr->field_mask;
+    ucs_status_t status = uct_ze_iface_estimate_perf(
+            iface,
+            uct_ze_abi_has_nic() ? UCT_ZE_BANDWIDTH_OVER_NICS :
+                                   uct_ze_pair_bandwidth(),
+            attr);
+    uint64_t mask = attr->field_mask;
 
     if (!(mask & UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE) ||
         (attr->remote_memory_type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
@@ -154,24 +151,16 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
             .iface_is_reachable_v2 = uct_ze_ipc_iface_is_reachable,
             .ep_put_sgl_zcopy      = uct_ze_ipc_ep_put_sgl_zcopy,
     };
-    uct_ze_config_t own = *ucs_derived_of(config, uct_ze_config_t);
+    const uct_ze_config_t *own = ucs_derived_of(config, uct_ze_config_t);
     ucs_status_t status;
 
     uct_ze_abi_set_get_sgl(&internal_ops, uct_ze_ipc_ep_get_sgl_zcopy);
-    uct_ze_settings_check_costs(&own);
-    if (UCS_CONFIG_DBL_IS_AUTO(own.bandwidth)) {
-        own.bandwidth = uct_ze_abi_has_nic() ? UCT_ZE_BANDWIDTH_OVER_NICS :
-                                               uct_ze_pair_bandwidth();
-    }
-    if (own.gather_max_size == UCS_MEMUNITS_AUTO) {
-        own.gather_max_size =
-                (size_t)(uct_ze_pair_bandwidth() * UCT_ZE_IPC_BLOCK_SECONDS);
-    }
+    uct_ze_settings_check_costs(own);
 
     status = uct_ze_iface_open(ops, internal_ops, &uct_ze_ipc_tl, md, worker,
-                               params, &own.super, iface_p);
+                               params, config, iface_p);
     if (status == UCS_OK) {
-        uct_ze_ipc_service_configure(&own);
+        uct_ze_ipc_service_configure(own);
         uct_ze_ipc_presence |= UCT_ZE_IPC_OPENED;
     }
     return status;

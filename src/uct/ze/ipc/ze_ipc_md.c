@@ -209,6 +209,8 @@ uct_ze_ipc_mem_dereg(uct_md_h md, const uct_md_mem_dereg_params_t *params)
 
 static int uct_ze_ipc_can_serve(const uct_ze_ipc_memh_t *memh)
 {
+    uct_ze_error_t error;
+
     if (uct_ze_is_inherited) {
         return 0;
     }
@@ -216,7 +218,9 @@ static int uct_ze_ipc_can_serve(const uct_ze_ipc_memh_t *memh)
         return 1;
     }
     if (!memh->is_host) {
-        UCT_ZE_WARN_ERROR(UCT_ZE_ERR_NO_FDS,
+        error = uct_ze_ipc_table_is_allowed() ? UCT_ZE_ERR_NO_FDS :
+                                                UCT_ZE_ERR_FILE_SIZE;
+        UCT_ZE_WARN_ERROR(error,
                           "ze_ipc: cannot open a socket for peers, so they "
                           "stage the buffer at 0x%lx through the host",
                           memh->address);

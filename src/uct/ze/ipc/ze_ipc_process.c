@@ -4,6 +4,7 @@
 #include <uct/ze/ipc/relay/ze_ipc_channel.h>
 #include <uct/ze/ipc/relay/ze_ipc_service.h>
 #include <uct/ze/record/ze_record.h>
+#include <uct/ze/tl/ze_start.h>
 
 #include <stdlib.h>
 
@@ -76,25 +77,14 @@ static void uct_ze_ipc_process_in_child(void)
     uct_ze_ipc_process_after_fork();
 }
 
-/* The driver has started, so at exit we come before its destructors. */
-static void uct_ze_ipc_process_register(void)
-{
-    static const uct_ze_record_listener_t listener = {
-            .on_free = uct_ze_ipc_grant_on_free};
-
-    uct_ze_record_listen(UCT_ZE_RECORD_PEERS, &listener);
-    if ((atexit(uct_ze_ipc_process_at_exit) != 0) ||
-        (pthread_atfork(uct_ze_ipc_process_before_fork,
-                        uct_ze_ipc_process_after_fork,
-                        uct_ze_ipc_process_in_child) != 0)) {
-        ucs_warn("ze_ipc: cannot register for fork and exit");
-    }
-}
-
 /* The timer also keeps UCX's thread, whose start aborts without descriptors. */
 static void uct_ze_ipc_process_start_timer(void)
 {
     ucs_time_t interval;
+
+    if (uct_ze_ipc_process.has_timer) {
+        return;
+    }
 
     ucs_config_sscanf_time_units(UCT_ZE_IPC_WATCH_INTERVAL, &interval, NULL);
     uct_ze_ipc_process.has_timer =
@@ -105,6 +95,35 @@ static void uct_ze_ipc_process_start_timer(void)
         UCT_ZE_WARN_ONCE(
                 "ze_ipc: cannot start a timer, so memory that peers free is "
                 "released only at later imports");
+    }
+}
+
+/* Once the driver has started, at exit we come before its destructors. */
+static void uct_ze_ipc_process_on_start(void)
+{
+    if (atexit(uct_ze_ipc_process_at_exit) != 0) {
+        ucs_warn("ze_ipc: cannot register for exit");
+    }
+
+    pthread_mutex_lock(&uct_ze_ipc_process.lock);
+    if ((uct_ze_ipc_process.users > 0) && (uct_ze_num_devices() > 0)) {
+        uct_ze_ipc_process_start_timer();
+    }
+    pthread_mutex_unlock(&uct_ze_ipc_process.lock);
+}
+
+static void uct_ze_ipc_process_register(void)
+{
+    static const uct_ze_record_listener_t listener = {
+            .on_free = uct_ze_ipc_grant_on_free};
+
+    uct_ze_record_listen(UCT_ZE_RECORD_PEERS, &listener);
+    uct_ze_start_notify(uct_ze_ipc_process_on_start);
+    uct_ze_ipc_process_on_start();
+    if (pthread_atfork(uct_ze_ipc_process_before_fork,
+                       uct_ze_ipc_process_after_fork,
+                       uct_ze_ipc_process_in_child) != 0) {
+        ucs_warn("ze_ipc: cannot register for fork");
     }
 }
 
@@ -124,9 +143,7 @@ void uct_ze_ipc_process_need_watch(void)
     }
 
     pthread_mutex_lock(&uct_ze_ipc_process.lock);
-    if (!uct_ze_ipc_process.has_timer) {
-        uct_ze_ipc_process_start_timer();
-    }
+    uct_ze_ipc_process_start_timer();
     pthread_mutex_unlock(&uct_ze_ipc_process.lock);
 }
 

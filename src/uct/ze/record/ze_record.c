@@ -37,6 +37,7 @@ static struct {
 static struct {
     pthread_mutex_t lock; /* never taken by the timer or a hook */
     unsigned users;
+    int is_running;
     int has_timer;
     int timer;
 } uct_ze_record_watcher = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -289,29 +290,38 @@ static void uct_ze_record_stop(void)
     pthread_mutex_unlock(&uct_ze_record.lock);
 }
 
-static int uct_ze_record_is_needed(void)
+static void uct_ze_record_count_users(int more)
 {
-    return !uct_ze_is_inherited && (uct_ze_num_devices() > 0);
+    int should_run;
+
+    if (uct_ze_is_inherited) {
+        return;
+    }
+
+    pthread_mutex_lock(&uct_ze_record_watcher.lock);
+    uct_ze_record_watcher.users += more;
+    should_run =
+            (uct_ze_record_watcher.users > 0) && (uct_ze_num_devices() > 0);
+    if (should_run && !uct_ze_record_watcher.is_running) {
+        uct_ze_record_start();
+    } else if (!should_run && uct_ze_record_watcher.is_running) {
+        uct_ze_record_stop();
+    }
+    uct_ze_record_watcher.is_running = should_run;
+    pthread_mutex_unlock(&uct_ze_record_watcher.lock);
 }
 
 void uct_ze_record_open(void)
 {
-    if (uct_ze_record_is_needed()) {
-        pthread_mutex_lock(&uct_ze_record_watcher.lock);
-        if (uct_ze_record_watcher.users++ == 0) {
-            uct_ze_record_start();
-        }
-        pthread_mutex_unlock(&uct_ze_record_watcher.lock);
-    }
+    uct_ze_record_count_users(1);
 }
 
 void uct_ze_record_close(void)
 {
-    if (uct_ze_record_is_needed()) {
-        pthread_mutex_lock(&uct_ze_record_watcher.lock);
-        if (--uct_ze_record_watcher.users == 0) {
-            uct_ze_record_stop();
-        }
-        pthread_mutex_unlock(&uct_ze_record_watcher.lock);
-    }
+    uct_ze_record_count_users(-1);
+}
+
+void uct_ze_record_update(void)
+{
+    uct_ze_record_count_users(0);
 }

@@ -35,6 +35,9 @@ typedef struct {
 void uct_ze_record_open(void);
 void uct_ze_record_close(void);
 
+/* After the base has found its GPUs */
+void uct_ze_record_update(void);
+
 /* The listener stays for the life of the process. */
 void uct_ze_record_listen(uct_ze_record_user_t user,
                           const uct_ze_record_listener_t *listener);

@@ -1,4 +1,5 @@
 #include "ze_status.h"
+#include "ze_file.h"
 
 #include <ucs/vfs/base/vfs_cb.h>
 #include <ucs/vfs/base/vfs_obj.h>
@@ -66,7 +67,7 @@ void uct_ze_status_start(void)
     /* Before ze_ipc registers, whose handler in a child changes counters */
     pthread_once(&once, uct_ze_status_register);
     if ((fd >= 0) && (fchmod(fd, S_IRUSR) == 0) &&
-        (ftruncate(fd, sizeof(*page)) == 0)) {
+        (uct_ze_file_grow(fd, sizeof(*page)) == 0)) {
         page = (void *)syscall(SYS_mmap, NULL, sizeof(*page),
                                PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0L);
     }

@@ -111,7 +111,7 @@ static ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
 
     *addr = (uct_ze_iface_addr_t){.version = UCT_ZE_ADDRESS_VERSION,
                                   .id      = uct_ze_iface_id(tl_iface)};
-    if (uct_ze_num_devices() > 0) {
+    if (uct_ze_may_have_devices()) {
         addr->flags |= UCT_ZE_ADDRESS_SEES_GPU;
     }
     if (uct_ze_ipc_presence == UCT_ZE_IPC_LEFT_OUT) {
@@ -156,7 +156,16 @@ uct_ze_iface_local_peer(uct_iface_h tl_iface,
     return NULL;
 }
 
-ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
+double uct_ze_iface_bandwidth(uct_iface_h tl_iface, double if_auto)
+{
+    double setting =
+            ucs_derived_of(tl_iface, uct_ze_iface_t)->engine.config.bandwidth;
+
+    return UCS_CONFIG_DBL_IS_AUTO(setting) ? if_auto : setting;
+}
+
+ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, double bandwidth,
+                                uct_iface_attr_t *attr)
 {
     uct_ze_iface_t *iface         = ucs_derived_of(tl_iface, uct_ze_iface_t);
     const uct_ze_config_t *config = &iface->engine.config;
@@ -181,7 +190,7 @@ ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
      * Ranks have GPUs of their own. UCP would divide a shared bandwidth by
      * their number, and soon prefer shared memory.
      */
-    attr->bandwidth.dedicated = config->bandwidth;
+    attr->bandwidth.dedicated = bandwidth;
     attr->latency.c           = config->latency;
     attr->overhead            = config->overhead;
     return UCS_OK;
@@ -198,6 +207,7 @@ void uct_ze_iface_set_bandwidth(uct_perf_attr_t *attr, double bandwidth)
 }
 
 ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
+                                        double auto_bandwidth,
                                         uct_perf_attr_t *attr)
 {
     uint64_t both       = UCT_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE |
@@ -213,8 +223,7 @@ ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
 
     /* The figure that UCX took from the interface is wire-up's. */
     uct_ze_iface_set_bandwidth(
-            attr,
-            ucs_derived_of(tl_iface, uct_ze_iface_t)->engine.config.bandwidth);
+            attr, uct_ze_iface_bandwidth(tl_iface, auto_bandwidth));
 
     /* The target takes no part. */
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_RECV_OVERHEAD) {

@@ -39,9 +39,15 @@ uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
                   const uct_iface_config_t *config, uct_iface_h *iface_p);
 
 /* The attributes that both transports have */
-ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr);
+/* The GPUs may be found after the interface opens, so `auto` stays in its
+ * settings. */
+double uct_ze_iface_bandwidth(uct_iface_h tl_iface, double if_auto);
+
+ucs_status_t uct_ze_iface_query(uct_iface_h tl_iface, double bandwidth,
+                                uct_iface_attr_t *attr);
 
 ucs_status_t uct_ze_iface_estimate_perf(uct_iface_h tl_iface,
+                                        double auto_bandwidth,
                                         uct_perf_attr_t *attr);
 
 /* Lowers an estimate, and with it that of one path, which may not exceed it. */

@@ -1,11 +1,14 @@
 #include "ze_md.h"
 #include "ze_settings.h"
+#include "ze_start.h"
 
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/ze_shared.h>
 #include <uct/ze/record/ze_record.h>
 
 #include <ucs/sys/string.h>
+
+#include <string.h>
 
 ucs_config_field_t uct_ze_md_shared_config_table[] = {
         {"STAGE_PAIRS", "",
@@ -20,6 +23,8 @@ ucs_status_t uct_ze_query_md_resources(uct_component_h component,
                                        uct_md_resource_desc_t **list_p,
                                        unsigned *count_p)
 {
+    uct_ze_start_prepare();
+
     /* With such a domain, UCX would take that GPU's memory for host memory. */
     if ((uct_ze_num_devices() == 0) && uct_ze_has_missed_devices()) {
         return UCS_ERR_IO_ERROR;
@@ -36,6 +41,13 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
 
     if (md == NULL) {
         return UCS_ERR_NO_MEMORY;
+    }
+
+    /* These settings name GPUs, and are checked against them. */
+    uct_ze_start_prepare();
+    if ((device_ordinal != UCS_ULUNITS_AUTO) ||
+        (strchr(config->shared.stage_pairs, '/') != NULL)) {
+        uct_ze_start();
     }
 
     status = uct_ze_shared_open();

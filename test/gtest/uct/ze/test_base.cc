@@ -89,7 +89,7 @@ TEST(base, without_a_gpu_nothing_is_detected_and_ucx_keeps_its_cache)
         EXPECT_EQ(ucs_global_opts.enable_memtype_cache, UCS_TRY);
     };
 
-    run_alone(body, on_software_driver({{"ZE_SIM_GPUS", "0"}}));
+    run_alone(body, {{"ZE_ENABLE_ALT_DRIVERS", "/nonexistent"}});
 }
 
 TEST(base, a_child_forked_after_loading_the_plugin_can_use_the_gpu)

@@ -88,7 +88,7 @@ static ucs_status_t uct_ze_ipc_peer_create_rcache(uct_ze_ipc_peer_t *peer)
     /* The addresses are the peer's: our events and page tables do not apply. */
     ucs_rcache_set_default_params(&params);
     params.region_struct_size = sizeof(uct_ze_ipc_mapping_t) +
-                                (uct_ze_num_devices() * sizeof(uintptr_t));
+                                (uct_ze_most_devices() * sizeof(uintptr_t));
     params.ops                = &uct_ze_ipc_region_ops;
     params.flags              = UCS_RCACHE_FLAG_NO_PFN_CHECK;
     snprintf(name, sizeof(name), "ze_ipc_cache_%016lx", peer->id);

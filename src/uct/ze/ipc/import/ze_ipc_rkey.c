@@ -328,10 +328,10 @@ static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
         return UCT_ZE_OK;
     }
 
-    /* Only its owner tests a key to host memory. */
+    /* Only its owner tests a key to host memory, and only a GPU needs one. */
     if (rkey->hold.is_host) {
         rkey->hold.valid = *rkey->hold.entry;
-        return uct_ze_ipc_rkey_may_relay(rkey) ?
+        return ((uct_ze_num_devices() > 0) && uct_ze_ipc_rkey_may_relay(rkey)) ?
                        uct_ze_ipc_reach_host(&rkey->key) :
                        UCT_ZE_ERR_ROUTE_OFF;
     }

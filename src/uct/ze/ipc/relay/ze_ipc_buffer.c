@@ -5,6 +5,7 @@
 #include <uct/ze/handle/ze_handle.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_table.h>
+#include <uct/ze/status/ze_file.h>
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -116,7 +117,7 @@ static uct_ze_error_t uct_ze_ipc_buffer_create_host(uct_ze_ipc_buffer_t *buffer,
     }
 
     *fds = (uct_ze_fds_t){1, {fd}};
-    return ((ftruncate(fd, (off_t)buffer->size) == 0) &&
+    return ((uct_ze_file_grow(fd, buffer->size) == 0) &&
             (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)) ?
                    uct_ze_ipc_buffer_map(buffer, fd) :
                    UCT_ZE_ERR_NO_MEMORY;

@@ -1,5 +1,7 @@
 #include "ze_ipc_table.h"
 
+#include <uct/ze/status/ze_file.h>
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -92,6 +94,11 @@ int uct_ze_ipc_table_has_puts(const uct_ze_ipc_table_t *table, uint32_t entry)
     return 0;
 }
 
+int uct_ze_ipc_table_is_allowed(void)
+{
+    return uct_ze_file_may_have(UCT_ZE_IPC_TABLE_SIZE);
+}
+
 int uct_ze_ipc_table_create(uct_ze_ipc_table_t *table, uint64_t id)
 {
     const unsigned flags      = MFD_CLOEXEC | MFD_ALLOW_SEALING;
@@ -100,7 +107,7 @@ int uct_ze_ipc_table_create(uct_ze_ipc_table_t *table, uint64_t id)
     _Atomic uint64_t *entries = MAP_FAILED;
 
     if ((fcntl(rows, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0) &&
-        (ftruncate(fd, UCT_ZE_IPC_TABLE_SIZE) == 0) &&
+        (uct_ze_file_grow(fd, UCT_ZE_IPC_TABLE_SIZE) == 0) &&
         (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)) {
         entries = uct_ze_ipc_table_map(table->entries, PROT_READ | PROT_WRITE,
                                        MAP_SHARED, fd);
@@ -150,9 +157,9 @@ static uct_ze_error_t uct_ze_ipc_table_take_row(uct_ze_ipc_table_t *table,
     }
 
     /* The seal makes this fail if the file is longer already. */
-    if ((ftruncate(fd, uct_ze_ipc_row_offset(row + 1)) != 0) &&
+    if ((uct_ze_file_grow(fd, uct_ze_ipc_row_offset(row + 1)) != 0) &&
         (uct_ze_ipc_sealed_size(fd) < uct_ze_ipc_row_offset(row + 1))) {
-        return UCT_ZE_ERR_SYSTEM;
+        return (errno == EFBIG) ? UCT_ZE_ERR_FILE_SIZE : UCT_ZE_ERR_SYSTEM;
     }
     fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
               uct_ze_ipc_row_offset(row), UCT_ZE_IPC_ROW_SIZE);

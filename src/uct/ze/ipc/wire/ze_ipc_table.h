@@ -39,6 +39,9 @@ typedef struct {
 /* Returns -1 for a file that could shrink, whose mapping could give SIGBUS. */
 off_t uct_ze_ipc_sealed_size(int fd);
 
+/* Whether `ulimit -f` leaves room for one */
+int uct_ze_ipc_table_is_allowed(void);
+
 /*
  * For the exporter. Returns 0 or -1, and keeps the address of an ended table.
  */

@@ -1,0 +1,116 @@
+#include "ze_start.h"
+
+#include <uct/ze/record/ze_record.h>
+
+#include <pthread.h>
+#include <unistd.h>
+
+static pthread_mutex_t uct_ze_start_lock = PTHREAD_MUTEX_INITIALIZER;
+static uct_ze_abi_trap_t uct_ze_start_traps[2]; /* under that lock */
+static pid_t uct_ze_start_pid;                  /* that set them */
+
+static void (*_Atomic uct_ze_start_listener)(void);
+
+void uct_ze_start_notify(void (*started)(void))
+{
+    uct_ze_start_listener = started;
+}
+
+/* No thread gets past a trap, and so to GPU memory, while the cache is on. */
+static void uct_ze_start_let_pass(void)
+{
+    pthread_mutex_lock(&uct_ze_start_lock);
+    if (uct_ze_start_traps[0].function != NULL) {
+        uct_ze_abi_bypass_memtype_cache();
+    }
+    uct_ze_abi_trap_remove(&uct_ze_start_traps[0]);
+    uct_ze_abi_trap_remove(&uct_ze_start_traps[1]);
+    pthread_mutex_unlock(&uct_ze_start_lock);
+}
+
+static void uct_ze_start_now(void)
+{
+    void (*started)(void);
+
+    uct_ze_start_let_pass();
+    uct_ze_base_start();
+    uct_ze_record_update();
+
+    started = uct_ze_start_listener;
+    if (started != NULL) {
+        started();
+    }
+}
+
+void uct_ze_start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, uct_ze_start_now);
+}
+
+/* A forked child may lack UCX's thread, and starts only if it uses UCX. */
+static void uct_ze_start_after_trap(void)
+{
+    if (getpid() == uct_ze_start_pid) {
+        uct_ze_start();
+    }
+}
+
+/* The application's call comes first, as if we were not there. */
+static ze_result_t uct_ze_on_zeInit(ze_init_flags_t flags)
+{
+    ze_result_t result;
+
+    uct_ze_start_let_pass();
+    result = zeInit(flags);
+    uct_ze_start_after_trap();
+    return result;
+}
+
+static ze_result_t uct_ze_on_zeInitDrivers(uint32_t *count,
+                                           ze_driver_handle_t *drivers,
+                                           ze_init_driver_type_desc_t *desc)
+{
+    ze_result_t result;
+
+    uct_ze_start_let_pass();
+    result = zeInitDrivers(count, drivers, desc);
+    uct_ze_start_after_trap();
+    return result;
+}
+
+static int uct_ze_start_set_traps(void)
+{
+    int are_set;
+
+    pthread_mutex_lock(&uct_ze_start_lock);
+    uct_ze_start_pid = getpid();
+    are_set = uct_ze_abi_trap_set(&uct_ze_start_traps[0], "zeInit",
+                                  uct_ze_on_zeInit) &&
+              uct_ze_abi_trap_set(&uct_ze_start_traps[1], "zeInitDrivers",
+                                  uct_ze_on_zeInitDrivers);
+    pthread_mutex_unlock(&uct_ze_start_lock);
+    return are_set;
+}
+
+/*
+ * Where no GPU is likely, the start finds that out at no cost. A thread may
+ * begin while the traps are set.
+ */
+static void uct_ze_start_decide(void)
+{
+    if (!uct_ze_base_prepare() || uct_ze_init_has_begun() ||
+        !uct_ze_init_may_find_gpu() || !uct_ze_start_set_traps() ||
+        uct_ze_init_has_begun()) {
+        uct_ze_start();
+    }
+}
+
+void uct_ze_start_prepare(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, uct_ze_start_decide);
+    uct_ze_start_if_due();
+}

@@ -1,0 +1,31 @@
+/*
+ * Starts the plugin's use of GPUs when the application starts Level Zero, and
+ * no sooner. Until then the process opens no GPU, may still set the driver's
+ * variables or fork, and keeps UCX's memory type cache. Any thread may call
+ * these functions.
+ */
+
+#ifndef UCT_ZE_START_H
+#define UCT_ZE_START_H
+
+#include <uct/ze/base/ze_base.h>
+
+/* Waits for the application, or starts at once where we might miss that. */
+void uct_ze_start_prepare(void);
+
+/* For whoever needs a GPU now. The caller holds none of the plugin's locks. */
+void uct_ze_start(void);
+
+/* Likewise, for a thread that may be ahead of the one that started Level Zero
+ */
+static inline void uct_ze_start_if_due(void)
+{
+    if (ucs_unlikely(uct_ze_base_is_waiting) && uct_ze_init_has_begun()) {
+        uct_ze_start();
+    }
+}
+
+/* The function is called after the start, if that has not happened yet. */
+void uct_ze_start_notify(void (*started)(void));
+
+#endif

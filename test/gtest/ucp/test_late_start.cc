@@ -1,0 +1,258 @@
+/* Level Zero starts when the application needs it, and not with UCX. */
+
+#include <common/seats.h>
+#include <common/uct.h>
+
+#include <ucs/config/global_opts.h>
+
+#include <csignal>
+#include <dlfcn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <thread>
+
+namespace
+{
+
+bool driver_is_loaded()
+{
+    return dlopen(getenv("ZE_ENABLE_ALT_DRIVERS"), RTLD_LAZY | RTLD_NOLOAD) !=
+           nullptr;
+}
+
+void need_named_driver()
+{
+    if (getenv("ZE_ENABLE_ALT_DRIVERS") == nullptr) {
+        skip_test("the test does not know the system's driver by name");
+    }
+}
+
+struct HostBuffer : private std::vector<char>, Region {
+    explicit HostBuffer(size_t length)
+        : std::vector<char>(length), Region(std::vector<char>::data(), length)
+    {
+    }
+};
+
+void move_host_memory(Ucp &ucp)
+{
+    HostBuffer local(MiB);
+
+    get_and_put(ucp, local);
+    local.fill(seeds[ucp.rank.index]);
+    ucp.transfer(local, {0, MiB, seeds[0], 0});
+}
+
+void expect_direct_transfers(Ucp &ucp, Region &local)
+{
+    size_t moved;
+
+    ucp.direct_bytes();
+    moved = get_and_put(ucp, local);
+    EXPECT_EQ(ucp.direct_bytes(), moved);
+}
+
+TEST_WITH(ONE_SETUP, late_start,
+          host_traffic_loads_no_driver_and_keeps_ucxs_cache)
+{
+    run_pair([](const Rank &rank) {
+        need_named_driver();
+        Ucp ucp(rank);
+
+        move_host_memory(ucp);
+        EXPECT_NE(find_component("ze_ipc"), nullptr);
+        EXPECT_FALSE(driver_is_loaded());
+        EXPECT_EQ(ucs_global_opts.enable_memtype_cache, UCS_TRY);
+    });
+}
+
+TEST(late_start, buffers_allocated_after_host_traffic_go_direct)
+{
+    run_pair([](const Rank &rank) {
+        Ucp ucp(rank);
+
+        move_host_memory(ucp);
+        Gpu gpu(rank.index);
+        Buffer local(gpu, MiB, 0);
+
+        expect_direct_transfers(ucp, local);
+        local.fill(seeds[rank.index]);
+        ucp.transfer(local, {0, 8, seeds[0], 0});
+    });
+}
+
+TEST_WITH(ONE_SETUP, late_start, a_mask_that_is_set_after_ucx_opens_counts)
+{
+    auto body = [](const Rank &rank) {
+        Ucp ucp(rank);
+        uint32_t count = 0;
+
+        setenv("ZE_AFFINITY_MASK", "0", 1);
+        Gpu gpu(0);
+        Buffer local(gpu, MiB, 0);
+
+        MUST(zeDeviceGet(gpu.driver, &count, nullptr));
+        EXPECT_EQ(count, 1U);
+        get_and_put(ucp, local);
+    };
+
+    run_pair(body, all_gpus);
+}
+
+TEST(late_start, a_process_that_never_starts_reaches_a_peers_gpu)
+{
+    run_pair([](const Rank &rank) {
+        need_named_driver();
+        Ucp ucp(rank);
+
+        if (rank.index == 0) {
+            HostBuffer local(MiB);
+
+            get_and_put(ucp, local);
+            EXPECT_GT(ze_tool_counter("ze_ipc", "relayed_bytes"), 0U);
+            EXPECT_FALSE(driver_is_loaded());
+        } else {
+            Gpu gpu(1);
+            Buffer local(gpu, MiB, 0);
+
+            get_and_put(ucp, local);
+        }
+    });
+}
+
+TEST(late_start, memory_that_was_relayed_before_the_start_goes_direct_after_it)
+{
+    auto initiator = [](const Rank &rank) {
+        Ucp ucp(rank);
+        HostBuffer early(MiB);
+
+        get_and_put(ucp, early);
+        Gpu gpu(0);
+        Buffer late(gpu, MiB, 0);
+        size_t relayed = ze_tool_counter("ze_ipc", "relayed_bytes");
+
+        expect_direct_transfers(ucp, late);
+        EXPECT_EQ(ze_tool_counter("ze_ipc", "relayed_bytes"), relayed);
+    };
+    auto target = [](const Rank &rank) {
+        Gpu gpu(1);
+        Ucp ucp(rank);
+        Buffer local(gpu, MiB, 0);
+
+        get_and_put(ucp, local);
+        expect_direct_transfers(ucp, local);
+    };
+
+    run_ranks({initiator, target});
+}
+
+TEST_WITH(ONE_SETUP, late_start, asking_ucx_for_gpu_memory_starts_the_driver)
+{
+    run_alone([](const Rank &) {
+        Loopback ucp(UCP_ERR_HANDLING_MODE_NONE);
+        ucp_mem_map_params_t params = {};
+        ucp_mem_attr_t attr         = {};
+        ucp_mem_h memh;
+
+        params.field_mask  = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                             UCP_MEM_MAP_PARAM_FIELD_FLAGS |
+                             UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+        params.length      = MiB;
+        params.flags       = UCP_MEM_MAP_ALLOCATE;
+        params.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE;
+        MUST(ucp_mem_map(ucp.context, &params, &memh));
+
+        attr.field_mask = UCP_MEM_ATTR_FIELD_MEM_TYPE;
+        MUST(ucp_mem_query(memh, &attr));
+        EXPECT_EQ(attr.mem_type, UCS_MEMORY_TYPE_ZE_DEVICE);
+        EXPECT_EQ(ucs_global_opts.enable_memtype_cache, UCS_NO);
+        MUST(ucp_mem_unmap(ucp.context, memh));
+    });
+}
+
+TEST_WITH(ONE_SETUP, late_start, threads_may_start_at_the_same_time)
+{
+    run_pair([](const Rank &rank) {
+        Ucp ucp(rank);
+        std::vector<std::thread> others;
+
+        for (int i = 0; i < 3; ++i) {
+            others.emplace_back(
+                    [] { EXPECT_EQ(zeInit(0), ZE_RESULT_SUCCESS); });
+        }
+        for (std::thread &other : others) {
+            other.join();
+        }
+
+        Gpu gpu(rank.index);
+        Buffer local(gpu, MiB, 0);
+
+        expect_direct_transfers(ucp, local);
+    });
+}
+
+TEST_WITH(ONE_SETUP, late_start, a_child_forked_after_ucx_opens_can_use_the_gpu)
+{
+    run_pair([](const Rank &rank) {
+        Ucp ucp(rank);
+        int status;
+
+        move_host_memory(ucp);
+        pid_t child = fork();
+        if (child == 0) {
+            Gpu gpu(0);
+            Buffer own(gpu, MiB, 1);
+
+            _exit(own.holds() ? 0 : 1);
+        }
+        EXPECT_EQ(waitpid(child, &status, 0), child);
+        EXPECT_EQ(status, 0);
+        move_host_memory(ucp);
+    });
+}
+
+TEST_WITH(ONE_SETUP, late_start, unpacking_a_host_key_needs_no_answer)
+{
+    auto body = [](const Rank &rank) {
+        Ucp ucp(rank);
+        HostBuffer local(MiB);
+        ucp_mem_h memh;
+        ucp_rkey_h rkey;
+        size_t length;
+        void *key;
+
+        MUST(ze_tool_link_register(&ucp, local.Region::data, MiB, &memh));
+        MUST(ucp_rkey_pack(ucp.context, memh, &key, &length));
+        ucp.barrier();
+        std::string peers = rank.exchange({static_cast<char *>(key), length});
+        if (rank.index == 1) {
+            rank.send(getpid());
+        } else {
+            auto peer = rank.receive<pid_t>();
+
+            stop_rank(peer);
+            MUST(ucp_ep_rkey_unpack(ucp.ep, peers.data(), &rkey));
+            EXPECT_EQ(kill(peer, SIGCONT), 0);
+            ucp_rkey_destroy(rkey);
+        }
+        ucp.barrier();
+        ucp_rkey_buffer_release(key);
+        MUST(ucp_mem_unmap(ucp.context, memh));
+    };
+
+    run_pair(body, {{"UCX_ZE_IPC_PEER_TIMEOUT", "inf"}});
+}
+
+TEST_WITH(ONE_SETUP, late_start, a_limit_on_file_size_kills_no_process)
+{
+    run_pair([](const Rank &rank) {
+        const rlimit limit = {6 * MiB, 6 * MiB};
+
+        MUST(setrlimit(RLIMIT_FSIZE, &limit));
+        Ucp ucp(rank);
+
+        move_host_memory(ucp);
+    });
+}
+
+} // namespace
