@@ -58,7 +58,7 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
     if (uct_ze_is_inherited) {
         UCT_ZE_WARN_ONCE("ze: this process was forked after the GPU's driver "
                          "had started, so it can move host memory only. Fork "
-                         "before UCX first opens, or start it with exec, as "
+                         "before Level Zero starts, or start it with exec, as "
                          "Python's 'spawn' method does.");
     }
 
