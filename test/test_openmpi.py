@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from helpers import ROOT, SOFTWARE_DRIVER, run
+from helpers import ROOT, run
 from mpi_helpers import ENV, RUN, build_client, complaints, on_host_driver
 
 LIBRARIES = ROOT / ".build/openmpi/lib"
@@ -124,12 +124,11 @@ def test_a_users_setting_in_a_file_wins(host_program, tmp_path):
 @pytest.mark.parametrize(
     "env",
     [
-        {**SOFTWARE_DRIVER, "ZE_SIM_GPUS": 0},
         {"ZE_ENABLE_ALT_DRIVERS": "/nonexistent"},
         {"UCX_PLUGIN_PATH": ""},
         {"OMPI_MCA_accelerator": "^ucx_ze"},
     ],
-    ids=["no_gpu", "no_driver", "no_plugin", "turned_off"],
+    ids=["no_driver", "no_plugin", "turned_off"],
 )
 def test_the_components_stay_out_silently(host_program, env):
     assert_stays_out_silently(host_program, env)

@@ -207,6 +207,8 @@ TEST_WITH(ONE_SETUP, no_gpu, two_such_processes_do_not_reach_each_other)
 {
     run_pair(
             [](const Rank &rank) {
+                /* Before this, the mask could still change. */
+                zeInit(0);
                 Uct uct("ze_ipc");
 
                 EXPECT_FALSE(uct.can_reach(rank.exchange(uct.address())));
