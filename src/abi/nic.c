@@ -10,6 +10,7 @@
 #include "library.h"
 #include "ucm.h"
 
+#include <ucp/api/ucp.h>
 #include <ucs/memory/rcache.h>
 
 #include <pthread.h>
@@ -31,7 +32,16 @@ typedef struct {
     ucs_list_link_t forgotten; /* no lookup finds these any more */
 } uct_ze_abi_regions_t;
 
+/* The vector of the operation that UCP is setting up */
+typedef struct {
+    const ucp_dt_iov_t *entries;
+    size_t count;
+    size_t num_asked;
+    int is_refused;
+} uct_ze_abi_vector_t;
+
 static uct_ze_abi_regions_t uct_ze_abi_regions;
+static _Thread_local uct_ze_abi_vector_t *uct_ze_abi_vector;
 
 static struct {
     _Atomic int is_present;
@@ -42,11 +52,82 @@ static struct {
     const ucs_rcache_ops_t *ops;
     ucs_typeof(ucs_rcache_create) * create;
     ucs_status_t (*query)(uct_md_h, uct_md_attr_v2_t *);
+    ucs_status_t (*query_memory)(uct_md_h, const void *address, size_t length,
+                                 uct_md_mem_attr_v2_t *);
+    ucs_status_t (*start_vector)(ucp_context_h, void *entries, size_t count,
+                                 size_t length, void *iterator,
+                                 const ucp_request_param_t *);
 } uct_ze_abi_nic;
 
 int uct_ze_abi_has_nic(void)
 {
     return uct_ze_abi_nic.is_present;
+}
+
+static int uct_ze_abi_vector_is_refused(uct_ze_abi_vector_t *vector,
+                                        uct_md_h md)
+{
+    while (!vector->is_refused && (vector->num_asked < vector->count)) {
+        const ucp_dt_iov_t *entry = &vector->entries[vector->num_asked++];
+        uct_md_mem_attr_v2_t attr = {
+                .field_mask = UCT_MD_MEM_ATTR_V2_FIELD_MEM_FLAGS};
+
+        vector->is_refused =
+                (entry->length > 0) &&
+                (uct_ze_abi_nic.query_memory(md, entry->buffer, entry->length,
+                                             &attr) == UCS_OK) &&
+                !(attr.mem_flags & UCS_MEM_FLAG_REGISTRABLE);
+    }
+    return vector->is_refused;
+}
+
+/*
+ * UCP chooses a vector's lanes by its first entry. It would give a NIC a later
+ * one that has no registration, or that of a freed buffer. A build that asks
+ * about each entry wants one answer for all.
+ */
+static ucs_status_t uct_ze_abi_query_memory(uct_md_h md, const void *address,
+                                            size_t length,
+                                            uct_md_mem_attr_v2_t *attr)
+{
+    ucs_status_t status =
+            uct_ze_abi_nic.query_memory(md, address, length, attr);
+
+    if ((status == UCS_OK) && (uct_ze_abi_vector != NULL) &&
+        ((attr->mem_type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+         (attr->mem_type == UCS_MEMORY_TYPE_ZE_HOST)) &&
+        uct_ze_abi_vector_is_refused(uct_ze_abi_vector, md)) {
+        attr->mem_flags &= ~UCS_MEM_FLAG_REGISTRABLE;
+    }
+    return status;
+}
+
+static ucs_status_t uct_ze_abi_start_vector(ucp_context_h context,
+                                            void *entries, size_t count,
+                                            size_t length, void *iterator,
+                                            const ucp_request_param_t *params)
+{
+    uct_ze_abi_vector_t vector = {.entries = entries, .count = count};
+    ucs_status_t status;
+
+    uct_ze_abi_vector = (count > 1) ? &vector : NULL;
+    status = uct_ze_abi_nic.start_vector(context, entries, count, length,
+                                         iterator, params);
+    uct_ze_abi_vector = NULL;
+    return status;
+}
+
+/* Each operation passes here, so this waits until there is a NIC. */
+static void uct_ze_abi_hook_vectors(void)
+{
+    if (!uct_ze_abi_redirect("uct_md_mem_query_v2", uct_ze_abi_query_memory,
+                             (void **)&uct_ze_abi_nic.query_memory) ||
+        !uct_ze_abi_redirect("ucp_datatype_iov_iter_init",
+                             uct_ze_abi_start_vector,
+                             (void **)&uct_ze_abi_nic.start_vector)) {
+        ucs_diag("ze_copy: cannot step into this build of UCP, so a vector's "
+                 "first entry decides whether a NIC gets all of it");
+    }
 }
 
 /*
@@ -55,7 +136,8 @@ int uct_ze_abi_has_nic(void)
  */
 static ucs_status_t uct_ze_abi_query_domain(uct_md_h md, uct_md_attr_v2_t *attr)
 {
-    ucs_status_t status = uct_ze_abi_nic.query(md, attr);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    ucs_status_t status        = uct_ze_abi_nic.query(md, attr);
 
     if ((status != UCS_OK) ||
         !(attr->required_mem_flags & UCS_MEM_FLAG_REGISTRABLE)) {
@@ -63,6 +145,7 @@ static ucs_status_t uct_ze_abi_query_domain(uct_md_h md, uct_md_attr_v2_t *attr)
     }
 
     if (attr->flags & UCT_MD_FLAG_REG_DMABUF) {
+        pthread_once(&once, uct_ze_abi_hook_vectors);
         uct_ze_abi_nic.is_present = 1;
     } else {
         attr->reg_mem_types &= ~UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE);

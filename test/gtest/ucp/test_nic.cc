@@ -218,6 +218,68 @@ TEST_WITH(ARC_B | ONE_SETUP, nic,
     run_beside(body, between_nodes(uncompressed(one_gpu)));
 }
 
+/* Rank 0 puts both as one vector into the shared region, and rank 1 checks. */
+void put_vector(const Ucp &ucp, Region &first, Region &second, Region &shared,
+                uint64_t seed)
+{
+    ucp_dt_iov_t entries[]     = {{first.data, first.size},
+                                  {second.data, second.size}};
+    ucp_request_param_t params = {};
+
+    params.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE;
+    params.datatype     = ucp_dt_make_iov();
+    first.fill(seed);
+    second.fill(seed + 100);
+    shared.fill(seeds[1]);
+    ucp.barrier();
+    if (ucp.rank.index == 0) {
+        MUST(ucp.wait(ucp_put_nbx(ucp.ep, entries, 2, ucp.remote.address,
+                                  ucp.remote.rkey, &params)));
+        MUST(ucp.flush());
+    }
+    ucp.barrier();
+    if (ucp.rank.index == 1) {
+        EXPECT_TRUE(shared.holds({{0, first.size, seed, 0},
+                                  {first.size, second.size, seed + 100, 0}}));
+    }
+}
+
+TEST(nic, a_vector_with_one_entry_that_it_cannot_take_is_staged)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        Buffer shared(gpu, 8 * MiB, 0), plain(gpu, 4 * MiB, 0);
+        VirtualRange range(gpu, 1);
+        Region mapped(gpu, range.data, VirtualRange::piece);
+
+        ucp.share(shared);
+        put_vector(ucp, plain, mapped, shared, 10);
+        put_vector(ucp, mapped, plain, shared, 11);
+        EXPECT_EQ(nic_bytes(ucp), 0U);
+        ucp.unshare();
+    };
+
+    run_beside(body, between_nodes());
+}
+
+TEST(nic, a_vectors_later_entry_in_a_freed_ones_place_gives_its_own_bytes)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        Buffer shared(gpu, 8 * MiB, 0), first(gpu, 4 * MiB, 0);
+
+        ucp.share(shared);
+        for (uint64_t round = 0; round < 4; ++round) {
+            Buffer second(gpu, 4 * MiB, 0);
+
+            second.bypass_hooks = true;
+            put_vector(ucp, first, second, shared, 10 + round);
+        }
+        EXPECT_EQ(nic_bytes(ucp), 4 * shared.size);
+        ucp.unshare();
+    };
+
+    run_beside(body, between_nodes());
+}
+
 TEST(nic, takes_no_byte_between_two_gpus_of_a_node)
 {
     auto body = [](Gpu &gpu, Ucp &ucp) {
