@@ -297,13 +297,11 @@ static void uct_ze_abi_init_regions(void)
 
 static void uct_ze_abi_hook_nics(void)
 {
-    uct_ze_abi_init_regions();
-    if ((uct_ze_abi_symbol("libucp", "ucp_mem_map") == NULL) ||
-        ((pthread_atfork(NULL, NULL, uct_ze_abi_init_regions) == 0) &&
-         uct_ze_abi_redirect("uct_md_query_v2", uct_ze_abi_query_domain,
-                             (void **)&uct_ze_abi_nic.query) &&
-         uct_ze_abi_redirect("ucs_rcache_create", uct_ze_abi_create_cache,
-                             (void **)&uct_ze_abi_nic.create))) {
+    if ((pthread_atfork(NULL, NULL, uct_ze_abi_init_regions) == 0) &&
+        uct_ze_abi_redirect("uct_md_query_v2", uct_ze_abi_query_domain,
+                            (void **)&uct_ze_abi_nic.query) &&
+        uct_ze_abi_redirect("ucs_rcache_create", uct_ze_abi_create_cache,
+                            (void **)&uct_ze_abi_nic.create)) {
         return;
     }
 
@@ -314,8 +312,14 @@ static void uct_ze_abi_hook_nics(void)
 
 void uct_ze_abi_watch_nics(int (*is_gpu_memory)(uintptr_t address))
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static pthread_once_t has_regions = PTHREAD_ONCE_INIT;
+    static pthread_once_t has_hooks   = PTHREAD_ONCE_INIT;
 
     uct_ze_abi_nic.is_gpu_memory = is_gpu_memory;
-    pthread_once(&once, uct_ze_abi_hook_nics);
+    pthread_once(&has_regions, uct_ze_abi_init_regions);
+
+    /* A user of UCT alone may have opened us before UCP was loaded. */
+    if (uct_ze_abi_symbol("libucp", "ucp_mem_map") != NULL) {
+        pthread_once(&has_hooks, uct_ze_abi_hook_nics);
+    }
 }
