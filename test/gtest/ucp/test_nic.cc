@@ -1,11 +1,15 @@
 /* UCP beside a stand-in for an RDMA NIC, within a node and as between two. */
 
 #include <common/seats.h>
+#include <common/uct.h>
+
+#include <ucm/api/ucm.h>
 
 #include <filesystem>
 #include <optional>
 #include <sstream>
 #include <unistd.h>
+#include <utility>
 
 namespace
 {
@@ -195,6 +199,67 @@ TEST(nic, a_key_gives_the_bytes_of_virtual_memory_that_was_mapped_anew)
     };
 
     run_beside(body, between_nodes());
+}
+
+struct Pause {
+    const void *address;
+    const Rank *rank;
+};
+
+/* Lets the peer act once, as the NIC's registrations there are dropped. */
+void yield_to_peer(ucm_event_type_t, ucm_event_t *event, void *arg)
+{
+    auto *pause = static_cast<Pause *>(arg);
+
+    if ((event->vm_unmapped.address == pause->address) &&
+        (pause->rank != nullptr)) {
+        const Rank *rank = std::exchange(pause->rank, nullptr);
+
+        rank->meet();
+        rank->meet();
+    }
+}
+
+TEST_WITH(ONE_DRIVER, nic, a_get_while_it_hears_of_an_unmap_pins_no_old_piece)
+{
+    constexpr size_t size   = 2 * VirtualRange::piece;
+    constexpr uint64_t anew = 3;
+
+    auto get = [](const Rank &rank) {
+        Initiator self(rank, size);
+
+        for (uint64_t seed : {peer_seed, anew}) {
+            rank.meet();
+            EXPECT_TRUE(self.uct.reads(self.local, self.remote, seed));
+            rank.meet();
+        }
+    };
+    auto offer = [](const Rank &rank) {
+        Gpu gpu(1);
+        Uct uct("ze_ipc");
+        Loopback ucp(UCP_ERR_HANDLING_MODE_NONE);
+        VirtualRange range(gpu, 2);
+        Region region(gpu, range.data, size);
+        Pause pause = {range.data + VirtualRange::piece, &rank};
+        ucp_mem_h memh;
+
+        region.fill(peer_seed);
+        uct.connect(rank);
+        uct.offer(rank, region);
+        MUST(ze_tool_link_register(&ucp, range.data, size, &memh));
+        MUST(ucp_mem_unmap(ucp.context, memh));
+
+        MUST(ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED, 0, yield_to_peer,
+                                   &pause));
+        range.replace(1);
+        ucm_unset_event_handler(UCM_EVENT_VM_UNMAPPED, yield_to_peer, &pause);
+        ASSERT_EQ(pause.rank, nullptr);
+        region.fill(anew);
+        rank.meet();
+        rank.meet();
+    };
+
+    run_ranks({get, offer}, on_software_driver(beside_nic()));
 }
 
 /* A pool has adjacent allocations. */

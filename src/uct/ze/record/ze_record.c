@@ -20,6 +20,7 @@
 typedef struct {
     uct_ze_memory_t memory; /* first, as the tree compares these */
     uint8_t marks[UCT_ZE_RECORD_LAST];
+    unsigned times_set;
     ucs_list_link_t link;
 } uct_ze_record_entry_t;
 
@@ -99,8 +100,11 @@ static void uct_ze_record_remove(uct_ze_record_entry_t *entry)
  * Releases the lock while the listeners run. The entry stays until they have,
  * or another thread could miss it and be served from what they have yet to
  * drop.
+ *
+ * Returns 0 if the allocation was handed out again meanwhile. It then stays for
+ * the next event or check, as a listener may have missed that.
  */
-static void uct_ze_record_end(uct_ze_record_entry_t ended)
+static int uct_ze_record_end(uct_ze_record_entry_t ended)
 {
     uct_ze_record_entry_t *entry;
 
@@ -115,8 +119,12 @@ static void uct_ze_record_end(uct_ze_record_entry_t ended)
     entry = uct_ze_record_find(&ended.memory);
     if ((entry != NULL) &&
         uct_ze_record_is_same(&entry->memory, &ended.memory)) {
+        if (entry->times_set != ended.times_set) {
+            return 0;
+        }
         uct_ze_record_remove(entry);
     }
+    return 1;
 }
 
 static int uct_ze_record_check_next(void);
@@ -149,6 +157,7 @@ ucs_status_t uct_ze_record_mark(uct_ze_record_user_t user,
     if (entry != NULL) {
         *old_p             = entry->marks[user];
         entry->marks[user] = (*old_p & ~clear) | set;
+        entry->times_set += set != 0;
     }
     pthread_mutex_unlock(&uct_ze_record.lock);
     while ((checks > 0) && uct_ze_record_check_next()) {
@@ -170,9 +179,9 @@ static void uct_ze_record_on_event(ucm_event_type_t type, ucm_event_t *event,
     }
 
     pthread_mutex_lock(&uct_ze_record.lock);
-    while ((entry = uct_ze_record_find(&range)) != NULL) {
-        uct_ze_record_end(*entry);
-    }
+    do {
+        entry = uct_ze_record_find(&range);
+    } while ((entry != NULL) && uct_ze_record_end(*entry));
     pthread_mutex_unlock(&uct_ze_record.lock);
 }
 
