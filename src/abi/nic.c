@@ -199,8 +199,9 @@ static void uct_ze_abi_region_dereg(void *context, ucs_rcache_t *cache,
     uct_ze_abi_region_t **found, *noted = NULL;
 
     pthread_mutex_lock(&uct_ze_abi_regions.lock);
-    found = tfind(&region, &uct_ze_abi_regions.tree,
-                  uct_ze_abi_compare_regions);
+    found = (uct_ze_abi_region_t **)tfind((void *)&region,
+                                          &uct_ze_abi_regions.tree,
+                                          uct_ze_abi_compare_regions);
     if (found != NULL) {
         noted = *found;
         tdelete(noted, &uct_ze_abi_regions.tree, uct_ze_abi_compare_regions);

@@ -64,8 +64,8 @@ static int uct_ze_record_is_same(const uct_ze_memory_t *first,
 /* Any entry that overlaps the range. The caller holds the lock. */
 static uct_ze_record_entry_t *uct_ze_record_find(const uct_ze_memory_t *range)
 {
-    uct_ze_record_entry_t **found =
-            tfind(range, &uct_ze_record.tree, uct_ze_record_compare);
+    uct_ze_record_entry_t **found = (uct_ze_record_entry_t **)tfind(
+            range, &uct_ze_record.tree, uct_ze_record_compare);
 
     return (found != NULL) ? *found : NULL;
 }
