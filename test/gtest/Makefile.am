@@ -46,6 +46,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/stress/usage.h \
 	test/gtest/faults/test_between_steps.cc \
 	test/gtest/faults/test_deregistration.cc \
+	test/gtest/faults/test_export_race.cc \
 	test/gtest/faults/test_field_reports.cc \
 	test/gtest/faults/test_life_cycle.cc \
 	test/gtest/faults/test_lifetime.cc \

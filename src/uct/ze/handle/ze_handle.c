@@ -8,7 +8,9 @@
 
 #include <level_zero/loader/ze_loader.h>
 
+#include <pthread.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /*
@@ -33,6 +35,9 @@ typedef struct {
 #define UCT_ZE_HANDLE_B_COMPRESSED 62
 
 #define UCT_ZE_HANDLE_KNOWN_GOOD 1024
+
+/* At most, until two in a row agree */
+#define UCT_ZE_HANDLE_POOL_EXPORTS 8
 
 typedef union {
     ze_ipc_mem_handle_t handle;
@@ -192,11 +197,67 @@ static void uct_ze_handle_fetch_parts(const uct_ze_memory_t *memory,
     }
 }
 
+/* Gives the first part. The driver would drop a pointer's offset. */
+static uct_ze_error_t uct_ze_handle_take(const uct_ze_memory_t *memory,
+                                         uct_ze_object_t *object)
+{
+    /* One thread's put would close the descriptor that another is getting. */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    uct_ze_handle_t handle      = {0};
+    uct_ze_error_t error;
+
+    *object = (uct_ze_object_t){0};
+    pthread_mutex_lock(&lock);
+    if (UCT_ZE_TRY(zeMemGetIpcHandle, memory->driver->context,
+                   (void *)memory->base, &handle.handle) != UCS_OK) {
+        error = uct_ze_error_blame(UCT_ZE_ERR_DRIVER);
+    } else {
+        /* At once, as a later put could release another buffer's descriptor. */
+        error = uct_ze_handle_parse(handle, memory, object);
+        uct_ze_handle_put(memory, &handle);
+    }
+    pthread_mutex_unlock(&lock);
+    return error;
+}
+
+static int uct_ze_handle_is_same_file(int first_fd, int second_fd)
+{
+    struct stat first, second;
+
+    return (fstat(first_fd, &first) == 0) && (fstat(second_fd, &second) == 0) &&
+           (first.st_dev == second.st_dev) && (first.st_ino == second.st_ino);
+}
+
+/*
+ * The free of any piece closes a pool's descriptor, also before we have copied
+ * it, and its number may then name any file. So two exports must agree.
+ */
+static uct_ze_error_t uct_ze_handle_take_pool(const uct_ze_memory_t *memory,
+                                              uct_ze_object_t *object)
+{
+    uct_ze_error_t error = uct_ze_handle_take(memory, object);
+
+    for (unsigned i = 1; (i < UCT_ZE_HANDLE_POOL_EXPORTS) &&
+                         ((error == UCT_ZE_OK) || (error == UCT_ZE_ERR_NO_FDS));
+         ++i) {
+        uct_ze_fds_t earlier = object->fds;
+        int agrees;
+
+        error  = uct_ze_handle_take(memory, object);
+        agrees = (error == UCT_ZE_OK) && (earlier.count > 0) &&
+                 uct_ze_handle_is_same_file(earlier.at[0], object->fds.at[0]);
+        uct_ze_fds_close(&earlier);
+        if (agrees) {
+            return UCT_ZE_OK;
+        }
+    }
+    return (error == UCT_ZE_OK) ? uct_ze_error_blame(UCT_ZE_ERR_DRIVER) : error;
+}
+
 uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
                                         uct_ze_object_t *object)
 {
-    uint32_t count         = uct_ze_handle_count_parts(memory);
-    uct_ze_handle_t handle = {0};
+    uint32_t count = uct_ze_handle_count_parts(memory);
     uct_ze_error_t error;
 
     /* Linux gives host pages to an object that is exported before its bind. */
@@ -204,18 +265,15 @@ uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
         uct_ze_memory_make_resident(memory, memory->device);
     }
 
-    /* This is the first part's. The driver would drop a pointer's offset. */
     *object = (uct_ze_object_t){0};
-    if ((count == 0) ||
-        (UCT_ZE_TRY(zeMemGetIpcHandle, memory->driver->context,
-                    (void *)memory->base, &handle.handle) != UCS_OK)) {
+    if (count == 0) {
         return uct_ze_error_blame(UCT_ZE_ERR_DRIVER);
     }
 
-    /* At once, as a later put could release another buffer's descriptor. */
-    error = uct_ze_handle_parse(handle, memory, object);
-    uct_ze_handle_put(memory, &handle);
-
+    error = ((memory->type == UCS_MEMORY_TYPE_ZE_HOST) ||
+             uct_ze_memory_is_pooled(memory)) ?
+                    uct_ze_handle_take_pool(memory, object) :
+                    uct_ze_handle_take(memory, object);
     if ((error == UCT_ZE_OK) && (count > 1)) {
         error = uct_ze_parts_export(memory, count, uct_ze_handle_fetch_parts,
                                     &object->fds);
