@@ -32,9 +32,10 @@ typedef struct {
     ucs_list_link_t forgotten; /* no lookup finds these any more */
 } uct_ze_abi_regions_t;
 
-/* The vector of the operation that UCP is setting up */
+/* The vector or the scatter list of the operation that UCP is setting up */
 typedef struct {
     const ucp_dt_iov_t *entries;
+    const ucp_dt_local_sgl_t *list;
     size_t count;
     size_t num_asked;
     int is_refused;
@@ -57,6 +58,10 @@ static struct {
     ucs_status_t (*start_vector)(ucp_context_h, void *entries, size_t count,
                                  size_t length, void *iterator,
                                  const ucp_request_param_t *);
+    ucs_status_t (*start_list)(ucp_context_h, void *iterator,
+                               const ucp_dt_local_sgl_t *,
+                               const ucp_dt_remote_sgl_t *, size_t count,
+                               const ucp_request_param_t *);
 } uct_ze_abi_nic;
 
 int uct_ze_abi_has_nic(void)
@@ -68,13 +73,17 @@ static int uct_ze_abi_vector_is_refused(uct_ze_abi_vector_t *vector,
                                         uct_md_h md)
 {
     while (!vector->is_refused && (vector->num_asked < vector->count)) {
-        const ucp_dt_iov_t *entry = &vector->entries[vector->num_asked++];
+        size_t i           = vector->num_asked++;
+        ucp_dt_iov_t entry = (vector->list == NULL) ?
+                                     vector->entries[i] :
+                                     (ucp_dt_iov_t){vector->list->buffers[i],
+                                                    vector->list->lengths[i]};
         uct_md_mem_attr_v2_t attr = {
                 .field_mask = UCT_MD_MEM_ATTR_V2_FIELD_MEM_FLAGS};
 
         vector->is_refused =
-                (entry->length > 0) &&
-                (uct_ze_abi_nic.query_memory(md, entry->buffer, entry->length,
+                (entry.length > 0) &&
+                (uct_ze_abi_nic.query_memory(md, entry.buffer, entry.length,
                                              &attr) == UCS_OK) &&
                 !(attr.mem_flags & UCS_MEM_FLAG_REGISTRABLE);
     }
@@ -117,6 +126,22 @@ static ucs_status_t uct_ze_abi_start_vector(ucp_context_h context,
     return status;
 }
 
+static ucs_status_t uct_ze_abi_start_list(ucp_context_h context, void *iterator,
+                                          const ucp_dt_local_sgl_t *local,
+                                          const ucp_dt_remote_sgl_t *remote,
+                                          size_t count,
+                                          const ucp_request_param_t *params)
+{
+    uct_ze_abi_vector_t vector = {.list = local, .count = count};
+    ucs_status_t status;
+
+    uct_ze_abi_vector = (count > 1) ? &vector : NULL;
+    status = uct_ze_abi_nic.start_list(context, iterator, local, remote, count,
+                                       params);
+    uct_ze_abi_vector = NULL;
+    return status;
+}
+
 /* Each operation passes here, so this waits until there is a NIC. */
 static void uct_ze_abi_hook_vectors(void)
 {
@@ -124,7 +149,10 @@ static void uct_ze_abi_hook_vectors(void)
                              (void **)&uct_ze_abi_nic.query_memory) ||
         !uct_ze_abi_redirect("ucp_datatype_iov_iter_init",
                              uct_ze_abi_start_vector,
-                             (void **)&uct_ze_abi_nic.start_vector)) {
+                             (void **)&uct_ze_abi_nic.start_vector) ||
+        !uct_ze_abi_redirect("ucp_datatype_iter_sgl_init",
+                             uct_ze_abi_start_list,
+                             (void **)&uct_ze_abi_nic.start_list)) {
         ucs_diag("ze_copy: cannot step into this build of UCP, so a vector's "
                  "first entry decides whether a NIC gets all of it");
     }

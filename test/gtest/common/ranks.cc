@@ -383,6 +383,16 @@ Environment on_software_driver(Environment environment)
     return environment;
 }
 
+Environment beside_nic(Environment environment)
+{
+    auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+
+    environment["UCX_PLUGIN_PATH"] = (folder / "test/nic/.libs").string() +
+                                     ":" + getenv("UCX_PLUGIN_PATH");
+    environment.emplace("UCX_MAX_RMA_RAILS", "2"); /* as NIXL sets */
+    return environment;
+}
+
 Environment without_relay(Environment environment)
 {
     environment.emplace("UCX_ZE_IPC_RELAY_MAX_SIZE", "0");

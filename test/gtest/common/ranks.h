@@ -146,6 +146,9 @@ void turn_compression_off();
 /* As setproctitle() does, erases what Linux shows of the first environment. */
 void set_process_title();
 
+/* Adds the stand-in for a NIC, whose domain comes before ours. */
+Environment beside_nic(Environment environment = {});
+
 /* Has UCP stage what a peer would otherwise relay. */
 Environment without_relay(Environment environment);
 

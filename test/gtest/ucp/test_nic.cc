@@ -5,7 +5,6 @@
 
 #include <ucm/api/ucm.h>
 
-#include <filesystem>
 #include <optional>
 #include <sstream>
 #include <unistd.h>
@@ -13,17 +12,6 @@
 
 namespace
 {
-
-/* The stand-in's folder comes first, and its domain so before ours. */
-Environment beside_nic(Environment environment = {})
-{
-    auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-
-    environment["UCX_PLUGIN_PATH"] = (folder / "test/nic/.libs").string() +
-                                     ":" + getenv("UCX_PLUGIN_PATH");
-    environment.emplace("UCX_MAX_RMA_RAILS", "2"); /* as NIXL sets */
-    return environment;
-}
 
 Environment between_nodes(Environment environment = {})
 {

@@ -173,10 +173,12 @@ TEST_WITH(ONE_SETUP, topology, the_bandwidth_for_ucp_follows_the_link)
     for (const auto &[machine, bandwidth] : cases) {
         run_alone(
                 [expected = bandwidth](const Rank &) {
+                    Uct uct("ze_ipc");
+                    Gpu gpu(0);
                     uct_perf_attr_t attr = {};
 
                     attr.field_mask = UCT_PERF_ATTR_FIELD_BANDWIDTH;
-                    MUST(uct_iface_estimate_perf(Uct("ze_ipc").iface, &attr));
+                    MUST(uct_iface_estimate_perf(uct.iface, &attr));
                     EXPECT_NEAR(attr.bandwidth.dedicated, expected,
                                 expected / 50);
                 },

@@ -362,7 +362,7 @@ TEST(ucp, without_keepalives_a_flush_needs_no_progress_of_the_target)
 
 TEST(ucp, a_scatter_list_put_goes_direct)
 {
-    run_pair([](const Rank &rank) {
+    auto body = [](const Rank &rank) {
         std::vector<Piece> pieces = scatter(3000, 501, seeds[0]);
         Gpu gpu(rank.index);
         Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
@@ -409,7 +409,10 @@ TEST(ucp, a_scatter_list_put_goes_direct)
         if (rank.index == 1) {
             EXPECT_TRUE(local.holds(pieces));
         }
-    });
+    };
+
+    run_pair(body);
+    run_pair(body, beside_nic());
 }
 
 TEST(ucp, a_window_of_sends_in_both_directions_arrives)

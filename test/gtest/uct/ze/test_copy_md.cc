@@ -209,6 +209,7 @@ TEST_WITH(ONE_DRIVER, copy_md, the_heap_and_the_stack_cost_one_query_not_two)
         const void *heap = sbrk(4 * KiB), *stack = __builtin_frame_address(0);
         const void *mapped = mmap(nullptr, 4 * KiB, PROT_READ,
                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        Gpu gpu(0);
         Uct uct("ze_copy");
         auto count_calls = [&](const void *address) {
             uint64_t before = driver_stats().calls;
