@@ -6,6 +6,7 @@ import pytest
 from helpers import DRIVER, NO_KERNEL_ON_INTEL, ROOT, RUNTIME, run
 
 RUN = ROOT / "buildlib/run"
+CLIENTS = ROOT / "test/clients"
 MANUAL = ROOT / "docs/mpi.md"
 TITLES = {"openmpi": "Open MPI", "mpich": "MPICH"}
 
@@ -26,7 +27,7 @@ on_host_driver = pytest.mark.skipif(
 )
 
 
-def build_client(mpi, folder, pattern, *flags):
+def build_client(mpi, folder, patterns, *flags):
     """Compiles the files of test/clients that match into one program."""
     program = folder / f"client_{mpi}"
     common = ROOT / "src/tools/common"
@@ -34,11 +35,18 @@ def build_client(mpi, folder, pattern, *flags):
         *(RUN, "--mpi", mpi, "mpicc", "-O1", "-D_GNU_SOURCE", "-o", program),
         *("-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter"),
         *("-I", ROOT / "src", "-isystem", RUNTIME / "include"),
-        *(ROOT / "test/clients").glob(pattern),
+        *(path for each in patterns.split() for path in CLIENTS.glob(each)),
         *(common / name for name in ["counters.c", "gpu.c", "pattern.c"]),
         *("-L", RUNTIME / "lib", "-lucs", "-lze_loader", *flags),
     )
     return program
+
+
+def mpirun(*command, ranks=1, env=None, cwd=None):
+    """The settings reach only the ranks, so buildlib/run cannot undo them."""
+    settings = [f"{name}={value}" for name, value in (env or {}).items()]
+    launcher = [RUN, "mpirun", "--bind-to", "none", "-n", ranks]
+    return run(*launcher, "env", *settings, *command, env=ENV, cwd=cwd)
 
 
 def complaints(result):

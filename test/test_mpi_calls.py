@@ -25,7 +25,6 @@ MODE = r"(\+nonblocking|\+persistent)?"
 # for. A case belongs to the first row that matches.
 ROWS = {
     "`MPI_Pack_external`": "pack_external",
-    "MPI-IO from `MPI_BOTTOM`": "file_bottom",
     "MPI-IO": "file.*",
     "`MPI_Pack`": "pack.*",
     "`MPI_Reduce_local`": "reduce_local.*",
@@ -138,8 +137,11 @@ def is_worth_a_mib(case):
     """All variants run at the smaller sizes. At this one they would take minutes.
 
     Persistent calls share the code of non-blocking ones. On Intel's driver, each
-    copy waits for a core on which the ranks spin.
+    copy waits for a core on which the ranks spin. A view has a block for each
+    number.
     """
+    if case.startswith("file_view"):
+        return False
     if DRIVER == "intel":
         return "+" not in case or re.fullmatch(r"(send|allreduce|put_get)\+\w+", case)
     return case.count("+") < 2 or "persistent" not in case
@@ -183,6 +185,46 @@ def test_other_memory_gives_the_hosts_result(client_of, memory):
     cases += ["accumulate", "fetch_and_op", "compare_and_swap", "file", "file_all"]
 
     client_of("openmpi").check(cases, 16 * KIB, memory=memory)
+
+
+FCOLLS = ["dynamic", "dynamic_gen2", "individual", "vulcan"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "rows"),
+    [
+        *(("fcoll", name, "MPI-IO") for name in FCOLLS),
+        ("io", "romio341", "MPI-IO"),
+        ("osc_ucx_acc_single_intrinsic", 1, "`MPI_(Accumulate|Fetch)|A window in host"),
+        ("osc_ucx_enable_nonblocking_accumulate", 1, "`MPI_Accumulate"),
+    ],
+)
+def test_another_component_or_hint_gives_the_hosts_result(
+    client_of, setting, value, rows
+):
+    client = client_of("openmpi")
+    cases = [case for case in client.working if re.match(rows, row_of(case))]
+    if value == "romio341":
+        # With gaps it leaves garbage past the end, so the host is no reference.
+        cases = [case for case in cases if not re.match("file_end.*gaps", case)]
+
+    results = client.check(cases, 4 * KIB, env={f"OMPI_MCA_{setting}": value})
+
+    assert [each for each in results if not each.took("either")] == []
+
+
+def test_ucc_gives_the_hosts_result(client_of):
+    client = client_of("openmpi")
+    rows = "`MPI_(Bcast|Allgather|Gather|Reduce)`"
+    cases = [case for case in client.working if re.match(rows, row_of(case))]
+    cases = [case for case in cases if not re.search("persistent|user_op|neigh", case)]
+    env = {"OMPI_MCA_coll_ucc_enable": 1, "OMPI_MCA_coll_ucc_priority": 100}
+
+    results = {each.case: each for each in client.check(cases, 4 * KIB, env=env)}
+
+    # Open MPI's own broadcast is direct, so this tells that UCC carried it.
+    assert results["bcast"].took("staged")
+    assert results["bcast+nonblocking"].took("staged")
 
 
 @pytest.mark.skipif(DRIVER != "intel", reason="it pairs Intel's driver with ours")

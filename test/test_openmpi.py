@@ -1,12 +1,17 @@
 """Open MPI's components: their module, their defaults, and when they stay out."""
 
+import io
 import re
+import struct
 
 import pytest
+from elftools.elf.elffile import ELFFile
+from elftools.elf.enums import ENUM_RELOC_TYPE_x64
 from helpers import ROOT, run
-from mpi_helpers import ENV, RUN, build_client, complaints, on_host_driver
+from mpi_helpers import RUN, build_client, complaints, mpirun, on_host_driver
 
-LIBRARIES = ROOT / ".build/openmpi/lib"
+LIBMPI = ROOT / ".build/openmpi/lib/libmpi.so.40"
+RELATIVE = ENUM_RELOC_TYPE_x64["R_X86_64_RELATIVE"]
 VERBOSE = {f"OMPI_MCA_{name}_base_verbose": 10 for name in ["accelerator", "op", "pml"]}
 
 HOST_PROGRAM = """
@@ -18,13 +23,6 @@ HOST_PROGRAM = """
         return MPI_Finalize() || sum != 3;
     }
 """
-
-
-def mpirun(*command, ranks=1, env=None):
-    """The settings reach only the ranks, so buildlib/run cannot undo them."""
-    settings = [f"{name}={value}" for name, value in (env or {}).items()]
-    launcher = [RUN, "mpirun", "--bind-to", "none", "-n", ranks]
-    return run(*launcher, "env", *settings, *command, env=ENV)
 
 
 @pytest.fixture(scope="session")
@@ -134,17 +132,63 @@ def test_the_components_stay_out_silently(host_program, env):
     assert_stays_out_silently(host_program, env)
 
 
+def with_changed_libmpi(folder, change):
+    """Returns the settings that load a copy, which `change` has edited in place."""
+    image = bytearray(LIBMPI.read_bytes())
+    change(image)
+    (folder / LIBMPI.name).write_bytes(image)
+    for path in LIBMPI.parent.glob("*.so.*"):
+        if not path.name.startswith("libmpi.so"):
+            (folder / path.name).symlink_to(path)
+    return {"LD_PRELOAD": folder / LIBMPI.name}
+
+
+def pose_as_version_6(image):
+    """Debian's Open MPI 6.0 has had the soname of 5.0, so only this text differs."""
+    image[:] = image.replace(b"Open MPI v%d.%d.%d", b"Open MPI v6.0.0rc2")
+
+
+def bind_a_function_directly(image):
+    """Makes its relocation a relative one, as -Bsymbolic does."""
+    elf = ELFFile(io.BytesIO(image))
+    symbols = elf.get_section_by_name(".dynsym")
+    table = elf.get_section_by_name(".rela.dyn")
+    for index, entry in enumerate(table.iter_relocations()):
+        symbol = symbols.get_symbol(entry["r_info_sym"])
+        if symbol.name == "mca_pml_ucx_init_datatype":
+            place = table["sh_offset"] + index * table["sh_entsize"] + 8
+            struct.pack_into("QQ", image, place, RELATIVE, symbol["st_value"])
+
+
+def lengthen_windows(image):
+    elf = ELFFile(io.BytesIO(image))
+    [cls] = elf.get_section_by_name(".dynsym").get_symbol_by_name("ompi_win_t_class")
+    [place] = elf.address_offsets(cls["st_value"] + cls["st_size"] - 8)
+    image[place] += 8
+
+
 @on_host_driver
 def test_the_components_stay_out_of_another_version(host_program, tmp_path):
-    """Debian's Open MPI 6.0 has had the soname of 5.0, so only this text differs."""
-    library = (LIBRARIES / "libmpi.so.40").read_bytes()
-    own, other = b"Open MPI v%d.%d.%d", b"Open MPI v6.0.0rc2"
-    (tmp_path / "libmpi.so.40").write_bytes(library.replace(own, other))
-    for path in LIBRARIES.glob("*.so.*"):
-        if not path.name.startswith("libmpi.so"):
-            (tmp_path / path.name).symlink_to(path)
+    env = with_changed_libmpi(tmp_path, pose_as_version_6)
 
-    assert_stays_out_silently(host_program, {"LD_PRELOAD": tmp_path / "libmpi.so.40"})
+    assert_stays_out_silently(host_program, env)
+
+
+@on_host_driver
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (bind_a_function_directly, "does not let us redirect mca_pml_ucx_init"),
+        (lengthen_windows, "has another layout of ompi_win_t"),
+    ],
+)
+def test_the_components_say_why_they_stay_out(host_program, tmp_path, change, reason):
+    env = with_changed_libmpi(tmp_path, change)
+
+    [warning] = complaints(mpirun(host_program, env=env))
+
+    assert reason in warning
+    assert choices(host_program, env) == ("null", False, "ob1")
 
 
 def test_the_example_exchanges_a_halo_with_mpi4py_and_dpctl():

@@ -4,14 +4,17 @@ import re
 
 import pytest
 from dwarf import Definitions
-from helpers import ROOT, compile_c, has_debian_mirror, run
+from helpers import ROOT, RUNTIME, compile_c, has_debian_mirror, run
 from test_abi import differences
 
 pytestmark = pytest.mark.skipif(
     not has_debian_mirror(), reason="Open MPI's headers come from a Debian mirror"
 )
 
-DECLARATIONS = (ROOT / "src/openmpi/base/abi.h").read_text()
+DECLARATIONS = "".join(
+    (ROOT / "src/openmpi/base" / name).read_text().replace('#include "abi.h"', "")
+    for name in ["abi.h", "abi_mpi.h"]
+)
 FUNCTIONS = re.findall(
     r"(?m)^(?!typedef)(?:\w[\w *]*?[ *])?(\w+)\((?!\*)", DECLARATIONS
 )
@@ -23,6 +26,7 @@ FOLDERS = [
     LIBDIR / "openmpi/include",
     LIBDIR / "openmpi/include/openmpi",
     LIBDIR / "pmix2/include",
+    RUNTIME / "include",
     PREFIX / "include",
     PREFIX / "include/x86_64-linux-gnu",
 ]
@@ -31,12 +35,29 @@ HEADERS = [
     "opal/datatype/opal_convertor.h",
     "opal/mca/base/mca_base_var.h",
     "ompi/op/op.h",
-    "ompi/mca/osc/osc.h",
+    "ompi/runtime/mpiruntime.h",
+    "ompi/win/win.h",
+    "ompi/file/file.h",
+    "ompi/mca/io/base/base.h",
+    "ompi/mca/osc/base/base.h",
+    "ompi/mca/osc/base/osc_base_obj_convert.h",
+    "ompi/mca/pml/base/pml_base_bsend.h",
+    "opal/mca/common/ucx/common_ucx_wpool.h",
 ]
 
-# Debian leaves out the header that has this macro, and one that this other needs.
-MISSING = "ompi/mpi/fortran/base/fint_2_int.h", "#define OMPI_INT_2_FINT(n) (n)\n"
-STATES = FOLDERS[1] / "ompi/runtime/mpiruntime.h"
+# Debian leaves out these headers.
+MISSING = {
+    "ompi/mpi/fortran/base/fint_2_int.h": "#define OMPI_INT_2_FINT(n) (n)",
+    "opal/include/opal/constants.h": '#include "opal/constants.h"',
+    "opal/mca/threads/pthreads/threads_pthreads_mutex.h": """
+        typedef pthread_mutex_t opal_thread_internal_mutex_t;
+        typedef pthread_cond_t opal_thread_internal_cond_t;
+    """,
+    "opal/mca/threads/pthreads/threads_pthreads_tsd.h": """
+        typedef pthread_key_t opal_tsd_key_t;
+    """,
+    "opal/mca/threads/pthreads/threads_pthreads_threads.h": "",
+}
 
 
 def definitions(folder, source, *flags):
@@ -44,7 +65,10 @@ def definitions(folder, source, *flags):
     # This version of the debug information has no atomic qualifier.
     flags += ("-gdwarf-4", "-gstrict-dwarf", "-fno-eliminate-unused-debug-types")
     output = compile_c(source, folder / "abi.so", "-shared", "-fPIC", *flags)
-    return Definitions([output], lambda file: not file.startswith("/usr/"))
+    found = Definitions([output], lambda file: not file.startswith("/usr/"))
+    # Our own names for types are compared where a structure uses them.
+    found.types = {n: t for n, t in found.types.items() if not n.startswith("mca_ze")}
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -52,14 +76,17 @@ def open_mpi(tmp_path_factory):
     script = ". build.sh; . mpi.sh; locked fetch_openmpi_headers"
     run("bash", "-ec", script, cwd=ROOT / "buildlib")
     folder = tmp_path_factory.mktemp("open_mpi")
-    (folder / MISSING[0]).parent.mkdir(parents=True)
-    (folder / MISSING[0]).write_text(MISSING[1])
+    for name, text in MISSING.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"#include <pthread.h>\n{text}\n")
 
     source = "".join(f'#include "{name}"\n' for name in HEADERS)
-    source += re.search(r"(?s)typedef enum.*? ompi_mpi_state_t;", STATES.read_text())[0]
     # Macros leave no debug information, unlike enumerators.
     source += "".join(f"enum {{ value_{name} = {name} }};\n" for name in CONSTANTS)
-    theirs = definitions(folder, source, *(f"-I{path}" for path in [folder, *FOLDERS]))
+    flags = [f"-I{path}" for path in [folder, *FOLDERS]]
+    # Inline functions call what the missing headers would declare.
+    flags.append("-Wno-implicit-function-declaration")
+    theirs = definitions(folder, source, *flags)
     theirs.constants = {name: theirs.constants[f"value_{name}"] for name in CONSTANTS}
     return theirs
 

@@ -11,13 +11,22 @@ noinst_LTLIBRARIES    += libmcabase.la
 libmcabase_la_LIBADD   = -ldl
 libmcabase_la_SOURCES  = \
 	src/openmpi/base/abi.h \
+	src/openmpi/base/abi_mpi.h \
+	src/openmpi/base/abi_ucx.h \
 	src/openmpi/base/bind.c \
-	src/openmpi/base/bind.h
+	src/openmpi/base/bind.h \
+	src/openmpi/base/datatype.c \
+	src/openmpi/base/datatype.h \
+	src/openmpi/base/repeat.h \
+	src/openmpi/base/settings.h \
+	src/openmpi/base/stage.c \
+	src/openmpi/base/stage.h
 
 # It has a copy of the plugin's code that tells what a pointer is.
 mca_accelerator_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 mca_accelerator_ucx_ze_la_LIBADD  = libmcabase.la libabi.la libzeinit.la \
-                                    $(UCX_LDFLAGS) -l:libuct.so -l:libucs.so
+                                    $(UCX_LDFLAGS) -l:libuct.so -l:libucs.so \
+                                    -l:libucm.so
 mca_accelerator_ucx_ze_la_SOURCES = \
 	src/openmpi/accelerator/blocks.c \
 	src/openmpi/accelerator/blocks.h \
@@ -31,26 +40,47 @@ mca_accelerator_ucx_ze_la_SOURCES = \
 	src/openmpi/accelerator/status.h \
 	src/openmpi/accelerator/stream.c \
 	src/openmpi/accelerator/stream.h \
+	src/openmpi/base/layouts.c \
+	src/openmpi/base/layouts.h \
+	src/openmpi/base/redirect.c \
+	src/openmpi/base/redirect.h \
+	src/openmpi/mend/accumulate.c \
+	src/openmpi/mend/accumulate.h \
+	src/openmpi/mend/atomic.c \
+	src/openmpi/mend/atomic.h \
+	src/openmpi/mend/attach.c \
+	src/openmpi/mend/attach.h \
+	src/openmpi/mend/bsend.c \
+	src/openmpi/mend/cuda.c \
+	src/openmpi/mend/fence.c \
+	src/openmpi/mend/file.c \
+	src/openmpi/mend/file_end.c \
+	src/openmpi/mend/group.c \
+	src/openmpi/mend/host_copy.c \
+	src/openmpi/mend/host_copy.h \
+	src/openmpi/mend/mend.c \
+	src/openmpi/mend/mend.h \
+	src/openmpi/mend/osc.h \
+	src/openmpi/mend/parts.h \
+	src/openmpi/mend/polling.c \
+	src/openmpi/mend/polling.h \
+	src/openmpi/mend/send.c \
+	src/openmpi/mend/threads.c \
+	src/openmpi/mend/ucc.c \
+	src/openmpi/mend/user.c \
+	src/openmpi/mend/window.c \
 	src/uct/ze/base/ze_base.c \
 	src/uct/ze/base/ze_error.c \
 	src/uct/ze/base/ze_memory.c
 
 mca_op_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
-mca_op_ucx_ze_la_LIBADD  = libmcabase.la $(UCX_LDFLAGS) -l:libucs.so \
-                           -l:libucm.so
+mca_op_ucx_ze_la_LIBADD  = libmcabase.la $(UCX_LDFLAGS) -l:libucs.so
 mca_op_ucx_ze_la_SOURCES = \
-	src/openmpi/op/atomic.c \
-	src/openmpi/op/atomic.h \
 	src/openmpi/op/component.c \
 	src/openmpi/op/defaults.c \
 	src/openmpi/op/defaults.h \
 	src/openmpi/op/predefined.c \
-	src/openmpi/op/predefined.h \
-	src/openmpi/op/repeat.h \
-	src/openmpi/op/stage.c \
-	src/openmpi/op/stage.h \
-	src/openmpi/op/user.c \
-	src/openmpi/op/user.h
+	src/openmpi/op/predefined.h
 
 # Libtool would leave .la files behind.
 install-openmpiLTLIBRARIES: $(openmpi_LTLIBRARIES)

@@ -13,8 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The components declare it with a type of their own. */
-#define PMPI_Type_f2c PMPI_Type_f2c_of_mpi_h
 #include <mpi.h>
 
 #define SIZE    ((size_t)9 << 20) /* more than two pieces of a move */

@@ -8,6 +8,8 @@
 #include "stream.h"
 
 #include <openmpi/base/bind.h>
+#include <openmpi/base/layouts.h>
+#include <openmpi/mend/mend.h>
 #include <uct/ze/base/ze_base.h>
 
 #include <dlfcn.h>
@@ -68,19 +70,40 @@ static int mca_ze_bind_ucx(void)
     return is_bound;
 }
 
+/* With only some of its mends, Open MPI would give wrong results on UCX. */
+static int mca_ze_adapt_open_mpi(void)
+{
+    if (mca_ze_objection() == NULL) {
+        mca_ze_layouts_check();
+    }
+    if (mca_ze_objection() == NULL) {
+        mca_ze_convertor_redirect();
+        mca_ze_mend();
+    }
+    if (mca_ze_objection() == NULL) {
+        return 1;
+    }
+
+    ucs_warn("ze: the components for Open MPI stay out, as this Open MPI %s. "
+             "Use a release build that has UCX's components in libmpi and is "
+             "linked without -Bsymbolic, or set OMPI_MCA_accelerator=^ucx_ze.",
+             mca_ze_objection());
+    return 0;
+}
+
 static opal_accelerator_base_module_t *mca_ze_accelerator_init(void)
 {
     if (!mca_ze_bind_ucx() || (mca_ze_copiers_open() != UCS_OK)) {
         return NULL;
     }
 
-    /* Where a GPU is likely, Level Zero is left for the application to start.
-     */
+    /* Where a GPU is likely, the application starts Level Zero. */
     if (uct_ze_base_prepare() &&
         (uct_ze_init_has_begun() || !uct_ze_init_may_find_gpu())) {
         uct_ze_base_start();
     }
-    if (!uct_ze_may_have_devices() || (uct_ze_base_open() != UCS_OK)) {
+    if (!uct_ze_may_have_devices() || !mca_ze_adapt_open_mpi() ||
+        (uct_ze_base_open() != UCS_OK)) {
         mca_ze_copiers_close();
         return NULL;
     }

@@ -2,21 +2,35 @@
 #include "blocks.h"
 #include "memory.h"
 
-#include <openmpi/base/bind.h>
-
-#include <ucs/sys/compiler_def.h>
+#include <openmpi/base/datatype.h>
+#include <openmpi/base/redirect.h>
 
 static int mca_ze_convertor_is_enabled;
 
-/* Open MPI asks only about the buffer argument, which may be MPI_BOTTOM. */
-static void mca_ze_convertor_check_bounds(opal_convertor_t *convertor,
-                                          const opal_datatype_t *type,
-                                          const void *buffer)
+/* Whether all the bytes are sure to be where the buffer argument points */
+static int mca_ze_is_like_argument(const void *buffer, size_t count,
+                                   const opal_datatype_t *type)
 {
-    if (mca_ze_convertor_is_enabled && (type->true_lb != 0) &&
-        (type->size != 0) && !(convertor->flags & CONVERTOR_ACCELERATOR) &&
-        (mca_ze_is_on_gpu(UCS_PTR_BYTE_OFFSET(buffer, type->true_lb)) ||
-         mca_ze_is_on_gpu(UCS_PTR_BYTE_OFFSET(buffer, type->true_ub - 1)))) {
+    uintptr_t first = (uintptr_t)buffer + mca_ze_lowest_offset(type, count);
+    uintptr_t last  = first + mca_ze_span(type, count) - 1;
+    uintptr_t page  = (uintptr_t)buffer / MCA_ZE_GPU_PAGE;
+
+    return ((type->true_lb == 0) && mca_ze_is_dense(type, count)) ||
+           ((first / MCA_ZE_GPU_PAGE == page) &&
+            (last / MCA_ZE_GPU_PAGE == page));
+}
+
+/* Open MPI asks only about the buffer argument, which may be MPI_BOTTOM. */
+static void mca_ze_convertor_check_blocks(opal_convertor_t *convertor,
+                                          const opal_datatype_t *type,
+                                          size_t count, const void *buffer)
+{
+    if ((convertor->flags & CONVERTOR_ACCELERATOR) ||
+        mca_ze_is_like_argument(buffer, count, type)) {
+        return;
+    }
+    if (mca_ze_convertor_is_enabled &&
+        mca_ze_has_gpu_bytes(buffer, count, type)) {
         convertor->flags |= CONVERTOR_ACCELERATOR;
     }
 }
@@ -28,7 +42,7 @@ static int32_t mca_ze_prepare_for_send(opal_convertor_t *convertor,
     int32_t result = mca_ze_ompi.opal_convertor_prepare_for_send(
             convertor, type, count, buffer);
 
-    mca_ze_convertor_check_bounds(convertor, type, buffer);
+    mca_ze_convertor_check_blocks(convertor, type, count, buffer);
     return result;
 }
 
@@ -39,7 +53,7 @@ static int32_t mca_ze_prepare_for_recv(opal_convertor_t *convertor,
     int32_t result = mca_ze_ompi.opal_convertor_prepare_for_recv(
             convertor, type, count, buffer);
 
-    mca_ze_convertor_check_bounds(convertor, type, buffer);
+    mca_ze_convertor_check_blocks(convertor, type, count, buffer);
     return result;
 }
 
@@ -83,6 +97,10 @@ static int32_t mca_ze_unpack(opal_convertor_t *convertor, struct iovec *iov,
 void mca_ze_convertor_enable(int is_enabled)
 {
     mca_ze_convertor_is_enabled = is_enabled;
+}
+
+void mca_ze_convertor_redirect(void)
+{
     MCA_ZE_REDIRECT(opal_convertor_prepare_for_send, mca_ze_prepare_for_send);
     MCA_ZE_REDIRECT(opal_convertor_prepare_for_recv, mca_ze_prepare_for_recv);
     MCA_ZE_REDIRECT(opal_convertor_pack, mca_ze_pack);

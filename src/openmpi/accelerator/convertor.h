@@ -7,6 +7,8 @@
 #ifndef MCA_ZE_CONVERTOR_H
 #define MCA_ZE_CONVERTOR_H
 
+void mca_ze_convertor_redirect(void);
+
 /* While it is disabled, the redirected calls change nothing. */
 void mca_ze_convertor_enable(int is_enabled);
 

@@ -30,7 +30,11 @@ enum {
 
     CONVERTOR_ACCELERATOR = 0x400000,
 
+    OPAL_DATATYPE_FLAG_CONTIGUOUS = 0x10,
+    OPAL_DATATYPE_FLAG_NO_GAPS    = 0x20,
     OMPI_DATATYPE_FLAG_PREDEFINED = 0x200,
+    OMPI_DATATYPE_FLAG_DATA_FLOAT = 0x2000,
+    OMPI_COMM_CID_GROUP           = 0x200,
     OMPI_OP_FLAGS_FORTRAN_FUNC    = 2,
     OMPI_OP_BASE_TYPE_MAX         = 43
 };
@@ -56,6 +60,21 @@ struct opal_class_t {
 };
 
 void opal_class_initialize(opal_class_t *cls);
+
+typedef struct {
+    opal_object_t super;
+    char unused_state[48];
+} opal_mutex_t;
+
+/* Holds a value for each thread, and frees them all as it is destroyed. */
+typedef struct {
+    opal_object_t super;
+    unsigned key;
+    char unused_state[140];
+} opal_tsd_tracked_key_t;
+
+void opal_tsd_tracked_key_set_destructor(opal_tsd_tracked_key_t *key,
+                                         void (*destructor)(void *));
 
 /* Components and their settings */
 
@@ -100,16 +119,19 @@ typedef struct {
     ptrdiff_t true_ub;
     ptrdiff_t lb;
     ptrdiff_t ub;
-    char unused_rest;
+    char unused_description[136];
 } opal_datatype_t;
 
 typedef struct {
     opal_object_t super;
     uint32_t unused_architecture;
     uint32_t flags;
-    char unused_rest;
+    char unused_state[256];
 } opal_convertor_t;
 
+opal_convertor_t *opal_convertor_create(int32_t architecture, int32_t mode);
+int32_t opal_convertor_raw(opal_convertor_t *convertor, struct iovec *iov,
+                           uint32_t *iov_count_p, size_t *length_p);
 int32_t opal_convertor_prepare_for_send(opal_convertor_t *convertor,
                                         const opal_datatype_t *type,
                                         size_t count, const void *buffer);
@@ -123,6 +145,10 @@ int32_t opal_convertor_unpack(opal_convertor_t *convertor, struct iovec *iov,
 int32_t opal_datatype_copy_content_same_ddt(const opal_datatype_t *type,
                                             int32_t count, char *dst,
                                             char *src);
+int32_t ompi_datatype_sndrcv(const void *src, int32_t src_count,
+                             const opal_datatype_t *src_type, void *dst,
+                             int32_t dst_count,
+                             const opal_datatype_t *dst_type);
 opal_datatype_t *
 ompi_datatype_get_single_predefined_type_from_args(opal_datatype_t *type);
 
@@ -233,29 +259,167 @@ typedef struct {
 ompi_op_t *ompi_op_create_user(bool is_commutative,
                                ompi_op_java_handler_fn_t *function);
 
-/* One-sided calls. The last argument is the window. */
+/* Windows. MPI_Win, MPI_File and the like point to the structures below. */
 
-typedef int (*ompi_osc_base_module_get_accumulate_fn_t)(
-        const void *, int, opal_datatype_t *, void *, int, opal_datatype_t *,
-        int, ptrdiff_t, int, opal_datatype_t *, ompi_op_t *, void *);
-typedef int (*ompi_osc_base_module_fetch_and_op_fn_t)(const void *, void *,
-                                                      opal_datatype_t *, int,
-                                                      ptrdiff_t, ompi_op_t *,
-                                                      void *);
-typedef int (*ompi_osc_base_module_compare_and_swap_fn_t)(const void *,
-                                                          const void *, void *,
-                                                          opal_datatype_t *,
-                                                          int, ptrdiff_t,
-                                                          void *);
+typedef struct ompi_win_t ompi_win_t;
 
-/* MPI itself */
+typedef struct {
+    void *unused_shared_query;
+    int (*osc_win_attach)(ompi_win_t *, void *, size_t);
+    int (*osc_win_detach)(ompi_win_t *, const void *);
+    int (*osc_free)(ompi_win_t *);
+    void *unused_put;
+    int (*osc_get)(void *, int, opal_datatype_t *, int, ptrdiff_t, int,
+                   opal_datatype_t *, ompi_win_t *);
+    int (*osc_accumulate)(const void *, int, opal_datatype_t *, int, ptrdiff_t,
+                          int, opal_datatype_t *, ompi_op_t *, ompi_win_t *);
+    int (*osc_compare_and_swap)(const void *, const void *, void *,
+                                opal_datatype_t *, int, ptrdiff_t,
+                                ompi_win_t *);
+    int (*osc_fetch_and_op)(const void *, void *, opal_datatype_t *, int,
+                            ptrdiff_t, ompi_op_t *, ompi_win_t *);
+    int (*osc_get_accumulate)(const void *, int, opal_datatype_t *, void *, int,
+                              opal_datatype_t *, int, ptrdiff_t, int,
+                              opal_datatype_t *, ompi_op_t *, ompi_win_t *);
+    void *unused_rput;
+    int (*osc_rget)(void *, int, opal_datatype_t *, int, ptrdiff_t, int,
+                    opal_datatype_t *, ompi_win_t *, void **);
+    int (*osc_raccumulate)(const void *, int, opal_datatype_t *, int, ptrdiff_t,
+                           int, opal_datatype_t *, ompi_op_t *, ompi_win_t *,
+                           void **);
+    int (*osc_rget_accumulate)(const void *, int, opal_datatype_t *, void *,
+                               int, opal_datatype_t *, int, ptrdiff_t, int,
+                               opal_datatype_t *, ompi_op_t *, ompi_win_t *,
+                               void **);
+    void *unused_epochs[7];
+    int (*osc_unlock)(int, ompi_win_t *);
+    void *unused_lock_all;
+    int (*osc_unlock_all)(ompi_win_t *);
+    int (*osc_sync)(ompi_win_t *);
+    void *unused_flushes[4];
+} ompi_osc_base_module_t;
 
-enum {
-    MPI_MAX_LIBRARY_VERSION_STRING = 256,
-    OMPI_MPI_STATE_NOT_INITIALIZED = 0
+struct ompi_win_t {
+    char unused_head[224];
+    void *w_group;
+    char unused_attributes[40];
+    ompi_osc_base_module_t *w_osc_module;
+    char unused_tail[8];
 };
 
-int PMPI_Get_library_version(char *text, int *length_p);
-opal_datatype_t *PMPI_Type_f2c(int handle);
+int ompi_osc_base_select(ompi_win_t *window, void **base_p, size_t size,
+                         int unit, void *comm, int flavor, int *model_p);
+int ompi_osc_base_get_primitive_type_info(opal_datatype_t *type,
+                                          opal_datatype_t **basic_p,
+                                          uint32_t *count_p);
+
+/* The workers of osc/ucx. A context belongs to one window. */
+
+enum {
+    OPAL_COMMON_UCX_MEM_MAP                    = 1,
+    OPAL_COMMON_UCX_WPMEM_ADDR_EXCHANGE_DIRECT = 1,
+    OPAL_COMMON_UCX_SCOPE_WORKER               = 1
+};
+
+/* A registration in a context */
+typedef struct {
+    opal_mutex_t mutex;
+    void *ctx;
+    char unused_rest;
+} opal_common_ucx_wpmem_t;
+
+int opal_common_ucx_ctx_flush(void *context, int scope, int target);
+int opal_common_ucx_wpmem_fence(opal_common_ucx_wpmem_t *registration);
+void opal_common_ucx_wpctx_release(void *context);
+int opal_common_ucx_wpmem_create(void *context, void **base_p, size_t size,
+                                 int kind, void *exchange, int exchange_mode,
+                                 void *comm, char **key_p, int *key_length_p,
+                                 void **registration_p);
+void opal_common_ucx_wpmem_free(void *registration);
+int opal_common_ucx_wpool_progress(void *workers);
+
+/* Gives the calling thread a worker, an endpoint and a key for the target. */
+int opal_common_ucx_tlocal_fetch_spath(void *registration, int target,
+                                       void *ep_p);
+
+/* Files. A call ends in a pointer to its status or to its request. */
+
+typedef struct ompi_file_t ompi_file_t;
+
+typedef int (*mca_ze_io_at_t)(ompi_file_t *, long long, void *, int,
+                              opal_datatype_t *, void *);
+typedef int (*mca_ze_io_next_t)(ompi_file_t *, void *, int, opal_datatype_t *,
+                                void *);
+typedef int (*mca_ze_io_begin_at_t)(ompi_file_t *, long long, void *, int,
+                                    opal_datatype_t *);
+typedef int (*mca_ze_io_begin_t)(ompi_file_t *, void *, int, opal_datatype_t *);
+typedef int (*mca_ze_io_end_t)(ompi_file_t *, void *, void *);
+
+typedef struct {
+    void *io_module_file_open;
+    void *unused_management[9];
+    mca_ze_io_at_t io_module_file_read_at;
+    mca_ze_io_at_t io_module_file_read_at_all;
+    mca_ze_io_at_t io_module_file_write_at;
+    mca_ze_io_at_t io_module_file_write_at_all;
+    mca_ze_io_at_t io_module_file_iread_at;
+    mca_ze_io_at_t io_module_file_iwrite_at;
+    mca_ze_io_at_t io_module_file_iread_at_all;
+    mca_ze_io_at_t io_module_file_iwrite_at_all;
+    mca_ze_io_next_t io_module_file_read;
+    mca_ze_io_next_t io_module_file_read_all;
+    mca_ze_io_next_t io_module_file_write;
+    mca_ze_io_next_t io_module_file_write_all;
+    mca_ze_io_next_t io_module_file_iread;
+    mca_ze_io_next_t io_module_file_iwrite;
+    mca_ze_io_next_t io_module_file_iread_all;
+    mca_ze_io_next_t io_module_file_iwrite_all;
+    void *unused_seeking[3];
+    mca_ze_io_next_t io_module_file_read_shared;
+    mca_ze_io_next_t io_module_file_write_shared;
+    mca_ze_io_next_t io_module_file_iread_shared;
+    mca_ze_io_next_t io_module_file_iwrite_shared;
+    mca_ze_io_next_t io_module_file_read_ordered;
+    mca_ze_io_next_t io_module_file_write_ordered;
+    void *unused_shared_seeking[2];
+    mca_ze_io_begin_at_t io_module_file_read_at_all_begin;
+    mca_ze_io_end_t io_module_file_read_at_all_end;
+    mca_ze_io_begin_at_t io_module_file_write_at_all_begin;
+    mca_ze_io_end_t io_module_file_write_at_all_end;
+    mca_ze_io_begin_t io_module_file_read_all_begin;
+    mca_ze_io_end_t io_module_file_read_all_end;
+    mca_ze_io_begin_t io_module_file_write_all_begin;
+    mca_ze_io_end_t io_module_file_write_all_end;
+    mca_ze_io_begin_t io_module_file_read_ordered_begin;
+    mca_ze_io_end_t io_module_file_read_ordered_end;
+    mca_ze_io_begin_t io_module_file_write_ordered_begin;
+    mca_ze_io_end_t io_module_file_write_ordered_end;
+    void *unused_consistency[4];
+} mca_io_base_module_2_0_0_t;
+
+struct ompi_file_t {
+    char unused_head[528];
+    union {
+        mca_io_base_module_2_0_0_t v2_0_0;
+    } f_io_selected_module;
+    void *unused_data;
+};
+
+int mca_io_base_file_select(ompi_file_t *file, mca_base_component_t *preferred);
+
+/* Messages and communicators */
+
+int opal_progress(void);
+int mca_pml_base_bsend_attach(void *buffer, int size);
+int mca_pml_base_bsend_detach(void *buffer_p, int *size_p);
+int ompi_comm_nextcid(void *new_comm, void *comm, void *bridge,
+                      const void *first, const void *second, bool sends_first,
+                      int mode);
+int ompi_intercomm_create_from_groups(void *group, int leader,
+                                      void *remote_group, int remote_leader,
+                                      const char *tag, void *info,
+                                      void *handler, void **comm_p);
+int ompi_comm_create_from_group(void *group, const char *tag, void *info,
+                                void *handler, void **comm_p);
 
 #endif

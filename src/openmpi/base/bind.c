@@ -1,6 +1,7 @@
 #include "bind.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +14,7 @@
 mca_ze_ompi_t mca_ze_ompi;
 
 static void *mca_ze_library;
+static char mca_ze_reason[128];
 
 /* clang-format off */
 static const struct {
@@ -45,12 +47,16 @@ static int mca_ze_version_fits(void)
            (strncmp(text, MCA_ZE_VERSION, strlen(MCA_ZE_VERSION)) == 0);
 }
 
-/* A debug build has longer objects, and configure can lengthen names. */
-static int mca_ze_layouts_fit(void)
+void mca_ze_objection_note(const char *problem, const char *name)
 {
-    return (mca_ze_ompi.opal_object_t_class->cls_sizeof ==
-            sizeof(opal_object_t)) &&
-           (mca_ze_ompi.ompi_op_t_class->cls_sizeof == sizeof(ompi_op_t));
+    if (mca_ze_objection() == NULL) {
+        snprintf(mca_ze_reason, sizeof(mca_ze_reason), "%s %s", problem, name);
+    }
+}
+
+const char *mca_ze_objection(void)
+{
+    return (mca_ze_reason[0] != '\0') ? mca_ze_reason : NULL;
 }
 
 int mca_ze_bind(void)
@@ -65,19 +71,18 @@ int mca_ze_bind(void)
     for (unsigned i = 0; mca_ze_symbols[i].name != NULL; ++i) {
         *mca_ze_symbols[i].slot = mca_ze_lookup(mca_ze_symbols[i].name);
         if (*mca_ze_symbols[i].slot == NULL) {
-            return OPAL_ERR_NOT_AVAILABLE;
+            mca_ze_objection_note("lacks", mca_ze_symbols[i].name);
         }
     }
-    return mca_ze_layouts_fit() ? OPAL_SUCCESS : OPAL_ERR_NOT_AVAILABLE;
+    return OPAL_SUCCESS;
 }
 
-/* UCX reports a failure, which leaves Open MPI as it was. */
-void mca_ze_redirect(ucm_reloc_patch_t *patch, void *function)
+int mca_ze_is_selected(void)
 {
-    if (patch->value == NULL) {
-        patch->value = function;
-        ucm_reloc_modify(patch);
-    }
+    return (mca_ze_objection() == NULL) &&
+           (strcmp(mca_ze_ompi.opal_accelerator_base_selected_component
+                           ->base_version.mca_component_name,
+                   MCA_ZE_NAME) == 0);
 }
 
 void *mca_ze_object_new(opal_class_t *cls, opal_class_t *parent)

@@ -1,6 +1,7 @@
 #include "predefined.h"
-#include "repeat.h"
-#include "stage.h"
+
+#include <openmpi/base/repeat.h>
+#include <openmpi/base/stage.h>
 
 /* The highest that Open MPI allows, so that all other modules come first */
 #define MCA_ZE_PRIORITY 100

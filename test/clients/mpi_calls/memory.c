@@ -50,7 +50,9 @@ char *allocate(const char *kind, int index, size_t length)
 {
     char *buffer = NULL;
 
-    if (strcmp(kind, "host") == 0) {
+    if (strcmp(kind, "malloc") == 0) {
+        buffer = malloc(length);
+    } else if (strcmp(kind, "host") == 0) {
         buffer = ze_tool_gpu_alloc(gpus, UCS_MEMORY_TYPE_ZE_HOST, length);
     } else if (strcmp(kind, "device") == 0) {
         buffer = ze_tool_gpu_alloc(gpus, UCS_MEMORY_TYPE_ZE_DEVICE, length);
@@ -78,7 +80,13 @@ static bool owns(const ze_tool_gpu_t *gpu, const void *address)
 
 void copy(void *dst, const void *src, size_t length)
 {
-    ze_tool_gpu_t *gpu = &gpus[owns(&gpus[1], dst) || owns(&gpus[1], src)];
+    ze_tool_gpu_t *gpu;
 
+    if (gpus->context == NULL) {
+        memcpy(dst, src, length);
+        return;
+    }
+
+    gpu = &gpus[owns(&gpus[1], dst) || owns(&gpus[1], src)];
     check(ze_tool_gpu_copy(gpu, dst, src, length));
 }

@@ -10,7 +10,8 @@ void open_gpus(int rank);
 
 /*
  * `kind` is host, device, managed, virtual for a range of several mappings, or
- * two_gpus, for which the buffer of index 1 lies on the next GPU.
+ * two_gpus, for which the buffer of index 1 lies on the next GPU. The kind
+ * malloc needs no open GPU.
  */
 char *allocate(const char *kind, int index, size_t length);
 

@@ -1,6 +1,7 @@
 /* Point-to-point calls, and packing. Each rank sends to the next. */
 
 #include "calls.h"
+#include "memory.h"
 
 #include <stdlib.h>
 
@@ -68,6 +69,24 @@ static void send_buffered(const call_t *call)
     send_from_buffer(call);
     MPI_Buffer_detach((void *)&buffer, &size);
     free(buffer);
+}
+
+static void send_buffered_on_gpu(const call_t *call)
+{
+    /* Room for the overhead, also beside the shortest message */
+    static char *buffer;
+    static int size;
+    char *detached;
+
+    if (size < call->size + 4096) {
+        size   = call->size + 4096;
+        buffer = allocate("device", 0, size);
+    }
+
+    MPI_Buffer_attach(buffer, size);
+    send_from_buffer(call);
+    MPI_Buffer_detach((void *)&detached, &size);
+    require(detached == buffer, "another buffer was detached");
 }
 
 /* The message is there before its receive. */
@@ -256,6 +275,7 @@ const case_t point_cases[] = {
         {"vector", vector, 0},
         {"subarray", subarray, 0},
         {"struct", structure, 0},
+        {"bsend_from_gpu", send_buffered_on_gpu, 0},
         {"bottom", bottom, GAPS},
         {"bottom_mixed", bottom_mixed, GAPS},
         {"pack", pack, GAPS},

@@ -1,6 +1,13 @@
-#include "user.h"
-#include "repeat.h"
-#include "stage.h"
+/*
+ * Gives the functions of MPI_Op_create() their operands in host memory. The op
+ * framework does not see those functions, so each is wrapped as its operation
+ * is created, on any thread.
+ */
+
+#include "parts.h"
+
+#include <openmpi/base/repeat.h>
+#include <openmpi/base/stage.h>
 
 #include <ucs/debug/log_def.h>
 
@@ -39,8 +46,8 @@ static int mca_ze_user_stage(const mca_ze_wrapper_t *wrapper, const void *in,
                     *(opal_datatype_t **)handle_p;
     mca_ze_call_t call = {wrapper->function, handle_p};
 
-    if (!mca_ze_needs_staging(UCS_PTR_BYTE_OFFSET(in, type->true_lb)) &&
-        !mca_ze_needs_staging(UCS_PTR_BYTE_OFFSET(inout, type->true_lb))) {
+    if (!mca_ze_has_gpu_bytes(in, count, type) &&
+        !mca_ze_has_gpu_bytes(inout, count, type)) {
         return 0;
     }
 

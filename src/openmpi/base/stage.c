@@ -4,9 +4,11 @@
 #include <ucs/sys/math.h>
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 /* Bounds the host memory of a large reduction, and keeps it in the cache. */
 #define MCA_ZE_STAGE_SIZE ((ptrdiff_t)UCS_MBYTE)
+#define MCA_ZE_MAX_MALLOC (16 * UCS_MBYTE)
 
 /* Going on would leave a wrong result with no error. */
 static void mca_ze_stage_require(int condition, const char *cause)
@@ -17,21 +19,29 @@ static void mca_ze_stage_require(int condition, const char *cause)
     }
 }
 
-static ptrdiff_t mca_ze_extent(const opal_datatype_t *type)
+/* Blocks may lie terabytes apart, and only those that are used need pages. */
+static void *mca_ze_stage_alloc(size_t span)
 {
-    return type->ub - type->lb;
+    void *buffer;
+
+    if (span <= MCA_ZE_MAX_MALLOC) {
+        buffer = malloc(span);
+    } else {
+        buffer = mmap(NULL, span, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    }
+    mca_ze_stage_require((buffer != NULL) && (buffer != MAP_FAILED),
+                         "the host has no room for their datatype's extent");
+    return buffer;
 }
 
-/* From the lowest byte of some elements to the highest */
-static size_t mca_ze_span(const opal_datatype_t *type, int count)
+static void mca_ze_stage_free(void *buffer, size_t span)
 {
-    return type->true_ub - type->true_lb +
-           ((count - 1) * labs(mca_ze_extent(type)));
-}
-
-static ptrdiff_t mca_ze_lowest_offset(const opal_datatype_t *type, int count)
-{
-    return type->true_lb + ((count - 1) * ucs_min(mca_ze_extent(type), 0));
+    if (span <= MCA_ZE_MAX_MALLOC) {
+        free(buffer);
+    } else if (buffer != NULL) {
+        munmap(buffer, span);
+    }
 }
 
 /* A user's gaps may be in use for other data, unlike a pair's padding. */
@@ -40,7 +50,7 @@ static void mca_ze_stage_elements(const opal_datatype_t *type, int count,
 {
     int result;
 
-    if (type->flags & OMPI_DATATYPE_FLAG_PREDEFINED) {
+    if (mca_ze_is_predefined(type)) {
         result = mca_ze_stage_bytes(dst, src, mca_ze_span(type, count));
     } else {
         result = mca_ze_ompi.opal_datatype_copy_content_same_ddt(type, count,
@@ -94,10 +104,9 @@ void mca_ze_stage(const mca_ze_reduction_t *reduction)
     step = MCA_ZE_STAGE_SIZE / ucs_max(labs(mca_ze_extent(type)), 1);
     step = ucs_min(ucs_max(step, 1), reduction->count);
     for (unsigned i = 0; i < reduction->num_operands; ++i) {
-        if (mca_ze_needs_staging(UCS_PTR_BYTE_OFFSET(reduction->operands[i],
-                                                     type->true_lb))) {
-            buffers[i] = malloc(mca_ze_span(type, (int)step));
-            mca_ze_stage_require(buffers[i] != NULL, "host memory is full");
+        if (mca_ze_has_gpu_bytes(reduction->operands[i], reduction->count,
+                                 type)) {
+            buffers[i] = mca_ze_stage_alloc(mca_ze_span(type, step));
         }
     }
 
@@ -107,6 +116,6 @@ void mca_ze_stage(const mca_ze_reduction_t *reduction)
     }
 
     for (unsigned i = 0; i < reduction->num_operands; ++i) {
-        free(buffers[i]);
+        mca_ze_stage_free(buffers[i], mca_ze_span(type, step));
     }
 }

@@ -6,7 +6,7 @@
 #ifndef MCA_ZE_STAGE_H
 #define MCA_ZE_STAGE_H
 
-#include <openmpi/base/bind.h>
+#include "datatype.h"
 
 #define MCA_ZE_MAX_OPERANDS 3
 
@@ -22,15 +22,6 @@ struct mca_ze_reduction {
     const void *arg;
     unsigned num_operands;
 };
-
-static inline int mca_ze_needs_staging(const void *address)
-{
-    uint64_t flags;
-    int device;
-
-    return mca_ze_ompi.opal_accelerator->check_addr(address, &device, &flags) >
-           0;
-}
 
 /* Returns a status of Open MPI. */
 static inline int mca_ze_stage_bytes(void *dst, const void *src, size_t length)

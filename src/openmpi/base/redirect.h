@@ -1,0 +1,42 @@
+/*
+ * Sends Open MPI's calls of a function to ours, for the life of the process.
+ * That is for what no framework offers; docs/dev/openmpi.md lists each case.
+ * Redirecting happens as Open MPI starts, on one thread.
+ */
+
+#ifndef MCA_ZE_REDIRECT_H
+#define MCA_ZE_REDIRECT_H
+
+#include "bind.h"
+
+#include <abi/ucm.h>
+
+/*
+ * If Open MPI's calls do not come to the function afterwards, that is an
+ * objection; see bind.h. It does nothing the second time, as MPI sessions start
+ * Open MPI anew.
+ */
+#define MCA_ZE_REDIRECT(_name, _function) \
+    do { \
+        static ucm_reloc_patch_t _patch = {.symbol = #_name}; \
+        mca_ze_redirect(&_patch, _function); \
+    } while (0)
+
+/* For a function that only some builds of Open MPI have */
+#define MCA_ZE_REDIRECT_IF_FOUND(_name, _original, _function) \
+    do { \
+        (_original) = mca_ze_lookup(#_name); \
+        if ((_original) != NULL) { \
+            MCA_ZE_REDIRECT(_name, _function); \
+        } \
+    } while (0)
+
+void mca_ze_redirect(ucm_reloc_patch_t *patch, void *function);
+
+/*
+ * A function of another library is redirected for the application too, which
+ * its return address tells. Any thread may ask.
+ */
+int mca_ze_is_in_libmpi(const void *address);
+
+#endif

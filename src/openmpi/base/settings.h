@@ -1,0 +1,28 @@
+/* Reads Open MPI's settings, as it starts. */
+
+#ifndef MCA_ZE_SETTINGS_H
+#define MCA_ZE_SETTINGS_H
+
+#include "bind.h"
+
+/* Returns -1 if there is no such setting. */
+static inline int mca_ze_setting_find(const char *name)
+{
+    int index;
+
+    return (mca_ze_ompi.mca_base_var_find_by_name(name, &index) ==
+            OPAL_SUCCESS) ?
+                   index :
+                   -1;
+}
+
+static inline int mca_ze_setting_is_default(int index)
+{
+    int source;
+
+    return (mca_ze_ompi.mca_base_var_get_value(index, NULL, &source, NULL) ==
+            OPAL_SUCCESS) &&
+           (source == MCA_BASE_VAR_SOURCE_DEFAULT);
+}
+
+#endif
