@@ -1,0 +1,54 @@
+"""Random datatypes with the components, against Open MPI without them.
+
+MPI_RANDOM_SEEDS="FIRST COUNT" tries other seeds.
+"""
+
+import os
+
+import pytest
+from helpers import DRIVER
+from mpi_helpers import build_client, complaints, mpirun
+
+RANKS, CALLS = 3, 12
+SEEDS = os.environ.get("MPI_RANDOM_SEEDS", "1 30" if DRIVER == "intel" else "1 100")
+WITHOUT_US = {
+    "OMPI_MCA_accelerator": "^ucx_ze",
+    "OMPI_MCA_op": "^ucx_ze",
+    "UCX_PLUGIN_PATH": "",
+    # It corrupts the heap if a datatype has a lower bound.
+    "OMPI_MCA_coll": "^cuda",
+}
+
+
+@pytest.fixture(scope="session")
+def launch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("random")
+    program = build_client("openmpi", folder, "mpi_random/*.c mpi_calls/memory.c")
+
+    def results(memory, env=None):
+        process = mpirun(
+            program, memory, *SEEDS.split(), ranks=RANKS, env=env, cwd=folder
+        )
+        assert complaints(process) == []
+        *lines, counters = process.stdout.splitlines()
+        return lines, [int(number) > 0 for number in counters.split()]
+
+    return results
+
+
+@pytest.fixture(scope="session")
+def expected(launch):
+    lines, _ = launch("reference", WITHOUT_US)
+
+    assert len(lines) == CALLS * int(SEEDS.split()[1])
+    assert [line for line in lines if line.split()[2] == "0"] == []
+    return lines
+
+
+@pytest.mark.parametrize("memory", ["malloc", "device"])
+def test_random_datatypes_give_what_open_mpi_gives_alone(launch, expected, memory):
+    lines, used_transports = launch(memory)
+
+    assert sorted(set(lines) - set(expected)) == []
+    assert len(lines) == len(expected)
+    assert used_transports == [memory == "device"] * 2
