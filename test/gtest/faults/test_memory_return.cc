@@ -183,11 +183,11 @@ TEST(memory_return, a_key_that_is_held_keeps_no_import_and_gives_an_error)
 void await_two_checks(const Rank &rank)
 {
     for (int i = 0; i < 2; ++i) {
-        unsigned long before = cache_counter("mappings");
         Remote decoy(rank);
+        unsigned long with_decoy = cache_counter("mappings");
 
         rank.meet();
-        await([&] { return cache_counter("mappings") <= before; });
+        await([&] { return cache_counter("mappings") < with_decoy; });
     }
 }
 
