@@ -7,7 +7,7 @@ import struct
 import pytest
 from elftools.elf.elffile import ELFFile
 from elftools.elf.enums import ENUM_RELOC_TYPE_x64
-from helpers import ROOT, run
+from helpers import ROOT, compile_c, run
 from mpi_helpers import RUN, build_client, complaints, mpirun, on_host_driver
 
 LIBMPI = ROOT / ".build/openmpi/lib/libmpi.so.40"
@@ -55,6 +55,43 @@ def assert_stays_out_silently(program, env):
 
     assert re.sub(r"(?m)^ucx-ze: .*\n", "", result.stdout + result.stderr) == ""
     assert choices(program, env) == ("null", False, "ob1")
+
+
+@on_host_driver
+@pytest.mark.parametrize(
+    ("env", "chosen"),
+    [
+        ({"AMD_GPUS": 1}, "rocm"),
+        ({"AMD_GPUS": 0}, "ucx_ze"),
+        ({"AMD_GPUS": 1, "OMPI_MCA_accelerator": "ucx_ze"}, "ucx_ze"),
+    ],
+)
+def test_the_components_yield_to_another_vendors(host_program, tmp_path, env, chosen):
+    """Open MPI aborts if two accelerator components start."""
+    source = """
+        #include "openmpi/base/abi.h"
+        #include <stdlib.h>
+        extern opal_accelerator_base_module_t opal_accelerator_null_module;
+        int hipGetDeviceCount(int *count) { *count = atoi(getenv("AMD_GPUS")); return 0; }
+        static opal_accelerator_base_module_t *init(void)
+        { return atoi(getenv("AMD_GPUS")) ? &opal_accelerator_null_module : NULL; }
+        static void finalize(opal_accelerator_base_module_t *module) {}
+        opal_accelerator_base_component_t mca_accelerator_rocm_component = {
+            .base_version = {.mca_major_version = 2, .mca_minor_version = 1,
+                             .mca_project_name = "opal", .mca_type_name = "accelerator",
+                             .mca_type_major_version = 1, .mca_component_name = "rocm"},
+            .accelerator_init = init, .accelerator_finalize = finalize};"""
+    component = tmp_path / "mca_accelerator_rocm.so"
+    compile_c(source, component, "-shared", "-fPIC", f"-I{ROOT}/src")
+    path = {"OMPI_MCA_mca_base_component_path": f"SYSTEM_DEFAULT:{tmp_path}"}
+
+    assert choices(host_program, path | env)[0] == chosen
+
+
+def test_a_rank_may_set_its_mask_after_mpi_init(client):
+    env = {"ZE_AFFINITY_MASK": ""}
+
+    assert complaints(mpirun(client, "late_mask", ranks=2, env=env)) == []
 
 
 @pytest.mark.parametrize(

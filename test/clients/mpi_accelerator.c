@@ -36,6 +36,13 @@ static void require(bool condition, const char *text)
     }
 }
 
+static void open_gpu(int index)
+{
+    OK(ze_tool_gpu_open(&gpus[index], index));
+    device[index] =
+            ze_tool_gpu_alloc(&gpus[index], UCS_MEMORY_TYPE_ZE_DEVICE, SIZE);
+}
+
 static int copy(void *dst, const void *src, size_t length)
 {
     return module->mem_copy(ANY, ANY, dst, src, length, 0);
@@ -317,6 +324,25 @@ static void two_sessions(void)
     one_session();
 }
 
+/* On two ranks, which start Level Zero after MPI and share a GPU */
+static void late_mask(void)
+{
+    uint32_t count = 0;
+
+    MPI_Init(NULL, NULL);
+    setenv("ZE_AFFINITY_MASK", "0", 1);
+    open_gpu(0);
+    OK(zeDeviceGet(gpus[0].driver, &count, NULL));
+    REQUIRE(count == 1);
+
+    OK(ze_tool_gpu_copy(&gpus[0], device[0], pattern, SIZE));
+    MPI_Allreduce(MPI_IN_PLACE, device[0], SIZE, MPI_UINT8_T, MPI_BXOR,
+                  MPI_COMM_WORLD);
+    memset(pattern, 0, SIZE);
+    REQUIRE(holds(0, device[0], pattern, SIZE));
+    MPI_Finalize();
+}
+
 #define CASE(_name) {#_name, _name}
 
 static const struct {
@@ -325,7 +351,7 @@ static const struct {
 } cases[] = {CASE(pointers),    CASE(devices),      CASE(overlapping_moves),
              CASE(streams),     CASE(bad_copies),   CASE(lost_gpu),
              CASE(threads),     CASE(too_many_ops), CASE(fortran_op),
-             CASE(one_session), CASE(two_sessions)};
+             CASE(one_session), CASE(two_sessions), CASE(late_mask)};
 
 int main(int argc, char **argv)
 {
@@ -340,12 +366,13 @@ int main(int argc, char **argv)
     pattern = malloc(2 * SIZE);
     scratch = malloc(SIZE);
     ze_tool_pattern(pattern, 2 * SIZE, 1, 0);
-    for (int i = 0; i < 2; ++i) {
-        OK(ze_tool_gpu_open(&gpus[i], i));
-        device[i] =
-                ze_tool_gpu_alloc(&gpus[i], UCS_MEMORY_TYPE_ZE_DEVICE, SIZE);
+    if (cases[index].run == late_mask) {
+        late_mask();
+        return EXIT_SUCCESS;
     }
 
+    open_gpu(0);
+    open_gpu(1);
     if (strstr(argv[1], "session") != NULL) {
         cases[index].run();
         return EXIT_SUCCESS;

@@ -9,6 +9,7 @@
 
 #include <openmpi/base/bind.h>
 #include <openmpi/base/layouts.h>
+#include <openmpi/base/settings.h>
 #include <openmpi/mend/mend.h>
 #include <uct/ze/base/ze_base.h>
 
@@ -91,9 +92,30 @@ static int mca_ze_adapt_open_mpi(void)
     return 0;
 }
 
+/* Only a component that is open has such a setting. */
+static int mca_ze_is_open(const char *version_setting)
+{
+    return (mca_ze_ompi.mca_base_var_find_by_name != NULL) &&
+           (mca_ze_setting_find(version_setting) >= 0);
+}
+
+/* Open MPI aborts if two accelerators start, as beside an integrated GPU. */
+static int mca_ze_other_accelerator_starts(void)
+{
+    const bool *wants_cuda   = mca_ze_lookup("opal_cuda_support");
+    int (*count_amds)(int *) = mca_ze_lookup("hipGetDeviceCount");
+    int count                = 0;
+
+    return (mca_ze_is_open("accelerator_cuda_major_version") &&
+            (wants_cuda != NULL) && *wants_cuda) ||
+           (mca_ze_is_open("accelerator_rocm_major_version") &&
+            (count_amds != NULL) && (count_amds(&count) == 0) && (count > 0));
+}
+
 static opal_accelerator_base_module_t *mca_ze_accelerator_init(void)
 {
-    if (!mca_ze_bind_ucx() || (mca_ze_copiers_open() != UCS_OK)) {
+    if (mca_ze_other_accelerator_starts() || !mca_ze_bind_ucx() ||
+        (mca_ze_copiers_open() != UCS_OK)) {
         return NULL;
     }
 

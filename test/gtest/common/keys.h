@@ -26,6 +26,7 @@ run_with_key(const std::function<void(Uct &, uint64_t address,
              const Environment &environment = {})
 {
     auto import = [&](const Rank &rank) {
+        Gpu gpu(0);
         Uct uct("ze_ipc");
 
         uct.connect(rank);
