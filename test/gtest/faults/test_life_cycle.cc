@@ -369,6 +369,7 @@ void run_pair_after_ucx(const Body &body, const Environment &environment)
                 params.field_mask = UCP_PARAM_FIELD_FEATURES;
                 params.features   = UCP_FEATURE_RMA;
                 MUST(ucp_init(&params, nullptr, &context));
+                MUST(zeInit(0));
                 ucp_cleanup(context);
                 run_pair(body);
             },

@@ -215,11 +215,12 @@ void run(World &world, Director &director, unsigned steps, double seconds)
 
 /*
  * The slack is for queues and driver caches that grow to a bound as they are
- * needed. The driver of player 0 keeps freed buffers too.
+ * needed. The driver of player 0 keeps freed buffers too, and an owner that
+ * relays has queues for as many peers as it has served at once.
  */
 void expect_level(unsigned player, const Usage &warm, const Usage &end)
 {
-    const size_t slack = (player == 0) ? 32 : 8;
+    const size_t slack = ((player == 0) || is_relaying) ? 32 : 8;
 
     printf("player %u after warm-up: %s\n", player, warm.text().c_str());
     printf("player %u at the end:    %s\n", player, end.text().c_str());
