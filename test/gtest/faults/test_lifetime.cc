@@ -335,7 +335,7 @@ TEST_WITH(ONE_SETUP, lifetime,
 }
 
 /* Atomics need an endpoint without error handling, which completes nothing. */
-TEST_WITH(ENDS_ABRUPTLY, lifetime,
+TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, lifetime,
           an_atomic_after_a_free_fails_the_endpoint_and_spares_the_owner)
 {
     run_pair([](const Rank &rank) {
