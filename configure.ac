@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([ucx-ze], [0.1.0])
+AC_INIT([ucx-ze], [0.2.0])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])
@@ -45,6 +45,7 @@ ZE_CHECK_CUDA
 ZE_CHECK_GTEST
 
 AC_CONFIG_FILES([Makefile ucx-ze.pc])
+AC_CONFIG_COMMANDS([version], ["$srcdir/buildlib/version" ze_version.h])
 AC_OUTPUT
 
 AC_MSG_NOTICE([gather kernel: $have_spirv; CUDA test driver: $have_cuda; googletest: $have_gtest])

@@ -93,10 +93,7 @@ class Build:
         if shutil.which(self.cc[0]) is None:
             raise SystemExit(f"ucx-ze: install a C compiler; there is no {self.cc[0]}.")
 
-        (folder / "config.h").write_text(
-            f'#define PACKAGE_VERSION "{version}"\n'
-            f'#define PACKAGE_STRING "ucx-ze {version}"\n'
-        )
+        (folder / "ze_version.h").write_text(f'#define UCT_ZE_VERSION "{version}"\n')
 
     def write_loader(self) -> None:
         """An empty loader to link with, so that the headers alone are enough."""

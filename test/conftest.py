@@ -17,6 +17,7 @@ if DRIVER == "intel":
             "reliability",
             "tracing",
             "ucx_source",
+            "version",
         ]
     ]
 else:

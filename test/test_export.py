@@ -8,6 +8,7 @@ import pytest
 from helpers import OBJ, ROOT, run
 
 EXPORT = ROOT / "buildlib/export-to-ucx"
+VERSION = "src/uct/ze/ze_version.h"  # the one source that the export writes
 FOLDERS = ["src/uct/ze", "src/ucm/ze", "src/tools/perf/ze"]
 NEWEST = {22: "uct_md_mem_query_v2", 23: "uct_ep_get_sgl_zcopy"}
 OUR_NAMES = r"\b(?:uct_ze_|UCT_ZE_|ze_tool_|ucx_perf_ze_)\w+"
@@ -86,7 +87,11 @@ def test_every_source_is_copied_unchanged_and_built(exported):
     assert {origin_of(name) for name in copied} >= {
         path for folder in ours for path in folder.rglob("*.[ch]")
     }
-    for name in [*copied, "src/uct/ze/engine/gather.cl"]:
+    assert (
+        run(ROOT / "buildlib/version").stdout.strip()
+        in (exported / VERSION).read_text()
+    )
+    for name in [*copied - {VERSION}, "src/uct/ze/engine/gather.cl"]:
         assert (exported / name).read_bytes() == origin_of(name).read_bytes()
 
 

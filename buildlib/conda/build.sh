@@ -7,6 +7,7 @@ mkdir -p level-zero/{include,lib}
 ln -s "$ZE_INCLUDE_DIR/level_zero" level-zero/include/
 ln -s "$PREFIX/lib/libze_loader.so.1" level-zero/lib/libze_loader.so
 
+echo "$PKG_VERSION" >TARBALL_VERSION
 ./autogen.sh
 ./configure --prefix="$PREFIX" --with-ucx="$PREFIX" --enable-beside-ucx \
     --with-ze="$PWD/level-zero" --without-cuda --without-gtest

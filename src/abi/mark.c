@@ -3,7 +3,7 @@
  * the same file names. It is exported so that no linker or strip drops it.
  */
 
-#include "config.h"
+#include <ze_version.h>
 
 __attribute__((visibility("default"))) const char uct_ze_plugin_mark[] =
-        "a module of ucx-ze " PACKAGE_VERSION;
+        "a module of ucx-ze " UCT_ZE_VERSION;

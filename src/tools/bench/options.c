@@ -1,5 +1,7 @@
 #include "bench.h"
 
+#include <ze_version.h>
+
 #include <ctype.h>
 #include <getopt.h>
 #include <stdio.h>
@@ -49,7 +51,7 @@ static const char bench_usage[] =
         "  --seconds S       repeat each measurement for this long (0.1)\n"
         "  --interleave      keep all paths open, and time them in turns\n"
         "  --json            print JSON in place of the table\n"
-        "  --help\n"
+        "  --help, --version\n"
         "\n"
         "Exits with 1 if a byte was wrong or a path did not use its "
         "transport.\n";
@@ -286,6 +288,7 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
             {"interleave", no_argument, NULL, 'i'},
             {"json", no_argument, NULL, 'j'},
             {"help", no_argument, NULL, 'h'},
+            {"version", no_argument, NULL, 'V'},
             {NULL, 0, NULL, 0},
     };
     int letter, index = 0;
@@ -302,6 +305,10 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
 
     while (((letter = getopt_long(argc, argv, "h", known, &index)) != -1) &&
            (letter != '?')) {
+        if (letter == 'V') {
+            puts("ucx-ze " UCT_ZE_VERSION);
+            exit(EXIT_SUCCESS);
+        }
         if (letter == 'h') {
             fputs(bench_usage, stdout);
             exit(EXIT_SUCCESS);

@@ -1,5 +1,7 @@
 #include "info.h"
 
+#include <ze_version.h>
+
 #include <ctype.h>
 #include <getopt.h>
 #include <stdarg.h>
@@ -24,7 +26,7 @@ static const char info_usage[] =
         "  --watch[=S]  show them again every S seconds (1), until it ends\n"
         "  --prometheus print them in Prometheus's text format\n"
         "  --json       print JSON in place of the text\n"
-        "  --help\n"
+        "  --help, --version\n"
         "\n"
         "Exits with 1 if the plugin does not work, or a pair corrupts, falls "
         "back,\n"
@@ -109,6 +111,9 @@ static void info_take_option(int letter, info_options_t *options)
     case 'j':
         options->json = true;
         break;
+    case 'V':
+        puts("ucx-ze " UCT_ZE_VERSION);
+        exit(EXIT_SUCCESS);
     case 'h':
         fputs(info_usage, stdout);
         exit(EXIT_SUCCESS);
@@ -129,6 +134,7 @@ void info_parse_options(int argc, char **argv, info_options_t *options)
             {"prometheus", no_argument, NULL, 'm'},
             {"json", no_argument, NULL, 'j'},
             {"help", no_argument, NULL, 'h'},
+            {"version", no_argument, NULL, 'V'},
             {NULL, 0, NULL, 0},
     };
     int letter;

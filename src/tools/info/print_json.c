@@ -1,4 +1,4 @@
-#include "config.h"
+#include <ze_version.h>
 
 #include "info.h"
 
@@ -9,7 +9,7 @@
 
 static void info_json_versions(const info_machine_t *machine)
 {
-    ze_tool_json_text("version", PACKAGE_VERSION);
+    ze_tool_json_text("version", UCT_ZE_VERSION);
     ze_tool_json_text("ucx", ucp_get_version_string());
     ze_tool_json_text("nixl", getenv(INFO_NIXL_VARIABLE));
     ze_tool_json_text("loader", machine->loader);

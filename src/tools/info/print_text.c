@@ -1,4 +1,4 @@
-#include "config.h"
+#include <ze_version.h>
 
 #include "info.h"
 
@@ -15,7 +15,7 @@ const char *info_or_unknown(const char *text)
 
 static void info_print_versions(const info_machine_t *machine)
 {
-    printf("ucx-ze    " PACKAGE_VERSION "\n");
+    printf("ucx-ze    " UCT_ZE_VERSION "\n");
     printf("UCX       %s\n", ucp_get_version_string());
     if (getenv(INFO_NIXL_VARIABLE) != NULL) {
         printf("NIXL      %s, which loads this UCX\n",

@@ -1,6 +1,6 @@
 /* The entry point of libuct_ze. */
 
-#include "config.h"
+#include <ze_version.h>
 
 #include <uct/ze/base/ze_init.h>
 #include <uct/ze/copy/ze_copy.h>
@@ -23,7 +23,7 @@ ucs_status_t ucs_module_global_init(void)
     /* Not even UCX's log is safe to use. */
     if (uct_ze_init_is_needed()) {
         fprintf(stderr,
-                PACKAGE_STRING ": ze_copy and ze_ipc are off, because %s. The "
+                "ucx-ze " UCT_ZE_VERSION ": ze_copy and ze_ipc are off, because %s. The "
                                "plugin needs " UCT_ZE_ABI_SUPPORTED ".\n",
                 reason);
     }

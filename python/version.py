@@ -1,0 +1,8 @@
+"""The wheel's version, for pyproject.toml."""
+
+import subprocess
+from pathlib import Path
+
+SCRIPT = Path(__file__).resolve().parent.parent / "buildlib/version"
+
+__version__ = subprocess.check_output([SCRIPT], text=True).strip()
