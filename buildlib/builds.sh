@@ -21,7 +21,7 @@ Usage: buildlib/builds.sh JOB...
   dist      runs make distcheck, and leaves the tarball in .build/packages
   conda     builds the conda package there, and runs a transfer with it
   wheel     builds the manylinux wheel there
-  vllm      runs vLLM's NixlConnector over the plugin, on both test drivers
+  vllm      runs the recipes of docs/serving.md, on both test drivers
 EOF
 }
 
@@ -114,7 +114,7 @@ job_conda() {
     # The transfer needs the software driver, which is not in the package.
     build
     locked fetch_conda conda
-    version=$(sed -n 's/^VERSION = //p' "$work/obj/Makefile")
+    version=$("$here/version")
 
     rm -rf "$channel"
     job_step "building the conda package" env PATH="$work/conda/bin:$PATH" \
@@ -150,19 +150,22 @@ job_wheel() {
 }
 
 job_vllm() {
-    local driver
-    # What docs/serving.md sets for one card in each process
-    export NEOReadDebugKeys=1 RenderCompressedBuffersEnabled=0
+    local driver lane
     # A software GPU then has room for one prefill's KV cache, and not for two.
     export ZE_SIM_STATE=$scratch/gpus ZE_SIM_MEMORY_MIB=120
     export UCX_NET_DEVICES=lo HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 \
         VLLM_HOST_IP=127.0.0.1 VLLM_NIXL_SIDE_CHANNEL_HOST=127.0.0.1 \
         VLLM_CACHE_ROOT=$work/cache/vllm XDG_CACHE_HOME=$work/cache \
-        PYTHONPATH=$root/examples:$root/test/serving
+        PYTHONPATH=$root/examples:$root/test:$root/test/serving \
+        LMCACHE_TRACK_USAGE=false DO_NOT_TRACK=1 TMPDIR=$scratch
 
+    # A Python for each, as a server patches what it imports. NIXL must load
+    # before PyTorch: see test/serving/ranks.py.
     for driver in host intel; do
-        "$here/run" --driver "$driver" "$here/nixl" --with vllm -m pytest \
-            --verbose --basetemp "$scratch/$driver" "$root/test/serving/lane.py"
+        for lane in "$root"/test/serving/lane_*.py; do
+            "$here/run" --driver "$driver" "$here/nixl" --with vllm -m pytest \
+                --verbose -p nixl_cu13 "$lane"
+        done
     done
 }
 

@@ -1,24 +1,27 @@
 """Stands in for vLLM's engine: it drives the scheduler-side connector and workers."""
 
-import multiprocessing
+import json
 import os
-import socket
 import uuid
 from types import SimpleNamespace
 
 import worker
 from kv_cache import BLOCKS, TOKENS
 from kv_pair import PATIENCE_SECONDS
+from ranks import Ranks, free_port, preload
 from vllm import config as configs
 from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
 from vllm.v1.request import RequestStatus
 
-# vLLM takes long to import, so the workers come from a process that has it.
-processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["stand_ins", "worker"])
+preload("stand_ins", "worker")
+
+NO_WORK = SimpleNamespace(kv_checksums_to_send=None)
 
 
-def configure(model, role, size, can_sleep):
+def configure(model, launch, size, can_sleep):
+    transfer = json.loads(launch.option("--kv-transfer-config"))
+    extra = transfer.setdefault("kv_connector_extra_config", {})
+    extra["kv_lease_duration"] = PATIENCE_SECONDS
     config = configs.VllmConfig(
         model_config=configs.ModelConfig(
             str(model),
@@ -31,21 +34,11 @@ def configure(model, role, size, can_sleep):
         parallel_config=configs.ParallelConfig(
             tensor_parallel_size=size, distributed_executor_backend="mp"
         ),
-        kv_transfer_config=configs.KVTransferConfig(
-            kv_connector="NixlConnector",
-            kv_role=role,
-            kv_buffer_device="xpu",
-            kv_connector_extra_config={"kv_lease_duration": PATIENCE_SECONDS},
-        ),
+        kv_transfer_config=configs.KVTransferConfig(**transfer),
     )
     config.cache_config.kv_cache_layout = "LBHNC"
     config.cache_config.num_gpu_blocks = BLOCKS
     return config
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def new_request(blocks, parameters):
@@ -57,49 +50,30 @@ def new_request(blocks, parameters):
     )
 
 
-class Engine:
-    """Each of its workers sees one of the GPUs."""
-
-    def __init__(self, model, role, gpus, can_sleep):
-        config = configure(model, role, len(gpus), can_sleep)
+class Engine(Ranks):
+    def __init__(self, model, launch, gpus, can_sleep):
+        config = configure(model, launch, len(gpus), can_sleep)
         os.environ["VLLM_NIXL_SIDE_CHANNEL_PORT"] = str(free_port())
         self.scheduler = worker.create_connector(config, KVConnectorRole.SCHEDULER)
-        self.pipes, self.workers = [], []
-        for rank, gpu in enumerate(gpus):
-            ours, theirs = processes.Pipe()
-            arguments = theirs, config, rank, gpu
-            process = processes.Process(target=worker.serve, args=arguments)
-            process.start()
-            theirs.close()
-            self.pipes.append(ours)
-            self.workers.append(process)
-
-    def call(self, method, *parameters):
-        """Calls a method of each Worker, and returns their results."""
-        results = []
-        for pipe in self.pipes:
-            pipe.send((method, parameters))
-        for pipe in self.pipes:
-            assert pipe.poll(PATIENCE_SECONDS), f"a worker hangs in {method}"
-            result, failure = pipe.recv()
-            assert failure is None, failure
-            results.append(result)
-        return results
+        extra = config.kv_transfer_config.kv_connector_extra_config
+        self.pushes = extra.get("transfer_mode") == "push"
+        super().__init__(gpus, launch.env, worker.Worker, config)
 
     def publish(self):
         ranks = {(0, rank): each for rank, each in enumerate(self.call("handshake"))}
         self.scheduler.set_xfer_handshake_metadata_pp_aware(ranks)
 
     def step(self):
-        return self.call("step", self.scheduler.build_connector_meta(None))
+        return self.call("step", self.scheduler.build_connector_meta(NO_WORK))
 
     def prefill(self, blocks):
         """Finishes a request, and returns what a proxy hands to the decoder."""
-        request = new_request(blocks, {"do_remote_decode": True})
+        routed = {"transfer_id": str(uuid.uuid4())} if self.pushes else {}
+        request = new_request(blocks, {"do_remote_decode": True, **routed})
         self.scheduler.update_state_after_alloc(request, None, 0)
         _, parameters = self.scheduler.request_finished(request, blocks)
         self.step()
-        return parameters
+        return parameters | routed
 
     def decode(self, blocks, parameters):
         request = new_request(blocks, parameters)
@@ -109,15 +83,6 @@ class Engine:
         tokens = request.num_computed_tokens
         self.scheduler.update_state_after_alloc(request, allocated, tokens)
 
-    def close(self):
-        """Returns the workers' exit statuses."""
-        self.call("close")
-        for process in self.workers:
-            process.join(PATIENCE_SECONDS)
-        return [process.exitcode for process in self.workers]
-
     def kill(self):
-        for process in self.workers:
-            process.kill()
-            process.join()
+        super().kill()
         self.scheduler.shutdown()

@@ -8,8 +8,6 @@ import json
 import os
 from types import SimpleNamespace
 
-# After conda-forge's PyTorch, it would crash on that one's copy of protobuf.
-import nixl_cu13  # noqa: F401
 import torch
 import vllm.platforms
 from vllm.platforms.interface import Platform, PlatformEnum

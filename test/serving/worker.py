@@ -1,19 +1,16 @@
 """One rank of an engine: vLLM's worker-side connector, in a process of its own."""
 
-import os
-import traceback
-
 import numpy as np
 import stand_ins
 import torch
 from kv_cache import BLOCKS, MODEL_BYTES, TOKENS, Cache, SleepingCache, content
+from ranks import Rank
 from vllm import config as configs
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
 from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.worker.utils import allocate_kv_cache
-from ze_counters import counters
 
 
 def describe_cache(size):
@@ -26,7 +23,7 @@ def describe_cache(size):
     group = kv.KVCacheGroup(dict.fromkeys(layers, spec), manager, TOKENS)
     page = spec.page_size_bytes
     tensor = kv.KVCacheTensor(MODEL_BYTES // size, layers, BLOCKS * page, page)
-    return kv.KVCacheConfig(BLOCKS, [tensor], [group])
+    return kv.KVCacheConfig(BLOCKS, [tensor], [group], global_kv_cache_groups=[group])
 
 
 def create_connector(config, role):
@@ -35,9 +32,8 @@ def create_connector(config, role):
         return KVConnectorFactory.create_connector(config, role, cache)
 
 
-class Worker:
-    def __init__(self, config, rank, gpu):
-        os.environ["ZE_AFFINITY_MASK"] = str(gpu)
+class Worker(Rank):
+    def __init__(self, config, rank):
         self.place = rank, config.parallel_config.tensor_parallel_size
         stand_ins.join_group(*self.place)
         self.connector = create_connector(config, KVConnectorRole.WORKER)
@@ -79,24 +75,5 @@ class Worker:
         expected[:, blocks] = content(their_seed, *self.place)[:, their_blocks]
         return np.count_nonzero(self.cache.read().reshape(expected.shape) != expected)
 
-    def bytes_moved(self):
-        return {
-            "direct": sum(counters("bytes")),
-            "relayed": sum(counters("relayed_bytes")),
-            "staged": sum(counters("bytes", "ze_copy")),
-        }
-
     def close(self):
         self.connector.shutdown()
-
-
-def serve(pipe, *arguments):
-    """Answers each call of a method with its result, or ends with a traceback."""
-    try:
-        worker, method = Worker(*arguments), None
-        while method != "close":
-            method, parameters = pipe.recv()
-            pipe.send((getattr(worker, method)(*parameters), None))
-    except Exception:
-        pipe.send((None, traceback.format_exc()))
-        raise

@@ -1,4 +1,4 @@
-"""vLLM's NixlConnector over the plugin. "buildlib/builds.sh vllm" runs these tests."""
+"""vLLM's NixlConnector over the plugin, as the manual and the manifest start it."""
 
 import contextlib
 import itertools
@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import stand_ins  # isort: skip
+import manual
 import numpy as np
 import pytest
 from engine import Engine
@@ -15,6 +16,8 @@ from kv_pair import wait_until
 
 PROMPT_BLOCKS = 300  # in all layers, enough for NIXL to split a read over threads
 PROMPT_BYTES = MODEL_BYTES // BLOCKS * PROMPT_BLOCKS
+
+PREFILL, DECODE = manual.launches("vLLM")
 
 seeds = itertools.count()
 
@@ -30,18 +33,13 @@ def model(tmp_path_factory):
 def start(model):
     with contextlib.ExitStack() as cleanup:
 
-        def start(role, gpus, can_sleep=False):
-            engine = Engine(model, role, gpus, can_sleep)
+        def start(launch, gpus, can_sleep=False):
+            engine = Engine(model, launch, gpus, can_sleep)
             cleanup.callback(engine.kill)
             engine.publish()
             return engine
 
         yield start
-
-
-def totals(engine):
-    ranks = engine.call("bytes_moved")
-    return np.array([[rank[path] for path in sorted(rank)] for rank in ranks])
 
 
 def await_request(prefill, decode):
@@ -70,14 +68,15 @@ def assert_serves(prefill, decode):
     )
     prefill.call("fill", theirs)
     decode.call("fill", ours)
-    before = totals(decode)
+    copier = prefill if prefill.pushes else decode
+    before = np.array(copier.call("bytes_moved"))
 
     decode.decode(target, prefill.prefill(source))
     await_request(prefill, decode)
 
-    ranks = len(decode.workers)
-    assert decode.call("count_wrong_words", ours, target, theirs, source) == [0] * ranks
-    assert (totals(decode) - before).tolist() == [[PROMPT_BYTES // ranks, 0, 0]] * ranks
+    ranks, moved = len(copier.workers), copier.call("bytes_moved") - before
+    assert not any(decode.call("count_wrong_words", ours, target, theirs, source))
+    assert moved.tolist() == [[PROMPT_BYTES // ranks, 0, 0]] * ranks
 
 
 def large_files(engine):
@@ -112,19 +111,24 @@ def memory_comes_back(prefill, decode):
     [([0], [1, 0]), ([0, 1], [1])],
     ids=["one_to_two", "two_to_one"],
 )
-def test_each_rank_gets_its_heads(start, prefill_gpus, decode_gpus):
-    prefill = start("kv_producer", prefill_gpus)
-    decode = start("kv_consumer", decode_gpus)
+@pytest.mark.parametrize("recipe", ["vLLM", "Push mode"])
+def test_each_rank_gets_its_heads(start, recipe, prefill_gpus, decode_gpus):
+    prefill, decode = map(start, manual.launches(recipe), [prefill_gpus, decode_gpus])
 
     assert_serves(prefill, decode)
     assert_serves(prefill, decode)
 
+    assert set(prefill.call("has_posted_lists")) == {recipe == "Push mode"}
     assert decode.close() + prefill.close() == [0] * 3
 
 
+def test_dynamos_workers_go_direct(start):
+    assert_serves(*map(start, manual.launches("Dynamo"), [[0], [1]]))
+
+
 def test_a_prefill_sleeps_without_its_memory_and_both_wake(start):
-    prefill = start("kv_producer", [0], can_sleep=True)
-    decode = start("kv_consumer", [1], can_sleep=True)
+    prefill = start(PREFILL, [0], can_sleep=True)
+    decode = start(DECODE, [1], can_sleep=True)
     assert_serves(prefill, decode)
 
     with memory_comes_back(prefill, decode):
@@ -141,13 +145,13 @@ def test_a_prefill_sleeps_without_its_memory_and_both_wake(start):
 
 
 def test_a_killed_prefills_memory_comes_back_for_its_successor(start):
-    prefill = start("kv_producer", [0])
-    decode = start("kv_consumer", [1])
+    prefill = start(PREFILL, [0])
+    decode = start(DECODE, [1])
     assert_serves(prefill, decode)
 
     with memory_comes_back(prefill, decode):
         prefill.kill()
-    successor = start("kv_producer", [0])
+    successor = start(PREFILL, [0])
     assert_serves(successor, decode)
 
     assert decode.close() + successor.close() == [0] * 2
