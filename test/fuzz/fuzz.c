@@ -97,6 +97,8 @@ uct_iface_h fuzz_open(void)
     uct_iface_h iface;
 
     if (fuzz_worker == NULL) {
+        /* The plugin starts Level Zero only after the application has. */
+        FUZZ_CHECK(ze_tool_gpu_count() > 0);
         fuzz_open_worker();
     }
     FUZZ_CHECK(uct_md_iface_config_read(fuzz_md, "ze_ipc", NULL, NULL,
