@@ -14,6 +14,8 @@ libabi_la_SOURCES   = \
 	src/abi/library.c \
 	src/abi/library.h \
 	src/abi/nic.c \
+	src/abi/order.c \
+	src/abi/order.h \
 	src/abi/perftest.h \
 	src/abi/pgtable.c \
 	src/abi/requests.c \

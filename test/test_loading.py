@@ -1,9 +1,18 @@
 """How UCX finds the modules, and what they do in a UCX that they do not know."""
 
+import json
 import re
 
 import pytest
-from helpers import MODULES, ROOT, RUNTIME, SOFTWARE_DRIVER, compile_c, run
+from helpers import (
+    MODULES,
+    ROOT,
+    RUNTIME,
+    SOFTWARE_DRIVER,
+    compile_c,
+    needs_ucx_1_23,
+    run,
+)
 
 LIBRARIES = [f"-L{RUNTIME}/lib", "-Wl,--no-as-needed", "-lucs"]
 NO_DRIVER = {"ZE_ENABLE_ALT_DRIVERS": "/nonexistent"}
@@ -68,19 +77,27 @@ def test_without_a_gpu_no_function_is_redirected(tmp_path):
     run(program, env={**SOFTWARE_DRIVER, "ZE_SIM_GPUS": 1}, status=1)
 
 
-def test_another_ucx_version_gets_one_message_and_no_transport(tmp_path):
+def later_ucx(tmp_path):
     source = """
         void ucp_get_version(unsigned *major, unsigned *minor, unsigned *release)
         { *major = 1; *minor = 99; *release = 0; }"""
-    ucp = compile_c(source, tmp_path / "libucp-next.so", "-shared", "-fPIC", *LIBRARIES)
-    env = {**SOFTWARE_DRIVER, "LD_PRELOAD": ucp}
+    return compile_c(
+        source, tmp_path / "libucp-next.so", "-shared", "-fPIC", *LIBRARIES
+    )
+
+
+@pytest.mark.parametrize("trial", ["", "y", "1.9", "1.991", "1.24"])
+def test_another_ucx_version_gets_one_message_and_no_transport(tmp_path, trial):
+    ucp = later_ucx(tmp_path)
+    env = {**SOFTWARE_DRIVER, "LD_PRELOAD": ucp, "UCX_ZE_TRY_UCX": trial}
 
     result = run("ucx_info", "-d", "-p", "-w", "-u", "t", env=env)
 
     assert "tcp" in transports(result)
     assert not {"ze_copy", "ze_ipc"} & set(transports(result))
     assert result.stderr.count("\n") == 1
-    assert "this is UCX 1.99. The plugin needs UCX 1.22 or 1.23." in result.stderr
+    assert "this is UCX 1.99, which only UCX_ZE_TRY_UCX=1.99 would" in result.stderr
+    assert "The plugin needs UCX 1.22 or 1.23." in result.stderr
 
     no_gpu = {"LD_PRELOAD": ucp, **NO_DRIVER}
     assert run("ucx_info", "-d", env=no_gpu).stderr == ""
@@ -114,3 +131,63 @@ def test_a_ucx_without_libucp_is_known_by_its_functions(tmp_path, exports, reaso
     main = compile_c(program, tmp_path / "main", "-Wl,--no-as-needed", uct, ucs)
 
     assert reason in run(main, MODULES / "libuct_ze.so.0").stderr
+
+
+@needs_ucx_1_23
+def test_a_later_ucx_that_passes_the_checks_can_be_tried(tmp_path):
+    preload = f"LD_PRELOAD={later_ucx(tmp_path)}"
+    on_1_23 = [ROOT / "buildlib/run", "--ucx", "1.23", "env", preload]
+    check = ["ucx_ze_info", "--check", "--gpus", 0, "--json"]
+    env = {**SOFTWARE_DRIVER, "UCX_ZE_TRY_UCX": "1.99.0"}
+
+    result = run(*on_1_23, *check, env=env)
+
+    (pair,) = json.loads(result.stdout)["check"]["pairs"]
+    assert pair["result"] == "direct"
+    assert "unused" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "shown_by"),
+    [
+        ("", None),
+        (
+            "long uct_iface_t_class[8] = {0, sizeof(uct_iface_t) + 8};",
+            "uct_iface_ops_t",
+        ),
+        (
+            """ucs_status_t uct_iface_event_arm(uct_iface_h iface, unsigned events)
+               { return iface->ops.iface_event_fd_get(iface, 0); }""",
+            "uct_iface_event_arm",
+        ),
+        (
+            """char uct_iface_query_v2(uct_iface_h iface)
+               { return (*(char (***)(void))(iface + 1))[1](); }""",
+            "uct_iface_query_v2",
+        ),
+        (
+            """char uct_md_mem_dereg_v2(char (***md)(void)) { return (*md)[7](); }""",
+            "uct_md_mem_dereg_v2",
+        ),
+    ],
+    ids=["unchanged", "longer", "public", "private", "domain"],
+)
+def test_a_ucx_with_a_slot_in_another_place_is_refused(tmp_path, source, shown_by):
+    """A libuct in front of the real one has the change, and passes on the rest."""
+    flags = ["-shared", "-fPIC", f"-I{RUNTIME}/include", *LIBRARIES, "-luct"]
+    source = f"#include <uct/api/uct.h>\n{source}"
+    uct = compile_c(source, tmp_path / "libuct-next.so", *flags)
+    program = """
+        #include <uct/api/uct.h>
+        int main(void) {
+            uct_component_h *list;
+            unsigned count;
+            return uct_query_components(&list, &count);
+        }"""
+    links = [f"-I{RUNTIME}/include", "-Wl,--no-as-needed", uct, *LIBRARIES, "-luct"]
+    main = compile_c(program, tmp_path / "main", *links)
+
+    said = run(main, env=SOFTWARE_DRIVER).stderr
+
+    found = re.findall(r"orders its operations differently, as (\w+) shows", said)
+    assert found == ([shown_by] if shown_by else [])

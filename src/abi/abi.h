@@ -30,6 +30,13 @@
         } \
     } while (0)
 
+/* For a structure that UCX fills, and that a later UCX may have made longer */
+#define UCT_ZE_ABI_PADDED(_type) \
+    struct { \
+        _type known; \
+        char room[256]; \
+    }
+
 /* UCX calls this in each module, once it is loaded. */
 __attribute__((visibility("default"))) ucs_status_t
 ucs_module_global_init(void);

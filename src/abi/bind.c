@@ -1,9 +1,11 @@
 #include "abi.h"
 #include "library.h"
+#include "order.h"
 #include "symbols.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Of ucs_async_context_t, without assertions */
@@ -51,7 +53,24 @@ static const uct_ze_abi_symbol_t uct_ze_abi_uct_symbols[] = {
 };
 /* clang-format on */
 
-static char uct_ze_abi_reason[128];
+static char uct_ze_abi_reason[256];
+
+/* It names a release, so that it does not hold for the next one too. */
+static const char *uct_ze_abi_check_trial(unsigned minor)
+{
+    const char *wanted = getenv("UCX_ZE_TRY_UCX");
+    char release[16];
+    int length = snprintf(release, sizeof(release), "1.%u", minor);
+
+    if ((wanted != NULL) && (strncmp(wanted, release, length) == 0) &&
+        ((wanted[length] == '\0') || (wanted[length] == '.'))) {
+        return NULL;
+    }
+    snprintf(uct_ze_abi_reason, sizeof(uct_ze_abi_reason),
+             "this is UCX %s, which only UCX_ZE_TRY_UCX=%s would try", release,
+             release);
+    return uct_ze_abi_reason;
+}
 
 /* Only libucp states a version. Leaves *minor_p alone if it is not loaded. */
 static const char *uct_ze_abi_check_version(unsigned *minor_p)
@@ -72,6 +91,13 @@ static const char *uct_ze_abi_check_version(unsigned *minor_p)
 
     if ((major == 1) && ((*minor_p == 22) || (*minor_p == 23))) {
         return NULL;
+    }
+    if ((major == 1) && (*minor_p > 23)) {
+        unsigned unknown = *minor_p;
+
+        *minor_p            = 23;
+        uct_ze_abi.is_trial = 1;
+        return uct_ze_abi_check_trial(unknown);
     }
     snprintf(uct_ze_abi_reason, sizeof(uct_ze_abi_reason), "this is UCX %u.%u",
              major, *minor_p);
@@ -134,12 +160,21 @@ static const char *uct_ze_abi_bind_uct(void *uct)
     if (reason == NULL) {
         reason = uct_ze_abi_resolve(uct, uct_ze_abi_uct_symbols);
     }
-    if ((reason == NULL) &&
-        ((uct_ze_abi.iface_class->size > sizeof(uct_base_iface_t)) ||
-         (uct_ze_abi.ep_class->size > sizeof(uct_base_ep_t)))) {
-        reason = "this UCX lays out its interfaces differently";
+    if (reason != NULL) {
+        return reason;
     }
-    return reason;
+    if ((uct_ze_abi.iface_class->size > sizeof(uct_base_iface_t)) ||
+        (uct_ze_abi.ep_class->size > sizeof(uct_base_ep_t))) {
+        return "this UCX lays out its interfaces differently";
+    }
+
+    reason = uct_ze_abi_check_order(uct);
+    if (reason == NULL) {
+        return NULL;
+    }
+    snprintf(uct_ze_abi_reason, sizeof(uct_ze_abi_reason),
+             "this UCX orders its operations differently, as %s shows", reason);
+    return uct_ze_abi_reason;
 }
 
 /*

@@ -81,6 +81,9 @@ static inline uct_md_h uct_ze_abi_perf_md(const ucx_perf_context_t *perf,
     return *(const uct_md_h *)UCS_PTR_BYTE_OFFSET(&perf->uct.md, shift);
 }
 
+/* Nothing can check these layouts in a UCX that is only being tried. */
+#define UCX_PERF_LAYOUT_IS_KNOWN (!uct_ze_abi.is_trial)
+
 /* The executable exports its table of allocators, by memory type. */
 #define UCX_PERF_ALLOCATORS_SYMBOL "ucx_perf_mem_type_allocators"
 

@@ -19,6 +19,7 @@
 /* The build, and UCX's variables, which cannot be reached by a jump */
 typedef struct {
     unsigned minor;
+    int is_trial; /* of a later release, which passes for the last known */
     int has_assertions;
     ucs_global_opts_t *global_opts;
     struct ucs_memtype_cache **memtype_cache;

@@ -21,12 +21,12 @@ static ucs_pgt_dir_t *uct_ze_abi_no_directory(const ucs_pgtable_t *table)
 static int uct_ze_abi_search_is_ours(void)
 {
     ucs_pgt_region_t region = {UCS_PGT_ADDR_ALIGN, 2 * UCS_PGT_ADDR_ALIGN};
-    ucs_pgtable_t table;
+    UCT_ZE_ABI_PADDED(ucs_pgtable_t) table;
 
-    ucs_pgtable_init(&table, uct_ze_abi_no_directory, NULL);
-    if (ucs_pgtable_insert(&table, &region) == UCS_OK) {
-        ucs_pgtable_purge(&table, (ucs_pgt_search_callback_t)ucs_empty_function,
-                          NULL);
+    ucs_pgtable_init(&table.known, uct_ze_abi_no_directory, NULL);
+    if (ucs_pgtable_insert(&table.known, &region) == UCS_OK) {
+        ucs_pgtable_purge(&table.known,
+                          (ucs_pgt_search_callback_t)ucs_empty_function, NULL);
     }
     return uct_ze_abi_has_searched();
 }

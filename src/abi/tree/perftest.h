@@ -12,6 +12,7 @@ static inline uct_md_h uct_ze_abi_perf_md(const ucx_perf_context_t *perf,
 }
 
 /* The executable exports its table of allocators, by memory type. */
+#define UCX_PERF_LAYOUT_IS_KNOWN   1
 #define UCX_PERF_ALLOCATORS_SYMBOL "ucx_perf_mem_type_allocators"
 
 #endif

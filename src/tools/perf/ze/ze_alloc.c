@@ -241,7 +241,8 @@ ucs_status_t ucs_module_global_init(void)
 
     /* libuct_ze tells the user of a UCX that we do not support. */
     if ((allocators == NULL) ||
-        (uct_ze_abi_bind(__builtin_return_address(0), 1) != NULL)) {
+        (uct_ze_abi_bind(__builtin_return_address(0), 1) != NULL) ||
+        !UCX_PERF_LAYOUT_IS_KNOWN) {
         return UCS_ERR_UNSUPPORTED;
     }
 

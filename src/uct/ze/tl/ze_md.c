@@ -17,6 +17,12 @@ ucs_config_field_t uct_ze_md_shared_config_table[] = {
          "0000:18:00.0/0000:3a:00.0, with commas between pairs.",
          0, UCS_CONFIG_TYPE_STRING},
 
+        {"TRY_UCX", "",
+         "A later release of UCX than the plugin knows, such as 1.24, in "
+         "which\n"
+         "it should run if its checks pass. Only the environment can set it.",
+         sizeof(char *), UCS_CONFIG_TYPE_STRING},
+
         {.name = NULL}};
 
 ucs_status_t uct_ze_query_md_resources(uct_component_h component,

@@ -14,6 +14,8 @@ ucs_status_t uct_ze_query_md_resources(uct_component_h component,
 typedef struct {
     struct {
         char *stage_pairs;
+        char *try_ucx; /* so that UCX knows the name; src/abi reads it earlier
+                        */
     } shared;
     unsigned long device_ordinal;
 } uct_ze_md_config_t;
