@@ -1,7 +1,7 @@
 """Times KV transfers between two NIXL agents, from posting until NIXL says DONE.
 
 Exits with 1 if a byte was wrong, ze_ipc did not carry them all, or NIXL did not
-post the scatter lists that were asked for.
+post the scatter lists that were asked for. With --tcp, ze_ipc is to carry none.
 """
 
 import argparse
@@ -24,10 +24,12 @@ os.environ.setdefault("UCX_NET_DEVICES", "lo")
 from kv_pair import INITIATOR, SOURCE, Shape, Side, run_pair
 from nixl import nixl_agent_config
 from ze_counters import counters, ucx_version
+from ze_memory import Gpu, Host
 
 # A 4096-token prompt in blocks of 16: 32 layers of 8 KV heads, and 80 layers of 1
 SHAPES = [Shape(64, 256, 32 << 10), Shape(160, 256, 4 << 10)]
 
+BOTH = ["READ", "WRITE"]
 MAX_WARM_UP = 10  # seconds
 
 Record = dict[str, Any]
@@ -56,10 +58,13 @@ def parse_options() -> argparse.Namespace:
     add("--num-threads", type=int, default=0, help="NIXL's num_threads (0)")
     add("--no-progress-thread", action="store_true")
     add("--sgl", action="store_true", help="repeat each WRITE as a scatter list")
+    add("--tcp", action="store_true", help="as between nodes, and host memory too")
     add("--json", action="store_true", help="print one object, not a table")
     options = parser.parse_args()
     if options.repeats < 1 or options.num_threads < 0:
         parser.error("--repeats must be positive, and --num-threads not negative")
+    if options.tcp and options.sgl:
+        parser.error("--tcp and --sgl exclude each other")
     return options
 
 
@@ -105,6 +110,7 @@ def measure(side: Side, operation: str, epoch: int, repeats: int) -> Record:
     wrong += side.exchange(wrong)
     record: Record = {
         "op": operation,
+        "memory": side.gpu.kind,
         "regions": shape.regions,
         "blocks": shape.regions * shape.blocks,
         "block_size": shape.block_size,
@@ -126,6 +132,7 @@ def measure_agent(
     shape: Shape,
     options: argparse.Namespace,
     operations: list[str],
+    gpu: Gpu | None = None,
 ) -> tuple[list[Record], Record]:
     """Returns a row for each operation, and a description of the machine.
 
@@ -135,7 +142,7 @@ def measure_agent(
         enable_prog_thread=not options.no_progress_thread,
         num_threads=options.num_threads,
     )
-    side = Side(role, pipe, shape, config)
+    side = Side(role, pipe, shape, config, gpu)
     rows = [
         measure(side, operation, 2 * number, options.repeats)
         for number, operation in enumerate(operations)
@@ -180,10 +187,14 @@ def measure_lists(
 def run_side(role: int, pipe: Connection, options: argparse.Namespace) -> Record:
     if options.sgl:
         os.environ["NIXL_UCX_SGL_ENABLE"] = "n"  # for the rows to compare with
+    if options.tcp:
+        os.environ["UCX_TLS"] = "^ze_ipc,sm,ib"
     results = []
     for shape in options.shape or SHAPES:
-        rows, machine = measure_agent(role, pipe, shape, options, ["READ", "WRITE"])
+        rows, machine = measure_agent(role, pipe, shape, options, BOTH)
         results += rows
+        if options.tcp:
+            results += measure_agent(role, pipe, shape, options, BOTH, Host())[0]
         if options.sgl:
             results.append(measure_lists(role, pipe, shape, options))
 
@@ -191,6 +202,7 @@ def run_side(role: int, pipe: Connection, options: argparse.Namespace) -> Record
         "progress_thread": not options.no_progress_thread,
         "num_threads": options.num_threads,
         "repeats": options.repeats,
+        "tcp": options.tcp,
         "results": results,
     }
 
@@ -204,14 +216,17 @@ def print_table(report: Record) -> None:
         figure = "{median_ms:8.2f} ms ({min_ms:.2f} to {max_ms:.2f}), "
         figure += "{gb_per_s:.2f} GB/s"
         path = "ze_ipc" if row["direct"] else "NOT direct"
+        if report["tcp"]:
+            path = "{memory} over TCP"
         if row["sgl"]:
             path += ", scatter list" if row["sgl_posted"] else ", NOT a scatter list"
         line = f"{work} {figure if row['verified'] else 'WRONG BYTES'}, {path}"
         print(line.format(**row))
 
 
-def has_passed(row: Record) -> bool:
-    return bool(row["verified"] and row["direct"] and row.get("sgl_posted", True))
+def has_passed(row: Record, tcp: bool) -> bool:
+    took_its_path = row["direct"] != tcp and row.get("sgl_posted", True)
+    return bool(row["verified"] and took_its_path)
 
 
 def main() -> int:
@@ -221,7 +236,7 @@ def main() -> int:
         print(json.dumps(report, indent=2))
     else:
         print_table(report)
-    return int(not all(map(has_passed, report["results"])))
+    return int(not all(has_passed(row, options.tcp) for row in report["results"]))
 
 
 if __name__ == "__main__":

@@ -84,15 +84,15 @@ class Side:
     def connect(self) -> None:
         size = self.shape.region_size
         self.registered = self.agent.register_memory(
-            [(base, size, self.gpu.ordinal, "") for base in self.bases], "VRAM"
+            [(base, size, self.gpu.ordinal, "") for base in self.bases], self.gpu.kind
         )
 
         ours = self.descriptors()
         metadata, theirs = self.exchange((self.agent.get_agent_metadata(), ours))
         if self.role == INITIATOR:
             peer = self.agent.add_remote_agent(metadata)
-            self.local = self.agent.prep_xfer_dlist("", ours, "VRAM")
-            self.remote = self.agent.prep_xfer_dlist(peer, theirs, "VRAM")
+            self.local = self.agent.prep_xfer_dlist("", ours, self.gpu.kind)
+            self.remote = self.agent.prep_xfer_dlist(peer, theirs, self.gpu.kind)
 
     def descriptors(self) -> Words:
         """Every block. Intel's addresses have the top bit set, so not int64."""

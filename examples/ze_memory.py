@@ -49,6 +49,8 @@ def copy_group(device: c_void_p) -> int:
 class Gpu:
     """One GPU, for one thread at a time. Ordinals wrap around the GPUs there are."""
 
+    kind = "VRAM"  # NIXL's name for its memory
+
     def __init__(self, ordinal: int) -> None:
         call("zeInit", GPU_ONLY)
         gpus = [
@@ -93,3 +95,24 @@ class Gpu:
         words = np.empty(size // 8, np.uint64)
         self.copy(words.ctypes.data, address, words.nbytes)
         return words
+
+
+class Host(Gpu):
+    """The same with host memory, to compare with."""
+
+    kind = "DRAM"
+
+    def __init__(self) -> None:
+        super().__init__(0)
+        self.buffers: dict[int, NDArray[np.uint8]] = {}
+
+    def allocate(self, size: int) -> int:
+        buffer = np.zeros(size, np.uint8)
+        self.buffers[buffer.ctypes.data] = buffer
+        return buffer.ctypes.data
+
+    def free(self, address: int) -> None:
+        del self.buffers[address]
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        ctypes.memmove(to, source, size)

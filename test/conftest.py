@@ -1,6 +1,8 @@
 """buildlib/test runs these tests inside buildlib/run, which names the driver."""
 
+import pytest
 from helpers import DRIVER
+from pods import Pods
 
 if DRIVER == "intel":
     # They are the same on every driver.
@@ -23,6 +25,12 @@ if DRIVER == "intel":
 else:
     # It needs Intel's driver and compiler, which only that run fetches.
     collect_ignore = ["test_intel.py"]
+
+
+@pytest.fixture
+def pods(tmp_path):
+    with Pods(tmp_path) as both:
+        yield both
 
 
 def pytest_unconfigure(config):

@@ -578,7 +578,7 @@ def assert_not_loaded(env, state, reason, remedy):
     assert (plugin["loaded"], plugin["state"]) == (False, state)
     assert reason in plugin["reason"]
     assert remedy in plugin["remedy"]
-    assert report["check"] == {"passed": False, "setting": None, "pairs": []}
+    assert report["check"] == dict(passed=False, setting=None, notes=[], pairs=[])
     assert len(report["devices"]) == (0 if state == "no_gpu" else 2)
 
 

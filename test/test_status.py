@@ -7,7 +7,7 @@ import re
 import signal
 import socket
 import subprocess
-import time
+import threading
 
 import pytest
 from helpers import (
@@ -20,10 +20,13 @@ from helpers import (
     environment,
     run,
 )
+from pods import eventually
 
 MIB = 1 << 20
 MOVED = 16 * 4096  # by each transfer
 NO_BYTES = {"direct": 0, "relayed": 0, "staged": 0}
+NOT_STAGED = {"fault": 0, "other_nodes": 0, "short_messages": 0}
+VERSION = (OBJ / "ze_version.h").read_text().split('"')[1]
 TARGET_NAME = 'a "b"\\??'
 NO_IPC = {"UCX_TLS": "tcp,ze_copy"}
 
@@ -44,9 +47,9 @@ class Pair:
     def __init__(self, initiator, target, folder):
         self.initiator, self.target, self.folder = initiator, target, folder
 
-    def transfer(self):
-        print(file=self.initiator.stdin, flush=True)
-        assert self.initiator.stdout.readline() == "right\n", self.log(0)
+    def transfer(self, line="", outcome="right"):
+        print(line, file=self.initiator.stdin, flush=True)
+        assert self.initiator.stdout.readline() == f"{outcome}\n", self.log(0)
 
     def log(self, rank):
         return (self.folder / f"{rank}.log").read_text()
@@ -73,8 +76,8 @@ def start(client, tmp_path):
             stack.callback(process.kill)
             return process
 
-        def start_pair(env, target_env=None):
-            first, second = socket.socketpair()
+        def start_pair(env, target_env=None, ends=None):
+            first, second = ends or socket.socketpair()
             target = start_rank(1, second, env if target_env is None else target_env)
             pair = Pair(start_rank(0, first, env), target, tmp_path)
             pair.transfer()
@@ -120,6 +123,7 @@ def test_it_shows_direct_bytes_the_peer_and_its_mapped_memory(start):
     assert initiator["peers"] == [
         {
             "pid": pair.target.pid,
+            "host": socket.gethostname(),
             "name": TARGET_NAME,
             "state": "running",
             "paths": ["direct"],
@@ -134,16 +138,12 @@ def test_it_shows_direct_bytes_the_peer_and_its_mapped_memory(start):
     assert paths_in(pair.log(0)) == [(str(pair.target.pid), "direct")]
 
 
-def test_a_killed_peers_memory_is_shown_to_come_back(start):
+def test_a_killed_peer_is_dropped_as_its_memory_comes_back(start):
     pair = start({})
     pair.target.kill()
 
-    for _ in range(600):
-        if (report := status(pair.initiator))["mapped_bytes"] == 0:
-            break
-        time.sleep(0.1)
-    (peer,) = report["peers"]
-    assert (peer["state"], peer["mapped_bytes"]) == ("exited", 0)
+    eventually(lambda: status(pair.initiator)["mapped_bytes"] == 0)
+    eventually(lambda: status(pair.initiator)["peers"] == [])
     assert metrics(pair.initiator)["ucx_ze_peers", "direct"] == 0
 
 
@@ -158,6 +158,7 @@ def test_it_shows_relayed_bytes_on_both_sides_with_the_cause(start):
     assert fallback["cause"] == "UCX_ZE_STAGE_PAIRS says so"
     assert "cannot map the memory of the GPU at 0000:" in fallback["message"]
     assert (target["bytes"], target["served_bytes"]) == (NO_BYTES, 2 * MOVED)
+    assert [each["cause"] for each in target["fallbacks"]] == [fallback["cause"]]
     assert target["relay_buffer_bytes"] >= MIB
     assert paths_in(pair.log(0)) == [(str(pair.target.pid), "relayed")]
 
@@ -169,6 +170,7 @@ def test_it_shows_a_peer_whose_memory_is_staged(start):
     report = status(pair.initiator)
 
     assert report["bytes"] == NO_BYTES | {"staged": MOVED}
+    assert report["staged_bytes"] == NOT_STAGED | {"fault": MOVED}
     assert (report["mapped_bytes"], report["peers"][0]["paths"]) == (0, ["staged"])
     assert report["fallbacks"][0]["cause"] == "the driver refused the import"
     assert paths_in(pair.log(0)) == [(str(pair.target.pid), "staged")]
@@ -200,8 +202,10 @@ def test_the_text_and_the_metrics_of_a_stopped_process(start):
     assert re.search(r"Bytes +direct +64.00 KiB\n +relayed +0 B\n +staged +0 B", text)
     assert re.search(rf"{pair.target.pid} .* running +direct +4.00 MiB +no", text)
     assert "launches: 1;" in text
+    assert f"on {socket.gethostname()}, with ucx-ze {VERSION}\n" in text
     assert "Nothing has fallen back." in text
     assert {key: value for key, value in samples.items() if value} == {
+        ("ucx_ze_build_info", VERSION): 1,
         ("ucx_ze_bytes_total", "direct"): MOVED,
         ("ucx_ze_kernel_launches_total", None): 1,
         ("ucx_ze_mapped_bytes", None): 4 * MIB,
@@ -256,3 +260,86 @@ def test_a_process_without_the_plugin_is_told_from_none(start):
     assert "has no UCX context with this plugin" in without.stderr
     assert f"process {pair.initiator.pid} (initiator) has the plugin" in without.stderr
     assert "there is no process" in missing.stderr
+
+
+@once
+def test_a_short_message_is_no_fault(start):
+    pair = start({"UCX_RNDV_THRESH": "inf"})
+    pair.transfer("s")
+    report = status(pair.initiator)
+
+    assert report["bytes"] == NO_BYTES | {"direct": 2 * MOVED, "staged": 64}
+    assert report["staged_bytes"] == NOT_STAGED | {"short_messages": 64}
+
+
+def failures(process):
+    counts = status(process)["failed_operations"]
+    return {cause: count for cause, count in counts.items() if count}
+
+
+def test_operations_on_a_dead_peer_are_counted(start):
+    pair = start({})
+    pair.target.kill()
+    eventually(lambda: status(pair.initiator)["peers"] == [])
+    pair.transfer(outcome="Connection reset by remote peer")
+
+    assert failures(pair.initiator) == {"peer_gone": 16}
+    assert metrics(pair.initiator)["ucx_ze_failed_operations_total", "peer_gone"] == 16
+    assert "Failed    peer_gone (operations: 16)" in show(pair.initiator)
+
+
+@once
+def test_operations_that_wait_for_a_stopped_peer_are_counted(start):
+    pair = start({"UCX_ZE_STAGE_PAIRS": "all"})
+    pair.target.send_signal(signal.SIGSTOP)
+    os.waitpid(pair.target.pid, os.WUNTRACED)
+    pair.transfer(outcome="Endpoint timeout")
+
+    assert failures(pair.initiator) == {"peer_timeout": 16}
+
+
+def forward(source, sink, old=b"", new=b""):
+    with source, sink, contextlib.suppress(OSError):
+        while data := source.recv(MIB):
+            sink.sendall(data.replace(old, new))
+
+
+@once
+def test_a_peer_of_another_release_is_named_with_ours(start):
+    """The target's addresses get another version and release on their way."""
+    (first, near), (far, second) = socket.socketpair(), socket.socketpair()
+    ours, other = b"\3" + VERSION.encode()[:6], b"\x099.8.7\0"
+    ours = ours.ljust(len(other), b"\0")
+    for way in (near.dup(), far.dup()), (far, near, ours, other):
+        threading.Thread(target=forward, args=way, daemon=True).start()
+
+    pair = start({}, ends=(first, second))
+    report = status(pair.initiator)
+
+    (warning,) = re.findall(r"WARN +(ze.*)", pair.log(0))
+    assert f"has ucx-ze 9.8.7 and this process {VERSION}." in warning
+    assert [fallback["message"] for fallback in report["fallbacks"]] == [warning]
+    assert report["staged_bytes"] == NOT_STAGED | {"fault": MOVED}
+
+
+@once
+def test_all_processes_are_shown_at_once_and_as_one_page(start):
+    pair = start({})
+    pids = {pair.initiator.pid, pair.target.pid}
+
+    def show_all(*options):
+        return run("ucx_ze_info", "--pid", "all", *options).stdout
+
+    reports = {
+        each["pid"]: each for each in json.loads(show_all("--json"))["processes"]
+    }
+    lines = show_all("--prometheus").splitlines()
+    names = [re.match(r"(?:# \w+ )?(\w+)", line)[1] for line in lines]
+    shown = re.findall(r"(?m)^Process +(\d+)", show_all())
+
+    assert reports[pair.initiator.pid] == status(pair.initiator)
+    assert pids <= reports.keys() & set(map(int, shown))
+    assert names == sorted(names, key=names.index)
+    for pid, moved in (pair.initiator.pid, MOVED), (pair.target.pid, 0):
+        labels = f'pid="{pid}",host="{socket.gethostname()}",path="direct"'
+        assert lines.count(f"ucx_ze_bytes_total{{{labels}}} {moved}") == 1

@@ -71,8 +71,10 @@ ucx_ze_info_SOURCES = \
 	src/tools/info/main.c \
 	src/tools/info/mask.c \
 	src/tools/info/message.c \
+	src/tools/info/notes.c \
 	src/tools/info/options.c \
 	src/tools/info/plugin.c \
+	src/tools/info/pods.c \
 	src/tools/info/print_check.c \
 	src/tools/info/print_json.c \
 	src/tools/info/print_metrics.c \

@@ -1,7 +1,8 @@
 /*
  * status_client RANK SOCKET: a process to look into. Rank 1 offers a buffer of
  * 4 MiB. For each line on its standard input, rank 0 gets 16 blocks of 4 KiB
- * from it, checks them and prints "right".
+ * from it, checks them and prints "right", or else UCX's error. A line that
+ * begins with 's' also sends a tagged message of 64 bytes.
  */
 
 #include <tools/common/gpu.h>
@@ -27,11 +28,12 @@
 
 static char pattern[SIZE], seen[SIZE];
 
-static void get_blocks(ze_tool_gpu_t *gpu, const ze_tool_link_t *link,
-                       const ze_tool_remote_t *remote, char *buffer)
+static ucs_status_t get_blocks(ze_tool_gpu_t *gpu, const ze_tool_link_t *link,
+                               const ze_tool_remote_t *remote, char *buffer)
 {
     const ucp_request_param_t none = {0};
     ucs_status_ptr_t requests[BLOCKS];
+    ucs_status_t status = UCS_OK;
 
     REQUIRE(ze_tool_gpu_set(gpu, buffer, 0, SIZE) == ZE_RESULT_SUCCESS);
     for (size_t i = 0; i < BLOCKS; ++i) {
@@ -40,7 +42,12 @@ static void get_blocks(ze_tool_gpu_t *gpu, const ze_tool_link_t *link,
                             remote->address + (i * BLOCK), remote->rkey, &none);
     }
     for (size_t i = 0; i < BLOCKS; ++i) {
-        REQUIRE(ze_tool_link_wait(link, requests[i]) == UCS_OK);
+        ucs_status_t ended = ze_tool_link_wait(link, requests[i]);
+
+        status = (status != UCS_OK) ? status : ended;
+    }
+    if (status != UCS_OK) {
+        return status;
     }
 
     REQUIRE(ze_tool_gpu_copy(gpu, seen, buffer, SIZE) == ZE_RESULT_SUCCESS);
@@ -48,17 +55,26 @@ static void get_blocks(ze_tool_gpu_t *gpu, const ze_tool_link_t *link,
         REQUIRE(memcmp(seen + (2 * i * BLOCK), pattern + (i * BLOCK), BLOCK) ==
                 0);
     }
+    return UCS_OK;
 }
 
 static void initiate(ze_tool_gpu_t *gpu, const ze_tool_link_t *link,
                      char *buffer)
 {
+    const ucp_request_param_t none = {0};
     ze_tool_remote_t remote;
+    ucs_status_t status;
+    char line[8];
 
     REQUIRE(ze_tool_link_accept(link, &remote) == UCS_OK);
-    while (getchar() != EOF) {
-        get_blocks(gpu, link, &remote, buffer);
-        puts("right");
+    while (fgets(line, sizeof(line), stdin) != NULL) {
+        if (line[0] == 's') {
+            REQUIRE(ze_tool_link_wait(link, ucp_tag_send_nbx(link->ep, buffer,
+                                                             64, 0, &none)) ==
+                    UCS_OK);
+        }
+        status = get_blocks(gpu, link, &remote, buffer);
+        puts((status == UCS_OK) ? "right" : ucs_status_string(status));
         fflush(stdout);
     }
 }
@@ -81,7 +97,8 @@ int main(int argc, char **argv)
     buffer = ze_tool_gpu_alloc(&gpu, UCS_MEMORY_TYPE_ZE_DEVICE, SIZE);
     REQUIRE(ze_tool_gpu_copy(&gpu, buffer, pattern, SIZE) == ZE_RESULT_SUCCESS);
     REQUIRE(ze_tool_link_open(&link, (int)strtol(argv[2], NULL, 10),
-                              UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP,
+                              UCP_FEATURE_RMA | UCP_FEATURE_TAG |
+                                      UCP_FEATURE_WAKEUP,
                               UCP_ERR_HANDLING_MODE_NONE) == UCS_OK);
     REQUIRE(ze_tool_link_register(&link, buffer, SIZE, &memh) == UCS_OK);
 

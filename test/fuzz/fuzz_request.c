@@ -86,8 +86,11 @@ void fuzz_one(fuzz_input_t *input)
     uint8_t question             = UCT_ZE_IPC_ASK_OPEN + (choice % 3);
     const uct_ze_ipc_key_t *key  = (choice & 0x80) ? &keys.range : &keys.buffer;
     uct_ze_ipc_request_t genuine = {
-            UCT_ZE_IPC_VERSION, question, key->ticket,
-            (question == UCT_ZE_IPC_ASK_OPEN) ? key->base : 0};
+            UCT_ZE_IPC_VERSION,
+            question,
+            key->ticket,
+            (question == UCT_ZE_IPC_ASK_OPEN) ? key->base : 0,
+            {0}};
     uct_ze_ipc_request_t request[2] = {genuine};
     uct_ze_ipc_message_t message    = {.data = request};
     uct_ze_ipc_reply_t reply;

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import stand_ins  # isort: skip
+import manifest
 import manual
 import numpy as np
 import pytest
@@ -124,6 +125,15 @@ def test_each_rank_gets_its_heads(start, recipe, prefill_gpus, decode_gpus):
 
 def test_dynamos_workers_go_direct(start):
     assert_serves(*map(start, manual.launches("Dynamo"), [[0], [1]]))
+
+
+def test_the_manifests_servers_go_direct(start):
+    servers = [pod["spec"]["containers"][0] for pod in manifest.pods().values()]
+    launches = [manifest.launch(server, "127.0.0.1") for server in servers]
+    for launch in launches:
+        del launch.env["UCX_ZE_IPC_SOCKET_DIR"]  # test_pods.py mounts it
+
+    assert_serves(*map(start, launches, [[0], [1]]))
 
 
 def test_a_prefill_sleeps_without_its_memory_and_both_wake(start):

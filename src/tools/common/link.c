@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#define ZE_TOOL_MAX_MESSAGE (1UL << 30)
+
 static ucs_status_t ze_tool_write(int sock, const void *data, size_t length)
 {
     return ((length == 0) ||
@@ -44,6 +46,11 @@ ucs_status_t ze_tool_receive(int sock, ucp_worker_h worker, void **data_p,
     status  = ze_tool_read(sock, length_p, sizeof(*length_p));
     if (status != UCS_OK) {
         return status;
+    }
+
+    /* The peer may be on another machine, and may be no tool of ours. */
+    if (*length_p > ZE_TOOL_MAX_MESSAGE) {
+        return UCS_ERR_MESSAGE_TRUNCATED;
     }
 
     *data_p = malloc(*length_p + 1);

@@ -217,12 +217,11 @@ static void info_judge_all(info_t *info)
     }
 }
 
-void info_check(info_t *info)
+static void info_check_machine(info_t *info)
 {
     info_check_t *check = &info->check;
 
     info_list_pairs(info);
-    info_copies_prepare();
     for (unsigned i = 0; i < check->num_pairs; ++i) {
         info_show_progress("pair", i, check->num_pairs);
         info_run_pair(info, &check->pairs[i]);
@@ -233,5 +232,16 @@ void info_check(info_t *info)
         info_check_masked(info);
     }
     info_show_progress(NULL, 0, 0);
+}
+
+void info_check(info_t *info)
+{
+    info_copies_prepare();
+    if (info_has_pod(&info->options)) {
+        info_check_pod(info);
+    } else {
+        info_check_machine(info);
+    }
     info_judge_all(info);
+    info_add_notes(info);
 }

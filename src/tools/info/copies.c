@@ -61,7 +61,7 @@ void info_copies_prepare(void)
 {
     static char pattern[INFO_BUFFER + INFO_KIB];
 
-    ze_tool_pattern(pattern, sizeof(pattern), getpid(), 0);
+    ze_tool_pattern(pattern, sizeof(pattern), 1, 0);
     info_contents[0] = pattern;
     info_contents[1] = pattern + INFO_KIB;
 
@@ -208,11 +208,26 @@ static void info_measure(const info_end_t *end, info_op_t op,
     copy->is_gathered = info_count("kernel_launches") > launches;
 }
 
+/* Tells the other rank, with which we may share no memory. It is a barrier. */
+static bool info_either(const info_end_t *end, bool holds)
+{
+    size_t length;
+    void *theirs;
+
+    info_require_ok(end, ze_tool_send(end->link.sock, &holds, holds));
+    info_require_ok(end, ze_tool_receive(end->link.sock, end->link.worker,
+                                         &theirs, &length));
+    free(theirs);
+    return holds || (length > 0);
+}
+
 /* Starts from fresh buffers, so that no earlier copy can stand in for this. */
 static void info_run_round(info_end_t *end, info_op_t op,
                            const info_work_t *work, double seconds,
                            info_copy_t *copy)
 {
+    bool is_wrong;
+
     info_driver_copy(end, end->buffer, info_contents[end->rank],
                      info_span(work));
     info_barrier(end);
@@ -220,11 +235,11 @@ static void info_run_round(info_end_t *end, info_op_t op,
         info_measure(end, op, work, seconds, copy);
     }
     info_barrier(end);
-    if ((end->rank == (op == INFO_PUT)) && !info_is_right(end, work)) {
+    is_wrong = (end->rank == (op == INFO_PUT)) && !info_is_right(end, work);
+    if (info_either(end, is_wrong) && (end->rank == 0)) {
         copy->is_wrong = true;
         copy->is_wrong_without_kernel |= !copy->is_gathered;
     }
-    info_barrier(end);
 }
 
 /* Copy engines carry the blocks while the gather kernel is being built. */
@@ -263,8 +278,11 @@ static void info_run_copy(info_end_t *end, info_op_t op, unsigned index)
     copy->is_done = true;
 }
 
-static void info_note_route(info_pair_t *pair)
+static void info_note_import(info_pair_t *pair)
 {
+    if (ze_tool_counter("ze_ipc_cache", "compressed_imports") > 0) {
+        pair->has_compressed_memory = true;
+    }
     if (ze_tool_counter("ze_ipc_cache", "socket_fetches") > 0) {
         pair->fd_route = "socket";
     } else if (ze_tool_counter("ze_ipc_cache", "pidfd_fetches") > 0) {
@@ -344,7 +362,7 @@ void info_copies_run(info_pair_t *pair, unsigned rank, unsigned ordinal,
     for (info_op_t op = 0; op < INFO_NUM_OPS; ++op) {
         for (unsigned i = 0; i < INFO_NUM_WORKS; ++i) {
             info_run_copy(&end, op, i);
-            info_note_route(pair);
+            info_note_import(pair);
         }
     }
     info_end_close(&end);

@@ -22,6 +22,8 @@
 #define INFO_MAX_NAME    64
 #define INFO_MAX_TEXT    1024
 #define INFO_MAX_LIST    16384
+#define INFO_MAX_NOTES   2
+#define INFO_ALL_PIDS    (-1)
 #define INFO_MASK        "ZE_AFFINITY_MASK"
 #define INFO_PCI_FORMAT  "%04x:%02x:%02x.%x"
 
@@ -33,6 +35,9 @@ typedef struct {
     bool check;
     uint64_t gpus; /* a bit for each GPU to check; none for all */
     double timeout;
+    bool listen;         /* for the tool of another pod, to check with it */
+    const char *connect; /* that pod's host, or NULL */
+    unsigned port;
     pid_t pid;    /* whose status to show in place of the machine; or 0 */
     double watch; /* seconds between two showings; 0 for just one */
     bool prometheus;
@@ -97,6 +102,7 @@ typedef struct {
     bool works;
     char path[PATH_MAX];        /* of the module that UCX loaded */
     char staged[INFO_MAX_LIST]; /* UCX_ZE_STAGE_PAIRS, as the plugin read it */
+    char socket_dir[PATH_MAX];  /* likewise, UCX_ZE_IPC_SOCKET_DIR */
     char reason[INFO_MAX_TEXT];
     char remedy[INFO_MAX_TEXT];
 } info_plugin_t;
@@ -167,8 +173,9 @@ typedef struct {
     bool is_masked;   /* so that each process sees only its own GPU */
     int status;       /* as ze_tool_join() returned it */
     info_copy_t copies[INFO_NUM_OPS][INFO_NUM_WORKS];
-    const char *fd_route; /* a literal, or NULL */
-    bool lacks_rma;       /* as UCX_PROTO_ENABLE is off */
+    const char *fd_route;       /* a literal, or NULL */
+    bool lacks_rma;             /* as UCX_PROTO_ENABLE is off */
+    bool has_compressed_memory; /* which one card can still import */
     char step[INFO_MAX_NAME];
     char errors[2][INFO_MAX_TEXT]; /* of each process */
     info_message_t messages[2];
@@ -185,6 +192,8 @@ typedef struct {
     info_pair_t pairs[INFO_MAX_GPUS * INFO_MAX_GPUS];
     info_pair_t masked[INFO_MAX_GPUS * INFO_MAX_GPUS]; /* where is_masked */
     char *setting; /* UCX_ZE_STAGE_PAIRS for all that corrupt, or NULL */
+    unsigned num_notes;
+    char notes[INFO_MAX_NOTES][INFO_MAX_TEXT];
 } info_check_t;
 
 typedef struct {
@@ -198,6 +207,11 @@ extern const char *const info_op_names[INFO_NUM_OPS];
 extern const char *const info_path_names[INFO_NUM_PATHS];
 extern const char *const info_verdict_names[INFO_NUM_VERDICTS];
 extern const info_work_t info_works[INFO_NUM_WORKS];
+
+static inline bool info_has_pod(const info_options_t *options)
+{
+    return options->listen || (options->connect != NULL);
+}
 
 /* process.c */
 void info_fail(const char *format, ...)
@@ -239,6 +253,9 @@ void info_examine_plugin(info_t *info);
 /* The wheel's launcher sets it to the version of the NIXL whose UCX we use. */
 #define INFO_NIXL_VARIABLE "ZE_INFO_NIXL"
 
+/* Or else this one, to the version of the libucx wheel */
+#define INFO_LIBUCX_VARIABLE "ZE_INFO_LIBUCX"
+
 /* machine.c. Leaves the text as it is if the driver does not answer. */
 void info_ask_uuid(ze_device_handle_t handle, char text[INFO_MAX_NAME]);
 
@@ -247,6 +264,12 @@ void info_find_masks(info_t *info);
 
 /* check.c */
 void info_check(info_t *info);
+
+/* pods.c. Runs the one pair, and exits if the other pod does not take part. */
+void info_check_pod(info_t *info);
+
+/* notes.c */
+void info_add_notes(info_t *info);
 
 /*
  * copies.c. The first comes before the fork, and both children call the second.

@@ -75,50 +75,6 @@ static void info_read_name(pid_t pid, char name[INFO_MAX_NAME])
     info_tame_text(name, (length > 0) ? length : 1);
 }
 
-/*
- * A server's workers hold its contexts, and the user may know only the server.
- */
-static void info_list_candidates(void)
-{
-    DIR *listing = opendir("/proc");
-    const struct dirent *entry;
-    char name[INFO_MAX_NAME];
-
-    while ((listing != NULL) && ((entry = readdir(listing)) != NULL)) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        int fd    = (pid > 0) ? info_open_page(pid) : -1;
-
-        if (fd >= 0) {
-            close(fd);
-            info_read_name(pid, name);
-            fprintf(stderr,
-                    "ucx_ze_info: process %d (%s) has the plugin open\n", pid,
-                    name);
-        }
-    }
-    if (listing != NULL) {
-        closedir(listing);
-    }
-}
-
-static void info_explain_no_page(pid_t pid, int number)
-{
-    if (number == ENOENT) {
-        info_fail("there is no process %d", pid);
-    }
-    if (number != ENODATA) {
-        info_fail(
-                "cannot look into process %d: %s. Run as its user, or as root.",
-                pid, strerror(number));
-    }
-
-    info_list_candidates();
-    info_fail(
-            "process %d has no UCX context with this plugin. ucx_ze_info, run "
-            "with its environment, says whether UCX loads the plugin.",
-            pid);
-}
-
 static void info_examine_peer(info_status_peer_t *peer)
 {
     char path[INFO_MAX_NAME], byte;
@@ -149,11 +105,38 @@ static int info_compare_peers(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
+/*
+ * In another PID namespace, only the process can tell that a peer has gone. A
+ * dead one stays for as long as its memory does.
+ */
+static bool info_is_listed(const info_status_peer_t *peer)
+{
+    const uct_ze_status_peer_t *entry = &peer->entry;
+
+    if (entry->mapped_bytes > 0) {
+        return true;
+    }
+    if ((entry->paths == 0) && !entry->is_client) {
+        return false;
+    }
+    if (peer->state == NULL) {
+        return entry->endpoints > 0;
+    }
+    return strcmp(peer->state, "running") == 0;
+}
+
 static void info_digest_page(info_status_t *status)
 {
     uct_ze_status_page_t *page = &status->page;
 
-    status->num_fallbacks = status->num_peers = 0;
+    info_tame_text(page->release, sizeof(page->release));
+    info_tame_text(page->host, sizeof(page->host));
+    memcpy(status->staged, &page->counters[UCT_ZE_STATUS_STAGED],
+           sizeof(status->staged));
+    for (unsigned i = 1; i < INFO_NUM_REASONS; ++i) {
+        page->counters[UCT_ZE_STATUS_STAGED] += status->staged[i];
+    }
+
     for (unsigned i = 0;
          (i < UCT_ZE_STATUS_MAX_FALLBACKS) && (page->fallbacks[i].count > 0);
          ++i) {
@@ -165,25 +148,35 @@ static void info_digest_page(info_status_t *status)
     }
 
     for (unsigned i = 0; i < UCT_ZE_STATUS_MAX_PEERS; ++i) {
+        info_status_peer_t *peer = &status->peers[status->num_peers];
+
         if (page->peers[i].pid != 0) {
-            status->peers[status->num_peers].entry = page->peers[i];
-            info_examine_peer(&status->peers[status->num_peers++]);
+            peer->entry = page->peers[i];
+            info_tame_text(peer->entry.host, sizeof(peer->entry.host));
+            info_examine_peer(peer);
+            status->num_peers += info_is_listed(peer);
         }
     }
     qsort(status->peers, status->num_peers, sizeof(status->peers[0]),
           info_compare_peers);
 }
 
-/* Returns 0, or the errno of info_open_page(). */
-static int info_read_status(info_status_t *status)
+/* Returns 0, EPROTO for another release's page, or info_open_page()'s errno. */
+static int info_add_status(info_statuses_t *all, pid_t pid)
 {
-    int fd = info_open_page(status->pid);
+    int fd = info_open_page(pid);
+    info_status_t *status;
     ssize_t length;
 
     if (fd < 0) {
         return errno;
     }
 
+    all->at = reallocarray(all->at, all->count + 1, sizeof(*status));
+    if (all->at == NULL) {
+        info_fail("no memory for the status");
+    }
+    status = memset(&all->at[all->count], 0, sizeof(*status));
     length = pread(fd, &status->page, sizeof(status->page), 0);
     close(fd);
 
@@ -193,68 +186,145 @@ static int info_read_status(info_status_t *status)
     }
     if ((length != sizeof(status->page)) ||
         (status->page.version != UCT_ZE_STATUS_VERSION)) {
-        info_fail("process %d has another release of the plugin. Use the "
-                  "ucx_ze_info that came with it.",
-                  status->pid);
+        fprintf(stderr,
+                "ucx_ze_info: process %d has another release of the plugin. "
+                "Use the ucx_ze_info that came with it.\n",
+                pid);
+        return EPROTO;
     }
 
+    status->pid  = pid;
     status->time = ze_tool_now();
-    info_read_name(status->pid, status->name);
+    info_read_name(pid, status->name);
     info_digest_page(status);
+    ++all->count;
     return 0;
 }
 
-/* Returns whether the process still has a page. */
-static bool info_read_status_after(info_status_t *status, double seconds)
+static info_statuses_t info_read_all(void)
 {
-    struct timespec pause = {(time_t)seconds,
-                             (long)((seconds - (double)(time_t)seconds) * 1e9)};
-    uint64_t before[UCT_ZE_STATUS_NUM_PATHS];
-    double then = status->time;
+    info_statuses_t all = {.is_all = true};
+    DIR *listing        = opendir("/proc");
+    const struct dirent *entry;
 
-    memcpy(before, status->page.counters, sizeof(before));
-    nanosleep(&pause, NULL);
-    if (info_read_status(status) != 0) {
-        return false;
+    if (listing == NULL) {
+        info_fail("cannot list /proc: %m");
+    }
+    while ((entry = readdir(listing)) != NULL) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+        if (pid > 0) {
+            info_add_status(&all, pid);
+        }
+    }
+    closedir(listing);
+    return all;
+}
+
+static void info_explain_no_page(pid_t pid, int number)
+{
+    info_statuses_t all;
+
+    if (number == EPROTO) {
+        exit(EXIT_FAILURE);
+    }
+    if (number == ENOENT) {
+        info_fail("there is no process %d", pid);
+    }
+    if (number != ENODATA) {
+        info_fail(
+                "cannot look into process %d: %s. Run as its user, or as root.",
+                pid, strerror(number));
+    }
+
+    /* A server's workers hold its contexts, and the user may not know them. */
+    all = info_read_all();
+    for (unsigned i = 0; i < all.count; ++i) {
+        fprintf(stderr, "ucx_ze_info: process %d (%s) has the plugin open\n",
+                all.at[i].pid, all.at[i].name);
+    }
+    info_fail(
+            "process %d has no UCX context with this plugin. ucx_ze_info, run "
+            "with its environment, says whether UCX loads the plugin.",
+            pid);
+}
+
+static void info_find_rates(info_status_t *status, const info_statuses_t *old)
+{
+    const info_status_t *before = NULL;
+
+    for (unsigned i = 0; i < old->count; ++i) {
+        if (old->at[i].pid == status->pid) {
+            before = &old->at[i];
+        }
+    }
+    if (before == NULL) {
+        return;
     }
 
     /* A page that is new has started from 0. */
     status->has_rates = true;
     for (unsigned i = 0; i < UCT_ZE_STATUS_NUM_PATHS; ++i) {
-        uint64_t now = status->page.counters[i];
+        uint64_t now  = status->page.counters[i];
+        uint64_t then = before->page.counters[i];
 
-        status->rates[i] =
-                (double)((now >= before[i]) ? now - before[i] : now) /
-                (status->time - then);
+        status->rates[i] = (double)((now >= then) ? now - then : now) /
+                           (status->time - before->time);
     }
-    return true;
+}
+
+/* Replaces the reading before. Returns what info_add_status() does. */
+static int info_read_anew(info_statuses_t *all, pid_t pid)
+{
+    info_statuses_t old = *all;
+    int number          = 0;
+
+    if (pid == INFO_ALL_PIDS) {
+        *all = info_read_all();
+    } else {
+        *all   = (info_statuses_t){0};
+        number = info_add_status(all, pid);
+    }
+    for (unsigned i = 0; i < all->count; ++i) {
+        info_find_rates(&all->at[i], &old);
+    }
+    free(old.at);
+    return number;
+}
+
+static void info_print_statuses(const info_options_t *options,
+                                const info_statuses_t *all)
+{
+    if (options->json) {
+        info_print_status_json(all);
+    } else if (options->prometheus) {
+        info_print_metrics(all);
+    } else {
+        info_print_status_text(all);
+    }
+    if (options->watch > 0) {
+        putchar('\n');
+    }
+    if ((fflush(stdout) != 0) || ferror(stdout)) {
+        info_fail("cannot write the report");
+    }
 }
 
 void info_show_status(const info_options_t *options)
 {
-    static info_status_t status;
-    int number;
+    time_t seconds        = (time_t)options->watch;
+    struct timespec pause = {seconds,
+                             (long)((options->watch - (double)seconds) * 1e9)};
+    info_statuses_t all   = {0};
+    int number            = info_read_anew(&all, options->pid);
 
-    status.pid = options->pid;
-    number     = info_read_status(&status);
     if (number != 0) {
-        info_explain_no_page(status.pid, number);
+        info_explain_no_page(options->pid, number);
     }
 
     do {
-        if (options->json) {
-            info_print_status_json(&status);
-        } else if (options->prometheus) {
-            info_print_metrics(&status);
-        } else {
-            info_print_status_text(&status);
-        }
-        if (options->watch > 0) {
-            putchar('\n');
-        }
-        if ((fflush(stdout) != 0) || ferror(stdout)) {
-            info_fail("cannot write the report");
-        }
-    } while ((options->watch > 0) &&
-             info_read_status_after(&status, options->watch));
+        info_print_statuses(options, &all);
+        nanosleep(&pause, NULL);
+    } while ((options->watch > 0) && (info_read_anew(&all, options->pid) == 0));
+    free(all.at);
 }

@@ -51,8 +51,10 @@ int main(int argc, char **argv)
         return EXIT_SUCCESS;
     }
 
-    /* Both ends are on this machine. */
-    setenv("UCX_NET_DEVICES", "lo", 0);
+    /* Unless a pod takes part, both ends are in this network namespace. */
+    if (!info_has_pod(&info->options)) {
+        setenv("UCX_NET_DEVICES", "lo", 0);
+    }
 
     info_gather(info);
     info_validate_gpus(info);

@@ -10,10 +10,11 @@
 
 #define INFO_EXIT_USAGE  2
 #define INFO_MAX_SECONDS 86400
+#define INFO_PORT        13338
 
 static const char info_usage[] =
         "Usage: ucx_ze_info [OPTION]...\n"
-        "       ucx_ze_info --pid N [--watch[=S]] [--json | --prometheus]\n"
+        "       ucx_ze_info --pid N|all [--watch[=S]] [--json | --prometheus]\n"
         "Shows whether UCX loads the ucx-ze plugin, the GPUs, and their "
         "links.\n"
         "\n"
@@ -21,8 +22,13 @@ static const char info_usage[] =
         "               then again, with each process seeing only its own GPU\n"
         "  --gpus LIST  check only among these GPUs, such as 0,2 (all)\n"
         "  --timeout S  seconds after which a pair counts as hung (60)\n"
-        "  --pid N      show the bytes by path, peers, mapped memory and\n"
-        "               fallbacks of a running process of yours\n"
+        "  --listen     check only the path to another pod, which runs\n"
+        "  --connect H  with this pod's host name or address\n"
+        "  --port P     the TCP port on which the two meet (13338)\n"
+        "  --pid N      show the bytes by path, peers, mapped memory, "
+        "failures\n"
+        "               and fallbacks of a running process of yours, or of "
+        "all\n"
         "  --watch[=S]  show them again every S seconds (1), until it ends\n"
         "  --prometheus print them in Prometheus's text format\n"
         "  --json       print JSON in place of the text\n"
@@ -75,15 +81,15 @@ static double info_parse_seconds(const char *option, const char *text)
     return seconds;
 }
 
-static pid_t info_parse_pid(const char *text)
+static int info_parse_number(const char *option, const char *text, int max)
 {
     char *end;
-    long pid = strtol(text, &end, 10);
+    long number = strtol(text, &end, 10);
 
-    if ((*end != '\0') || (pid <= 0) || (pid > INT_MAX)) {
-        info_reject("--pid cannot be '%s'", text);
+    if ((*end != '\0') || (number <= 0) || (number > max)) {
+        info_reject("%s cannot be '%s'", option, text);
     }
-    return (pid_t)pid;
+    return (int)number;
 }
 
 static void info_take_option(int letter, info_options_t *options)
@@ -99,7 +105,19 @@ static void info_take_option(int letter, info_options_t *options)
         options->timeout = info_parse_seconds("--timeout", optarg);
         break;
     case 'p':
-        options->pid = info_parse_pid(optarg);
+        options->pid = INFO_ALL_PIDS;
+        if (strcasecmp(optarg, "all") != 0) {
+            options->pid = info_parse_number("--pid", optarg, INT_MAX);
+        }
+        break;
+    case 'l':
+        options->listen = true;
+        break;
+    case 'C':
+        options->connect = optarg;
+        break;
+    case 'P':
+        options->port = info_parse_number("--port", optarg, UINT16_MAX);
         break;
     case 'w':
         options->watch =
@@ -123,12 +141,33 @@ static void info_take_option(int letter, info_options_t *options)
     }
 }
 
+static void info_check_pod_options(info_options_t *options)
+{
+    if (info_has_pod(options) && !options->check) {
+        info_reject("--listen and --connect need --check");
+    }
+    if (options->listen && (options->connect != NULL)) {
+        info_reject("--listen and --connect exclude each other");
+    }
+    if (info_has_pod(options) && (__builtin_popcountl(options->gpus) > 1)) {
+        info_reject("with another pod, --gpus takes one GPU");
+    }
+    if (options->port == 0) {
+        options->port = INFO_PORT;
+    } else if (!info_has_pod(options)) {
+        info_reject("--port needs --listen or --connect");
+    }
+}
+
 void info_parse_options(int argc, char **argv, info_options_t *options)
 {
     static const struct option known[] = {
             {"check", no_argument, NULL, 'c'},
             {"gpus", required_argument, NULL, 'g'},
             {"timeout", required_argument, NULL, 't'},
+            {"listen", no_argument, NULL, 'l'},
+            {"connect", required_argument, NULL, 'C'},
+            {"port", required_argument, NULL, 'P'},
             {"pid", required_argument, NULL, 'p'},
             {"watch", optional_argument, NULL, 'w'},
             {"prometheus", no_argument, NULL, 'm'},
@@ -150,6 +189,7 @@ void info_parse_options(int argc, char **argv, info_options_t *options)
     if ((options->gpus != 0) && !options->check) {
         info_reject("--gpus needs --check");
     }
+    info_check_pod_options(options);
     if ((options->pid == 0) && ((options->watch > 0) || options->prometheus)) {
         info_reject("--watch and --prometheus need --pid");
     }

@@ -36,6 +36,13 @@ static const char *info_other_ucx_remedy(void)
     static char remedy[INFO_MAX_TEXT];
     const char *nixl = getenv(INFO_NIXL_VARIABLE);
 
+    if (getenv(INFO_LIBUCX_VARIABLE) != NULL) {
+        return "This is the UCX of the libucx wheel, and the plugin needs 1.22 "
+               "or 1.23: pip install 'libucx-cu12>=1.22,<1.24', or "
+               "libucx-cu13. "
+               "If ucxx asks for an older one, it must not be given GPU "
+               "memory.";
+    }
     if (nixl == NULL) {
         return "Use a release of UCX 1.22 or 1.23.";
     }
@@ -356,8 +363,8 @@ static bool info_check_ucp(info_plugin_t *plugin)
     return works;
 }
 
-/* Through UCX, as the setting may come from ucx.conf. */
-static void info_read_staged_pairs(info_plugin_t *plugin)
+/* Through UCX, as they may come from ucx.conf. */
+static void info_read_settings(info_plugin_t *plugin)
 {
     uct_md_config_t *config;
 
@@ -365,6 +372,8 @@ static void info_read_staged_pairs(info_plugin_t *plugin)
         UCS_OK) {
         uct_config_get(config, "ZE_STAGE_PAIRS", plugin->staged,
                        sizeof(plugin->staged));
+        uct_config_get(config, "SOCKET_DIR", plugin->socket_dir,
+                       sizeof(plugin->socket_dir));
         uct_config_release(config);
     }
 }
@@ -382,5 +391,5 @@ void info_examine_plugin(info_t *info)
         fflush(NULL);
         _exit(EXIT_SUCCESS);
     }
-    info_read_staged_pairs(plugin);
+    info_read_settings(plugin);
 }

@@ -28,11 +28,14 @@ static void info_print_result(const info_pair_t *pair)
     }
 }
 
-static void info_print_pair(const info_pair_t *pair)
+static void info_print_pair(const info_pair_t *pair, bool is_with_pod)
 {
     char name[INFO_MAX_NAME];
 
     INFO_SET(name, "GPU%u > GPU%u", pair->gpus[0], pair->gpus[1]);
+    if (is_with_pod) {
+        INFO_SET(name, "GPU%u > peer", pair->gpus[0]);
+    }
     for (info_op_t op = 0; op < INFO_NUM_OPS; ++op) {
         printf("%-14s %s", (op == 0) ? name : "", info_op_names[op]);
         for (unsigned i = 0; i < INFO_NUM_WORKS; ++i) {
@@ -69,7 +72,7 @@ static void info_print_masked(const info_check_t *check)
             info_print_heading();
             is_first = false;
         }
-        info_print_pair(&check->masked[i]);
+        info_print_pair(&check->masked[i], false);
     }
 }
 
@@ -86,9 +89,13 @@ static void info_print_finding(const info_t *info, const info_pair_t *pair)
     const info_gpu_t *from = &info->machine.gpus[pair->gpus[0]];
     const info_gpu_t *to   = &info->machine.gpus[pair->gpus[1]];
 
-    printf("\n%s (%s) > %s (%s)", from->device.name,
-           info_or_unknown(from->device.pci), to->device.name,
-           info_or_unknown(to->device.pci));
+    printf("\n%s (%s) > ", from->device.name,
+           info_or_unknown(from->device.pci));
+    if (info_has_pod(&info->options)) {
+        printf("peer");
+    } else {
+        printf("%s (%s)", to->device.name, info_or_unknown(to->device.pci));
+    }
     if (pair->is_masked) {
         printf(", under the masks %s and %s", from->mask, to->mask);
     }
@@ -149,7 +156,7 @@ void info_print_check_text(const info_t *info)
            info->machine.is_simulated ? ", on simulated GPUs" : "");
     info_print_heading();
     for (unsigned i = 0; i < check->num_pairs; ++i) {
-        info_print_pair(&check->pairs[i]);
+        info_print_pair(&check->pairs[i], info_has_pod(&info->options));
     }
     info_print_masked(check);
     info_print_findings(info);
@@ -160,8 +167,14 @@ void info_print_check_text(const info_t *info)
                check->setting);
     }
 
+    for (unsigned i = 0; i < check->num_notes; ++i) {
+        printf("\nNote: %s\n", check->notes[i]);
+    }
+
     if (check->num_bad > 0) {
         printf("\nFAILED: %u of %u pairs.\n", check->num_bad, check->num_pairs);
+    } else if (check->num_notes > 0) {
+        puts("\nOK on this GPU alone. With other pods, NOT direct: see above.");
     } else {
         puts("\nOK: every pair moved the right bytes.");
     }

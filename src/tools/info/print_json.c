@@ -12,6 +12,7 @@ static void info_json_versions(const info_machine_t *machine)
     ze_tool_json_text("version", UCT_ZE_VERSION);
     ze_tool_json_text("ucx", ucp_get_version_string());
     ze_tool_json_text("nixl", getenv(INFO_NIXL_VARIABLE));
+    ze_tool_json_text("libucx", getenv(INFO_LIBUCX_VARIABLE));
     ze_tool_json_text("loader", machine->loader);
     ze_tool_json_open("drivers", '[');
     for (unsigned i = 0; i < machine->num_drivers; ++i) {
@@ -182,7 +183,7 @@ static void info_json_pair(const info_t *info, unsigned index)
 
     ze_tool_json_open(NULL, '{');
     ze_tool_json_number("from", pair->gpus[0]);
-    ze_tool_json_number("to", pair->gpus[1]);
+    ze_tool_json_known("to", !info_has_pod(&info->options), pair->gpus[1]);
     info_json_run(pair);
     info_json_masked(info->machine.gpus, &info->check.masked[index]);
     ze_tool_json_close('}');
@@ -196,6 +197,11 @@ static void info_json_check(const info_t *info)
     ze_tool_json_bool("passed",
                       (check->num_pairs > 0) && (check->num_bad == 0));
     ze_tool_json_text("setting", check->setting);
+    ze_tool_json_open("notes", '[');
+    for (unsigned i = 0; i < check->num_notes; ++i) {
+        ze_tool_json_text(NULL, check->notes[i]);
+    }
+    ze_tool_json_close(']');
     ze_tool_json_open("pairs", '[');
     for (unsigned i = 0; i < check->num_pairs; ++i) {
         info_json_pair(info, i);

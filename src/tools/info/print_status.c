@@ -6,6 +6,18 @@
 
 #include <string.h>
 
+const char *const info_reason_names[INFO_NUM_REASONS] = {"fault", "other_nodes",
+                                                         "short_messages"};
+
+const char *const info_failure_names[UCT_ZE_STATUS_NUM_FAILURES] = {
+        [UCT_ZE_STATUS_PEER_GONE]    = "peer_gone",
+        [UCT_ZE_STATUS_PEER_TIMEOUT] = "peer_timeout",
+        [UCT_ZE_STATUS_GPU_TIMEOUT]  = "gpu_timeout",
+        [UCT_ZE_STATUS_GPU_ERROR]    = "gpu_error",
+        [UCT_ZE_STATUS_NO_MEMORY]    = "no_memory",
+        [UCT_ZE_STATUS_BAD_ADDRESS]  = "bad_address",
+        [UCT_ZE_STATUS_OTHER]        = "other"};
+
 static const char *info_size_text(uint64_t bytes, char text[INFO_MAX_NAME])
 {
     static const char *const units[] = {"B",   "KiB", "MiB", "GiB",
@@ -31,6 +43,19 @@ static void info_print_counters(const info_status_t *status)
             printf(" %10.3f GB/s", status->rates[i] / 1e9);
         }
         putchar('\n');
+    }
+
+    printf("Staged   ");
+    for (unsigned i = 0; i < INFO_NUM_REASONS; ++i) {
+        printf("%s %s: %s", (i > 0) ? ";" : "", info_reason_names[i],
+               info_size_text(status->staged[i], texts[0]));
+    }
+    putchar('\n');
+    for (unsigned i = 0; i < UCT_ZE_STATUS_NUM_FAILURES; ++i) {
+        if (status->page.failures[i] > 0) {
+            printf("Failed    %s (operations: %lu)\n", info_failure_names[i],
+                   status->page.failures[i]);
+        }
     }
 
     printf("Served    %s relayed for peers, now with %s of buffers\n",
@@ -59,24 +84,27 @@ static void info_print_status_peer(const info_status_peer_t *peer)
         }
     }
 
-    printf("%-9u %-15s %-8s %-21s %11s  %s\n", peer->entry.pid,
+    printf("%-9u %-15s %-8s %-21s %11s  %-14s  %s\n", peer->entry.pid,
            (peer->name[0] != '\0') ? peer->name : "-",
            (peer->state != NULL) ? peer->state : "unknown",
            (paths[0] != '\0') ? paths : "-",
            info_size_text(peer->entry.mapped_bytes, size),
-           peer->entry.is_client ? "yes" : "no");
+           peer->entry.is_client ? "yes" : "no",
+           info_or_unknown(peer->entry.host));
 }
 
-void info_print_status_text(const info_status_t *status)
+static void info_print_status(const info_status_t *status)
 {
-    printf("Process   %d (%s)\n", status->pid, status->name);
+    printf("Process   %d (%s) on %s, with ucx-ze %s\n", status->pid,
+           status->name, status->page.host, status->page.release);
     info_print_counters(status);
 
     if (status->num_peers == 0) {
         puts("\nNo peer has used ze_ipc with it.");
     } else {
-        printf("\n%-9s %-15s %-8s %-21s %11s  %s\n", "Peer", "Name", "State",
-               "Path to its memory", "Mapped", "Asked for ours");
+        printf("\n%-9s %-15s %-8s %-21s %11s  %s  %s\n", "Peer", "Name",
+               "State", "Path to its memory", "Mapped", "Asked for ours",
+               "Host");
     }
     for (unsigned i = 0; i < status->num_peers; ++i) {
         info_print_status_peer(&status->peers[i]);
@@ -93,15 +121,38 @@ void info_print_status_text(const info_status_t *status)
     }
 }
 
+void info_print_status_text(const info_statuses_t *all)
+{
+    if (all->count == 0) {
+        puts("No process that you may read has the plugin open.");
+    }
+    for (unsigned i = 0; i < all->count; ++i) {
+        if (i > 0) {
+            putchar('\n');
+        }
+        info_print_status(&all->at[i]);
+    }
+}
+
+static void info_json_table(const char *key, const char *const *names,
+                            const uint64_t *values, unsigned count)
+{
+    ze_tool_json_open(key, '{');
+    for (unsigned i = 0; i < count; ++i) {
+        ze_tool_json_number(names[i], values[i]);
+    }
+    ze_tool_json_close('}');
+}
+
 static void info_json_counters(const info_status_t *status)
 {
     const uint64_t *counters = status->page.counters;
 
-    ze_tool_json_open("bytes", '{');
-    for (unsigned i = 0; i < UCT_ZE_STATUS_NUM_PATHS; ++i) {
-        ze_tool_json_number(uct_ze_status_path_name(i), counters[i]);
-    }
-    ze_tool_json_close('}');
+    info_json_table("bytes", info_path_names, counters, INFO_NUM_PATHS);
+    info_json_table("staged_bytes", info_reason_names, status->staged,
+                    INFO_NUM_REASONS);
+    info_json_table("failed_operations", info_failure_names,
+                    status->page.failures, UCT_ZE_STATUS_NUM_FAILURES);
 
     ze_tool_json_open("bytes_per_s", '{');
     for (unsigned i = 0; i < UCT_ZE_STATUS_NUM_PATHS; ++i) {
@@ -128,6 +179,7 @@ static void info_json_status_peer(const info_status_peer_t *peer)
 {
     ze_tool_json_open(NULL, '{');
     ze_tool_json_number("pid", peer->entry.pid);
+    ze_tool_json_text("host", peer->entry.host);
     ze_tool_json_text("name", peer->name);
     ze_tool_json_text("state", peer->state);
     ze_tool_json_open("paths", '[');
@@ -142,11 +194,13 @@ static void info_json_status_peer(const info_status_peer_t *peer)
     ze_tool_json_close('}');
 }
 
-void info_print_status_json(const info_status_t *status)
+static void info_json_status(const info_status_t *status)
 {
     ze_tool_json_open(NULL, '{');
     ze_tool_json_number("pid", status->pid);
     ze_tool_json_text("name", status->name);
+    ze_tool_json_text("host", status->page.host);
+    ze_tool_json_text("version", status->page.release);
     info_json_counters(status);
 
     ze_tool_json_open("peers", '[');
@@ -164,6 +218,22 @@ void info_print_status_json(const info_status_t *status)
         ze_tool_json_number("count", fallback->count);
         ze_tool_json_text("message", fallback->message);
         ze_tool_json_close('}');
+    }
+    ze_tool_json_close(']');
+    ze_tool_json_close('}');
+}
+
+void info_print_status_json(const info_statuses_t *all)
+{
+    if (!all->is_all) {
+        info_json_status(all->at);
+        return;
+    }
+
+    ze_tool_json_open(NULL, '{');
+    ze_tool_json_open("processes", '[');
+    for (unsigned i = 0; i < all->count; ++i) {
+        info_json_status(&all->at[i]);
     }
     ze_tool_json_close(']');
     ze_tool_json_close('}');

@@ -21,6 +21,10 @@ static void info_print_versions(const info_machine_t *machine)
         printf("NIXL      %s, which loads this UCX\n",
                getenv(INFO_NIXL_VARIABLE));
     }
+    if (getenv(INFO_LIBUCX_VARIABLE) != NULL) {
+        printf("libucx    %s, the wheel that holds this UCX\n",
+               getenv(INFO_LIBUCX_VARIABLE));
+    }
     printf("Loader    %s\n", info_or_unknown(machine->loader));
     for (unsigned i = 0; i < machine->num_drivers; ++i) {
         printf("Driver %-2u %s, API %s\n", i,

@@ -7,6 +7,8 @@
 
 #include <uct/ze/status/ze_status_page.h>
 
+#define INFO_NUM_REASONS (UCT_ZE_STATUS_STAGED_END - UCT_ZE_STATUS_STAGED)
+
 typedef struct {
     uct_ze_status_peer_t entry;
     const char *state;        /* a literal, or NULL in another PID namespace */
@@ -17,7 +19,8 @@ typedef struct {
 typedef struct {
     pid_t pid;
     char name[INFO_MAX_NAME];
-    uct_ze_status_page_t page;
+    uct_ze_status_page_t page; /* with the sum of all staged bytes */
+    uint64_t staged[INFO_NUM_REASONS];
     unsigned num_fallbacks;
     unsigned num_peers;
     info_status_peer_t peers[UCT_ZE_STATUS_MAX_PEERS]; /* by PID */
@@ -26,12 +29,21 @@ typedef struct {
     double rates[UCT_ZE_STATUS_NUM_PATHS]; /* since the reading before */
 } info_status_t;
 
-/* inspect.c. Exits if the process has no status to begin with. */
+typedef struct {
+    bool is_all; /* of --pid all; otherwise it has one */
+    unsigned count;
+    info_status_t *at;
+} info_statuses_t;
+
+extern const char *const info_reason_names[INFO_NUM_REASONS];
+extern const char *const info_failure_names[UCT_ZE_STATUS_NUM_FAILURES];
+
+/* inspect.c. Exits if the one process has no status to begin with. */
 void info_show_status(const info_options_t *options);
 
 /* print_status.c and print_metrics.c */
-void info_print_status_text(const info_status_t *status);
-void info_print_status_json(const info_status_t *status);
-void info_print_metrics(const info_status_t *status);
+void info_print_status_text(const info_statuses_t *all);
+void info_print_status_json(const info_statuses_t *all);
+void info_print_metrics(const info_statuses_t *all);
 
 #endif

@@ -23,8 +23,9 @@ ucs_status_t ucs_module_global_init(void)
     /* Not even UCX's log is safe to use. */
     if (uct_ze_init_is_needed()) {
         fprintf(stderr,
-                "ucx-ze " UCT_ZE_VERSION ": ze_copy and ze_ipc are off, because %s. The "
-                               "plugin needs " UCT_ZE_ABI_SUPPORTED ".\n",
+                "ucx-ze " UCT_ZE_VERSION
+                ": ze_copy and ze_ipc are off, because %s. The "
+                "plugin needs " UCT_ZE_ABI_SUPPORTED ".\n",
                 reason);
     }
     return UCS_ERR_UNSUPPORTED;

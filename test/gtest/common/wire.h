@@ -106,7 +106,7 @@ inline int open_socket(uint64_t exporter, decltype(connect) join = connect)
 inline std::string piece_request(const uct_ze_ipc_key_t &key, uint64_t address)
 {
     return bytes_of(uct_ze_ipc_request_t{
-            UCT_ZE_IPC_VERSION, UCT_ZE_IPC_ASK_OPEN, key.ticket, address});
+            UCT_ZE_IPC_VERSION, UCT_ZE_IPC_ASK_OPEN, key.ticket, address, {}});
 }
 
 inline std::string fds_request(const uct_ze_ipc_key_t &key)

@@ -55,7 +55,9 @@ struct RawChannel {
         MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair));
         MUST((Message{bytes_of(uct_ze_ipc_request_t{UCT_ZE_IPC_VERSION,
                                                     UCT_ZE_IPC_ASK_CHANNEL,
-                                                    ticket, 0}),
+                                                    ticket,
+                                                    0,
+                                                    {}}),
                       {pair[1]}}
                       .send(server)));
         close(pair[1]);

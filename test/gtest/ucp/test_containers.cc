@@ -193,7 +193,7 @@ TEST_WITH(ONE_DRIVER, containers,
         enter_namespaces(pod);
         filter_call(SYS_pidfd_open, SECCOMP_RET_KILL_PROCESS);
         see_one_gpu(rank);
-        expect_staged(rank, "cannot reach process 1 (socket: other namespace; "
+        expect_staged(rank, " (socket: other namespace; "
                             "pidfd_getfd: other namespace); "
                             "staging through the host. Set "
                             "UCX_ZE_IPC_SOCKET_DIR in both processes");

@@ -1,4 +1,5 @@
 #include "ze_copy_atomic.h"
+#include "ze_copy_staging.h"
 
 #include <uct/ze/base/ze_memory.h>
 #include <uct/ze/engine/ze_dispatcher.h>
@@ -128,6 +129,8 @@ static ucs_status_t uct_ze_request_check(uint64_t address, size_t length,
     if (length == 0) {
         return UCS_OK;
     }
+
+    uct_ze_copy_note_request();
     if ((uct_ze_memory_query(address, &memory) != UCS_OK) ||
         (uct_ze_abi_safe_type(memory.type) != uct_ze_abi_safe_type(type))) {
         return uct_ze_request_report(address, UCS_ERR_INVALID_ADDR);

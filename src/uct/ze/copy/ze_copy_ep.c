@@ -17,7 +17,7 @@ static ucs_status_t uct_ze_copy_ep_run(uct_ze_ep_t *ep,
     UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
     ucs_status_t status;
 
-    uct_ze_copy_note_staging(ep);
+    uct_ze_copy_note_staging(ep, transfer.length);
     if (uct_ze_copy_cpu_try(ep, &transfer)) {
         return UCS_OK;
     }
@@ -40,6 +40,7 @@ static UCS_F_NOINLINE ucs_status_t uct_ze_copy_ep_fail(uct_ze_ep_t *ep,
 {
     UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
 
+    uct_ze_status_note_failure(status);
     if (!uct_ze_abi_blame_request(status)) {
         return status;
     }
@@ -95,11 +96,13 @@ uct_ze_copy_ep_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
 
     if (transfer.rkey == UCT_INVALID_RKEY) {
         sequence->is_unwatched = 1;
-        uct_ze_copy_note_staging(ucs_derived_of(tl_ep, uct_ze_ep_t));
+        uct_ze_copy_note_staging(ucs_derived_of(tl_ep, uct_ze_ep_t),
+                                 (iovcnt > 0) ? iov->length : 0);
     }
     status = uct_ze_ep_post_iov(tl_ep, uct_ze_copy_ep_add, iov, iovcnt,
                                 transfer, comp);
     if (UCS_STATUS_IS_ERR(status)) {
+        uct_ze_status_note_failure(status);
         uct_ze_sequence_stop_if_unwatched(sequence, status);
     }
     return status;

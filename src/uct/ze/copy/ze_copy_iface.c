@@ -49,12 +49,16 @@ uct_ze_copy_iface_is_reachable(uct_iface_h iface,
 {
     const uct_ze_iface_addr_t *peer = uct_ze_iface_local_peer(iface, params);
 
-    if ((peer != NULL) && (peer->id != uct_ze_iface_id(iface))) {
+    if (peer == NULL) {
+        uct_ze_copy_meet_other(params);
+        return 0;
+    }
+    if (peer->id != uct_ze_iface_id(iface)) {
         uct_ze_copy_meet_peer(peer);
         uct_iface_fill_info_str_buf(params, "another worker");
         return 0;
     }
-    return peer != NULL;
+    return 1;
 }
 
 static double uct_ze_copy_auto_bandwidth(void)

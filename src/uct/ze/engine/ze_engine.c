@@ -26,7 +26,7 @@ ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
                                         .chunk_release = ucs_mpool_chunk_free};
     size_t entry = sizeof(uct_ze_segment_t) + sizeof(uct_ze_run_t) +
                    sizeof(uct_ze_waiter_t);
-    ucs_mpool_params_t params;
+    UCT_ZE_ABI_PADDED(ucs_mpool_params_t) params;
 
     engine->config = *config;
     ucs_list_head_init(&engine->waiting);
@@ -36,12 +36,13 @@ ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
     engine->runner.config = &engine->config;
     engine->relay_limit   = UCT_ZE_FIRST_RELAYED_BYTES;
 
-    ucs_mpool_params_reset(&params);
-    params.elem_size = sizeof(uct_ze_batch_t) + (config->batch_size * entry);
-    params.elems_per_chunk = 4;
-    params.ops             = &ops;
-    params.name            = "ze_batches";
-    return ucs_mpool_init(&params, &engine->batch_pool);
+    ucs_mpool_params_reset(&params.known);
+    params.known.elem_size =
+            sizeof(uct_ze_batch_t) + (config->batch_size * entry);
+    params.known.elems_per_chunk = 4;
+    params.known.ops             = &ops;
+    params.known.name            = "ze_batches";
+    return ucs_mpool_init(&params.known, &engine->batch_pool.known);
 }
 
 static void uct_ze_engine_forget_buffers(uct_ze_engine_t *engine)
@@ -173,7 +174,7 @@ static uct_ze_batch_t *uct_ze_engine_open(uct_ze_engine_t *engine)
     uct_ze_batch_t *batch;
 
     uct_ze_engine_close(engine);
-    batch = ucs_mpool_get(&engine->batch_pool);
+    batch = ucs_mpool_get(&engine->batch_pool.known);
     if (batch == NULL) {
         return NULL;
     }
@@ -483,7 +484,7 @@ static UCS_F_ALWAYS_INLINE void uct_ze_waiter_complete(uct_ze_engine_t *engine,
 
     uct_completion_update_status(
             comp, ucs_likely(waiter.sequence != NULL) ?
-                          waiter.sequence->status :
+                          uct_ze_status_note_result(waiter.sequence->status) :
                           uct_ze_failures_report(&engine->failures));
     if (--comp->count == 0) {
         UCT_ZE_GATE_CALL_OUT(engine, comp->func(comp));
@@ -610,5 +611,5 @@ void uct_ze_engine_cleanup(uct_ze_engine_t *engine)
                 engine, ucs_list_head(&engine->done, uct_ze_batch_t, link));
     }
     uct_ze_runner_cleanup(&engine->runner);
-    ucs_mpool_cleanup(&engine->batch_pool, 0);
+    ucs_mpool_cleanup(&engine->batch_pool.known, 0);
 }

@@ -52,7 +52,7 @@ typedef struct {
     uint64_t last_retired;
     int fence_next;
     uct_ze_memory_t located[2];
-    ucs_mpool_t batch_pool;
+    UCT_ZE_ABI_PADDED(ucs_mpool_t) batch_pool;
     uct_ze_runner_t runner;
 } uct_ze_engine_t;
 

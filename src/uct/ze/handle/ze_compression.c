@@ -302,6 +302,14 @@ uct_ze_compression_t uct_ze_compression_of(const uct_ze_memory_t *memory)
     return uct_ze_compression_default(memory->device);
 }
 
+int uct_ze_compression_is_likely(const uct_ze_device_t *device)
+{
+    pthread_once(&uct_ze_compression.once, uct_ze_compression_read_settings);
+    return (device->ip_version >= UCT_ZE_IP_XE2) &&
+           !uct_ze_compression.is_turned_off &&
+           ((uct_ze_num_devices() == 1) || !uct_ze_driver_heeds_peers(device));
+}
+
 /* Where compression is off, the driver ignores the flag of a peer's handle. */
 int uct_ze_compression_can_import(const uct_ze_device_t *device, uint64_t card)
 {

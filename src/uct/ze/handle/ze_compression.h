@@ -25,6 +25,10 @@ typedef enum {
 
 uct_ze_compression_t uct_ze_compression_of(const uct_ze_memory_t *memory);
 
+/* A guess for the GPU's allocations that costs no call, and serves only advice
+ */
+int uct_ze_compression_is_likely(const uct_ze_device_t *device);
+
 /*
  * For what we allocate as exportable and hand to the application. Nothing tells
  * that from an allocation which an export has made plain for a while.

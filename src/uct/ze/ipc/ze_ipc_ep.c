@@ -289,14 +289,16 @@ static UCS_F_NOINLINE ucs_status_t
 uct_ze_ipc_ep_put_any(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
                       uint64_t remote, uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return uct_ze_ipc_ep_post(ep, iov, iovcnt, remote, rkey, 0, comp);
+    return uct_ze_status_note_result(
+            uct_ze_ipc_ep_post(ep, iov, iovcnt, remote, rkey, 0, comp));
 }
 
 static UCS_F_NOINLINE ucs_status_t
 uct_ze_ipc_ep_get_any(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
                       uint64_t remote, uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return uct_ze_ipc_ep_post(ep, iov, iovcnt, remote, rkey, 1, comp);
+    return uct_ze_status_note_result(
+            uct_ze_ipc_ep_post(ep, iov, iovcnt, remote, rkey, 1, comp));
 }
 
 /* Valid even for a key that is not, as long as it is only compared */
@@ -440,7 +442,8 @@ ucs_status_t uct_ze_ipc_ep_put_sgl_zcopy(
     uct_ze_ipc_sgl_t sgl = {buffers, lengths, remote_addrs,
                             rkeys,   counts,  strides};
 
-    return uct_ze_ipc_ep_post_sgl(tl_ep, &sgl, count, 0, comp);
+    return uct_ze_status_note_result(
+            uct_ze_ipc_ep_post_sgl(tl_ep, &sgl, count, 0, comp));
 }
 
 ucs_status_t uct_ze_ipc_ep_get_sgl_zcopy(
@@ -452,7 +455,8 @@ ucs_status_t uct_ze_ipc_ep_get_sgl_zcopy(
     uct_ze_ipc_sgl_t sgl = {buffers, lengths, remote_addrs,
                             rkeys,   counts,  strides};
 
-    return uct_ze_ipc_ep_post_sgl(tl_ep, &sgl, count, 1, comp);
+    return uct_ze_status_note_result(
+            uct_ze_ipc_ep_post_sgl(tl_ep, &sgl, count, 1, comp));
 }
 
 void uct_ze_ipc_ep_destroy(uct_ep_h ep)

@@ -4,14 +4,18 @@
 #include <ucs/vfs/base/vfs_cb.h>
 #include <ucs/vfs/base/vfs_obj.h>
 
+#include <ze_version.h>
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 /* A peer's entry is among so many from the place that its PID gives. */
@@ -23,8 +27,28 @@ static struct {
     pthread_mutex_t lock; /* guards all of the page but its counters */
     int fd;
     uint64_t uses;
+    uint32_t pid_namespace;
+    atomic_int num_staged, num_strangers;
     const char *formats[UCT_ZE_STATUS_MAX_FALLBACKS];
 } uct_ze_status = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* UCX's answer is stale after a fork, and without /proc it is the host's. */
+uint32_t uct_ze_namespace(const char *kind)
+{
+    struct stat info;
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/self/ns/%s", kind);
+    return (stat(path, &info) == 0) ? info.st_ino : 0;
+}
+
+void uct_ze_host_name(char name[UCT_ZE_HOST_NAME_MAX])
+{
+    struct utsname names = {0};
+
+    uname(&names);
+    memcpy(name, names.nodename, UCT_ZE_HOST_NAME_MAX);
+}
 
 static void uct_ze_status_lock(void)
 {
@@ -79,10 +103,15 @@ void uct_ze_status_start(void)
         return;
     }
 
+    snprintf(page->release, sizeof(page->release), "%s", UCT_ZE_VERSION);
+    uct_ze_host_name(page->host);
     page->version = UCT_ZE_STATUS_VERSION;
     uct_ze_status_lock();
-    uct_ze_status.fd   = fd;
-    uct_ze_status_page = page;
+    uct_ze_status.pid_namespace = uct_ze_namespace("pid");
+    uct_ze_status.num_staged    = 0;
+    uct_ze_status.num_strangers = 0;
+    uct_ze_status.fd            = fd;
+    uct_ze_status_page          = page;
     uct_ze_status_unlock();
 }
 
@@ -91,6 +120,56 @@ void uct_ze_status_stop(void)
     uct_ze_status_lock();
     uct_ze_status_drop_page();
     uct_ze_status_unlock();
+}
+
+static uct_ze_status_failure_t uct_ze_status_failure_of(ucs_status_t status)
+{
+    switch (status) {
+    case UCS_ERR_CONNECTION_RESET:
+        return UCT_ZE_STATUS_PEER_GONE;
+    case UCS_ERR_ENDPOINT_TIMEOUT:
+        return UCT_ZE_STATUS_PEER_TIMEOUT;
+    case UCS_ERR_TIMED_OUT:
+        return UCT_ZE_STATUS_GPU_TIMEOUT;
+    case UCS_ERR_IO_ERROR:
+        return UCT_ZE_STATUS_GPU_ERROR;
+    case UCS_ERR_NO_MEMORY:
+        return UCT_ZE_STATUS_NO_MEMORY;
+    case UCS_ERR_INVALID_ADDR:
+    case UCS_ERR_INVALID_PARAM:
+        return UCT_ZE_STATUS_BAD_ADDRESS;
+    default:
+        return UCT_ZE_STATUS_OTHER;
+    }
+}
+
+void uct_ze_status_note_failure(ucs_status_t status)
+{
+    if ((uct_ze_status_page != NULL) && (status != UCS_ERR_CANCELED)) {
+        __atomic_add_fetch(
+                &uct_ze_status_page->failures[uct_ze_status_failure_of(status)],
+                1, __ATOMIC_RELAXED);
+    }
+}
+
+/* The caller holds the lock, and takes an entry out before it changes it. */
+static void uct_ze_status_count_peer(const uct_ze_status_peer_t *peer, int sign)
+{
+    if (peer->endpoints == 0) {
+        return;
+    }
+    if (peer->paths & UCS_BIT(UCT_ZE_STATUS_STAGED)) {
+        uct_ze_status.num_staged += sign;
+    } else if ((peer->paths == 0) && !peer->is_client &&
+               (peer->pid_namespace != uct_ze_status.pid_namespace)) {
+        uct_ze_status.num_strangers += sign;
+    }
+}
+
+uct_ze_status_tally_t uct_ze_status_tally(void)
+{
+    return (uct_ze_status_tally_t){uct_ze_status.num_staged,
+                                   uct_ze_status.num_strangers};
 }
 
 /* A new process may have an old one's PID, and a request tells no id. */
@@ -130,6 +209,7 @@ uct_ze_status_peer(const uct_ze_status_name_t *name)
         }
     }
 
+    uct_ze_status_count_peer(oldest, -1);
     *oldest = (uct_ze_status_peer_t){.pid           = name->pid,
                                      .pid_namespace = name->pid_namespace,
                                      .id            = name->id,
@@ -137,19 +217,42 @@ uct_ze_status_peer(const uct_ze_status_name_t *name)
     return oldest;
 }
 
-void uct_ze_status_note_path(uct_ze_status_name_t peer,
-                             uct_ze_status_counter_t path)
+/* Takes the lock. Without a page, the changes go to an entry that none sees. */
+static uct_ze_status_peer_t *
+uct_ze_status_begin_change(const uct_ze_status_name_t *name, const char *host)
 {
-    int is_new = 0;
+    static uct_ze_status_peer_t unseen;
+    uct_ze_status_peer_t *peer = &unseen;
 
     uct_ze_status_lock();
     if (uct_ze_status_page != NULL) {
-        uint32_t *paths = &uct_ze_status_peer(&peer)->paths;
+        peer = uct_ze_status_peer(name);
+    } else {
+        unseen = (uct_ze_status_peer_t){.paths = UINT32_MAX};
+    }
+    if (host != NULL) {
+        memcpy(peer->host, host, UCT_ZE_HOST_NAME_MAX);
+    }
+    uct_ze_status_count_peer(peer, -1);
+    return peer;
+}
 
-        is_new = !(*paths & UCS_BIT(path));
-        *paths |= UCS_BIT(path);
+static void uct_ze_status_end_change(const uct_ze_status_peer_t *peer)
+{
+    if (uct_ze_status_page != NULL) {
+        uct_ze_status_count_peer(peer, 1);
     }
     uct_ze_status_unlock();
+}
+
+void uct_ze_status_note_path(uct_ze_status_name_t peer, const char *host,
+                             uct_ze_status_counter_t path)
+{
+    uct_ze_status_peer_t *entry = uct_ze_status_begin_change(&peer, host);
+    int is_new                  = !(entry->paths & UCS_BIT(path));
+
+    entry->paths |= UCS_BIT(path);
+    uct_ze_status_end_change(entry);
 
     if (is_new) {
         ucs_info("ze_ipc: the path to the memory of process %u is %s", peer.pid,
@@ -171,13 +274,21 @@ void uct_ze_status_note_mapped(uct_ze_status_name_t peer, int64_t bytes)
     uct_ze_status_unlock();
 }
 
-void uct_ze_status_note_client(uct_ze_status_name_t peer)
+void uct_ze_status_note_client(uct_ze_status_name_t peer, const char *host)
 {
-    uct_ze_status_lock();
-    if ((uct_ze_status_page != NULL) && (peer.pid != 0)) {
-        uct_ze_status_peer(&peer)->is_client = 1;
-    }
-    uct_ze_status_unlock();
+    uct_ze_status_peer_t *entry = uct_ze_status_begin_change(&peer, host);
+
+    entry->is_client = 1;
+    uct_ze_status_end_change(entry);
+}
+
+void uct_ze_status_note_endpoints(uct_ze_status_name_t peer, int change)
+{
+    uct_ze_status_peer_t *entry = uct_ze_status_begin_change(&peer, NULL);
+    int64_t count               = (int64_t)entry->endpoints + change;
+
+    entry->endpoints = (count > 0) ? count : 0;
+    uct_ze_status_end_change(entry);
 }
 
 /* The caller holds the lock. Returns NULL for a new cause in a full list. */

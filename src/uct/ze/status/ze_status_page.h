@@ -13,8 +13,9 @@
 #define UCT_ZE_STATUS_NAME "ucx-ze-status"
 
 /* Changes with anything below. */
-#define UCT_ZE_STATUS_VERSION 1
+#define UCT_ZE_STATUS_VERSION 2
 
+#define UCT_ZE_HOST_NAME_MAX        64 /* Linux's, without the end */
 #define UCT_ZE_STATUS_MAX_PEERS     1024
 #define UCT_ZE_STATUS_MAX_FALLBACKS 64
 
@@ -22,7 +23,9 @@
 typedef enum {
     UCT_ZE_STATUS_DIRECT,
     UCT_ZE_STATUS_RELAYED,
-    UCT_ZE_STATUS_STAGED,
+    UCT_ZE_STATUS_STAGED, /* as a counter, only those for a peer on this node */
+    UCT_ZE_STATUS_STAGED_FAR,
+    UCT_ZE_STATUS_STAGED_SHORT,
     UCT_ZE_STATUS_SERVED, /* bytes of our own that we relayed for peers */
     UCT_ZE_STATUS_KERNEL_LAUNCHES,
     UCT_ZE_STATUS_KERNEL_NOT_READY,
@@ -37,7 +40,20 @@ typedef enum {
     UCT_ZE_STATUS_LAST
 } uct_ze_status_counter_t;
 
-#define UCT_ZE_STATUS_NUM_PATHS (UCT_ZE_STATUS_STAGED + 1)
+#define UCT_ZE_STATUS_NUM_PATHS  (UCT_ZE_STATUS_STAGED + 1)
+#define UCT_ZE_STATUS_STAGED_END (UCT_ZE_STATUS_STAGED_SHORT + 1)
+
+/* Why an operation failed */
+typedef enum {
+    UCT_ZE_STATUS_PEER_GONE,
+    UCT_ZE_STATUS_PEER_TIMEOUT,
+    UCT_ZE_STATUS_GPU_TIMEOUT,
+    UCT_ZE_STATUS_GPU_ERROR,
+    UCT_ZE_STATUS_NO_MEMORY,
+    UCT_ZE_STATUS_BAD_ADDRESS,
+    UCT_ZE_STATUS_OTHER,
+    UCT_ZE_STATUS_NUM_FAILURES
+} uct_ze_status_failure_t;
 
 typedef struct {
     uint32_t pid;           /* 0 in a free entry */
@@ -47,17 +63,22 @@ typedef struct {
     uint64_t last_use;  /* only its order counts */
     uint32_t paths;     /* a bit for each that its memory has taken */
     uint32_t is_client; /* it has asked for our memory */
+    uint32_t endpoints; /* of ours to it; none once it is known to be dead */
+    char host[UCT_ZE_HOST_NAME_MAX + 1];
 } uct_ze_status_peer_t;
 
 typedef struct {
     uint64_t count; /* 0 in a free entry */
     char cause[120];
-    char message[640]; /* of the first time */
+    char message[896]; /* of the first time */
 } uct_ze_status_fallback_t;
 
 typedef struct {
     uint64_t version;
+    char release[64];
+    char host[UCT_ZE_HOST_NAME_MAX + 1];
     uint64_t counters[UCT_ZE_STATUS_LAST];
+    uint64_t failures[UCT_ZE_STATUS_NUM_FAILURES];
     uct_ze_status_fallback_t fallbacks[UCT_ZE_STATUS_MAX_FALLBACKS];
     uct_ze_status_peer_t peers[UCT_ZE_STATUS_MAX_PEERS];
 } uct_ze_status_page_t;

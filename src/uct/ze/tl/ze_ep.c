@@ -4,11 +4,12 @@
 ucs_status_t uct_ze_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
 {
     uct_ze_iface_t *iface = ucs_derived_of(params->iface, uct_ze_iface_t);
+    const uct_ze_iface_addr_t *addr = (const void *)params->iface_addr;
     ucs_status_t status;
     uct_ze_ep_t *ep;
 
     if (!(params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) ||
-        !uct_ze_address_is_valid((const void *)params->iface_addr)) {
+        !uct_ze_address_is_valid(addr)) {
         ucs_error("ze: an endpoint needs a valid interface address");
         return UCS_ERR_INVALID_PARAM;
     }
@@ -25,7 +26,9 @@ ucs_status_t uct_ze_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
     }
 
     uct_ze_sequence_init(&ep->sequence, &iface->engine.failures);
-    ep->peer = ((const uct_ze_iface_addr_t *)params->iface_addr)->id;
+    ep->peer      = addr->id;
+    ep->peer_name = (uct_ze_status_name_t){0, addr->pid, addr->pid_namespace};
+    uct_ze_status_note_endpoints(ep->peer_name, 1);
     ++iface->num_eps;
     *ep_p = &ep->super.super;
     return UCS_OK;
@@ -38,6 +41,7 @@ void uct_ze_ep_destroy(uct_ep_h tl_ep)
 
     --uct_ze_ep_iface(ep)->num_eps;
     uct_ze_engine_remove_sequence(&uct_ze_ep_iface(ep)->engine, &ep->sequence);
+    uct_ze_status_note_endpoints(ep->peer_name, -1);
     uct_ze_abi_ep_cleanup(&ep->super);
     ucs_free(ep);
 }

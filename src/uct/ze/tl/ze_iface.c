@@ -10,7 +10,10 @@
 #include <ucs/vfs/base/vfs_cb.h>
 #include <ucs/vfs/base/vfs_obj.h>
 
+#include <ze_version.h>
+
 #include <string.h>
+#include <unistd.h>
 
 #define UCT_ZE_PUBLISH_COUNTER(_engine, _name) \
     ucs_vfs_obj_add_ro_file(_engine, ucs_vfs_show_primitive, \
@@ -109,8 +112,12 @@ static ucs_status_t uct_ze_iface_get_address(uct_iface_h tl_iface,
 {
     uct_ze_iface_addr_t *addr = (uct_ze_iface_addr_t *)tl_addr;
 
-    *addr = (uct_ze_iface_addr_t){.version = UCT_ZE_ADDRESS_VERSION,
-                                  .id      = uct_ze_iface_id(tl_iface)};
+    *addr = (uct_ze_iface_addr_t){.version       = UCT_ZE_ADDRESS_VERSION,
+                                  .id            = uct_ze_iface_id(tl_iface),
+                                  .pid           = getpid(),
+                                  .pid_namespace = uct_ze_namespace("pid")};
+    memcpy(addr->release, UCT_ZE_VERSION,
+           ucs_min(sizeof(addr->release), sizeof(UCT_ZE_VERSION)));
     if (uct_ze_may_have_devices()) {
         addr->flags |= UCT_ZE_ADDRESS_SEES_GPU;
     }

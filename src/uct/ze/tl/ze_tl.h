@@ -29,14 +29,18 @@ typedef struct {
 struct uct_ze_ep {
     uct_base_ep_t super;
     uct_ze_sequence_t sequence;
-    uint64_t peer; /* from the interface address */
+    uint64_t peer;                  /* from the interface address */
+    uct_ze_status_name_t peer_name; /* likewise */
 };
 
 /* The interface address of both transports */
 typedef struct {
     uint8_t version;
+    char release[24]; /* later versions keep it here; it may have no end */
     uint8_t flags;
     uint64_t id;
+    uint32_t pid;
+    uint32_t pid_namespace;
     uint32_t checksum;
 } UCS_S_PACKED uct_ze_iface_addr_t;
 
@@ -49,10 +53,15 @@ enum {
     UCT_ZE_ADDRESS_LACKS_IPC = UCS_BIT(1)
 };
 
-/* Changes with any one bit of the id or the flags. */
+/* FNV-1a, which changes with any one byte */
 static inline uint32_t uct_ze_address_checksum(const uct_ze_iface_addr_t *addr)
 {
-    return ((~addr->id * 0x9e3779b97f4a7c15UL) >> 32) ^ addr->flags;
+    uint32_t sum = 0x811c9dc5;
+
+    for (size_t i = 0; i < offsetof(uct_ze_iface_addr_t, checksum); ++i) {
+        sum = (sum ^ ((const uint8_t *)addr)[i]) * 0x01000193;
+    }
+    return sum;
 }
 
 static inline int uct_ze_address_is_valid(const uct_ze_iface_addr_t *addr)

@@ -42,12 +42,16 @@ uint64_t uct_ze_ipc_grant_start(uint64_t *password_p)
         (getentropy(&uct_ze_ipc_grants.password, sizeof(uint64_t)) == 0) &&
         (uct_ze_ipc_table_create(&uct_ze_ipc_grant_table, id | 1) == 0)) {
         *exporter = (uct_ze_ipc_exporter_t){
-                .id            = id | 1,
-                .pid           = getpid(),
-                .pid_namespace = uct_ze_ipc_namespace("pid"),
-                .net_namespace = uct_ze_ipc_namespace("net"),
-                .door          = -1,
-                .can_relay     = uct_ze_ipc_config_relays()};
+                .id             = id | 1,
+                .pid            = getpid(),
+                .pid_namespace  = uct_ze_namespace("pid"),
+                .net_namespace  = uct_ze_namespace("net"),
+                .door           = -1,
+                .can_relay      = uct_ze_ipc_config_relays(),
+                .takes_any_user = uct_ze_ipc_config.any_user,
+                .user           = geteuid(),
+                .user_namespace = uct_ze_namespace("user")};
+        uct_ze_host_name(exporter->host);
     }
     id          = exporter->id;
     *password_p = uct_ze_ipc_grants.password;

@@ -1,5 +1,6 @@
 #include "ze_ipc_memh.h"
 
+#include <uct/ze/handle/ze_compression.h>
 #include <uct/ze/handle/ze_handle.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/record/ze_record.h>
@@ -258,7 +259,9 @@ uct_ze_ipc_memh_pack_device(uct_ze_ipc_memh_t *memh,
     uct_ze_memory_note_use(memory);
     if ((memory->driver != NULL) &&
         uct_ze_range_contains(memory->base, memory->size, address, length)) {
-        return uct_ze_ipc_memh_key(memh, memory, 0, key);
+        error                 = uct_ze_ipc_memh_key(memh, memory, 0, key);
+        key->seems_compressed = uct_ze_compression_is_likely(memory->device);
+        return error;
     }
 
     uct_ze_ipc_memh_check_pieces(memh, address, address + length);

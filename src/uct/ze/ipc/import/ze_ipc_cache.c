@@ -12,6 +12,7 @@
 typedef struct uct_ze_ipc_peer {
     ucs_list_link_t link;
     uint64_t id;
+    uct_ze_status_name_t name;
     unsigned long refcount;
     ucs_rcache_t *rcache; /* over the peer's addresses */
     uct_ze_ipc_table_t table;
@@ -82,17 +83,21 @@ static const ucs_rcache_ops_t uct_ze_ipc_region_ops = {
 
 static ucs_status_t uct_ze_ipc_peer_create_rcache(uct_ze_ipc_peer_t *peer)
 {
-    ucs_rcache_params_t params;
+    UCT_ZE_ABI_PADDED(ucs_rcache_params_t) params;
     char name[32];
 
     /* The addresses are the peer's: our events and page tables do not apply. */
-    ucs_rcache_set_default_params(&params);
-    params.region_struct_size = sizeof(uct_ze_ipc_mapping_t) +
-                                (uct_ze_most_devices() * sizeof(uintptr_t));
-    params.ops                = &uct_ze_ipc_region_ops;
-    params.flags              = UCS_RCACHE_FLAG_NO_PFN_CHECK;
+    ucs_rcache_set_default_params(&params.known);
+    params.known.region_struct_size =
+            sizeof(uct_ze_ipc_mapping_t) +
+            (uct_ze_num_devices() * sizeof(uintptr_t));
+    params.known.ops   = &uct_ze_ipc_region_ops;
+    params.known.flags = UCS_RCACHE_FLAG_NO_PFN_CHECK;
+
+    /* What a later UCX adds must stay off, such as joining adjacent objects. */
+    memset(params.room, 0, sizeof(params.room));
     snprintf(name, sizeof(name), "ze_ipc_cache_%016lx", peer->id);
-    return ucs_rcache_create(&params, name, ucs_stats_get_root(),
+    return ucs_rcache_create(&params.known, name, ucs_stats_get_root(),
                              &peer->rcache);
 }
 
@@ -136,8 +141,9 @@ static uct_ze_error_t uct_ze_ipc_peer_create(const uct_ze_ipc_call_t *call,
         return UCT_ZE_ERR_NO_MEMORY;
     }
 
-    peer->id = call->reply.key.exporter.id;
-    error    = uct_ze_ipc_peer_init(peer, call);
+    peer->name = uct_ze_ipc_key_peer(&call->reply.key);
+    peer->id   = call->reply.key.exporter.id;
+    error      = uct_ze_ipc_peer_init(peer, call);
     if (error != UCT_ZE_OK) {
         UCT_ZE_WARN_ERROR(error, "ze_ipc: cannot keep track of a peer's keys, "
                                  "so its data is staged through the host");
@@ -492,7 +498,10 @@ void uct_ze_ipc_cache_watch(void)
     pthread_mutex_lock(&uct_ze_ipc_cache_lock);
     ucs_list_for_each (peer, &uct_ze_ipc_peers, link) {
         /* All its grants then read as withdrawn, for keys in use too. */
-        has_news |= uct_ze_ipc_table_end_if_orphaned(&peer->table);
+        if (uct_ze_ipc_table_end_if_orphaned(&peer->table)) {
+            uct_ze_status_note_endpoints(peer->name, INT_MIN);
+            has_news = 1;
+        }
         has_news |= uct_ze_ipc_peer_has_news(peer);
     }
     if (has_news) {
@@ -520,6 +529,8 @@ void uct_ze_ipc_cache_start(void)
     ucs_vfs_obj_add_dir(NULL, &uct_ze_ipc_cache, "uct/ze/ze_ipc_cache");
     uct_ze_status_publish(&uct_ze_ipc_cache, "imports",
                           &uct_ze_ipc_num_imports);
+    uct_ze_status_publish(&uct_ze_ipc_cache, "compressed_imports",
+                          &uct_ze_ipc_num_compressed);
     uct_ze_status_publish(&uct_ze_ipc_cache, "mappings",
                           &uct_ze_ipc_cache.mappings);
     uct_ze_status_publish(&uct_ze_ipc_cache, "socket_fetches",

@@ -166,7 +166,7 @@ static uct_ze_error_t uct_ze_ipc_by_name(uct_ze_ipc_call_t *call,
                                          const uct_ze_ipc_exporter_t *exporter,
                                          int *sock_p)
 {
-    uint32_t ours        = uct_ze_ipc_namespace("net");
+    uint32_t ours        = uct_ze_namespace("net");
     int is_known         = (ours != 0) && (exporter->net_namespace != 0);
     uct_ze_error_t error = UCT_ZE_ERR_NAMESPACE;
 
@@ -216,7 +216,7 @@ static uct_ze_error_t uct_ze_ipc_by_pidfd(uct_ze_ipc_call_t *call,
 
     /* Here, that PID would name some other process. */
     if ((exporter->pid_namespace == 0) || (exporter->door < 0) ||
-        (exporter->pid_namespace != uct_ze_ipc_namespace("pid"))) {
+        (exporter->pid_namespace != uct_ze_namespace("pid"))) {
         return UCT_ZE_ERR_NAMESPACE;
     }
 
@@ -253,6 +253,32 @@ static ucs_log_level_t uct_ze_ipc_level(const uct_ze_ipc_key_t *key,
                    uct_ze_warning_level(has_warned);
 }
 
+/* These two are causes that the user would meet next, after curing `error`. */
+static const char *uct_ze_ipc_next_user(const uct_ze_ipc_key_t *key,
+                                        uct_ze_error_t error)
+{
+    const uct_ze_ipc_exporter_t *exporter = &key->exporter;
+
+    if ((error == UCT_ZE_ERR_USER) ||
+        (exporter->takes_any_user && uct_ze_ipc_config.any_user) ||
+        ((exporter->user == geteuid()) &&
+         (exporter->user_namespace == uct_ze_namespace("user")))) {
+        return "";
+    }
+    return " It also has another user or user namespace: set "
+           "UCX_ZE_IPC_ANY_USER=y in both.";
+}
+
+static const char *uct_ze_ipc_next_compression(const uct_ze_ipc_key_t *key)
+{
+    if (!key->seems_compressed) {
+        return "";
+    }
+    return " Its driver also compresses memory, which another card cannot map: "
+           "start both with NEOReadDebugKeys=1 "
+           "RenderCompressedBuffersEnabled=0.";
+}
+
 /* Finds a way to the exporter's socket, and says which counter that has. */
 static uct_ze_error_t uct_ze_ipc_dial(uct_ze_ipc_call_t *call,
                                       const uct_ze_ipc_key_t *key, int *sock_p,
@@ -281,14 +307,17 @@ static uct_ze_error_t uct_ze_ipc_dial(uct_ze_ipc_call_t *call,
     level = uct_ze_ipc_level(key, &has_warned);
     UCT_ZE_LOG_FALLBACK(
             level, "no route brings the peer's descriptors",
-            "ze_ipc: cannot reach process %u (socket: %s; pidfd_getfd: %s); "
-            "staging through the host. %s",
-            key->exporter.pid,
+            "ze_ipc: cannot reach process %u on %.64s (socket: %s; "
+            "pidfd_getfd: %s); "
+            "staging through the host. %s%s%s",
+            key->exporter.pid, key->exporter.host,
             uct_ze_ipc_cause(by_name, number, texts[0], sizeof(texts[0])),
             uct_ze_ipc_cause(by_pidfd, call->number, texts[1],
                              sizeof(texts[1])),
             uct_ze_errors[(by_pidfd == UCT_ZE_ERR_NO_FDS) ? by_pidfd : by_name]
-                    .remedy);
+                    .remedy,
+            uct_ze_ipc_next_user(key, by_name),
+            uct_ze_ipc_next_compression(key));
     return by_name;
 }
 
@@ -454,10 +483,16 @@ uct_ze_ipc_call_within(uct_ze_ipc_call_t *call, const uct_ze_ipc_key_t *key,
                        uint8_t question, uint64_t argument, double timeout)
 {
     static char has_warned[UCT_ZE_ERR_LAST];
-    uct_ze_ipc_request_t request = {UCT_ZE_IPC_VERSION, question, key->ticket,
-                                    argument};
-    int resets                   = 0, is_dialled;
+    uct_ze_ipc_request_t request = {
+            UCT_ZE_IPC_VERSION,
+            question,
+            key->ticket,
+            argument,
+            {getpid(), uct_ze_namespace("pid"), "", call->cause}};
+    int resets = 0, is_dialled;
     uct_ze_error_t error;
+
+    uct_ze_host_name(request.sender.host);
 
     /* After a reset, another try tells whether the peer died over this one. */
     for (;;) {
@@ -479,9 +514,13 @@ uct_ze_ipc_call_within(uct_ze_ipc_call_t *call, const uct_ze_ipc_key_t *key,
                         UCS_LOG_LEVEL_DIAG :
                         uct_ze_ipc_level(key, &has_warned[error]);
 
-        UCT_ZE_LOG_ERROR(level, error,
-                         "ze_ipc: the memory of process %u is staged",
-                         key->exporter.pid);
+        UCT_ZE_LOG_FALLBACK(level, uct_ze_errors[error].cause,
+                            "ze_ipc: the memory of process %u on %.64s is "
+                            "staged, as %s. %s%s",
+                            key->exporter.pid, key->exporter.host,
+                            uct_ze_errors[error].cause,
+                            uct_ze_errors[error].remedy,
+                            uct_ze_ipc_next_compression(key));
     }
     return error;
 }

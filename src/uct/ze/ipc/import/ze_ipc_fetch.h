@@ -27,6 +27,7 @@ typedef struct {
     uct_ze_ipc_message_t message; /* with the reply's descriptors */
     uct_ze_ipc_line_t line;       /* a channel's, which the caller takes */
     int number;                   /* the errno of the last failure, or 0 */
+    uct_ze_error_t cause; /* for which the caller wants a channel, if any */
 } uct_ze_ipc_call_t;
 
 /* How often each route has brought a buffer's descriptors */

@@ -6,7 +6,7 @@
 #include <uct/ze/handle/ze_compression.h>
 #include <uct/ze/handle/ze_handle.h>
 
-unsigned long uct_ze_ipc_num_imports;
+unsigned long uct_ze_ipc_num_imports, uct_ze_ipc_num_compressed;
 
 void uct_ze_ipc_imports_init(uct_ze_ipc_imports_t *imports,
                              const uct_ze_ipc_object_t *object,
@@ -119,6 +119,8 @@ uct_ze_ipc_imports_map(const uct_ze_ipc_imports_t *imports,
                   key->object, key->exporter.pid, device->name,
                   imports->object.size, *import_p);
         __atomic_add_fetch(&uct_ze_ipc_num_imports, 1, __ATOMIC_RELAXED);
+        __atomic_add_fetch(&uct_ze_ipc_num_compressed,
+                           object->is_compressed != 0, __ATOMIC_RELAXED);
     }
     return error;
 }
@@ -239,6 +241,7 @@ uct_ze_error_t uct_ze_ipc_imports_open(uct_ze_ipc_imports_t *imports,
                (error != UCT_ZE_ERR_PEER_DRIVER)) {
         return error;
     }
+    imports->refusal = error;
     imports->refused |= UCS_BIT(device->index);
     return UCT_ZE_ERR_NO_IMPORT;
 }

@@ -13,11 +13,13 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* Only `object`, `at` and `is_relayed` are for use outside this module. */
+/* Only `object`, `at`, `refusal` and `is_relayed` are for use outside this
+ * module. */
 typedef struct {
     uct_ze_ipc_object_t object;
     pthread_mutex_t lock;
     _Atomic uint64_t refused;        /* a bit for each device */
+    atomic_int refusal;              /* the uct_ze_error_t of the last */
     const uct_ze_device_t *tried_on; /* has the import of a trial, or is NULL */
     uintptr_t trial;
     uct_ze_status_name_t owner; /* whose id is 0 while there is no import */
@@ -25,8 +27,8 @@ typedef struct {
     _Atomic uintptr_t *at; /* by device: the resident import's address, or 0 */
 } uct_ze_ipc_imports_t;
 
-/* Objects opened on a GPU so far */
-extern unsigned long uct_ze_ipc_num_imports;
+/* Objects opened on a GPU so far, and those of them that were compressed */
+extern unsigned long uct_ze_ipc_num_imports, uct_ze_ipc_num_compressed;
 
 /* `at` has a zero for each device. */
 void uct_ze_ipc_imports_init(uct_ze_ipc_imports_t *imports,

@@ -1,5 +1,7 @@
 #include "ze_ipc_rkey.h"
 
+#include <ze_version.h>
+
 #include <uct/ze/handle/ze_handle.h>
 
 static const uct_ze_device_t *_Atomic uct_ze_ipc_set_device;
@@ -7,8 +9,8 @@ static const uct_ze_device_t *_Atomic uct_ze_ipc_set_device;
 /* A rendezvous unpacks a key for each message. Keys may outlive all else. */
 static struct {
     ucs_status_t status;
-    ucs_mpool_t mpool;
-} uct_ze_ipc_rkeys = {UCS_ERR_NO_MEMORY, {0}};
+    UCT_ZE_ABI_PADDED(ucs_mpool_t) mpool;
+} uct_ze_ipc_rkeys = {.status = UCS_ERR_NO_MEMORY};
 
 pthread_mutex_t uct_ze_ipc_rkeys_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -44,13 +46,13 @@ static ucs_status_t uct_ze_ipc_rkey_init_pool(void)
 {
     static const ucs_mpool_ops_t ops = {.chunk_alloc   = ucs_mpool_chunk_malloc,
                                         .chunk_release = ucs_mpool_chunk_free};
-    ucs_mpool_params_t params;
+    UCT_ZE_ABI_PADDED(ucs_mpool_params_t) params;
 
-    ucs_mpool_params_reset(&params);
-    params.elem_size = sizeof(uct_ze_ipc_rkey_t);
-    params.ops       = &ops;
-    params.name      = "ze_ipc_rkeys";
-    return ucs_mpool_init(&params, &uct_ze_ipc_rkeys.mpool);
+    ucs_mpool_params_reset(&params.known);
+    params.known.elem_size = sizeof(uct_ze_ipc_rkey_t);
+    params.known.ops       = &ops;
+    params.known.name      = "ze_ipc_rkeys";
+    return ucs_mpool_init(&params.known, &uct_ze_ipc_rkeys.mpool.known);
 }
 
 /* Its hold starts as not valid. */
@@ -65,7 +67,7 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
         uct_ze_ipc_rkeys.status = uct_ze_ipc_rkey_init_pool();
     }
     if (uct_ze_ipc_rkeys.status == UCS_OK) {
-        rkey = ucs_mpool_get(&uct_ze_ipc_rkeys.mpool);
+        rkey = ucs_mpool_get(&uct_ze_ipc_rkeys.mpool.known);
     }
     pthread_mutex_unlock(&uct_ze_ipc_rkeys_lock);
 
@@ -122,8 +124,7 @@ uct_ze_ipc_rkey_open_on(uct_ze_ipc_rkey_t *rkey, const uct_ze_device_t *device,
 
     /* After a trial, the first operation finds the path. */
     if ((error == UCT_ZE_OK) && !is_trial) {
-        uct_ze_status_note_path(uct_ze_ipc_key_peer(&rkey->key),
-                                UCT_ZE_STATUS_DIRECT);
+        uct_ze_ipc_key_note_path(&rkey->key, UCT_ZE_STATUS_DIRECT);
     }
     return error;
 }
@@ -296,7 +297,8 @@ static ucs_status_t uct_ze_ipc_key_check(const uct_ze_ipc_key_t *key)
         UCT_ZE_WARN_FALLBACK(
                 "the peer has another plugin",
                 "ze_ipc: a peer's key has version %u and ours %u; "
-                "staging through the host. Give both the same plugin.",
+                "staging through the host. Give both the same plugin, which "
+                "here is ucx-ze " UCT_ZE_VERSION ".",
                 key->version, UCT_ZE_IPC_VERSION);
         return UCS_ERR_UNREACHABLE;
     }
@@ -373,8 +375,7 @@ uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
      */
     if (uct_ze_error_has_fallback(uct_ze_ipc_rkey_open(rkey, own))) {
         if (!rkey->hold.is_host) {
-            uct_ze_status_note_path(uct_ze_ipc_key_peer(key),
-                                    UCT_ZE_STATUS_STAGED);
+            uct_ze_ipc_key_note_path(key, UCT_ZE_STATUS_STAGED);
         }
         uct_ze_hold_release(&rkey->hold);
         return UCS_ERR_UNREACHABLE;

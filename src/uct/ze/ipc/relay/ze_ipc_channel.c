@@ -200,7 +200,7 @@ static void uct_ze_ipc_channel_set_up(uct_ze_ipc_channel_t *channel,
             channel->is_local_on_gpu ? UCT_ZE_KIND_SMALL : UCT_ZE_KIND_PINNED);
     channel->method.is_cross_card =
             is_on_gpu && (channel->local->card != channel->remote.card);
-    uct_ze_status_note_path(uct_ze_ipc_key_peer(key), UCT_ZE_STATUS_RELAYED);
+    uct_ze_ipc_key_note_path(key, UCT_ZE_STATUS_RELAYED);
     ucs_debug("ze_ipc: process %u relays through %zu bytes of %s memory",
               key->exporter.pid, buffer->size, is_on_gpu ? "device" : "host");
 
@@ -210,11 +210,20 @@ static void uct_ze_ipc_channel_set_up(uct_ze_ipc_channel_t *channel,
     pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
 }
 
+/* For the key in an unpacked one */
+static uct_ze_error_t uct_ze_ipc_key_refusal(const uct_ze_ipc_key_t *key)
+{
+    const uct_ze_ipc_mapping_t *mapping =
+            ucs_container_of(key, uct_ze_ipc_rkey_t, key)->mapping;
+
+    return (mapping != NULL) ? mapping->imports.refusal : UCT_ZE_OK;
+}
+
 static uct_ze_error_t uct_ze_ipc_channel_connect(uct_ze_ipc_channel_t *channel,
                                                  const uct_ze_ipc_key_t *key,
                                                  int wants_gpu)
 {
-    uct_ze_ipc_call_t call = {0};
+    uct_ze_ipc_call_t call = {.cause = uct_ze_ipc_key_refusal(key)};
     uct_ze_error_t error =
             uct_ze_ipc_call(&call, key, UCT_ZE_IPC_ASK_CHANNEL, wants_gpu);
 

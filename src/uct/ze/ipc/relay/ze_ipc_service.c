@@ -204,16 +204,27 @@ uct_ze_ipc_service_open(uct_ze_ipc_client_t *client, pid_t peer,
     return UCT_ZE_OK;
 }
 
-/* Linux gives the PID by our own namespace. */
-static pid_t uct_ze_ipc_service_meet(const uct_ze_ipc_client_t *client,
-                                     const uct_ze_ipc_key_t *key)
+/* The peer has warned already, so here it is only listed. */
+static void uct_ze_ipc_service_meet(const uct_ze_ipc_sender_t *sender)
+{
+    uct_ze_status_note_client(
+            (uct_ze_status_name_t){0, sender->pid, sender->pid_namespace},
+            sender->host);
+    if ((sender->cause < UCT_ZE_ERR_LAST) &&
+        uct_ze_error_has_fallback(sender->cause)) {
+        UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_DIAG, sender->cause,
+                         "ze_ipc: process %u on %.64s has our memory relayed",
+                         sender->pid, sender->host);
+    }
+}
+
+/* By our own namespace, and as Linux says and not the peer */
+static pid_t uct_ze_ipc_client_pid(const uct_ze_ipc_client_t *client)
 {
     socklen_t length     = sizeof(struct ucred);
     struct ucred creator = {0};
 
     getsockopt(client->sock, SOL_SOCKET, SO_PEERCRED, &creator, &length);
-    uct_ze_status_note_client((uct_ze_status_name_t){
-            0, creator.pid, key->exporter.pid_namespace});
     return creator.pid;
 }
 
@@ -227,8 +238,8 @@ uct_ze_ipc_service_answer(uct_ze_ipc_client_t *client,
     const uct_ze_device_t *device = grant->memory.device;
     uct_ze_ipc_reply_t *reply     = message->data;
     int is_host                   = grant->key.object == UCT_ZE_IPC_OBJECT_HOST;
-    pid_t peer = uct_ze_ipc_service_meet(client, &grant->key);
 
+    uct_ze_ipc_service_meet(&request->sender);
     if (!is_host && uct_ze_ipc_is_exiting) {
         return UCT_ZE_ERR_GONE;
     }
@@ -252,8 +263,8 @@ uct_ze_ipc_service_answer(uct_ze_ipc_client_t *client,
         uct_ze_ipc_config_relays() && (is_host || (device != NULL)) &&
         (request->argument <= !is_host)) {
         reply->offer.is_on_gpu = request->argument;
-        return uct_ze_ipc_service_open(client, peer, device, &reply->offer,
-                                       fds);
+        return uct_ze_ipc_service_open(client, uct_ze_ipc_client_pid(client),
+                                       device, &reply->offer, fds);
     }
     return UCT_ZE_ERR_WITHDRAWN;
 }

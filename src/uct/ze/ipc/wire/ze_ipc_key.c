@@ -5,9 +5,6 @@
 
 #include <ucs/memory/rcache.h>
 
-#include <stdio.h>
-#include <sys/stat.h>
-
 static const uct_ze_error_t uct_ze_ipc_errors[UCT_ZE_IPC_CANNOT] = {
         [UCT_ZE_IPC_GRANTED]    = UCT_ZE_OK,
         [UCT_ZE_IPC_WITHDRAWN]  = UCT_ZE_ERR_WITHDRAWN,
@@ -17,16 +14,6 @@ static const uct_ze_error_t uct_ze_ipc_errors[UCT_ZE_IPC_CANNOT] = {
         [UCT_ZE_IPC_EXITING]    = UCT_ZE_ERR_GONE,
         [UCT_ZE_IPC_LATER]      = UCT_ZE_ERR_BUSY,
         [UCT_ZE_IPC_FULL]       = UCT_ZE_ERR_RELAY_FULL};
-
-/* UCX's answer is stale after a fork, and without /proc it is the host's. */
-uint32_t uct_ze_ipc_namespace(const char *kind)
-{
-    struct stat info;
-    char path[32];
-
-    snprintf(path, sizeof(path), "/proc/self/ns/%s", kind);
-    return (stat(path, &info) == 0) ? info.st_ino : 0;
-}
 
 /* Far above any GPU's memory, and far enough below wrapping around */
 static int uct_ze_ipc_extent_is_valid(uint64_t base, uint64_t size)

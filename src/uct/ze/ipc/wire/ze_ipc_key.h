@@ -37,12 +37,18 @@ typedef struct {
 typedef struct {
     uint64_t id; /* random, and the name of its socket */
     uint32_t pid;
-    uint32_t pid_namespace; /* see uct_ze_ipc_namespace() */
+    uint32_t pid_namespace; /* see uct_ze_namespace() */
     uint32_t net_namespace;
 
     /* Its descriptor that is connected to its abstract socket, or -1 */
     int32_t door;
     uint8_t can_relay;
+
+    /* Only to tell the user of a process that cannot be asked */
+    uint8_t takes_any_user;
+    uint32_t user;
+    uint32_t user_namespace;
+    char host[UCT_ZE_HOST_NAME_MAX];
 } UCS_S_PACKED uct_ze_ipc_exporter_t;
 
 /* The objects of the keys that have none */
@@ -64,7 +70,8 @@ typedef struct {
     uint64_t object; /* the id of what backs it, among all drivers */
     uint64_t base;   /* of the allocation or the range */
     uint64_t size;
-    uint64_t checksum; /* of all before it */
+    uint8_t seems_compressed; /* likewise only for the user */
+    uint64_t checksum;        /* of all before it */
 } UCS_S_PACKED uct_ze_ipc_key_t;
 
 enum {
@@ -79,12 +86,21 @@ enum {
     UCT_ZE_IPC_ASK_CHANNEL
 };
 
+/* What a request says of its sender. It only goes into the status page. */
+typedef struct {
+    uint32_t pid;
+    uint32_t pid_namespace;
+    char host[UCT_ZE_HOST_NAME_MAX];
+    uint8_t cause; /* the uct_ze_error_t for which it wants a channel, or 0 */
+} UCS_S_PACKED uct_ze_ipc_sender_t;
+
 /* A datagram that carries the packet socket on which to answer */
 typedef struct {
     uint8_t version;
     uint8_t question;
     uct_ze_ipc_ticket_t ticket;
     uint64_t argument;
+    uct_ze_ipc_sender_t sender;
 } UCS_S_PACKED uct_ze_ipc_request_t;
 
 /* All that an exporter sends begins with one of these. */
@@ -173,9 +189,6 @@ uct_ze_ipc_key_t uct_ze_ipc_key_as_range(const uct_ze_ipc_key_t *key);
 const struct uct_ze_device *
 uct_ze_ipc_object_owner(const uct_ze_ipc_object_t *object);
 
-/* This process's namespace of a kind, "pid" or "net"; 0 if it cannot tell. */
-uint32_t uct_ze_ipc_namespace(const char *kind);
-
 /* The answer that tells a peer of an error, and what the peer makes of it */
 uint8_t uct_ze_ipc_answer_of(uct_ze_error_t error);
 uct_ze_error_t uct_ze_ipc_error_of(uint8_t answer, uct_ze_error_t if_cannot);
@@ -187,6 +200,12 @@ uct_ze_ipc_key_peer(const uct_ze_ipc_key_t *key)
                                  key->exporter.pid_namespace};
 
     return name;
+}
+
+static inline void uct_ze_ipc_key_note_path(const uct_ze_ipc_key_t *key,
+                                            uct_ze_status_counter_t path)
+{
+    uct_ze_status_note_path(uct_ze_ipc_key_peer(key), key->exporter.host, path);
 }
 
 static inline int uct_ze_ipc_key_has(const uct_ze_ipc_key_t *key,
