@@ -253,6 +253,23 @@ def test_info_follows_nixls_choice_and_says_what_to_install(venv, wheel, tmp_pat
 
 
 @on_one_driver
+def test_info_examines_the_libucx_wheel_and_says_if_it_is_old(venv, wheel, tmp_path):
+    own = Venv(tmp_path).create("libucx-cu12==1.22.0", wheel)
+    suits = own.info("--check", "--gpus", 0)
+    own.install("libucx-cu12==1.19.0")
+    too_old = own.info(status=1)
+    (own.site / "with_nixl.pth").write_text(str(venv.site))
+    beside_nixl = own.run("ucx_ze_info")
+
+    assert (suits["libucx"], suits["ucx"]) == ("1.22.0", "1.22.0")
+    assert_checks_direct(suits, own)
+    assert (too_old["libucx"], too_old["ucx"]) == ("1.19.0", "1.19.0")
+    assert too_old["plugin"]["state"] == "unsupported_ucx"
+    assert "pip install 'libucx-cu12>=1.22" in too_old["plugin"]["remedy"]
+    assert "also has libucx 1.19.0, which is too old" in beside_nixl.stderr
+
+
+@on_one_driver
 @needs_ucx_1_23
 def test_a_nixl_on_a_ucx_with_ze_modules_of_its_own_gets_ours(venv, tmp_path):
     """As in vLLM's XPU image, where LD_LIBRARY_PATH leads to that UCX."""
