@@ -28,11 +28,11 @@ static struct {
 
 static void uct_ze_closing_run(const uct_ze_closing_t *closing)
 {
-    if (closing->release != NULL) {
-        closing->release((void *)closing->address);
-    } else {
+    if (closing->device != NULL) {
         UCT_ZE_TRY(zeMemCloseIpcHandle, closing->device->driver->context,
                    (void *)closing->address);
+    } else if (closing->release != NULL) {
+        closing->release((void *)closing->address);
     }
 }
 

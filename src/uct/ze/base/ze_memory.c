@@ -246,14 +246,16 @@ uct_ze_map_func_t uct_ze_memory_find_map(const uct_ze_driver_t *driver)
 {
     static const char name[] = "zeIntelMemMapDeviceMemToHost";
     void *map                = uct_ze_memory_extension(driver, name);
-    void *library;
+    void *library            = NULL;
     Dl_info info;
 
     /* Before 26.09 the driver exports it, but does not list it. */
     if ((map == NULL) &&
         (dladdr(uct_ze_memory_extension(driver, "zexMemGetIpcHandles"),
-                &info) != 0) &&
-        ((library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD)) != NULL)) {
+                &info) != 0)) {
+        library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    }
+    if (library != NULL) {
         map = dlsym(library, name);
         dlclose(library);
     }

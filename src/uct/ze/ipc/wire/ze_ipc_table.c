@@ -159,7 +159,9 @@ static uct_ze_error_t uct_ze_ipc_table_take_row(uct_ze_ipc_table_t *table,
     /* The seal makes this fail if the file is longer already. */
     if ((uct_ze_file_grow(fd, uct_ze_ipc_row_offset(row + 1)) != 0) &&
         (uct_ze_ipc_sealed_size(fd) < uct_ze_ipc_row_offset(row + 1))) {
-        return (errno == EFBIG) ? UCT_ZE_ERR_FILE_SIZE : UCT_ZE_ERR_SYSTEM;
+        return uct_ze_file_may_have(uct_ze_ipc_row_offset(row + 1)) ?
+                       UCT_ZE_ERR_SYSTEM :
+                       UCT_ZE_ERR_FILE_SIZE;
     }
     fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
               uct_ze_ipc_row_offset(row), UCT_ZE_IPC_ROW_SIZE);
