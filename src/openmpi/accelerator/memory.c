@@ -3,6 +3,8 @@
 
 #include <uct/ze/base/ze_memory.h>
 
+#include <dlfcn.h>
+
 static uct_ze_fixed_t mca_ze_fixed;
 
 void mca_ze_memory_init(void)
@@ -32,10 +34,26 @@ static int mca_ze_is_for_gpu(const uct_ze_memory_t *memory)
            (memory->type == UCS_MEMORY_TYPE_ZE_MANAGED);
 }
 
+/* Another thread may still be in its first call. Only the plugin sees that. */
+static int mca_ze_may_start(void)
+{
+    static int (*_Atomic is_over)(void);
+    void *plugin;
+
+    if (is_over == NULL) {
+        plugin = dlopen("libuct_ze.so.0", RTLD_LAZY | RTLD_NOLOAD);
+        if (plugin != NULL) {
+            is_over = (int (*)(void))dlsym(plugin, "uct_ze_start_is_over");
+        }
+    }
+    return (is_over == NULL) || is_over();
+}
+
 /* No GPU memory exists before the application has started Level Zero. */
 static int mca_ze_has_started(void)
 {
-    if (ucs_unlikely(uct_ze_base_is_waiting) && uct_ze_init_has_begun()) {
+    if (ucs_unlikely(uct_ze_base_is_waiting) && uct_ze_init_has_begun() &&
+        mca_ze_may_start()) {
         uct_ze_base_start();
     }
     return !uct_ze_base_is_waiting;

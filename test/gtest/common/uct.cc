@@ -71,6 +71,10 @@ Uct::Uct(const std::string &transport, ucs_status_t *open_status)
     uct_iface_config_t *iface_config;
     uct_md_config_t *md_config;
 
+    /* The validation layer has nothing to see unless the driver runs. */
+    if (getenv("ZE_ENABLE_VALIDATION_LAYER") != nullptr) {
+        zeInit(0);
+    }
     MUST(uct_md_config_read(component, nullptr, nullptr, &md_config));
     MUST(uct_md_open(component, name, md_config, &md));
     uct_config_release(md_config);

@@ -525,6 +525,9 @@ void try_start_up(const Sweep &sweep, bool is_driver_started)
 
         sweep.arm();
         ucs_status_t status = loop.start();
+        if (!is_driver_started) {
+            zeInit(0);
+        }
         sweep.disarm();
 
         /* The loader forgets a driver that failed to start. */

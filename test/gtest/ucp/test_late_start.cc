@@ -5,6 +5,7 @@
 
 #include <ucs/config/global_opts.h>
 
+#include <atomic>
 #include <csignal>
 #include <dlfcn.h>
 #include <sys/resource.h>
@@ -189,6 +190,35 @@ TEST_WITH(ONE_SETUP, late_start, threads_may_start_at_the_same_time)
 
         expect_direct_transfers(ucp, local);
     });
+}
+
+/* The loader would list its driver several times if two starts overlapped. */
+TEST_WITH(ONE_SETUP, late_start,
+          host_traffic_leaves_another_threads_start_alone)
+{
+    auto body = [](const Rank &) {
+        Uct uct("ze_copy");
+        std::atomic<bool> has_started{false};
+        uint32_t drivers = 0;
+        std::thread starter([&] {
+            EXPECT_EQ(zeInit(0), ZE_RESULT_SUCCESS);
+            has_started = true;
+        });
+        ucs_memory_type_t type;
+
+        while (!has_started) {
+            EXPECT_NE(uct_md_detect_memory_type(uct.md, &type, sizeof(type),
+                                                &type),
+                      UCS_OK);
+        }
+        starter.join();
+        MUST(zeDriverGet(&drivers, nullptr));
+        EXPECT_EQ(drivers, 1U);
+    };
+
+    for (int round = 0; round < 10; ++round) {
+        run_alone(body);
+    }
 }
 
 TEST_WITH(ONE_SETUP, late_start, a_child_forked_after_ucx_opens_can_use_the_gpu)

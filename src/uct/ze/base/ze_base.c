@@ -361,16 +361,12 @@ static void uct_ze_discover(void)
     uint32_t count = uct_ze_init_drivers(handles);
 
     ucs_debug("ze: Level Zero has %u drivers", count);
+    uct_ze_base.num_drivers = uct_ze_base.num_devices = uct_ze_base.num_roots =
+            0;
     uct_ze_base.has_missed_devices =
             (count == 0) && uct_ze_init_hides_drivers();
     for (uint32_t i = 0; i < count; ++i) {
         uct_ze_add_driver(handles[i]);
-    }
-
-    if (uct_ze_base.has_missed_devices) {
-        ucs_error("ze: the driver failed to describe a GPU, whose memory "
-                  "therefore cannot be sent or received. UCX_LOG_LEVEL=diag "
-                  "shows how; UCX_MODULES=^ze leaves the plugin out.");
     }
 }
 
@@ -486,20 +482,41 @@ static ucs_status_t uct_ze_create_contexts(void)
 }
 
 /* Without contexts for those who have the base open, it shows no GPU. */
-static void uct_ze_base_start_once(void)
+static void uct_ze_base_show_devices(int is_last_try)
 {
-    if (!uct_ze_base_prepare()) {
+    uct_ze_discover();
+    if (uct_ze_base.has_missed_devices && !is_last_try) {
         return;
     }
+    if (uct_ze_base.has_missed_devices) {
+        ucs_error("ze: the driver failed to describe a GPU, whose memory "
+                  "therefore cannot be sent or received. UCX_LOG_LEVEL=diag "
+                  "shows how; UCX_MODULES=^ze leaves the plugin out.");
+    }
 
-    uct_ze_discover();
     pthread_mutex_lock(&uct_ze_base.lock);
     if ((uct_ze_base.users == 0) || (uct_ze_create_contexts() == UCS_OK)) {
         uct_ze_base.shown_drivers = uct_ze_base.num_drivers;
         uct_ze_base.shown_devices = uct_ze_base.num_devices;
+        uct_ze_base_is_waiting    = 0;
+    } else {
+        uct_ze_base_is_waiting = !is_last_try;
     }
-    uct_ze_base_is_waiting = 0;
     pthread_mutex_unlock(&uct_ze_base.lock);
+}
+
+void uct_ze_base_try_start(void)
+{
+    if (uct_ze_base_prepare() && uct_ze_base_is_waiting) {
+        uct_ze_base_show_devices(0);
+    }
+}
+
+static void uct_ze_base_start_once(void)
+{
+    if (uct_ze_base_prepare() && uct_ze_base_is_waiting) {
+        uct_ze_base_show_devices(1);
+    }
 }
 
 void uct_ze_base_start(void)

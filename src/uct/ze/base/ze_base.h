@@ -104,6 +104,10 @@ int uct_ze_base_prepare(void);
 /* Starts Level Zero and finds the GPUs, once. */
 void uct_ze_base_start(void);
 
+/* Likewise, but goes on waiting if the driver fails. No start may overlap it.
+ */
+void uct_ze_base_try_start(void);
+
 unsigned uct_ze_num_devices(void);
 
 /* How many there can be after the start */

@@ -9,6 +9,15 @@ static pthread_mutex_t uct_ze_start_lock = PTHREAD_MUTEX_INITIALIZER;
 static uct_ze_abi_trap_t uct_ze_start_traps[2]; /* under that lock */
 static pid_t uct_ze_start_pid;                  /* that set them */
 
+/*
+ * Held through the application's first call and through the start. Where zeInit
+ * and zeInitDrivers overlap, the loader sets itself up twice.
+ */
+static pthread_mutex_t uct_ze_start_turn = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic int uct_ze_start_is_done;
+
+_Atomic int uct_ze_start_is_due;
+
 static void (*_Atomic uct_ze_start_listener)(void);
 
 void uct_ze_start_notify(void (*started)(void))
@@ -20,6 +29,7 @@ void uct_ze_start_notify(void (*started)(void))
 static void uct_ze_start_let_pass(void)
 {
     pthread_mutex_lock(&uct_ze_start_lock);
+    uct_ze_start_is_due = 1;
     if (uct_ze_start_traps[0].function != NULL) {
         uct_ze_abi_bypass_memtype_cache();
     }
@@ -28,9 +38,14 @@ static void uct_ze_start_let_pass(void)
     pthread_mutex_unlock(&uct_ze_start_lock);
 }
 
+/* The caller has the turn. */
 static void uct_ze_start_now(void)
 {
     void (*started)(void);
+
+    if (uct_ze_start_is_done) {
+        return;
+    }
 
     uct_ze_start_let_pass();
     uct_ze_base_start();
@@ -40,21 +55,43 @@ static void uct_ze_start_now(void)
     if (started != NULL) {
         started();
     }
+    uct_ze_start_is_done = 1;
 }
 
 void uct_ze_start(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, uct_ze_start_now);
+    if (!uct_ze_start_is_done) {
+        pthread_mutex_lock(&uct_ze_start_turn);
+        uct_ze_start_now();
+        pthread_mutex_unlock(&uct_ze_start_turn);
+    }
 }
 
-/* A forked child may lack UCX's thread, and starts only if it uses UCX. */
+int uct_ze_start_is_over(void)
+{
+    uct_ze_start_if_due();
+    return !uct_ze_base_is_waiting;
+}
+
+static void uct_ze_start_before_trap(void)
+{
+    pthread_mutex_lock(&uct_ze_start_turn);
+    uct_ze_start_let_pass();
+}
+
+/*
+ * A forked child may lack UCX's thread, and starts only if it uses UCX. After a
+ * failure, which nobody could be told of here, that use tries again.
+ */
 static void uct_ze_start_after_trap(void)
 {
     if (getpid() == uct_ze_start_pid) {
-        uct_ze_start();
+        uct_ze_base_try_start();
     }
+    if (!uct_ze_base_is_waiting) {
+        uct_ze_start_now();
+    }
+    pthread_mutex_unlock(&uct_ze_start_turn);
 }
 
 /* The application's call comes first, as if we were not there. */
@@ -62,7 +99,7 @@ static ze_result_t uct_ze_on_zeInit(ze_init_flags_t flags)
 {
     ze_result_t result;
 
-    uct_ze_start_let_pass();
+    uct_ze_start_before_trap();
     result = zeInit(flags);
     uct_ze_start_after_trap();
     return result;
@@ -74,10 +111,16 @@ static ze_result_t uct_ze_on_zeInitDrivers(uint32_t *count,
 {
     ze_result_t result;
 
-    uct_ze_start_let_pass();
+    uct_ze_start_before_trap();
     result = zeInitDrivers(count, drivers, desc);
     uct_ze_start_after_trap();
     return result;
+}
+
+/* The thread that had the turn is not in the child. */
+static void uct_ze_start_in_child(void)
+{
+    pthread_mutex_init(&uct_ze_start_turn, NULL);
 }
 
 static int uct_ze_start_set_traps(void)
@@ -86,6 +129,7 @@ static int uct_ze_start_set_traps(void)
 
     pthread_mutex_lock(&uct_ze_start_lock);
     uct_ze_start_pid = getpid();
+    pthread_atfork(NULL, NULL, uct_ze_start_in_child);
     are_set = uct_ze_abi_trap_set(&uct_ze_start_traps[0], "zeInit",
                                   uct_ze_on_zeInit) &&
               uct_ze_abi_trap_set(&uct_ze_start_traps[1], "zeInitDrivers",

@@ -10,6 +10,9 @@
 
 #include <uct/ze/base/ze_base.h>
 
+/* Whether a thread has reached a trap, or has asked for the start */
+extern _Atomic int uct_ze_start_is_due;
+
 /* Waits for the application, or starts at once where we might miss that. */
 void uct_ze_start_prepare(void);
 
@@ -20,10 +23,16 @@ void uct_ze_start(void);
  */
 static inline void uct_ze_start_if_due(void)
 {
-    if (ucs_unlikely(uct_ze_base_is_waiting) && uct_ze_init_has_begun()) {
+    if (ucs_unlikely(uct_ze_base_is_waiting) && uct_ze_start_is_due) {
         uct_ze_start();
     }
 }
+
+/*
+ * Waits for a start that is under way, and returns 0 if none has begun. The
+ * component for Open MPI finds this by name.
+ */
+__attribute__((visibility("default"))) int uct_ze_start_is_over(void);
 
 /* The function is called after the start, if that has not happened yet. */
 void uct_ze_start_notify(void (*started)(void));

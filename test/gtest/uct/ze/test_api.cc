@@ -202,6 +202,7 @@ TEST(uct_api, ucp_leaves_ze_ipc_out_where_copies_by_a_gpu_are_forbidden)
 {
     for (bool is_allowed : {true, false}) {
         auto body = [is_allowed](const Rank &rank) {
+            Gpu gpu(rank.index);
             Ucp ucp(rank);
             char lanes[8192] = "";
             FILE *stream     = fmemopen(lanes, sizeof(lanes) - 1, "w");

@@ -77,7 +77,8 @@ TEST(base, tiles_of_one_card_are_devices_of_their_own)
     run_alone(body, on_software_driver({{"ZE_SIM_TILES", "2"}}));
 }
 
-TEST(base, without_a_gpu_nothing_is_detected_and_ucx_keeps_its_cache)
+TEST_WITH(ONE_SETUP, base,
+          without_a_gpu_nothing_is_detected_and_ucx_keeps_its_cache)
 {
     auto body = [](const Rank &) {
         Uct copy("ze_copy"), ipc("ze_ipc");

@@ -90,7 +90,7 @@ static ucs_status_t uct_ze_ipc_peer_create_rcache(uct_ze_ipc_peer_t *peer)
     ucs_rcache_set_default_params(&params.known);
     params.known.region_struct_size =
             sizeof(uct_ze_ipc_mapping_t) +
-            (uct_ze_num_devices() * sizeof(uintptr_t));
+            (uct_ze_most_devices() * sizeof(uintptr_t));
     params.known.ops   = &uct_ze_ipc_region_ops;
     params.known.flags = UCS_RCACHE_FLAG_NO_PFN_CHECK;
 
