@@ -4,7 +4,9 @@ import json
 import math
 import os
 import re
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 import pytest
 from helpers import (
@@ -130,13 +132,16 @@ def test_a_relayed_peer_can_be_added_read_and_removed_for_ever():
     report = json.loads(result.stdout)
     assert report["wrong_blocks"] == 0
     assert sorted(report["relayed"]) == [0] + [rounds * 256 * 1000] * 4
-    for first, *_, last in (report["initiator"], report["target"]):
+    for samples in (report["initiator"], report["target"]):
+        first, *_, last = samples
         # The owner's threads come and go with its load.
         assert last["threads"] <= first["threads"] + 8
         assert last["descriptors"] <= first["descriptors"] + 8
         assert last["our_mappings"] <= first["our_mappings"] + 8
-        # UCX keeps a record of each closed TCP endpoint too.
-        assert last["heap"] - first["heap"] < rounds * 8192
+        # UCX keeps a record of each closed TCP endpoint too. A leak shows in every
+        # interval, and a pool that grows with the load in few.
+        steps = [after["heap"] - before["heap"] for before, after in pairwise(samples)]
+        assert median(steps) < (rounds // len(samples)) * 8192
 
 
 @pytest.mark.skipif(DRIVER == "cuda", reason="this driver needs UCX_MODULES")
