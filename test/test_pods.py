@@ -195,3 +195,13 @@ def test_a_pods_metrics_keep_its_name_as_text_and_skip_other_users(pods):
     assert "ucx_ze_processes 1\n" in page
     assert "ucx_ze_processes 0\n" in pods.decode.run(*command).stdout
     assert pods.prefill.status()["peers"][0]["host"] == 'a"b\\?'
+
+
+@once
+def test_a_peers_host_name_cannot_break_a_line_of_the_log(pods):
+    pods.prefill.set_up(r"printf 'a\r\033[2Kb\377' >/proc/sys/kernel/hostname")
+    pods.unset(FOLDER)
+    pods.start_agents()
+    pods.transfer("READ")
+
+    assert b" on a??[2Kb? (socket" in pods.decode.log.read_bytes()

@@ -48,6 +48,13 @@ void uct_ze_host_name(char name[UCT_ZE_HOST_NAME_MAX])
 
     uname(&names);
     memcpy(name, names.nodename, UCT_ZE_HOST_NAME_MAX);
+
+    /* Linux allows any bytes, and peers put the name into their logs. */
+    for (size_t i = 0; (i < UCT_ZE_HOST_NAME_MAX) && (name[i] != '\0'); ++i) {
+        if ((name[i] < ' ') || (name[i] > '~')) {
+            name[i] = '?';
+        }
+    }
 }
 
 static void uct_ze_status_lock(void)
