@@ -112,6 +112,17 @@ def test_the_check_in_one_pod_says_what_would_keep_others_from_it(pods):
 
 
 @once
+def test_a_check_whose_ucx_cannot_reach_the_other_pod_does_not_blame_the_gpu(pods):
+    pods.run_init_containers()
+    pods.prefill.env["UCX_NET_DEVICES"] = "lo"
+
+    for pair in pods.check():
+        assert pair["result"] == "failed"
+        assert "UCX_NET_DEVICES" in pair["remedy"]
+        assert "dmesg" not in pair["remedy"]
+
+
+@once
 def test_a_check_without_its_other_half_says_so(pods):
     check = ["ucx_ze_info", "--check", "--timeout", 0.1]
 

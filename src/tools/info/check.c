@@ -44,7 +44,7 @@ static void info_run_pair(const info_t *info, info_pair_t *pair)
         info_fail("cannot create a socket: %m");
     }
 
-    INFO_SET(pair->step, "the start");
+    INFO_SET(pair->step, INFO_FIRST_STEP);
     for (unsigned rank = 0; rank < 2; ++rank) {
         pids[rank] = info_fork();
         if (pids[rank] == 0) {

@@ -27,6 +27,9 @@
 #define INFO_MASK        "ZE_AFFINITY_MASK"
 #define INFO_PCI_FORMAT  "%04x:%02x:%02x.%x"
 
+/* In it a pair opens its GPUs, and UCX connects the two. */
+#define INFO_FIRST_STEP "the start"
+
 /* Prints into an array, and cuts what does not fit. */
 #define INFO_SET(_array, ...) info_format(_array, sizeof(_array), __VA_ARGS__)
 

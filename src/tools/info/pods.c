@@ -131,7 +131,7 @@ static void info_run_with_pod(const info_t *info, info_pair_t *pair,
     pid_t pid;
 
     info_greet(sock, options->timeout);
-    INFO_SET(pair->step, "the start");
+    INFO_SET(pair->step, INFO_FIRST_STEP);
     pid = info_fork();
     if (pid == 0) {
         info_copies_run(pair, rank, pair->gpus[0], sock);

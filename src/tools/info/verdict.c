@@ -126,6 +126,14 @@ static void info_judge_unfinished(const info_t *info, info_pair_t *pair)
     INFO_SET(pair->reason, "during %s, a process %s%s%s%s", pair->step,
              (*error != '\0') ? "failed: " : info_describe_end(pair->status),
              error, (*message != '\0') ? "; " : "", message);
+    if (info_has_pod(&info->options) &&
+        (strcmp(pair->step, INFO_FIRST_STEP) == 0)) {
+        INFO_SET(pair->remedy,
+                 "Read the other pod's report too. If UCX could not connect "
+                 "them, check UCX_NET_DEVICES and UCX_TLS in both, and allow "
+                 "all TCP ports between them.");
+        return;
+    }
     info_advise(info, pair,
                 is_hung ? "Look for GPU resets in dmesg. On a busy machine, "
                           "raise --timeout." :
