@@ -179,6 +179,10 @@ class Pods(contextlib.ExitStack):
         assert answer[:1] == ["0"], [pod.log.read_text() for pod in self.both]
         return [int(number) for number in answer[1:]]
 
+    def poll(self):
+        """The initiator has no thread that would call UCP's progress."""
+        self.transfer("POLL")
+
     def check(self):
         """Runs the manual's two commands, and returns their reports."""
         script = manual.blocks("Two pods")[1].replace(" &\n", "\n")

@@ -51,6 +51,21 @@ def test_the_manifests_pods_go_direct_and_forget_a_dead_peer(pods):
     eventually(lambda: pods.decode.status()["peers"] == [])
 
 
+@once
+def test_a_dead_peer_whose_memory_was_staged_is_dropped(pods):
+    def peers():
+        pods.poll()
+        return [peer["paths"] for peer in pods.decode.status()["peers"]]
+
+    pods.unset(FOLDER)
+    pods.start_agents()
+    pods.transfer("READ")
+    assert peers() == [["staged"]]
+
+    pods.prefill.delete()
+    eventually(lambda: peers() == [])
+
+
 def test_one_warning_names_all_that_default_pods_lack(pods):
     pods.unset(FOLDER, *UNCOMPRESSED)
     pods.decode.user += 1

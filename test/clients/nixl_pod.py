@@ -1,7 +1,8 @@
 """nixl_pod.py ROLE SOCKET: one of two agents that a test starts apart.
 
 For each line READ or WRITE on its standard input, the initiator moves 80 blocks of
-64 KiB, and prints how many were wrong and how many staging copies each side made.
+64 KiB, and prints how many were wrong and how many staging copies each side made. For a
+line POLL, it only looks for notifications, as a server does between requests.
 """
 
 import sys
@@ -18,6 +19,9 @@ def main(role, pipe):
     side = Side(role, pipe, Shape(1, 80, 64 << 10), nixl_agent_config(False))
     for epoch in range(sys.maxsize):
         operation = input() if role == INITIATOR else None
+        if operation == "POLL":
+            print(len(side.agent.get_new_notifs()), flush=True)
+            continue
         operation = side.exchange(operation) or operation
         side.fill(epoch, [0])
         before = sum(counters("segments", "ze_copy"))
