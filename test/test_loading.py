@@ -147,6 +147,24 @@ def test_a_later_ucx_that_passes_the_checks_can_be_tried(tmp_path):
     assert "unused" not in result.stderr
 
 
+@needs_ucx_1_23
+def test_perftest_gets_no_gpu_memory_in_a_ucx_that_is_being_tried(tmp_path):
+    def perftest(memory, *preload, status=0):
+        on_1_23 = [ROOT / "buildlib/run", "--ucx", "1.23", "env", *preload]
+        command = ["ucx_perftest", "-l", "-t", "tag_lat", "-n", 10, "-m", memory]
+        env = {**SOFTWARE_DRIVER, "UCX_ZE_TRY_UCX": "1.99"}
+        return run(*on_1_23, *command, env=env, status=status)
+
+    later = f"LD_PRELOAD={later_ucx(tmp_path)}"
+
+    refused = perftest("ze-device", later, status=255)
+
+    assert "Unsupported memory types ze-device" in refused.stdout
+    assert "ze_ipc are off" not in refused.stderr
+    perftest("host", later)
+    perftest("ze-device")
+
+
 @pytest.mark.parametrize(
     ("source", "shown_by"),
     [
