@@ -209,3 +209,20 @@ def test_a_ucx_with_a_slot_in_another_place_is_refused(tmp_path, source, shown_b
 
     found = re.findall(r"orders its operations differently, as (\w+) shows", said)
     assert found == ([shown_by] if shown_by else [])
+
+
+def test_a_ucx_may_fill_longer_structures(tmp_path):
+    source = (ROOT / "test/clients/longer_structures.c").read_text()
+    flags = ["-shared", "-fPIC", f"-I{ROOT}/src", f"-I{RUNTIME}/include"]
+    auditor = compile_c(source, tmp_path / "auditor.so", *flags)
+    check = ["ucx_ze_info", "--check", "--gpus", 0, "--json"]
+
+    result = run(*check, env={**SOFTWARE_DRIVER, "LD_AUDIT": auditor})
+
+    assert json.loads(result.stdout)["check"]["pairs"][0]["result"] == "direct"
+    assert set(re.findall(r"filled a longer (\w+)", result.stderr)) == {
+        "ucs_mpool_t",
+        "ucs_mpool_params_t",
+        "ucs_pgtable_t",
+        "ucs_rcache_params_t",
+    }
