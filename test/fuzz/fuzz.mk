@@ -24,6 +24,9 @@ OBJECTS = $(patsubst $(ROOT)/%.c,%.o,$(filter-out $(ROOT)/src/uct/ze/copy/%,$(SO
 fuzz_%: test/fuzz/fuzz_%.o test/fuzz/fuzz.o plugin.a
 	$(CC) $(SANITIZE) $^ $(LDLIBS) -o $@
 
+fuzz_link: src/tools/common/link.o
+fuzz_link: LDLIBS += -lucp
+
 plugin.a: $(OBJECTS)
 	rm -f $@
 	$(AR) rcs $@ $^
@@ -32,4 +35,4 @@ plugin.a: $(OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) -c $< -o $@
 
--include $(OBJECTS:.o=.d) $(wildcard test/fuzz/*.d)
+-include $(OBJECTS:.o=.d) $(wildcard test/fuzz/*.d src/tools/common/link.d)
