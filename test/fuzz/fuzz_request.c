@@ -3,12 +3,24 @@
 #include "fuzz.h"
 
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
+#include <uct/ze/status/ze_status.h>
 
 #include <errno.h>
 #include <fcntl.h>
 
 static fuzz_keys_t keys;
 static int server, odd_fds[3];
+
+/* A channel that ends during exit() keeps its buffer, which looks leaked. */
+static void fuzz_await_channels(void)
+{
+    uint64_t *bytes = &uct_ze_status_page->counters[UCT_ZE_STATUS_RELAY_BYTES];
+
+    for (unsigned i = 0; __atomic_load_n(bytes, __ATOMIC_ACQUIRE) > 0; ++i) {
+        FUZZ_CHECK(i < 60000);
+        usleep(1000);
+    }
+}
 
 void fuzz_start(void)
 {
@@ -25,6 +37,9 @@ void fuzz_start(void)
     odd_fds[0] = open("/dev/null", O_RDWR);
     odd_fds[1] = socket(AF_UNIX, SOCK_STREAM, 0);
     odd_fds[2] = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+
+    /* It runs before the plugin's own handler. */
+    atexit(fuzz_await_channels);
 }
 
 /* Returns the answer, or 0 if the server hung up without one. */
