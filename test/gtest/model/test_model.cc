@@ -215,47 +215,59 @@ void run(World &world, Director &director, unsigned steps, double seconds)
 
 /*
  * The slack is for queues and driver caches that grow to a bound as they are
- * needed. The driver of player 0 keeps freed buffers too, and an owner that
- * relays has queues for as many peers as it has served at once.
+ * needed. The driver of player 0 keeps freed buffers too. A sanitizer replaces
+ * the heap, and its own records grow.
  */
-void expect_level(unsigned player, const Usage &warm, const Usage &end)
+bool is_level(unsigned player, const Usage &before, const Usage &after)
 {
-    const size_t slack = ((player == 0) || is_relaying) ? 32 : 8;
+    const size_t slack = (player == 0) ? 32 : 8;
 
-    printf("player %u after warm-up: %s\n", player, warm.text().c_str());
-    printf("player %u at the end:    %s\n", player, end.text().c_str());
-    EXPECT_LE(end.fds, warm.fds + slack);
-    EXPECT_LE(end.heap, warm.heap + MiB);
-    EXPECT_LE(end.device, warm.device + (slack * MiB));
+    printf("player %u before: %s\n", player, before.text().c_str());
+    printf("player %u after:  %s\n", player, after.text().c_str());
+    return (after.fds <= before.fds + slack) &&
+           (after.heap <= before.heap + MiB) &&
+           (after.device <= before.device + (slack * MiB)) &&
+           ((after.heap == 0) ||
+            (after.resident <= before.resident + (16 * MiB)));
+}
 
-    /* A sanitizer replaces the heap, and its own records grow. */
-    if (end.heap > 0) {
-        EXPECT_LE(end.resident, warm.resident + (16 * MiB));
+/* When a bound is reached depends on timing. A leak shows in every stretch. */
+void run_until_level(World &world, Director &director, double seconds)
+{
+    std::vector<Usage> last;
+    bool are_level = false;
+
+    for (unsigned player = 0; player < num_survivors; ++player) {
+        last.push_back(world.measure(player));
     }
+    for (unsigned stretch = 0; !are_level && (stretch < 4); ++stretch) {
+        run(world, director, default_steps / 2, seconds);
+        are_level = true;
+        for (unsigned player = 0; player < num_survivors; ++player) {
+            const Usage now = world.measure(player);
+
+            are_level    = is_level(player, last[player], now) && are_level;
+            last[player] = now;
+        }
+    }
+    EXPECT_TRUE(are_level) << "a process kept growing";
 }
 
 void direct(uint64_t seed, double seconds)
 {
     World world;
     Director director(world, seed);
-    std::vector<Usage> warm;
 
     printf("seed %lu, on the %s driver\n", seed, driver_name().c_str());
     try {
         run(world, director, default_steps / 2, seconds / 5);
-        for (unsigned player = 0; player < num_survivors; ++player) {
-            warm.push_back(world.measure(player));
-        }
-        run(world, director, default_steps / 2, seconds * 4 / 5);
+        run_until_level(world, director, seconds * 4 / 5);
     } catch (const std::exception &error) {
         FAIL() << error.what() << ", in step " << world.done["steps"];
     }
 
     for (const auto &[name, count] : world.done) {
         printf("%14lu %s\n", count, name.c_str());
-    }
-    for (unsigned player = 0; player < num_survivors; ++player) {
-        expect_level(player, warm[player], world.measure(player));
     }
     EXPECT_GT(world.done["bytes by ze_ipc"], 0U);
     EXPECT_GT(world.done["deregister under a put"], 0U);
