@@ -175,10 +175,10 @@ TEST_WITH(ONE_SETUP, late_start, threads_may_start_at_the_same_time)
 {
     run_pair([](const Rank &rank) {
         Ucp ucp(rank);
-        std::vector<std::thread> others;
+        std::vector<std::thread> others(3);
 
-        for (int i = 0; i < 3; ++i) {
-            others.emplace_back(
+        for (std::thread &other : others) {
+            other = std::thread(
                     [] { EXPECT_EQ(zeInit(0), ZE_RESULT_SUCCESS); });
         }
         for (std::thread &other : others) {

@@ -77,10 +77,10 @@ TEST(base, tiles_of_one_card_are_devices_of_their_own)
     run_alone(body, on_software_driver({{"ZE_SIM_TILES", "2"}}));
 }
 
-TEST_WITH(ONE_SETUP, base,
-          without_a_gpu_nothing_is_detected_and_ucx_keeps_its_cache)
+TEST(base, without_a_gpu_nothing_is_detected_and_ucx_keeps_its_cache)
 {
     auto body = [](const Rank &) {
+        zeInit(0);
         Uct copy("ze_copy"), ipc("ze_ipc");
         uct_md_attr_t attr;
 
@@ -90,7 +90,7 @@ TEST_WITH(ONE_SETUP, base,
         EXPECT_EQ(ucs_global_opts.enable_memtype_cache, UCS_TRY);
     };
 
-    run_alone(body, {{"ZE_ENABLE_ALT_DRIVERS", "/nonexistent"}});
+    run_alone(body, on_software_driver({{"ZE_SIM_GPUS", "0"}}));
 }
 
 TEST(base, a_child_forked_after_loading_the_plugin_can_use_the_gpu)

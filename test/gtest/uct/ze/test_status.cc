@@ -62,7 +62,8 @@ TEST_WITH(ONE_DRIVER, status, a_forked_child_neither_shows_nor_changes_the_page)
                 EXPECT_EQ(status, 0);
                 EXPECT_EQ(before->counters[UCT_ZE_STATUS_MAPPED_BYTES],
                           4 * MiB);
-                EXPECT_EQ(memcmp(before.get(), read_page().get(),
+                EXPECT_EQ(memcmp(reinterpret_cast<char *>(before.get()),
+                                 reinterpret_cast<char *>(read_page().get()),
                                  sizeof(*before)),
                           0);
             },
