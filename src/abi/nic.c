@@ -272,7 +272,9 @@ void uct_ze_abi_forget_registrations(uintptr_t address, size_t size)
     ucm_event_t event = {.vm_unmapped = {(void *)address, size}};
     uct_ze_abi_region_t *noted, *next;
 
-    /* Under the lock, so that no later region passes for a forgotten one. */
+    /* Under the lock, so that no later region passes for a forgotten one. A
+     * hook's caller has entered already, so that comes first. */
+    ucm_event_enter();
     pthread_mutex_lock(&uct_ze_abi_regions.lock);
     ucs_list_for_each_safe (noted, next, &uct_ze_abi_regions.valid, link) {
         const ucs_pgt_region_t *range = &noted->region->super;
@@ -284,10 +286,9 @@ void uct_ze_abi_forget_registrations(uintptr_t address, size_t size)
         }
     }
 
-    ucm_event_enter();
     ucm_event_dispatch(UCM_EVENT_VM_UNMAPPED, &event);
-    ucm_event_leave();
     pthread_mutex_unlock(&uct_ze_abi_regions.lock);
+    ucm_event_leave();
 }
 
 /* The cache clears the flag before it gives up its own reference. */
