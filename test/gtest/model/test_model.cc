@@ -234,11 +234,11 @@ bool is_level(unsigned player, const Usage &before, const Usage &after)
 /* When a bound is reached depends on timing. A leak shows in every stretch. */
 void run_until_level(World &world, Director &director, double seconds)
 {
-    std::vector<Usage> last;
+    std::vector<Usage> last(num_survivors);
     bool are_level = false;
 
     for (unsigned player = 0; player < num_survivors; ++player) {
-        last.push_back(world.measure(player));
+        last[player] = world.measure(player);
     }
     for (unsigned stretch = 0; !are_level && (stretch < 4); ++stretch) {
         run(world, director, default_steps / 2, seconds);
