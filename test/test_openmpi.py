@@ -72,7 +72,8 @@ def test_the_components_yield_to_another_vendors(host_program, tmp_path, env, ch
         #include "openmpi/base/abi.h"
         #include <stdlib.h>
         extern opal_accelerator_base_module_t opal_accelerator_null_module;
-        int hipGetDeviceCount(int *count) { *count = atoi(getenv("AMD_GPUS")); return 0; }
+        int hipGetDeviceCount(int *count)
+        { *count = atoi(getenv("AMD_GPUS")); return 0; }
         static opal_accelerator_base_module_t *init(void)
         { return atoi(getenv("AMD_GPUS")) ? &opal_accelerator_null_module : NULL; }
         static void finalize(opal_accelerator_base_module_t *module) {}
