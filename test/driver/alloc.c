@@ -87,8 +87,9 @@ static sim_object_t *sim_new_object(ze_memory_type_t type, sim_device_t *device,
     return object;
 }
 
-static uintptr_t sim_alloc_piece(sim_device_t *device, size_t size,
-                                 size_t alignment)
+/* A pool of host memory has no device. */
+static uintptr_t sim_alloc_piece(ze_memory_type_t type, sim_device_t *device,
+                                 size_t size, size_t alignment)
 {
     size_t pool_size = (size <= SIM_SMALL_PIECE_SIZE) ? SIM_SMALL_POOL_SIZE :
                                                         SIM_LARGE_POOL_SIZE;
@@ -111,8 +112,8 @@ static uintptr_t sim_alloc_piece(sim_device_t *device, size_t size,
     }
 
     /* A piece is as its pool, whatever its hints. */
-    pool = sim_new_object(ZE_MEMORY_TYPE_DEVICE, device, pool_size, alignment,
-                          sim_compresses(device, NULL));
+    pool = sim_new_object(type, device, pool_size, alignment,
+                          (device != NULL) && sim_compresses(device, NULL));
     if (pool == NULL) {
         return 0;
     }
@@ -181,7 +182,7 @@ static ze_result_t sim_alloc(ze_memory_type_t type, sim_device_t *device,
                     extensions,
                     ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC) !=
             NULL;
-    bool is_pooled = sim_config.pools && (type == ZE_MEMORY_TYPE_DEVICE) &&
+    bool is_pooled = sim_config.pools && (type != ZE_MEMORY_TYPE_SHARED) &&
                      (size <= SIM_LARGE_PIECE_SIZE) &&
                      (alignment <= SIM_SMALL_PIECE_SIZE) && !has_flags &&
                      !sim_asks_for_export(extensions);
@@ -198,7 +199,7 @@ static ze_result_t sim_alloc(ze_memory_type_t type, sim_device_t *device,
     }
 
     pthread_rwlock_wrlock(&sim_memory_lock);
-    address = is_pooled ? sim_alloc_piece(device, size, alignment) :
+    address = is_pooled ? sim_alloc_piece(type, device, size, alignment) :
                           sim_alloc_whole(type, device, extensions, size,
                                           alignment);
     pthread_rwlock_unlock(&sim_memory_lock);
@@ -307,10 +308,9 @@ ze_result_t sim_zeMemAllocDevice(ze_context_handle_t context,
  */
 static bool sim_is_kept(const sim_object_t *object)
 {
-    return sim_config.pools &&
-           ((object->type == ZE_MEMORY_TYPE_DEVICE) ||
-            (object->backing.is_borrowed &&
-             (sim_release() < SIM_RELEASE_NEXT))) &&
+    return sim_config.pools && (object->type != ZE_MEMORY_TYPE_SHARED) &&
+           (!object->backing.is_borrowed ||
+            (sim_release() < SIM_RELEASE_NEXT)) &&
            !object->backing.is_imported &&
            (object->backing.size <= SIM_MAX_HELD_SIZE);
 }

@@ -105,8 +105,8 @@ bool sim_backend_map(const sim_backing_t *backing);
 void sim_backend_unmap(const sim_backing_t *backing);
 
 /*
- * Returns a new descriptor, or -1. Only device memory is exported in all back
- * ends. The caller holds the memory lock for writing.
+ * Returns a new descriptor, or -1. The caller holds the memory lock for
+ * writing.
  */
 int sim_backend_export(ze_memory_type_t type, sim_backing_t *backing,
                        unsigned part);

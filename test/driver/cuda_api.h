@@ -24,9 +24,7 @@
     _(cuMemAddressReserve) \
     _(cuMemCreate) \
     _(cuMemExportToShareableHandle) \
-    _(cuMemFreeHost) \
     _(cuMemGetAllocationGranularity) \
-    _(cuMemHostAlloc) \
     _(cuMemHostRegister) \
     _(cuMemHostUnregister) \
     _(cuMemImportFromShareableHandle) \

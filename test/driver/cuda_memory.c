@@ -1,11 +1,15 @@
 /*
  * The CUDA back end's memory. Device memory comes from CUDA's virtual memory
- * calls, which export real descriptors; host and shared memory is pinned.
+ * calls, which export real descriptors; host and shared memory is a pinned
+ * file.
  */
 
 #include "cuda_api.h"
+#include "ledger.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static const CUmemAllocationProp sim_cuda_exportable = {
         .type                 = CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -79,18 +83,29 @@ static ze_result_t sim_cuda_map(CUmemGenericAllocationHandle handle,
     return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
 }
 
-static ze_result_t sim_cuda_alloc_pinned(size_t size, size_t alignment,
-                                         sim_backing_t *backing)
+/* Maps and pins the file at any alignment, and takes over its descriptor. */
+static ze_result_t sim_cuda_pin_file(int fd, size_t alignment,
+                                     sim_backing_t *backing)
 {
-    void *start;
+    size_t span = backing->size + SIM_ALIGN_UP(alignment, SIM_HOST_PAGE);
+    char *area =
+            mmap(NULL, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    size_t head = SIM_ALIGN_UP((uintptr_t)area, alignment) - (uintptr_t)area;
 
-    if (!SIM_CUDA(cuMemHostAlloc, &start, size + alignment,
-                  CU_MEMHOSTALLOC_DEVICEMAP)) {
+    backing->bytes            = area + head;
+    backing->address          = (uintptr_t)backing->bytes;
+    backing->parts[0].private = fd;
+    if ((area == MAP_FAILED) ||
+        (mmap(backing->bytes, backing->size, PROT_READ | PROT_WRITE,
+              MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) ||
+        !sim_backend_pin(backing)) {
+        munmap(area, span);
+        close(fd);
         return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     }
 
-    backing->address          = SIM_ALIGN_UP((uintptr_t)start, alignment);
-    backing->parts[0].private = (uintptr_t)start;
+    munmap(area, head);
+    munmap(backing->bytes + backing->size, span - head - backing->size);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -105,7 +120,8 @@ ze_result_t sim_backend_alloc(ze_memory_type_t type, size_t alignment,
                           "memory that spans tiles needs the host back end");
     }
     if (type != ZE_MEMORY_TYPE_DEVICE) {
-        return sim_cuda_alloc_pinned(size, alignment, backing);
+        return sim_cuda_pin_file(sim_part_file_create(backing->parts),
+                                 alignment, backing);
     }
 
     size = sim_cuda_round_up(size);
@@ -121,8 +137,15 @@ ze_result_t sim_backend_import(ze_memory_type_t type, const int *fds,
     int fd = fds[0];
     CUmemGenericAllocationHandle handle;
 
-    if ((type != ZE_MEMORY_TYPE_DEVICE) || (backing->num_parts > 1) ||
-        (fd < 0) ||
+    if (type == ZE_MEMORY_TYPE_HOST) {
+        if (!sim_part_file_describe(fd, backing->parts)) {
+            return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+        }
+        backing->size = backing->parts[0].size;
+        return sim_cuda_pin_file(fcntl(fd, F_DUPFD_CLOEXEC, 0), 1, backing);
+    }
+
+    if ((backing->num_parts > 1) || (fd < 0) ||
         !SIM_CUDA(cuMemImportFromShareableHandle, &handle, (void *)(intptr_t)fd,
                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)) {
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
@@ -136,7 +159,9 @@ ze_result_t sim_backend_import(ze_memory_type_t type, const int *fds,
 void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
 {
     if (type != ZE_MEMORY_TYPE_DEVICE) {
-        SIM_CUDA(cuMemFreeHost, (void *)backing->parts[0].private);
+        sim_backend_unpin(backing);
+        munmap(backing->bytes, backing->size);
+        close((int)backing->parts[0].private);
         return;
     }
 
@@ -161,8 +186,10 @@ int sim_backend_export(ze_memory_type_t type, sim_backing_t *backing,
 {
     int fd;
 
-    if ((type != ZE_MEMORY_TYPE_DEVICE) ||
-        !SIM_CUDA(cuMemExportToShareableHandle, &fd, backing->parts[0].private,
+    if (type != ZE_MEMORY_TYPE_DEVICE) {
+        return fcntl((int)backing->parts[0].private, F_DUPFD_CLOEXEC, 0);
+    }
+    if (!SIM_CUDA(cuMemExportToShareableHandle, &fd, backing->parts[0].private,
                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)) {
         return -1;
     }

@@ -36,24 +36,26 @@ ze_result_t sim_wait(ze_result_t (*query)(void *), void *subject,
     return result;
 }
 
+/* Shared memory has no pool, so its free waits for the work that uses it. */
 static ze_result_t sim_alloc_words(uint32_t count, _Atomic uint32_t **words_p)
 {
-    ze_host_mem_alloc_desc_t desc = {
-            .stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC};
+    ze_device_mem_alloc_desc_t desc = {
+            .stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
     size_t size = count * sizeof(uint32_t);
     void *words;
-    ze_result_t result = sim_zeMemAllocHost(NULL, &desc, size, 0, &words);
+    ze_result_t result =
+            sim_zeMemAllocShared(NULL, &desc, NULL, size, 0, NULL, &words);
 
     if (result == ZE_RESULT_SUCCESS) {
         *words_p = memset(words, 0, size);
-        --sim_live.host_allocations; /* it is not the application's */
+        --sim_live.shared_allocations; /* it is not the application's */
     }
     return result;
 }
 
 static void sim_free_words(_Atomic uint32_t *words)
 {
-    ++sim_live.host_allocations;
+    ++sim_live.shared_allocations;
     sim_zeMemFree(NULL, (void *)words);
 }
 

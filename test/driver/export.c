@@ -74,6 +74,11 @@ int sim_object_export(sim_object_t *object, unsigned index)
                                      &object->backing;
     sim_part_t *part       = &backing->parts[index];
 
+    /* Linux makes no dma-buf of the caller's own pages. */
+    if (backing->is_borrowed) {
+        return -1;
+    }
+
     if (part->export == NULL) {
         int fd = (part->stale_fd != 0) ?
                          part->stale_fd :

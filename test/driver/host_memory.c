@@ -260,6 +260,15 @@ ze_result_t sim_backend_import(ze_memory_type_t type, const int *fds,
     for (unsigned i = 0; is_good && (i < backing->num_parts); ++i) {
         is_good = sim_attach(backing, i, fcntl(fds[i], F_DUPFD_CLOEXEC, 0));
     }
+
+    /*
+     * Linux refuses the CPU host memory that was imported on another card than
+     * its maker's first. Here it is so on every card.
+     */
+    if (is_good && (type == ZE_MEMORY_TYPE_HOST)) {
+        backing->address = sim_backend_reserve(backing->size, SIM_HOST_PAGE);
+        is_good          = backing->address != 0;
+    }
     if (!is_good) {
         sim_backend_free(type, backing);
         return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
@@ -273,6 +282,9 @@ void sim_backend_free(ze_memory_type_t type, const sim_backing_t *backing)
 
     if ((type == ZE_MEMORY_TYPE_DEVICE) && (backing->address != 0)) {
         sim_addresses_give_back(backing->address);
+    } else if ((backing->address != 0) &&
+               (backing->address != (uintptr_t)backing->bytes)) {
+        sim_backend_unreserve(backing->address, backing->size);
     }
     for (unsigned i = 0; i < backing->num_parts; ++i) {
         if (backing->parts[i].private != SIM_NO_FILE) {

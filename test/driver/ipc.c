@@ -1,6 +1,7 @@
 /* IPC handles, in each layout that Intel's driver has had, and in one more. */
 
 #include "compression.h"
+#include "release.h"
 
 #include <string.h>
 #include <sys/prctl.h>
@@ -249,7 +250,11 @@ sim_zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
                                     .is_compressed = sim_get_field(
                                             &handle, layout->is_compressed, 1)},
                      &handle, address_p);
-    if (is_remote && (fd >= 0)) {
+
+    /* From 26.27 at the latest, it closes that of host memory in any case. */
+    if ((fd >= 0) && (is_remote || ((sim_get_field(&handle, layout->kind, 1) ==
+                                     SIM_KIND_HOST) &&
+                                    (sim_release() >= SIM_RELEASE_26_27)))) {
         close(fd);
     }
     return result;

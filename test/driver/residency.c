@@ -186,7 +186,9 @@ static ze_result_t sim_make_resident(sim_object_t *object, sim_device_t *device,
         (sim_config.fault == SIM_FAULT_PEER_ACCESS)) {
         return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
     }
-    if (sim_object_is_pool(object) &&
+
+    /* Only a pool of device memory counts its resident pieces. */
+    if (sim_object_is_pool(object) && (object->device != NULL) &&
         (sim_ranges_find(&object->resident_pieces, range->start) == NULL) &&
         !sim_ranges_add(&object->resident_pieces, range->start,
                         range->end - range->start)) {

@@ -66,6 +66,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/ucp/test_offsets.cc \
 	test/gtest/ucp/test_one_process.cc \
 	test/gtest/ucp/test_peers.cc \
+	test/gtest/ucp/test_pinned_peer.cc \
 	test/gtest/ucp/test_topology.cc \
 	test/gtest/ucp/test_transfers.cc \
 	test/gtest/ucp/test_virtual.cc \

@@ -126,8 +126,9 @@ struct Route {
     size_t blocks;
     Environment environment;
     const char *counter; /* that shows the route */
-    bool is_range     = false;
-    bool skips_import = false; /* whose calls another sweep has failed */
+    bool is_range            = false;
+    bool skips_import        = false; /* whose calls another sweep has failed */
+    ucs_memory_type_t remote = UCS_MEMORY_TYPE_ZE_DEVICE;
 };
 
 const Route immediate = {2, {}, "bytes"}, list = {4, {}, "bytes", false, true},
@@ -146,7 +147,8 @@ const Route immediate = {2, {}, "bytes"}, list = {4, {}, "bytes", false, true},
                        "relayed_bytes",
                        false,
                        true},
-            range   = {1, {}, "bytes", true};
+            range   = {1, {}, "bytes", true},
+            pinned  = {1, {}, "bytes", false, false, UCS_MEMORY_TYPE_ZE_HOST};
 
 bool is_full_sweep()
 {
@@ -165,11 +167,11 @@ bool crosses_cards(const Route &route)
 struct Memory {
     static constexpr size_t piece = 64 * KiB;
 
-    Memory(Gpu &gpu, bool is_range, uint64_t seed)
+    Memory(Gpu &gpu, bool is_range, uint64_t seed, ucs_memory_type_t type)
         : region(gpu,
                  is_range ? pieces.emplace(gpu, 2, 0, piece).data :
-                            buffer.emplace(gpu, 2 * piece, seed).data,
-                 2 * piece)
+                            buffer.emplace(gpu, 2 * piece, seed, type).data,
+                 2 * piece, type)
     {
         region.fill(seed);
     }
@@ -278,7 +280,9 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
                                                     seed, pieces[0].position}} :
                                 pieces;
     Gpu gpu(crosses_cards(route) ? rank.index : 0);
-    Memory memory(gpu, route.is_range, seeds[rank.index]);
+    Memory memory(gpu, route.is_range, seeds[rank.index],
+                  (rank.index == EXPORTER) ? route.remote :
+                                             UCS_MEMORY_TYPE_ZE_DEVICE);
     ExpectLog gave_up("Restart the process", ExpectLog::perhaps),
             stuck("its check did not finish", ExpectLog::perhaps),
             any("", ExpectLog::perhaps);
@@ -379,6 +383,12 @@ TEST_WITH(ONE_DRIVER, sweep, both_halves_of_a_relay_through_a_gpu)
 TEST_WITH(ONE_DRIVER, sweep, get_from_a_range_of_pieces)
 {
     sweep_transfer(GET, range, IMPORTER);
+}
+
+TEST_WITH(ONE_DRIVER, sweep, both_sides_of_an_import_of_host_memory)
+{
+    sweep_transfer(PUT, pinned, IMPORTER);
+    sweep_transfer(GET, pinned, EXPORTER);
 }
 
 TEST_WITH(ONE_DRIVER, sweep, exporter)

@@ -103,7 +103,7 @@ TEST_WITH(ONE_DRIVER, relay_kinds, small_allocations_of_a_pool_stay_apart)
                });
 }
 
-TEST(relay_kinds, host_pinned_and_managed_memory_is_reached_from_any_gpu_memory)
+TEST(relay_kinds, host_and_managed_memory_is_reached_from_any_gpu_memory)
 {
     for (auto mode : modes) {
         run_pair([=](const Rank &rank) {
@@ -113,6 +113,7 @@ TEST(relay_kinds, host_pinned_and_managed_memory_is_reached_from_any_gpu_memory)
             for (auto local : all_memory_types) {
                 for (auto remote : all_memory_types) {
                     if ((remote == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+                        (remote == UCS_MEMORY_TYPE_ZE_HOST) ||
                         ((local == UCS_MEMORY_TYPE_HOST) &&
                          (remote == local))) {
                         continue;

@@ -8,13 +8,14 @@
 
 #include <level_zero/loader/ze_loader.h>
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 /*
- * The layouts of Intel's driver, for device memory:
+ * The layouts of Intel's driver:
  *
  *   raw       fd, and from 24.22 the pool offset; zeros after them
  *   opaque A  also the process, and from 26.09 a compression flag in byte 54
@@ -72,46 +73,53 @@ int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle)
     return memcmp(handle, &zeros, sizeof(zeros)) == 0;
 }
 
-/* A raw handle has the kind where an opaque one has the process. */
-static void uct_ze_handle_clear_host_kind(uct_ze_handle_layout_t *fields)
+/*
+ * Moves the mark of host memory, and returns whether there was one. A raw
+ * handle has it where an opaque one has the process.
+ */
+static int uct_ze_handle_move_host_kind(uct_ze_handle_layout_t *from,
+                                        uct_ze_handle_layout_t *to)
 {
-    if (fields->memory_kind == UCT_ZE_HANDLE_KIND_HOST) {
-        fields->memory_kind = 0;
-    } else if (fields->pid == UCT_ZE_HANDLE_KIND_HOST) {
-        fields->pid = 0;
+    if (from->memory_kind == UCT_ZE_HANDLE_KIND_HOST) {
+        from->memory_kind = 0;
+        to->memory_kind   = UCT_ZE_HANDLE_KIND_HOST;
+        return 1;
     }
+    if (from->pid == UCT_ZE_HANDLE_KIND_HOST) {
+        from->pid = 0;
+        to->pid   = UCT_ZE_HANDLE_KIND_HOST;
+        return 1;
+    }
+    return 0;
 }
 
 static uct_ze_error_t uct_ze_handle_parse(uct_ze_handle_t parsed,
                                           const uct_ze_memory_t *memory,
                                           uct_ze_object_t *object)
 {
-    uct_ze_handle_layout_t fields;
+    uct_ze_handle_t bare          = parsed;
+    uct_ze_handle_layout_t fields = parsed.fields;
     int is_known;
 
-    /* Of pinned host memory, only a NIC needs the descriptor and the offset. */
-    if (memory->type == UCS_MEMORY_TYPE_ZE_HOST) {
-        uct_ze_handle_clear_host_kind(&parsed.fields);
+    memset(&bare, 0, offsetof(uct_ze_handle_layout_t, rest));
+    is_known = uct_ze_handle_is_portable(&bare.handle);
+    if ((memory->type == UCS_MEMORY_TYPE_ZE_HOST) &&
+        !uct_ze_handle_move_host_kind(&fields, &bare.fields)) {
+        return UCT_ZE_ERR_LAYOUT;
     }
-
-    fields                 = parsed.fields;
-    parsed.fields.fd       = 0;
-    parsed.fields.offset   = 0;
-    parsed.fields.pid      = 0;
-    parsed.fields.fd_again = 0;
 
     if (fields.pid == (uint32_t)getpid()) {
         is_known = (fields.transfer_kind == 0) && (fields.memory_kind == 0) &&
                    ((fields.fd_again == fields.fd) || (fields.fd_again == 0));
     } else {
-        is_known = (fields.pid == 0) && (fields.fd_again == 0) &&
-                   uct_ze_handle_is_portable(&parsed.handle);
+        is_known = is_known && (fields.pid == 0) && (fields.fd_again == 0) &&
+                   (fields.transfer_kind == 0) && (fields.memory_kind == 0);
     }
     if (!is_known || (fields.fd > INT_MAX) || (fields.offset > memory->base)) {
         return UCT_ZE_ERR_LAYOUT;
     }
 
-    object->handle = parsed.handle;
+    object->handle = bare.handle;
     object->offset = fields.offset;
     object->compressed =
             parsed.handle.data[(fields.fd_again != 0) ?
@@ -296,7 +304,8 @@ static uct_ze_error_t uct_ze_handle_check(const uct_ze_memory_t *memory,
     }
 
     /* Releases up to 26.31 leave a mapping's offset out of the handle. */
-    if ((object->offset == 0) && (object->size > memory->size) &&
+    if ((memory->device != NULL) && (object->offset == 0) &&
+        (object->size > memory->size) &&
         (uct_ze_memory_ask_virtual(memory) !=
          ZE_RESULT_ERROR_INVALID_ARGUMENT)) {
         return UCT_ZE_ERR_PARTIAL;
@@ -406,6 +415,38 @@ uct_ze_error_t uct_ze_handle_check_for_peer(const uct_ze_memory_t *memory)
     return error;
 }
 
+/*
+ * For host memory, some releases close the descriptor, after which its number
+ * may be any thread's. So the driver gets one that no other can be taken for:
+ * no other descriptor of that file lacks FD_CLOEXEC.
+ */
+static ucs_status_t uct_ze_handle_import_host(const uct_ze_device_t *device,
+                                              uct_ze_handle_t handle, int fd,
+                                              void **address_p)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    ucs_status_t status         = UCS_ERR_IO_ERROR;
+    int given;
+
+    if (uct_ze_is_inherited) {
+        return status;
+    }
+
+    pthread_mutex_lock(&lock);
+    given = fcntl(fd, F_DUPFD, 0);
+    if (given >= 0) {
+        handle.fields.fd = given;
+        status = UCT_ZE_TRY(zeMemOpenIpcHandle, device->driver->context,
+                            device->handle, handle.handle, 0, address_p);
+        if (uct_ze_handle_is_same_file(given, fd) &&
+            (fcntl(given, F_GETFD) == 0)) {
+            close(given);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
 static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,
                                          const ze_ipc_mem_handle_t *handle,
                                          const uct_ze_fds_t *fds,
@@ -414,6 +455,7 @@ static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,
     ze_context_handle_t context                     = device->driver->context;
     uct_ze_open_handles_func_t zexMemOpenIpcHandles = NULL;
     uct_ze_handle_t local[UCT_ZE_MAX_TILES]         = {0};
+    uct_ze_handle_t peers                           = {*handle};
     ucs_status_t status;
 
     /* The handle came from a peer: trust it with nothing that names things. */
@@ -423,6 +465,10 @@ static ucs_status_t uct_ze_handle_import(const uct_ze_device_t *device,
         local[i].fields.fd = fds->at[i];
     }
 
+    if (uct_ze_handle_move_host_kind(&peers.fields, &local[0].fields)) {
+        return uct_ze_handle_import_host(device, local[0], fds->at[0],
+                                         address_p);
+    }
     if (fds->count == 1) {
         return UCT_ZE_TRY(zeMemOpenIpcHandle, context, device->handle,
                           local[0].handle, 0, address_p);

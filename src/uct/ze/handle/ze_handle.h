@@ -13,7 +13,7 @@
 
 #include <uct/ze/base/ze_memory.h>
 
-/* The backing object of a device allocation */
+/* The backing object of an allocation of device or pinned host memory */
 typedef struct {
     uct_ze_fds_t fds; /* which the caller closes */
     uint64_t offset;  /* of the allocation in the object */
@@ -37,7 +37,10 @@ uct_ze_error_t uct_ze_handle_check_for_peer(const uct_ze_memory_t *memory);
 /* Whether a driver of any version reads the handle alike */
 int uct_ze_handle_is_portable(const ze_ipc_mem_handle_t *handle);
 
-/* Maps at least `size` bytes. The descriptors stay the caller's. */
+/*
+ * Maps at least `size` bytes, for the GPU alone: Linux refuses the CPU another
+ * card's host memory. The descriptors stay the caller's.
+ */
 uct_ze_error_t uct_ze_handle_open(const uct_ze_device_t *device,
                                   const ze_ipc_mem_handle_t *handle,
                                   const uct_ze_fds_t *fds, size_t size,

@@ -97,10 +97,10 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_check_remote(
 }
 
 static uct_ze_kind_t uct_ze_ipc_kind(const uct_ze_memory_t *local,
-                                     const uct_ze_device_t *device)
+                                     const uct_ze_device_t *device, int is_host)
 {
     if (local->type == UCS_MEMORY_TYPE_ZE_DEVICE) {
-        return UCT_ZE_KIND_SMALL;
+        return is_host ? UCT_ZE_KIND_SMALL_HOST : UCT_ZE_KIND_SMALL;
     }
     return (local->driver == device->driver) ? UCT_ZE_KIND_PINNED :
                                                UCT_ZE_KIND_PAGEABLE;
@@ -184,10 +184,11 @@ uct_ze_ipc_ep_add_remote(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
         import = imports->at[device->index];
     }
 
-    copy.method = (uct_ze_method_t){.device = device,
-                                    .kind   = uct_ze_ipc_kind(local, device),
-                                    .is_cross_card = device->card !=
-                                                     imports->object.card};
+    copy.method = (uct_ze_method_t){
+            .device        = device,
+            .kind          = uct_ze_ipc_kind(local, device, rkey->hold.is_host),
+            .is_cross_card = !rkey->hold.is_host &&
+                             (device->card != imports->object.card)};
     uct_ze_copy_set_sides(&copy, transfer->local, local->base,
                           import + (transfer->remote - imports->object.base),
                           import, length);

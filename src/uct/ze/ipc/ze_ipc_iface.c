@@ -99,6 +99,20 @@ static ucs_status_t uct_ze_ipc_iface_query_v2(uct_iface_h iface,
     return uct_ze_abi_iface_query_v2(iface, attr, UCT_ZE_IPC_MAX_SGL_COUNT);
 }
 
+/* The GPU would copy between two host buffers too, but no faster than cma. */
+static int uct_ze_ipc_is_one_gpu_copy(const uct_perf_attr_t *attr)
+{
+    if (!(attr->field_mask & UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE)) {
+        return 1;
+    }
+    if (attr->remote_memory_type == UCS_MEMORY_TYPE_ZE_HOST) {
+        return (attr->field_mask & UCT_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE) &&
+               (attr->local_memory_type == UCS_MEMORY_TYPE_ZE_DEVICE);
+    }
+    return (attr->remote_memory_type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+           (attr->remote_memory_type == UCS_MEMORY_TYPE_UNKNOWN);
+}
+
 /*
  * A rendezvous from host memory can also have its sender put the data, which
  * may then go direct. The owner's half is a memcpy, after its thread has woken.
@@ -111,15 +125,12 @@ static ucs_status_t uct_ze_ipc_estimate_perf(uct_iface_h iface,
             uct_ze_abi_has_nic() ? UCT_ZE_BANDWIDTH_OVER_NICS :
                                    uct_ze_pair_bandwidth(),
             attr);
-    uint64_t mask = attr->field_mask;
 
-    if (!(mask & UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE) ||
-        (attr->remote_memory_type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
-        (attr->remote_memory_type == UCS_MEMORY_TYPE_UNKNOWN)) {
+    if (uct_ze_ipc_is_one_gpu_copy(attr)) {
         return status;
     }
 
-    if (mask & UCT_PERF_ATTR_FIELD_LATENCY) {
+    if (attr->field_mask & UCT_PERF_ATTR_FIELD_LATENCY) {
         attr->latency.c += UCT_ZE_IPC_RELAY_LATENCY;
     }
     uct_ze_iface_limit_bandwidth(attr, UCT_ZE_IPC_MEMCPY_BANDWIDTH);

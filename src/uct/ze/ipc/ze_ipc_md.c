@@ -115,16 +115,18 @@ static ucs_memory_type_t uct_ze_ipc_reg_type(uintptr_t address,
 {
     uct_ze_memory_t memory;
 
-    if (uct_ze_memory_query(address, &memory) != UCS_OK) {
+    if ((uct_ze_memory_query(address, &memory) != UCS_OK) &&
+        ((address == 0) || uct_ze_memory_is_gpu_address(address))) {
         memory.type = UCS_MEMORY_TYPE_UNKNOWN;
     }
     if (memory.type == UCS_MEMORY_TYPE_ZE_DEVICE) {
         uct_ze_memory_note_use(&memory);
     }
-    return ((stated == UCS_MEMORY_TYPE_ZE_DEVICE) ||
-            ((memory.driver == NULL) && uct_ze_memory_is_virtual(address))) ?
-                   UCS_MEMORY_TYPE_ZE_DEVICE :
-                   memory.type;
+    if ((stated == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+        ((memory.driver == NULL) && uct_ze_memory_is_virtual(address))) {
+        return UCS_MEMORY_TYPE_ZE_DEVICE;
+    }
+    return memory.type;
 }
 
 static ucs_status_t
@@ -138,16 +140,16 @@ uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
             (params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) ?
                     params->mem_type :
                     UCS_MEMORY_TYPE_UNKNOWN);
-    int is_host = type != UCS_MEMORY_TYPE_ZE_DEVICE;
 
     if ((type == UCS_MEMORY_TYPE_UNKNOWN) ||
-        (is_host && !uct_ze_ipc_config_relays())) {
+        ((type != UCS_MEMORY_TYPE_ZE_DEVICE) && !uct_ze_ipc_config_relays())) {
         ucs_log(is_quiet ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
                 "ze_ipc: %p is not device memory", address);
         return UCS_ERR_INVALID_ADDR;
     }
 
-    *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length, is_host,
+    *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length,
+                                     type == UCS_MEMORY_TYPE_HOST,
                                      uct_ze_abi_is_for_cache());
     return (*memh_p != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
@@ -161,7 +163,7 @@ static ucs_status_t uct_ze_ipc_unshare(uct_mem_h *memh_p, void *address,
 
     type    = uct_ze_ipc_reg_type((uintptr_t)address, type);
     *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length,
-                                     type != UCS_MEMORY_TYPE_ZE_DEVICE, 0);
+                                     type == UCS_MEMORY_TYPE_HOST, 0);
     return (*memh_p != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 

@@ -9,8 +9,17 @@
 static uct_ze_error_t uct_ze_ipc_export_fail(const uct_ze_memory_t *memory,
                                              uct_ze_error_t error)
 {
+    /* The application's own pages, which the driver only pins, have no handle.
+     */
+    if ((memory->device == NULL) && uct_ze_ipc_config_relays()) {
+        UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_DIAG, error,
+                         "ze_ipc: the host buffer at 0x%lx is relayed",
+                         memory->base);
+        return UCT_ZE_OK;
+    }
+
     /* Such memory cannot be staged either. */
-    if (uct_ze_device_is_lost(memory->device)) {
+    if ((memory->device != NULL) && uct_ze_device_is_lost(memory->device)) {
         UCT_ZE_WARN_ERROR(UCT_ZE_ERR_LOST,
                           "ze_ipc: peers cannot map the memory of %s",
                           memory->device->name);
@@ -63,11 +72,13 @@ static uct_ze_error_t uct_ze_ipc_export(const uct_ze_memory_t *memory,
             .base = memory->base - object.offset,
             .size = ucs_max(object.size, object.offset + memory->size),
             .driver_version = memory->driver->version,
-            .device         = memory->device->uuid,
-            .card           = memory->device->card,
             .is_compressed  = object.compressed,
             .is_relayed     = object.fds.count == 0,
             .handle         = object.handle};
+    if (memory->device != NULL) {
+        description->device = memory->device->uuid;
+        description->card   = memory->device->card;
+    }
 
     /* A free that no hook saw may have put a new buffer there meanwhile. */
     if (!uct_ze_memory_has_id(memory->driver, memory->base, memory->id)) {

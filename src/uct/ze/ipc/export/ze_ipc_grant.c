@@ -208,6 +208,8 @@ uct_ze_ipc_grant_create(uct_ze_ipc_memh_t *memh, const uct_ze_memory_t *memory,
                      .size     = (memory != NULL) ? memory->size : memh->length},
             .memh = memh};
     memcpy(grant->key.ticket.secret, memh->secret, sizeof(memh->secret));
+    grant->key.is_host = (object == UCT_ZE_IPC_OBJECT_HOST) ||
+                         ((memory != NULL) && (memory->device == NULL));
 
     if (memory == NULL) {
         memh->ranges[object] = grant;

@@ -24,7 +24,7 @@ typedef struct uct_ze_ipc_grant uct_ze_ipc_grant_t;
 typedef struct {
     uintptr_t address;
     size_t length;
-    int is_host;   /* so packing need not ask the driver */
+    int is_host;   /* ordinary, so packing need not ask the driver */
     int is_cached; /* by UCP */
 
     /* Under the lock */

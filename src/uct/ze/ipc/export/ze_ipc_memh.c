@@ -177,8 +177,8 @@ static uct_ze_error_t uct_ze_ipc_memh_key(uct_ze_ipc_memh_t *memh,
         return UCT_ZE_ERR_NO_MEMORY;
     }
 
-    if (is_piece ||
-        ((is_new || has_pieces) && uct_ze_memory_is_virtual(memory->base))) {
+    if (is_piece || (!key->is_host && (is_new || has_pieces) &&
+                     uct_ze_memory_is_virtual(memory->base))) {
         error = uct_ze_ipc_memh_name_range(memh, key);
     }
     return error;
@@ -274,21 +274,36 @@ uct_ze_ipc_memh_pack_device(uct_ze_ipc_memh_t *memh,
     return uct_ze_ipc_try_pieces(address, address + length);
 }
 
+/* It fails without a word, as its peers may never involve a GPU. */
+static uct_ze_error_t
+uct_ze_ipc_memh_pack_host(uct_ze_ipc_memh_t *memh,
+                          const uct_ze_memory_t *memory, uintptr_t address,
+                          size_t length, uct_ze_ipc_key_t *key)
+{
+    uct_ze_error_t error;
+
+    if ((memory->type == UCS_MEMORY_TYPE_ZE_HOST) && (memory->device == NULL) &&
+        uct_ze_range_contains(memory->base, memory->size, address, length)) {
+        return uct_ze_ipc_memh_key(memh, memory, 0, key);
+    }
+
+    error     = uct_ze_ipc_memh_range(memh, UCT_ZE_IPC_OBJECT_HOST, key);
+    key->base = address;
+    key->size = length;
+    return error;
+}
+
 uct_ze_error_t uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
                                     size_t length, uct_ze_ipc_key_t *key)
 {
-    uct_ze_memory_t memory;
+    uct_ze_memory_t memory = {.type = UCS_MEMORY_TYPE_HOST};
     uct_ze_error_t error;
 
     /* Some only passes for device memory; see uct_ze_abi_safe_type(). */
     if (memh->is_host || ((uct_ze_memory_query(address, &memory) == UCS_OK) &&
                           (memory.driver != NULL) &&
                           (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE))) {
-        /* It fails without a word, as its peers may never involve a GPU. */
-        error     = uct_ze_ipc_memh_range(memh, UCT_ZE_IPC_OBJECT_HOST, key);
-        key->base = address;
-        key->size = length;
-        return error;
+        return uct_ze_ipc_memh_pack_host(memh, &memory, address, length, key);
     }
 
     error = uct_ze_ipc_memh_pack_device(memh, &memory, address, length, key);

@@ -248,9 +248,7 @@ static const char *uct_ze_ipc_cause(uct_ze_error_t error, int number,
 static ucs_log_level_t uct_ze_ipc_level(const uct_ze_ipc_key_t *key,
                                         char *has_warned)
 {
-    return (key->object == UCT_ZE_IPC_OBJECT_HOST) ?
-                   UCS_LOG_LEVEL_DIAG :
-                   uct_ze_warning_level(has_warned);
+    return key->is_host ? UCS_LOG_LEVEL_DIAG : uct_ze_warning_level(has_warned);
 }
 
 /* These two are causes that the user would meet next, after curing `error`. */
@@ -365,6 +363,7 @@ static int uct_ze_ipc_reply_fits(const uct_ze_ipc_call_t *call,
     if ((given->version != UCT_ZE_IPC_VERSION) ||
         !uct_ze_ipc_key_is_valid(given) ||
         (given->object < UCT_ZE_IPC_OBJECT_FIRST) ||
+        (given->is_host != key->is_host) ||
         !uct_ze_ipc_key_has(given, address) ||
         (memcmp(&given->exporter, &key->exporter,
                 offsetof(uct_ze_ipc_exporter_t, pid_namespace)) != 0) ||

@@ -132,7 +132,7 @@ static uct_ze_error_t uct_ze_ipc_imports_obtain(uct_ze_ipc_imports_t *imports,
                                                 uct_ze_ipc_call_t *call,
                                                 uintptr_t *import_p)
 {
-    uct_ze_error_t error;
+    uct_ze_error_t error = UCT_ZE_OK;
 
     if (imports->tried_on == device) {
         imports->tried_on = NULL;
@@ -140,8 +140,10 @@ static uct_ze_error_t uct_ze_ipc_imports_obtain(uct_ze_ipc_imports_t *imports,
         return UCT_ZE_OK;
     }
 
-    error = uct_ze_pair_check(device, imports->object.card,
-                              uct_ze_ipc_object_owner(&imports->object));
+    if (!key->is_host) {
+        error = uct_ze_pair_check(device, imports->object.card,
+                                  uct_ze_ipc_object_owner(&imports->object));
+    }
     if (error == UCT_ZE_OK) {
         error = uct_ze_ipc_call(call, key, UCT_ZE_IPC_ASK_OPEN, key->base);
     }
@@ -158,7 +160,8 @@ uct_ze_error_t uct_ze_ipc_probe_pair(const uct_ze_ipc_key_t *key, uint64_t card,
     uct_ze_ipc_call_t call = {0};
     uct_ze_error_t error;
 
-    if ((device->card == card) || uct_ze_probe_has_passed(device, card)) {
+    if (key->is_host || (device->card == card) ||
+        uct_ze_probe_has_passed(device, card)) {
         return UCT_ZE_OK;
     }
 
@@ -236,7 +239,11 @@ uct_ze_error_t uct_ze_ipc_imports_open(uct_ze_ipc_imports_t *imports,
         if (uct_ze_device_is_lost(device)) {
             return UCT_ZE_ERR_LOST;
         }
-        uct_ze_pair_report(device, imports->object.card, error);
+        if (key->is_host) {
+            uct_ze_ipc_imports_stage(key, error);
+        } else {
+            uct_ze_pair_report(device, imports->object.card, error);
+        }
     } else if ((error != UCT_ZE_ERR_PEER_EXPORT) &&
                (error != UCT_ZE_ERR_PEER_DRIVER)) {
         return error;

@@ -74,7 +74,7 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
     if (rkey != NULL) {
         *rkey = (uct_ze_ipc_rkey_t){
                 .hold    = {1, &zero, 1, uct_ze_ipc_rkey_destroy, NULL, 0,
-                            key->object == UCT_ZE_IPC_OBJECT_HOST},
+                            key->is_host},
                 .user    = {&rkey->key, &rkey->hold.num_accesses, {NULL, NULL}},
                 .key     = *key,
                 .sys_dev = sys_dev,
@@ -330,12 +330,18 @@ static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
         return UCT_ZE_OK;
     }
 
-    /* Only its owner tests a key to host memory, and only a GPU needs one. */
-    if (rkey->hold.is_host) {
+    /* Only a GPU needs a key to host memory. */
+    if (rkey->key.is_host && (uct_ze_num_devices() == 0)) {
+        return UCT_ZE_ERR_ROUTE_OFF;
+    }
+
+    /* Only its owner tests a range of that. */
+    if (rkey->key.object == UCT_ZE_IPC_OBJECT_HOST) {
         rkey->hold.valid = *rkey->hold.entry;
-        return ((uct_ze_num_devices() > 0) && uct_ze_ipc_rkey_may_relay(rkey)) ?
-                       uct_ze_ipc_reach_host(&rkey->key) :
-                       UCT_ZE_ERR_ROUTE_OFF;
+        if (!uct_ze_ipc_rkey_may_relay(rkey)) {
+            return UCT_ZE_ERR_ROUTE_OFF;
+        }
+        return uct_ze_ipc_reach_host(&rkey->key);
     }
 
     /* Else each of its keys would cost a timeout. */
@@ -410,8 +416,12 @@ ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
         return UCS_ERR_INVALID_ADDR;
     }
 
-    /* A range has this kind too. Its pieces do not lie side by side here. */
-    if (rkey->kind == UCT_ZE_IPC_RKEY_RELAYED) {
+    /*
+     * A range counts as relayed, and its pieces do not lie side by side here.
+     * The CPU may fault on an import of host memory.
+     */
+    if ((rkey->kind == UCT_ZE_IPC_RKEY_RELAYED) ||
+        ((rkey->kind == UCT_ZE_IPC_RKEY_MAPPED) && rkey->key.is_host)) {
         return UCS_ERR_UNREACHABLE;
     }
 

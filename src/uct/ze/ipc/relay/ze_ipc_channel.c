@@ -254,7 +254,7 @@ uct_ze_ipc_channel_connect_best(uct_ze_ipc_channel_t *channel,
     const uct_ze_ipc_object_t *remote = &channel->remote;
     uct_ze_error_t error;
 
-    if (channel->is_local_on_gpu && (key->object != UCT_ZE_IPC_OBJECT_HOST) &&
+    if (channel->is_local_on_gpu && !key->is_host &&
         (uct_ze_pair_check(channel->local, remote->card,
                            uct_ze_ipc_object_owner(remote)) == UCT_ZE_OK)) {
         error = uct_ze_ipc_channel_connect(channel, key, 1);

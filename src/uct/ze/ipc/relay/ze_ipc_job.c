@@ -81,7 +81,7 @@ static uct_ze_error_t uct_ze_ipc_job_check(const uct_ze_ipc_job_t *job,
     }
 
     /* A free that no hook saw may not have been noticed yet. */
-    if ((grant->memory.device != NULL) &&
+    if ((grant->memory.driver != NULL) && !uct_ze_ipc_is_exiting &&
         !uct_ze_ipc_memory_lasts(&grant->memory)) {
         return UCT_ZE_ERR_WITHDRAWN;
     }
@@ -322,7 +322,8 @@ uct_ze_error_t uct_ze_ipc_job_run(uct_ze_ipc_order_t *order,
     for (unsigned i = 0; i < job.num_grants; ++i) {
         const uct_ze_memory_t *memory = &job.grants[i]->memory;
 
-        if ((error == UCT_ZE_OK) && (memory->device != NULL) &&
+        if ((error == UCT_ZE_OK) && (memory->driver != NULL) &&
+            !uct_ze_ipc_is_exiting &&
             !uct_ze_memory_has_id(memory->driver, memory->base, memory->id)) {
             error = UCT_ZE_ERR_WITHDRAWN;
         }

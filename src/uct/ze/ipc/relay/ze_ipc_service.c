@@ -237,16 +237,18 @@ uct_ze_ipc_service_answer(uct_ze_ipc_client_t *client,
 {
     const uct_ze_device_t *device = grant->memory.device;
     uct_ze_ipc_reply_t *reply     = message->data;
-    int is_host                   = grant->key.object == UCT_ZE_IPC_OBJECT_HOST;
+    int is_host                   = grant->key.is_host;
 
     uct_ze_ipc_service_meet(&request->sender);
-    if (!is_host && uct_ze_ipc_is_exiting) {
+    if ((request->question == UCT_ZE_IPC_ASK_OPEN) &&
+        (grant->key.object == UCT_ZE_IPC_OBJECT_HOST)) {
+        return UCT_ZE_OK;
+    }
+    if (uct_ze_ipc_is_exiting &&
+        (!is_host || (request->question != UCT_ZE_IPC_ASK_CHANNEL))) {
         return UCT_ZE_ERR_GONE;
     }
 
-    if ((request->question == UCT_ZE_IPC_ASK_OPEN) && is_host) {
-        return UCT_ZE_OK;
-    }
     if (request->question == UCT_ZE_IPC_ASK_OPEN) {
         message->fds[message->num_fds++] = uct_ze_ipc_grant_table.fds[0];
         message->fds[message->num_fds++] = uct_ze_ipc_grant_table.fds[1];

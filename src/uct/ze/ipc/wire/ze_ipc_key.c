@@ -26,6 +26,7 @@ int uct_ze_ipc_key_is_valid(const uct_ze_ipc_key_t *key)
 {
     return (key->checksum == uct_ze_ipc_key_checksum(key)) &&
            (key->exporter.id != 0) &&
+           (key->is_host || (key->object != UCT_ZE_IPC_OBJECT_HOST)) &&
            (key->ticket.entry >= UCT_ZE_IPC_ENTRY_FIRST_GRANT) &&
            (key->ticket.entry < UCT_ZE_IPC_TABLE_ENTRIES) &&
            (key->ticket.serial != 0) &&

@@ -5,8 +5,9 @@
  *
  * A key stands for one allocation, or for a range that holds several, as
  * virtual memory does. The bearer of a range asks for each piece as it needs
- * it. A key to host or managed memory is a range without pieces, which only a
- * relay reaches.
+ * it. Pinned host memory counts as an allocation too. A key to any other host
+ * memory, or to managed memory, is a range without pieces, which only a relay
+ * reaches.
  */
 
 #ifndef UCT_ZE_IPC_KEY_H
@@ -70,7 +71,8 @@ typedef struct {
     uint64_t object; /* the id of what backs it, among all drivers */
     uint64_t base;   /* of the allocation or the range */
     uint64_t size;
-    uint8_t seems_compressed; /* likewise only for the user */
+    uint8_t is_host;          /* so it belongs to no GPU */
+    uint8_t seems_compressed; /* only to tell the user */
     uint64_t checksum;        /* of all before it */
 } UCS_S_PACKED uct_ze_ipc_key_t;
 
@@ -124,7 +126,7 @@ typedef struct {
     uint64_t base;
     uint64_t size;
     uint32_t driver_version;
-    ze_device_uuid_t device;
+    ze_device_uuid_t device; /* both zero for host memory */
     uint64_t card;
     uint8_t is_compressed;
     uint8_t is_relayed; /* it has no handle, and is just the allocation */
