@@ -3,15 +3,20 @@
 import json
 import re
 import sys
+from itertools import product
 
 import pytest
-from helpers import DRIVER, ROOT, SOFTWARE_DRIVER, run
+from helpers import DRIVER, HAS_OTHER_GPUS, ROOT, SOFTWARE_DRIVER, WITH_COMPILER, run
 
 QUICK = ["--sizes", "4k,1001", "--blocks", "64", "--large", "2m", "--seconds", "0"]
 
 on_one_driver = pytest.mark.skipif(
     DRIVER == "intel", reason="it would repeat the host driver's run"
 )
+
+
+# For work on the compute ring
+COMPUTING = WITH_COMPILER if DRIVER == "intel" else []
 
 
 def bench(*options, **arguments):
@@ -186,6 +191,129 @@ def test_kv_caches_lie_in_many_regions():
     ]
 
 
+def test_servers_post_their_own_shapes():
+    options = ["--servers", "--max-bytes", "40m", "--sizes", "4k", "--paths", "ze_ipc"]
+
+    found = rows(*options, fields="work transport blocks block_size regions")
+
+    assert [row[1:] for row in found if row[0] == "server"] == [
+        ("ze_ipc", 640, 64 << 10, 1),
+        ("ze_ipc", 488, 72 << 10, 1),
+        ("ze_ipc", (40 << 20) // 512, 512, 160),
+    ]
+
+
+def test_each_kind_of_host_memory_is_measured_beside_a_bare_copy():
+    remotes = ["host", "ze-host", "own-host", "own-ze-host"]
+    options = ["--remote", ",".join(remotes), "--sizes", "4k", "--peers", "2"]
+
+    report = json.loads(bench(*options, "--paths", "ze_ipc,bare", "--json").stdout)
+
+    assert [
+        (row["path"], row["op"], row["remote"], row["blocks"] * row["block_size"])
+        for row in report["results"]
+    ] == list(
+        product(["ze_ipc", "bare"], ["get", "put"], remotes, [256 << 10, 2 << 20])
+    )
+    for row in report["results"]:
+        assert row["verified"]
+        if row["path"] == "bare":
+            assert (row["transport"], row["blocks"]) == ("driver", 1)
+        elif row["remote"].startswith("own"):
+            assert row["transport"] in ("ze_ipc", "ze_copy")
+            assert (row["relayed"], row["peers"]) == (False, 1)
+        else:
+            assert row["transport"] == "ze_ipc"
+            assert row["relayed"] or row["remote"] == "ze-host"
+
+
+@on_one_driver
+def test_wrong_bytes_show_in_own_memory():
+    env = {**SOFTWARE_DRIVER, "ZE_SIM_IGNORED_COPY_SIZE": "1001"}
+    options = ["--remote", "own-ze-host", "--blocks", "1", "--paths", "no_gather"]
+
+    result = bench(*options, env=env, status=1)
+
+    assert re.findall(r"WRONG *(.*)", result.stdout) == ["in own ze-host memory"] * 2
+
+
+def test_beside_the_busy_model_each_row_has_its_steps_and_the_models_speed():
+    options = ["--busy", "--sizes", "4k", "--ops", "put", "--paths", "ze_ipc,bare"]
+
+    result = run(*COMPUTING, "ucx_ze_bench", *QUICK, *options, "--json")
+
+    results = json.loads(result.stdout)["results"]
+    assert [row["transport"] for row in results] == ["ze_ipc"] * 3 + ["driver"] * 3
+    for row in results:
+        assert row["verified"]
+        assert row["steps"] == pytest.approx(row["median_us"] / 20000, rel=1e-5)
+        assert 0 < row["busy_rate"] <= 1
+
+
+@pytest.mark.skipif(DRIVER != "intel", reason="only that driver lacks a compiler")
+def test_without_a_compiler_the_model_is_left_out_with_the_reason():
+    refusal = bench("--busy", status=1).stderr
+    table = run(*COSTS, "--ops", "get").stdout
+
+    assert "is Intel's graphics compiler installed?" in refusal
+    assert re.search(r"n/a \(5\) +n/a \(5\) .*beside a busy ring", table)
+
+
+@on_one_driver
+def test_the_table_tells_of_the_busy_model_under_each_row():
+    options = ["--busy", "--sizes", "4k", "--ops", "get", "--paths", "ze_ipc"]
+
+    table = bench(*options).stdout
+
+    assert len(re.findall(r"(?m)^ +in steps of the model +[\d.]+ $", table)) == 3
+    assert len(re.findall(r"(?m)^ +% of its speed kept +[\d.]+ $", table)) == 3
+
+
+COSTS = ["ucx_ze_bench", "--costs", "--max-bytes", "1m", "--large", "1m"]
+COSTS += ["--seconds", "0"]
+
+
+def test_costs_cover_the_link_a_blit_a_launch_a_busy_ring_and_the_bar():
+    env = {"UCX_ZE_IPC_GATHER_WAIT": "10s"}
+
+    report = json.loads(run(*COMPUTING, *COSTS, "--json", env=env).stdout)
+
+    assert all(row["verified"] for row in report["results"])
+    for op in "get", "put":
+        results = [row for row in report["results"] if row["op"] == op]
+        assert {
+            ("large", "ze_ipc", "ze_ipc", False),
+            ("large", "bare", "driver", False),
+            ("blit", "no_gather", "ze_ipc", False),
+            ("launch", "ze_ipc", "ze_ipc", True),
+        } <= {(r["work"], r["path"], r["transport"], r["gather"]) for r in results}
+        assert [r["path"] for r in results if "steps" in r] == ["ze_ipc", "no_gather"]
+        if DRIVER in ("host", "intel") and not HAS_OTHER_GPUS:
+            assert [r["transport"] for r in results if r["work"] == "bar"] == [
+                "cpu"
+            ] * 5
+
+
+@on_one_driver
+def test_costs_say_where_the_cpu_cannot_reach_the_gpu():
+    env = {**SOFTWARE_DRIVER, "ZE_SIM_FAULT": "integrated"}
+
+    table = run(*COSTS, "--ops", "put", env=env).stdout
+
+    assert len(re.findall(r"n/a \(4\) +each read by the CPU", table)) == 5
+    assert re.search(r"(?m)^n/a \(4\) +the CPU cannot map", table)
+
+
+@on_one_driver
+def test_costs_are_taken_between_two_cards_and_not_two_tiles():
+    env = {**SOFTWARE_DRIVER, "ZE_SIM_MACHINE": "pvc", "ZE_SIM_GPUS": "2"}
+
+    table = run(*COSTS, "--ops", "get", env=env).stdout
+
+    assert "Target on GPU 2" in table
+    assert "They are on two cards." in table
+
+
 def test_the_immediate_path_copies_block_by_block():
     found = rows("--paths", "immediate", fields="transport block_size blocks")
 
@@ -257,6 +385,10 @@ def test_wrong_bytes_fail_the_run_and_get_no_figure():
         ["--gpus", "0,1,2"],
         ["--seconds", "nan"],
         ["--interleave", "--busy"],
+        ["--remote", "disk"],
+        ["--paths", "cpu"],
+        ["--costs"],
+        ["--sizes", "1," * 20 + "1", "--blocks", "1," * 20 + "1"],
         ["--unknown"],
         ["word"],
     ],
@@ -273,7 +405,6 @@ def test_a_bad_option_is_refused(options):
     [
         (["--gpus", "0,7"], {}, "there is no GPU 7"),
         ([], {"ZE_SIM_GPUS": "0"}, "finds no GPU"),
-        (["--busy"], {}, "NVIDIA"),
         (["--paths", "ze_ipc"], {"ZE_SIM_MEMORY_MIB": "1"}, "lower --max-bytes"),
     ],
 )

@@ -35,6 +35,8 @@ ucx_ze_bench_SOURCES = \
 	src/tools/bench/bench.h \
 	src/tools/bench/busy.c \
 	src/tools/bench/busy.h \
+	src/tools/bench/cpu.c \
+	src/tools/bench/cpu.h \
 	src/tools/bench/cuda.c \
 	src/tools/bench/cuda.h \
 	src/tools/bench/ends.c \
@@ -48,6 +50,8 @@ ucx_ze_bench_SOURCES = \
 	src/tools/bench/pool.c \
 	src/tools/bench/pool.h \
 	src/tools/bench/report.c \
+	src/tools/bench/report_json.c \
+	src/tools/bench/rows.c \
 	src/tools/bench/run.c \
 	src/tools/bench/sgl.c \
 	src/tools/bench/sgl.h \

@@ -14,6 +14,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define BENCH_MAX_SIZES 32
 
@@ -24,7 +25,6 @@
 #define BENCH_LATENCY_SIZE 8
 
 #define BENCH_VENDOR_NONE   0
-#define BENCH_VENDOR_INTEL  0x8086
 #define BENCH_VENDOR_NVIDIA 0x10de
 
 typedef enum {
@@ -41,6 +41,7 @@ typedef enum {
     BENCH_CUDA_IPC,
     BENCH_RELAYED,
     BENCH_IMMEDIATE,
+    BENCH_CPU,
     BENCH_NUM_PATHS
 } bench_path_t;
 
@@ -49,26 +50,45 @@ typedef enum {
     BENCH_LARGE,
     BENCH_LATENCY,
     BENCH_KV,
-    BENCH_STRIDED
+    BENCH_STRIDED,
+    BENCH_SERVER,
+    BENCH_BLIT,
+    BENCH_LAUNCH,
+    BENCH_BAR
 } bench_work_t;
+
+/* What the initiator's GPU copies from and to */
+typedef enum {
+    BENCH_DEVICE,
+    BENCH_HOST,
+    BENCH_ZE_HOST,
+    BENCH_OWN_HOST, /* from here on, in the initiator's own process */
+    BENCH_OWN_ZE_HOST,
+    BENCH_NUM_REMOTES
+} bench_remote_t;
 
 typedef struct {
     bench_work_t work;
     size_t block_size;
-    size_t blocks;     /* a multiple of the regions */
-    size_t regions;    /* allocations on each side */
-    size_t peers;      /* among which the targets' regions are dealt */
-    bool is_host;      /* the targets' regions are host memory */
+    size_t blocks;  /* a multiple of the regions */
+    size_t regions; /* allocations on each side */
+    size_t peers;   /* among which the targets' regions are dealt */
+    bench_remote_t remote;
+    unsigned paths;    /* a bit for each that runs the row */
+    const char *label; /* a literal, or NULL */
+    bool is_busy;      /* a model runs beside it */
     bool is_sgl;       /* each peer's blocks are posted as one scatter list */
     size_t strides[2]; /* by end, in blocks; 0 where they lie at random */
 } bench_row_t;
 
-/* Why UCX cannot run a row on a path */
+/* Why a row cannot run on a path */
 typedef enum {
     BENCH_LACKS_NOTHING,
     BENCH_LACKS_SGL_GET,
     BENCH_LACKS_SGL_STAGING,
     BENCH_LACKS_SGL_TRANSPORT,
+    BENCH_LACKS_MAPPING,
+    BENCH_LACKS_COMPUTE,
     BENCH_NUM_LACKS
 } bench_lack_t;
 
@@ -79,14 +99,17 @@ typedef struct {
 
 typedef struct {
     bool json;
-    unsigned ops;   /* a bit for each */
-    unsigned paths; /* likewise; 0 for all that the machine has */
+    unsigned ops;     /* a bit for each */
+    unsigned paths;   /* likewise; 0 for all that the machine has */
+    unsigned remotes; /* likewise */
     bench_list_t sizes;
     bench_list_t blocks;
     bench_list_t peers;
     bench_list_t large;
     bench_list_t strides[2]; /* pairs: the initiator's and the target's */
     bool kv;
+    bool servers;
+    bool costs;
     bool sgl;
     bool host;
     bool busy;
@@ -99,6 +122,8 @@ typedef struct {
 typedef struct {
     unsigned num_gpus;
     bool has_two_cards; /* for the two ends */
+    bool is_simulated;
+    bool runs_model; /* known only if a row may need it */
     uint32_t vendor;
     uint32_t driver_version;
     size_t memory_size; /* of the smaller GPU */
@@ -113,9 +138,10 @@ typedef struct {
     double max;
     double quartiles[2];
     double posting;   /* the median, until the flush is called */
-    double busy_rate; /* of the busy stream, where 1 is its rate when alone */
+    double busy_rate; /* the share of its speed that the model kept */
     char transport[64];
     bench_lack_t lack;
+    bool is_relayed;
     bool gathered;
     bool is_checked;
     _Atomic bool is_wrong; /* as any target found */
@@ -133,28 +159,47 @@ typedef struct {
 
 extern const char *const bench_op_names[BENCH_NUM_OPS];
 extern const char *const bench_path_names[BENCH_NUM_PATHS];
+extern const char *const bench_remote_names[BENCH_NUM_REMOTES];
+extern const char *const bench_lack_reasons[BENCH_NUM_LACKS];
 
 /* Ends the process on --help or on a mistake. */
 void bench_parse_options(int argc, char **argv, bench_options_t *options);
 
-/* Whether one process plays both ends, without UCX */
+/* Ends the process as for a mistake in the options. */
+void bench_reject(const char *option, const char *value)
+        __attribute__((noreturn));
+
+/* Fills in the rows, and the options that depend on the machine. */
+void bench_choose_rows(bench_t *bench);
+
+/* Whether the driver copies without UCX */
 static inline bool bench_path_is_bare(bench_path_t path)
 {
     return (path == BENCH_BARE) || (path == BENCH_IMMEDIATE);
 }
 
-/* Whether --sgl repeats that row */
-static inline bool bench_has_many_blocks(const bench_row_t *row)
+/* Otherwise one process plays both ends. */
+static inline bool bench_path_uses_ucp(bench_path_t path)
 {
-    return (row->work != BENCH_LARGE) && (row->work != BENCH_LATENCY);
+    return !bench_path_is_bare(path) && (path != BENCH_CPU);
 }
 
-/* Whether ze_ipc is to relay that row's bytes on that path */
-static inline bool bench_is_relayed(bench_path_t path, const bench_row_t *row)
+static inline bool bench_is_own(const bench_row_t *row)
 {
-    return (path == BENCH_RELAYED) ||
-           (row->is_host &&
-            ((path == BENCH_ZE_IPC) || (path == BENCH_NO_GATHER)));
+    return row->remote >= BENCH_OWN_HOST;
+}
+
+static inline bool bench_is_plugins(const char *transport)
+{
+    return (strcmp(transport, "ze_ipc") == 0) ||
+           (strcmp(transport, "ze_copy") == 0) ||
+           (strcmp(transport, "cpu") == 0);
+}
+
+static inline double bench_gigabytes_per_second(const bench_result_t *result)
+{
+    return (double)(result->row.blocks * result->row.block_size) /
+           result->median / 1e9;
 }
 
 /*
@@ -163,6 +208,9 @@ static inline bool bench_is_relayed(bench_path_t path, const bench_row_t *row)
  */
 void bench_run(bench_t *bench, bench_path_t path, unsigned rank,
                const int *socks);
+
+/* Which of the test drivers it is, or "system" */
+const char *bench_driver_name(void);
 
 void bench_print_table(const bench_t *bench);
 void bench_print_json(const bench_t *bench);

@@ -3,7 +3,12 @@
 
 #include <dlfcn.h>
 
-void *bench_cuda_find(const char *name)
+/* Calls the driver, given the types of the parameters in parentheses. */
+#define BENCH_CUDA(_name, _types, ...) \
+    bench_cuda_check(#_name, \
+                     ((int(*) _types)bench_cuda_find(#_name))(__VA_ARGS__))
+
+static void *bench_cuda_find(const char *name)
 {
     static void *library;
     void *function = NULL;
@@ -20,7 +25,7 @@ void *bench_cuda_find(const char *name)
     return function;
 }
 
-void bench_cuda_check(const char *name, int result)
+static void bench_cuda_check(const char *name, int result)
 {
     if (result != 0) {
         bench_fail("%s failed with error %d", name, result);

@@ -9,15 +9,6 @@
 #include <stddef.h>
 
 /* Also gives this thread the context that UCX needs. */
-/* Calls the driver, given the types of the parameters in parentheses. */
-#define BENCH_CUDA(_name, _types, ...) \
-    bench_cuda_check(#_name, \
-                     ((int(*) _types)bench_cuda_find(#_name))(__VA_ARGS__))
-
-void *bench_cuda_find(const char *name);
-void bench_cuda_check(const char *name, int result);
-
-/* Each thread calls this first. */
 void bench_cuda_start(void);
 
 void *bench_cuda_alloc(size_t size);

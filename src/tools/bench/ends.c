@@ -7,13 +7,6 @@
 
 #define BENCH_HOST_TRANSPORTS "tcp,sm,self,"
 
-void bench_require(const char *action, ucs_status_t status)
-{
-    if (status != UCS_OK) {
-        bench_fail("%s failed: %s", action, ucs_status_string(status));
-    }
-}
-
 static void bench_set_environment(bench_path_t path)
 {
     /* NIXL's own defaults; and both ends are on this machine. */
@@ -65,17 +58,28 @@ static void bench_ends_connect(bench_ends_t *ends, const int *socks)
 void bench_ends_open(bench_ends_t *ends, const bench_t *bench,
                      bench_path_t path, unsigned rank, const int *socks)
 {
+    const long *gpus = bench->options.gpus;
+    bool is_cuda     = path == BENCH_CUDA_IPC;
+
     *ends = (bench_ends_t){.path = path, .rank = rank};
-    for (unsigned end = 0; end < 2; ++end) {
-        ends->plays[end] = bench_path_is_bare(path) || (end == (rank > 0));
-        if (ends->plays[end]) {
-            bench_pool_open(&ends->pools[end], path == BENCH_CUDA_IPC,
-                            bench->options.gpus[end]);
-        }
+    if (path == BENCH_CPU) {
+        bench_cpu_set_environment();
+    }
+
+    /* With UCP, the initiator's second pool is for its own host memory. */
+    if (rank == 0) {
+        bench_pool_open(&ends->pools[0], is_cuda, gpus[0]);
+    }
+    if ((rank == 0) && !bench_path_is_bare(path)) {
+        bench_pool_open(&ends->pools[1], is_cuda, gpus[0]);
+    } else {
+        bench_pool_open(&ends->pools[1], is_cuda, gpus[1]);
     }
 
     if (bench_path_is_bare(path)) {
         bench_bare_open(&ends->bare, &ends->pools[0].gpu);
+    } else if (path == BENCH_CPU) {
+        bench_cpu_open(&ends->cpu);
     } else {
         ends->num_links = (rank == 0) ? bench->num_peers : 1;
         bench_ends_connect(ends, socks);
@@ -86,15 +90,16 @@ void bench_ends_close(bench_ends_t *ends)
 {
     if (bench_path_is_bare(ends->path)) {
         bench_bare_close(&ends->bare);
+    } else if (ends->path == BENCH_CPU) {
+        bench_cpu_close(&ends->cpu);
     }
     while (ends->num_links > 0) {
         ze_tool_link_close(&ends->links[--ends->num_links]);
     }
-    for (unsigned end = 0; end < 2; ++end) {
-        if (ends->plays[end]) {
-            bench_pool_close(&ends->pools[end]);
-        }
+    if (ends->rank == 0) {
+        bench_pool_close(&ends->pools[0]);
     }
+    bench_pool_close(&ends->pools[1]);
 }
 
 void bench_ends_barrier(const bench_ends_t *ends)
@@ -108,31 +113,43 @@ void bench_ends_barrier(const bench_ends_t *ends)
 static void bench_ends_share(bench_ends_t *ends, const bench_plan_t *plan,
                              size_t region)
 {
-    char *address = ends->pools[ends->rank > 0].regions[region];
+    const ze_tool_link_t *link = bench_ends_link(ends, &plan->row, region);
+    ucs_status_t status        = UCS_OK;
 
-    if (address == NULL) {
-        return;
+    for (unsigned end = 0; end < 2; ++end) {
+        if (ends->plays[end] && (ends->pools[end].regions[region] != NULL)) {
+            bench_require(
+                    "registering a buffer",
+                    ze_tool_link_register(&ends->links[0],
+                                          ends->pools[end].regions[region],
+                                          bench_plan_region_size(plan),
+                                          &ends->memhs[end][region]));
+        }
     }
 
-    bench_require("registering a buffer",
-                  ze_tool_link_register(&ends->links[0], address,
-                                        bench_plan_region_size(plan),
-                                        &ends->memhs[region]));
-    bench_require(
-            "exchanging a key",
-            (ends->rank == 0) ?
-                    ze_tool_link_accept(&ends->links[region % plan->row.peers],
-                                        &ends->remotes[region]) :
-                    ze_tool_link_offer(&ends->links[0], address,
-                                       ends->memhs[region]));
+    if (ends->plays[0] && ends->plays[1]) {
+        status = ze_tool_link_accept_own(link, ends->pools[1].regions[region],
+                                         ends->memhs[1][region],
+                                         &ends->remotes[region]);
+    } else if (ends->plays[0]) {
+        status = ze_tool_link_accept(link, &ends->remotes[region]);
+    } else if (ends->memhs[1][region] != NULL) {
+        status = ze_tool_link_offer(&ends->links[0],
+                                    ends->pools[1].regions[region],
+                                    ends->memhs[1][region]);
+    }
+    bench_require("exchanging a key", status);
+}
+
+static bool bench_ends_post_with_ucp(const bench_ends_t *ends)
+{
+    return ends->plays[0] && bench_path_uses_ucp(ends->path);
 }
 
 static size_t bench_ends_num_sgls(const bench_ends_t *ends,
                                   const bench_row_t *row)
 {
-    return (row->is_sgl && (ends->rank == 0) && (ends->num_links > 0)) ?
-                   row->peers :
-                   0;
+    return (row->is_sgl && bench_ends_post_with_ucp(ends)) ? row->peers : 0;
 }
 
 /* Before the clock starts, as NIXL does when it prepares a transfer */
@@ -149,36 +166,58 @@ static void bench_ends_list(bench_ends_t *ends, const bench_plan_t *plan,
         for (size_t i = 0; i < plan->blocks; ++i) {
             bench_sgl_add(&ends->sgls[peer],
                           local + bench_plan_offset(plan, 0, i),
-                          row->block_size, ends->memhs[region],
+                          row->block_size, ends->memhs[0][region],
                           remote->address + bench_plan_offset(plan, 1, i),
                           remote->rkey);
         }
     }
 }
 
+static ucs_memory_type_t bench_remote_type(bench_path_t path,
+                                           bench_remote_t remote)
+{
+    if (remote == BENCH_DEVICE) {
+        return UCS_MEMORY_TYPE_ZE_DEVICE;
+    }
+
+    /* A bare copy is the limit, so it gets pinned memory. */
+    if (bench_path_is_bare(path) || (remote == BENCH_ZE_HOST) ||
+        (remote == BENCH_OWN_ZE_HOST)) {
+        return UCS_MEMORY_TYPE_ZE_HOST;
+    }
+    return UCS_MEMORY_TYPE_HOST;
+}
+
 void bench_ends_begin_row(bench_ends_t *ends, const bench_plan_t *plan)
 {
     size_t regions = plan->row.regions;
 
-    /* A bare copy is the limit, so it gets pinned memory. */
-    ends->pools[0].type = ends->pools[1].type = UCS_MEMORY_TYPE_ZE_DEVICE;
-    if (plan->row.is_host) {
-        ends->pools[1].type = bench_path_is_bare(ends->path) ?
-                                      UCS_MEMORY_TYPE_ZE_HOST :
-                                      UCS_MEMORY_TYPE_HOST;
+    ends->plays[0] = ends->rank == 0;
+    if (bench_is_own(&plan->row) || !bench_path_uses_ucp(ends->path)) {
+        ends->plays[1] = ends->rank == 0;
+    } else {
+        ends->plays[1] = ends->rank > 0;
     }
 
-    ends->memhs   = (ucp_mem_h *)bench_calloc(regions, sizeof(ucp_mem_h));
-    ends->remotes = bench_calloc(regions, sizeof(*ends->remotes));
-    if (ends->rank > 0) {
-        bench_pool_allocate(&ends->pools[1], plan, ends->rank - 1,
-                            plan->row.peers);
-    }
-    for (unsigned end = 0; (ends->rank == 0) && (end < 2) && ends->plays[end];
-         ++end) {
-        bench_pool_allocate(&ends->pools[end], plan, 0, 1);
+    ends->pools[0].type = UCS_MEMORY_TYPE_ZE_DEVICE;
+    ends->pools[1].type = bench_remote_type(ends->path, plan->row.remote);
+    ends->remotes       = bench_calloc(regions, sizeof(*ends->remotes));
+    for (unsigned end = 0; end < 2; ++end) {
+        ends->memhs[end] =
+                (ucp_mem_h *)bench_calloc(regions, sizeof(ucp_mem_h));
+        if (ends->plays[end] && (ends->rank == 0)) {
+            bench_pool_allocate(&ends->pools[end], plan, 0, 1);
+        } else if (ends->plays[end]) {
+            bench_pool_allocate(&ends->pools[end], plan, ends->rank - 1,
+                                plan->row.peers);
+        }
     }
 
+    if (bench_is_own(&plan->row) && bench_ends_post_with_ucp(ends)) {
+        bench_require("connecting",
+                      ze_tool_link_open_own(&ends->own_link, &ends->links[0],
+                                            UCP_ERR_HANDLING_MODE_PEER));
+    }
     for (size_t i = 0; (ends->num_links > 0) && (i < regions); ++i) {
         bench_ends_share(ends, plan, i);
     }
@@ -196,15 +235,20 @@ void bench_ends_end_row(bench_ends_t *ends, const bench_plan_t *plan)
         if (ends->remotes[i].rkey != NULL) {
             ucp_rkey_destroy(ends->remotes[i].rkey);
         }
-        if (ends->memhs[i] != NULL) {
-            ucp_mem_unmap(ends->links[0].context, ends->memhs[i]);
+        for (unsigned end = 0; end < 2; ++end) {
+            if (ends->memhs[end][i] != NULL) {
+                ucp_mem_unmap(ends->links[0].context, ends->memhs[end][i]);
+            }
         }
+    }
+    if (bench_is_own(&plan->row) && bench_ends_post_with_ucp(ends)) {
+        ze_tool_link_close(&ends->own_link);
     }
     for (unsigned end = 0; end < 2; ++end) {
         if (ends->plays[end]) {
             bench_pool_free(&ends->pools[end]);
         }
+        free((void *)ends->memhs[end]);
     }
-    free((void *)ends->memhs);
     free(ends->remotes);
 }

@@ -7,6 +7,7 @@
 #define BENCH_ENDS_H
 
 #include "bare.h"
+#include "cpu.h"
 #include "pool.h"
 #include "sgl.h"
 
@@ -15,17 +16,27 @@
 typedef struct {
     bench_path_t path;
     unsigned rank;
-    bool plays[2];         /* the initiator, a target, or both */
-    bench_pool_t pools[2]; /* of those it plays */
+    bool plays[2];         /* in this row: the initiator, a target, or both */
+    bench_pool_t pools[2]; /* the initiator's and the target's */
     bench_bare_t bare;
+    bench_cpu_t cpu;
     unsigned num_links;
     ze_tool_link_t links[BENCH_MAX_PEERS];
-    ucp_mem_h *memhs;                  /* by region */
-    ze_tool_remote_t *remotes;         /* likewise, in the initiator */
+    ze_tool_link_t own_link;           /* during a row of own memory */
+    ucp_mem_h *memhs[2];               /* by end and region */
+    ze_tool_remote_t *remotes;         /* by region, in the initiator */
     bench_sgl_t sgls[BENCH_MAX_PEERS]; /* by link, if the row has them */
 } bench_ends_t;
 
-void bench_require(const char *action, ucs_status_t status);
+/* That over which the initiator reaches a region */
+static inline const ze_tool_link_t *
+bench_ends_link(const bench_ends_t *ends, const bench_row_t *row, size_t region)
+{
+    if (bench_is_own(row)) {
+        return &ends->own_link;
+    }
+    return &ends->links[region % row->peers];
+}
 
 void bench_ends_open(bench_ends_t *ends, const bench_t *bench,
                      bench_path_t path, unsigned rank, const int *socks);

@@ -17,6 +17,13 @@ void bench_fail(const char *format, ...)
     _exit(EXIT_FAILURE);
 }
 
+void bench_require(const char *action, ucs_status_t status)
+{
+    if (status != UCS_OK) {
+        bench_fail("%s failed: %s", action, ucs_status_string(status));
+    }
+}
+
 void *bench_calloc(size_t count, size_t size)
 {
     void *array = calloc(count, size);

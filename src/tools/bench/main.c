@@ -1,6 +1,6 @@
 #include "bench.h"
+#include "busy.h"
 #include "fail.h"
-#include "plan.h"
 
 #include <tools/common/child.h>
 #include <tools/common/gpu.h>
@@ -12,13 +12,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-/* Where the CPU plays the GPU, more would only take longer. */
-#define BENCH_MAX_BYTES_ON_CPU (128UL << 20)
 
 static pid_t bench_fork(void)
 {
@@ -30,8 +27,8 @@ static pid_t bench_fork(void)
     return pid;
 }
 
-static ze_device_uuid_t bench_describe_gpu(bench_machine_t *machine,
-                                           unsigned end, long ordinal)
+static void bench_describe_gpu(bench_machine_t *machine, unsigned end,
+                               long ordinal)
 {
     ze_device_properties_t device = {
             .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
@@ -56,13 +53,39 @@ static ze_device_uuid_t bench_describe_gpu(bench_machine_t *machine,
 
     machine->vendor         = device.vendorId;
     machine->driver_version = driver.driverVersion;
-    machine->memory_size = (end == 0) ?
-                                   memory.totalSize :
-                                   MIN(machine->memory_size, memory.totalSize);
+    machine->is_simulated |= ze_tool_gpu_is_simulated(&device);
+    if ((end == 0) || (memory.totalSize < machine->memory_size)) {
+        machine->memory_size = memory.totalSize;
+    }
     snprintf(machine->names[end], sizeof(machine->names[end]), "%s",
              device.name);
     ze_tool_gpu_close(&gpu);
-    return device.uuid;
+}
+
+static bool bench_are_two_cards(unsigned first, unsigned second)
+{
+    ze_device_properties_t props[2] = {
+            {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES},
+            {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES}};
+    ze_tool_gpu_t gpu;
+
+    ze_tool_gpu_find(first, &gpu);
+    zeDeviceGetProperties(gpu.device, &props[0]);
+    ze_tool_gpu_find(second, &gpu);
+    zeDeviceGetProperties(gpu.device, &props[1]);
+    return memcmp(&props[0].uuid, &props[1].uuid, UCT_ZE_UUID_TILE) != 0;
+}
+
+/* --costs looks past the other tile of GPU 0, for a second card. */
+static unsigned bench_usual_target(const bench_t *bench)
+{
+    for (unsigned i = 1; bench->options.costs && (i < bench->machine.num_gpus);
+         ++i) {
+        if (bench_are_two_cards(0, i)) {
+            return i;
+        }
+    }
+    return (bench->machine.num_gpus > 1) ? 1 : 0;
 }
 
 /* In a child, as a process that has started a GPU driver cannot fork. */
@@ -70,7 +93,6 @@ static void bench_probe(bench_t *bench)
 {
     long *gpus = bench->options.gpus;
     pid_t pid  = bench_fork();
-    ze_device_uuid_t uuids[2];
 
     if (pid != 0) {
         if (ze_tool_join(&pid, 1, INFINITY) != 0) {
@@ -85,152 +107,26 @@ static void bench_probe(bench_t *bench)
     }
     if (gpus[0] < 0) {
         gpus[0] = 0;
-        gpus[1] = (bench->machine.num_gpus > 1);
+        gpus[1] = bench_usual_target(bench);
     }
-    uuids[0] = bench_describe_gpu(&bench->machine, 0, gpus[0]);
-    uuids[1] = bench_describe_gpu(&bench->machine, 1, gpus[1]);
-    bench->machine.has_two_cards =
-            memcmp(&uuids[0], &uuids[1], UCT_ZE_UUID_TILE) != 0;
+    bench_describe_gpu(&bench->machine, 0, gpus[0]);
+    bench_describe_gpu(&bench->machine, 1, gpus[1]);
+    bench->machine.has_two_cards = bench_are_two_cards(gpus[0], gpus[1]);
     exit(EXIT_SUCCESS);
 }
 
-static bench_row_t bench_row(bench_work_t work, size_t block_size,
-                             size_t blocks, size_t regions, bool is_host)
+/* Without its compiler, Intel's driver aborts at any work on that ring. */
+static bool bench_try_model(unsigned gpu)
 {
-    return (bench_row_t){.work       = work,
-                         .block_size = block_size,
-                         .blocks     = blocks,
-                         .regions    = regions,
-                         .peers      = 1,
-                         .is_host    = is_host};
-}
+    pid_t pid = bench_fork();
 
-/*
- * Each region gets as many blocks as every other, and at least one. With their
- * gaps, the blocks of one end take up to twice `max_bytes`.
- */
-static void bench_add_row(bench_t *bench, bench_row_t row, size_t max_bytes)
-{
-    size_t room   = row.block_size * bench_plan_slots_per_block(&row);
-    size_t blocks = MIN(row.blocks, 2 * max_bytes / room);
-
-    row.blocks                     = MAX(1, blocks / row.regions) * row.regions;
-    bench->rows[bench->num_rows++] = row;
-    bench->num_peers               = MAX(bench->num_peers, row.peers);
-    if (bench->options.sgl && bench_has_many_blocks(&row)) {
-        row.is_sgl                     = true;
-        bench->rows[bench->num_rows++] = row;
+    if (pid == 0) {
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+        bench_busy_start(gpu);
+        bench_busy_stop();
+        exit(EXIT_SUCCESS);
     }
-}
-
-static void bench_add_scattered(bench_t *bench, size_t size, size_t max_bytes)
-{
-    const bench_list_t *blocks = &bench->options.blocks,
-                       *peers  = &bench->options.peers;
-
-    for (unsigned i = 0; i < blocks->count; ++i) {
-        for (unsigned k = 0; k < peers->count; ++k) {
-            bench_row_t row =
-                    bench_row(BENCH_SCATTERED, size, blocks->values[i],
-                              peers->values[k], false);
-
-            row.peers = row.regions;
-            bench_add_row(bench, row, max_bytes);
-        }
-    }
-}
-
-static void bench_add_strided(bench_t *bench, size_t size, size_t max_bytes)
-{
-    const bench_list_t *blocks  = &bench->options.blocks,
-                       *strides = bench->options.strides;
-
-    for (unsigned i = 0; i < blocks->count; ++i) {
-        for (unsigned k = 0; k < strides[0].count; ++k) {
-            bench_row_t row =
-                    bench_row(BENCH_STRIDED, size, blocks->values[i], 1, false);
-
-            row.strides[0] = strides[0].values[k];
-            row.strides[1] = strides[1].values[k];
-            bench_add_row(bench, row, max_bytes);
-        }
-    }
-}
-
-static void bench_add_large(bench_t *bench, size_t max_bytes, bool is_host)
-{
-    const bench_list_t *large = &bench->options.large;
-
-    for (unsigned i = 0; i < large->count; ++i) {
-        bench_add_row(bench,
-                      bench_row(BENCH_LARGE, large->values[i], 1, 1, is_host),
-                      max_bytes);
-    }
-}
-
-/* A prompt of 4,096 tokens: 32 layers of 8 heads, and 80 layers of one */
-static void bench_add_caches(bench_t *bench, size_t max_bytes, bool is_host)
-{
-    if (bench->options.kv) {
-        bench_add_row(bench,
-                      bench_row(BENCH_KV, 32UL << 10, 16384, 64, is_host),
-                      max_bytes);
-        bench_add_row(bench,
-                      bench_row(BENCH_KV, 4UL << 10, 40960, 160, is_host),
-                      max_bytes);
-    }
-}
-
-/* Within one card, nothing makes ze_ipc relay memory that it can import. */
-static void bench_choose_paths(bench_t *bench)
-{
-    unsigned *paths = &bench->options.paths;
-
-    if (*paths == 0) {
-        *paths = (1U << BENCH_IMMEDIATE) - 1;
-        if (bench->machine.vendor != BENCH_VENDOR_NVIDIA) {
-            *paths &= ~(1U << BENCH_CUDA_IPC);
-        }
-        if (!bench->machine.has_two_cards) {
-            *paths &= ~(1U << BENCH_RELAYED);
-        }
-    } else if ((*paths & (1U << BENCH_RELAYED)) &&
-               !bench->machine.has_two_cards) {
-        bench_fail("the path 'relayed' needs --gpus on two cards");
-    }
-}
-
-static void bench_choose_work(bench_t *bench)
-{
-    bench_options_t *options = &bench->options;
-    size_t max_bytes         = options->max_bytes;
-
-    if (max_bytes == 0) {
-        max_bytes = (bench->machine.vendor == BENCH_VENDOR_NONE) ?
-                            BENCH_MAX_BYTES_ON_CPU :
-                            bench->machine.memory_size / 8;
-        if (options->interleave) {
-            max_bytes /= __builtin_popcount(options->paths);
-        }
-    }
-
-    for (unsigned i = 0; i < options->sizes.count; ++i) {
-        bench_add_scattered(bench, options->sizes.values[i], max_bytes);
-        bench_add_strided(bench, options->sizes.values[i], max_bytes);
-    }
-    bench_add_large(bench, max_bytes, false);
-    bench_add_row(bench,
-                  bench_row(BENCH_LATENCY, BENCH_LATENCY_SIZE, 1, 1, false),
-                  max_bytes);
-    bench_add_caches(bench, max_bytes, false);
-    if (options->host) {
-        bench_add_large(bench, max_bytes, true);
-        bench_add_caches(bench, max_bytes, true);
-    }
-
-    if (options->busy && (bench->machine.vendor != BENCH_VENDOR_NVIDIA)) {
-        bench_fail("--busy needs the test driver on an NVIDIA GPU");
-    }
+    return ze_tool_join(&pid, 1, INFINITY) == 0;
 }
 
 static pid_t bench_start_rank(bench_t *bench, bench_path_t path, unsigned rank,
@@ -250,7 +146,7 @@ static pid_t bench_start_rank(bench_t *bench, bench_path_t path, unsigned rank,
  */
 static bool bench_run_path(bench_t *bench, bench_path_t path)
 {
-    unsigned targets = bench_path_is_bare(path) ? 0 : bench->num_peers;
+    unsigned targets = bench_path_uses_ucp(path) ? bench->num_peers : 0;
     pid_t pids[1 + BENCH_MAX_PEERS];
     int socks[BENCH_MAX_PEERS], pair[2];
 
@@ -270,14 +166,18 @@ static bool bench_run_path(bench_t *bench, bench_path_t path)
     return ze_tool_join(pids, 1 + targets, INFINITY) == 0;
 }
 
+static bool bench_fell_back(bench_path_t path, const bench_result_t *result)
+{
+    if (path == BENCH_CUDA_IPC) {
+        return strcmp(result->transport, "cuda_ipc") != 0;
+    }
+    return !bench_path_is_bare(path) && (path != BENCH_STAGING) &&
+           !bench_is_plugins(result->transport);
+}
+
 /* Returns what went wrong with a path that ran to its end, or NULL. */
 static const char *bench_judge(const bench_t *bench, bench_path_t path)
 {
-    static const char *const wanted[BENCH_NUM_PATHS] = {
-            [BENCH_ZE_IPC]    = "ze_ipc",
-            [BENCH_NO_GATHER] = "ze_ipc",
-            [BENCH_RELAYED]   = "ze_ipc",
-            [BENCH_CUDA_IPC]  = "cuda_ipc"};
     const char *fault = NULL;
 
     for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
@@ -287,8 +187,7 @@ static const char *bench_judge(const bench_t *bench, bench_path_t path)
             if (result->is_wrong) {
                 return "delivered wrong bytes";
             }
-            if (result->is_checked && (wanted[path] != NULL) &&
-                (strcmp(result->transport, wanted[path]) != 0)) {
+            if (result->is_checked && bench_fell_back(path, result)) {
                 fault = "fell back to another transport";
             }
         }
@@ -372,8 +271,13 @@ int main(int argc, char **argv)
 
     bench_parse_options(argc, argv, &bench->options);
     bench_probe(bench);
-    bench_choose_paths(bench);
-    bench_choose_work(bench);
+    bench_choose_rows(bench);
+    if (bench->options.busy || bench->options.costs) {
+        bench->machine.runs_model = bench_try_model(bench->options.gpus[0]);
+    }
+    if (bench->options.busy && !bench->machine.runs_model) {
+        bench_fail("%s", bench_lack_reasons[BENCH_LACKS_COMPUTE]);
+    }
     has_passed = bench_run_paths(bench);
 
     (bench->options.json ? bench_print_json : bench_print_table)(bench);

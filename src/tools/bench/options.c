@@ -13,10 +13,15 @@
 #define BENCH_MAX_STRIDE  1024
 #define BENCH_EXIT_USAGE  2
 
+/* Those that choose rows and paths, as --costs does by itself */
+#define BENCH_ROW_OPTIONS "sbndckverypi"
+
 const char *const bench_op_names[BENCH_NUM_OPS]     = {"get", "put"};
 const char *const bench_path_names[BENCH_NUM_PATHS] = {
-        "ze_ipc",   "no_gather", "bare",     "staging",
-        "cuda_ipc", "relayed",   "immediate"};
+        "ze_ipc",   "no_gather", "bare",      "staging",
+        "cuda_ipc", "relayed",   "immediate", "cpu"};
+const char *const bench_remote_names[BENCH_NUM_REMOTES] = {
+        "device", "host", "ze-host", "own-host", "own-ze-host"};
 
 static const char bench_usage[] =
         "Usage: ucx_ze_bench [OPTION]...\n"
@@ -37,15 +42,26 @@ static const char bench_usage[] =
         "  --large LIST      single large copies (64m)\n"
         "  --kv              also two KV caches of real shape, in many "
         "regions\n"
+        "  --servers         also the shapes that vLLM and SGLang post\n"
+        "  --remote LIST     the memory at the far end (device): the target's "
+        "device,\n"
+        "                    host or ze-host, or the initiator's own-host or "
+        "own-ze-host\n"
         "  --host            repeat the large and KV rows with host memory as "
         "the target\n"
         "  --sgl             repeat each row of many blocks as one scatter "
         "list\n"
-        "  --busy            run a compute kernel beside it all (NVIDIA only)\n"
+        "  --busy            run a model in steps of 20 ms on the initiator's "
+        "GPU\n"
+        "  --costs           in place of these rows, what to tune by: gets "
+        "against puts,\n"
+        "                    a blit, a launch, a busy ring, and the CPU's "
+        "copies\n"
         "  --ops LIST        get, put (both)\n"
         "  --paths LIST      ze_ipc, no_gather, bare, staging, cuda_ipc, "
         "relayed (all\n"
-        "                    there are); immediate only if it is named\n"
+        "                    there are); immediate and cpu only if they are "
+        "named\n"
         "  --gpus A,B        the initiator's GPU and the target's (0,1, or "
         "0,0)\n"
         "  --seconds S       repeat each measurement for this long (0.1)\n"
@@ -56,8 +72,7 @@ static const char bench_usage[] =
         "Exits with 1 if a byte was wrong or a path did not use its "
         "transport.\n";
 
-static void __attribute__((noreturn)) bench_reject(const char *option,
-                                                   const char *value)
+void bench_reject(const char *option, const char *value)
 {
     fprintf(stderr, "ucx_ze_bench: --%s cannot be '%s'; see --help\n", option,
             value);
@@ -69,13 +84,12 @@ static size_t bench_parse_number(const char *option, const char *text,
                                  size_t min)
 {
     static const char units[] = "kmg";
-    const char *unit;
-    unsigned shift = 0;
+    unsigned shift            = 0;
     char *end;
-    size_t value = strtoul(text, &end, 10);
+    size_t value     = strtoul(text, &end, 10);
+    const char *unit = strchr(units, tolower(*end));
 
-    unit = (*end != '\0') ? strchr(units, tolower(*end)) : NULL;
-    if (unit != NULL) {
+    if ((*end != '\0') && (unit != NULL)) {
         shift = 10 * (unit - units + 1);
         ++end;
     }
@@ -129,10 +143,13 @@ static void bench_parse_strides(const char *option, char *list,
         if (count == BENCH_MAX_SIZES) {
             bench_reject(option, "so long a list");
         }
-        strides[0].values[count] =
-                (rest != NULL) ? bench_parse_stride(option, first) : 1;
-        strides[1].values[count] =
-                bench_parse_stride(option, (rest != NULL) ? rest : first);
+        if (rest == NULL) {
+            strides[0].values[count] = 1;
+            strides[1].values[count] = bench_parse_stride(option, first);
+        } else {
+            strides[0].values[count] = bench_parse_stride(option, first);
+            strides[1].values[count] = bench_parse_stride(option, rest);
+        }
     }
     strides[0].count = strides[1].count = count;
 }
@@ -202,6 +219,16 @@ static void bench_apply_option(bench_options_t *options,
     case 'k':
         options->kv = true;
         break;
+    case 'v':
+        options->servers = true;
+        break;
+    case 'x':
+        options->costs = true;
+        break;
+    case 'e':
+        options->remotes = bench_parse_names(name, optarg, bench_remote_names,
+                                             BENCH_NUM_REMOTES);
+        break;
     case 'r':
         options->host = true;
         break;
@@ -237,20 +264,6 @@ static void bench_apply_option(bench_options_t *options,
     }
 }
 
-/* Counts the two KV caches in any case. */
-static size_t bench_max_rows(const bench_options_t *options)
-{
-    size_t memories = options->host ? 2 : 1;
-    size_t of_many_blocks =
-            ((size_t)options->sizes.count * options->blocks.count *
-             (options->peers.count + options->strides[0].count)) +
-            (2 * memories);
-
-    /* The last is the latency. */
-    return (of_many_blocks * (options->sgl ? 2 : 1)) +
-           (options->large.count * memories) + 1;
-}
-
 static void bench_check_options(const bench_options_t *options)
 {
     for (unsigned i = 0; i < options->peers.count; ++i) {
@@ -263,8 +276,9 @@ static void bench_check_options(const bench_options_t *options)
         bench_reject("interleave", "combined with --busy");
     }
 
-    if (bench_max_rows(options) > BENCH_MAX_ROWS) {
-        bench_reject("sizes", "so long a list, with these other options");
+    if ((options->paths & (1U << BENCH_CPU)) &&
+        (options->remotes < (1U << BENCH_OWN_HOST))) {
+        bench_reject("paths", "cpu, without --remote own-host or own-ze-host");
     }
 }
 
@@ -279,6 +293,9 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
             {"strides", required_argument, NULL, 'd'},
             {"sgl", no_argument, NULL, 'c'},
             {"kv", no_argument, NULL, 'k'},
+            {"servers", no_argument, NULL, 'v'},
+            {"costs", no_argument, NULL, 'x'},
+            {"remote", required_argument, NULL, 'e'},
             {"host", no_argument, NULL, 'r'},
             {"busy", no_argument, NULL, 'y'},
             {"ops", required_argument, NULL, 'o'},
@@ -291,9 +308,11 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
             {"version", no_argument, NULL, 'V'},
             {NULL, 0, NULL, 0},
     };
+    const char *row_option = NULL;
     int letter, index = 0;
 
     *options = (bench_options_t){.ops     = (1U << BENCH_NUM_OPS) - 1,
+                                 .remotes = 1U << BENCH_DEVICE,
                                  .blocks  = {{4096}, 1},
                                  .peers   = {{1}, 1},
                                  .large   = {{64UL << 20}, 1},
@@ -314,10 +333,16 @@ void bench_parse_options(int argc, char **argv, bench_options_t *options)
             exit(EXIT_SUCCESS);
         }
         bench_apply_option(options, &known[index]);
+        if (strchr(BENCH_ROW_OPTIONS, letter) != NULL) {
+            row_option = known[index].name;
+        }
     }
     if ((letter == '?') || (optind < argc)) {
         fputs(bench_usage, stderr);
         exit(BENCH_EXIT_USAGE);
+    }
+    if (options->costs && (row_option != NULL)) {
+        bench_reject(row_option, "combined with --costs");
     }
     bench_check_options(options);
 }

@@ -40,10 +40,11 @@ void bench_plan_create(bench_plan_t *plan, bench_row_t row)
     plan->blocks = row.blocks / row.regions;
     plan->slots  = bench_plan_slots_per_block(&row) * plan->blocks;
     for (unsigned end = 0; end < 2; ++end) {
-        plan->places[end] =
-                (row.strides[end] > 0) ?
-                        bench_strided(plan->blocks, row.strides[end]) :
-                        bench_shuffled(plan->slots);
+        if (row.strides[end] > 0) {
+            plan->places[end] = bench_strided(plan->blocks, row.strides[end]);
+        } else {
+            plan->places[end] = bench_shuffled(plan->slots);
+        }
     }
 }
 

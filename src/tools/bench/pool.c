@@ -9,6 +9,7 @@
 #include <sys/param.h>
 
 #define BENCH_CHUNK_SIZE (8UL << 20)
+#define BENCH_PAGE_SIZE  4096
 #define BENCH_WIPED      0xa5
 #define BENCH_EMPTY_SLOT SIZE_MAX
 
@@ -44,9 +45,10 @@ static void *bench_pool_alloc(bench_pool_t *pool, size_t size)
     if (pool->is_cuda) {
         return bench_cuda_alloc(size);
     }
-    return (pool->type == UCS_MEMORY_TYPE_HOST) ?
-                   malloc(size) :
-                   ze_tool_gpu_alloc(&pool->gpu, pool->type, size);
+    if (pool->type == UCS_MEMORY_TYPE_HOST) {
+        return aligned_alloc(BENCH_PAGE_SIZE, roundup(size, BENCH_PAGE_SIZE));
+    }
+    return ze_tool_gpu_alloc(&pool->gpu, pool->type, size);
 }
 
 void bench_pool_allocate(bench_pool_t *pool, const bench_plan_t *plan,
@@ -89,7 +91,7 @@ static void bench_pool_copy(bench_pool_t *pool, void *dst, const void *src,
 {
     if (pool->is_cuda) {
         bench_cuda_copy(dst, src, length);
-    } else if (pool->type == UCS_MEMORY_TYPE_HOST) {
+    } else if (pool->type != UCS_MEMORY_TYPE_ZE_DEVICE) {
         memcpy(dst, src, length);
     } else if (ze_tool_gpu_copy(&pool->gpu, dst, src, length) !=
                ZE_RESULT_SUCCESS) {

@@ -1,23 +1,20 @@
 #include "bench.h"
+#include "busy.h"
 
-#include <tools/common/json.h>
 #include <ucp/api/ucp.h>
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const bench_work_names[] = {[BENCH_SCATTERED] = "scattered",
-                                               [BENCH_LARGE]     = "large",
-                                               [BENCH_LATENCY]   = "latency",
-                                               [BENCH_KV]        = "kv",
-                                               [BENCH_STRIDED]   = "strided"};
-
-static const char *const bench_lack_reasons[BENCH_NUM_LACKS] = {
+const char *const bench_lack_reasons[BENCH_NUM_LACKS] = {
         [BENCH_LACKS_SGL_GET] = "UCP 1.22 and 1.23 have no scatter-list get",
         [BENCH_LACKS_SGL_STAGING]   = "UCP cannot stage a scatter list",
         [BENCH_LACKS_SGL_TRANSPORT] = "cuda_ipc has scatter lists only in a "
-                                      "UCX 1.23 built with CUDA 13"};
+                                      "UCX 1.23 built with CUDA 13",
+        [BENCH_LACKS_MAPPING]       = "the CPU cannot map this GPU's memory",
+        [BENCH_LACKS_COMPUTE] = "the model cannot run; is Intel's graphics "
+                                "compiler installed?"};
 
 static const char *const bench_path_meanings[BENCH_NUM_PATHS] = {
         [BENCH_ZE_IPC]    = "this plugin; * where the gather kernel ran",
@@ -29,20 +26,21 @@ static const char *const bench_path_meanings[BENCH_NUM_PATHS] = {
         [BENCH_RELAYED] =
                 "this plugin, with the target relaying through host memory",
         [BENCH_IMMEDIATE] = "one driver copy with an event for each block",
+        [BENCH_CPU] = "the CPU, through the BAR: a get writes, a put reads",
 };
 
-/* Which of the test drivers it is, so that no figure passes for hardware's */
-static const char *bench_driver_name(void)
+static const char *const bench_remote_remarks[BENCH_NUM_REMOTES] = {
+        [BENCH_DEVICE]      = "",
+        [BENCH_HOST]        = " in host memory",
+        [BENCH_ZE_HOST]     = " in ze-host memory",
+        [BENCH_OWN_HOST]    = " in own host memory",
+        [BENCH_OWN_ZE_HOST] = " in own ze-host memory"};
+
+const char *bench_driver_name(void)
 {
     const char *name = getenv("ZE_RUN_DRIVER");
 
     return (name != NULL) ? name : "system";
-}
-
-static bool bench_is_simulated(const bench_t *bench)
-{
-    return (bench->machine.vendor != BENCH_VENDOR_INTEL) ||
-           (strcmp(bench_driver_name(), "system") != 0);
 }
 
 static bool bench_has_path(const bench_t *bench, bench_path_t path)
@@ -50,10 +48,29 @@ static bool bench_has_path(const bench_t *bench, bench_path_t path)
     return bench->options.paths & (1U << path);
 }
 
-static double bench_gigabytes_per_second(const bench_result_t *result)
+static bool bench_shows_time(const bench_row_t *row)
 {
-    return (double)(result->row.blocks * result->row.block_size) /
-           result->median / 1e9;
+    return (row->work == BENCH_LATENCY) || (row->work == BENCH_BLIT) ||
+           (row->work == BENCH_LAUNCH) || (row->work == BENCH_BAR);
+}
+
+static double bench_figure(const bench_result_t *result)
+{
+    if (!bench_shows_time(&result->row)) {
+        return bench_gigabytes_per_second(result);
+    }
+    if (result->row.work == BENCH_LAUNCH) {
+        return result->median * 1e6;
+    }
+    return result->median * 1e6 / (double)result->row.blocks;
+}
+
+static int bench_decimals(double figure)
+{
+    if (figure < 1) {
+        return 3;
+    }
+    return (figure < 100) ? 2 : 0;
 }
 
 static void bench_print_size(size_t size)
@@ -81,10 +98,8 @@ static void bench_print_cell(const bench_result_t *result)
         return;
     }
 
-    value = (result->row.work == BENCH_LATENCY) ?
-                    result->median * 1e6 :
-                    bench_gigabytes_per_second(result);
-    printf(" %9.*f%c", (value < 1) ? 3 : ((value < 100) ? 2 : 0), value,
+    value = bench_figure(result);
+    printf(" %9.*f%c", bench_decimals(value), value,
            result->gathered ? '*' : ' ');
 }
 
@@ -95,16 +110,45 @@ static void bench_print_remarks(const bench_t *bench, bench_op_t op, unsigned i)
     if (row->regions > 1) {
         printf(" %zu %s", row->regions, (row->peers > 1) ? "peers" : "regions");
     }
-    if (row->work == BENCH_STRIDED) {
+    if (row->strides[0] > 0) {
         printf(" strides %zu:%zu", row->strides[0], row->strides[1]);
     }
-    printf("%s", row->is_host ? " in host memory" : "");
-    printf("%s", row->is_sgl ? " as a scatter list" : "");
-    printf("%s", bench->options.busy ? " compute at" : "");
-    for (bench_path_t path = 0; bench->options.busy && (path < BENCH_NUM_PATHS);
-         ++path) {
-        if (bench_has_path(bench, path)) {
-            printf(" %.0f%%", 100 * bench->results[path][op][i].busy_rate);
+    if (row->work == BENCH_BAR) {
+        printf(" each %s by the CPU", (op == BENCH_GET) ? "write" : "read");
+    } else {
+        printf("%s", bench_remote_remarks[row->remote]);
+    }
+    if (row->is_sgl) {
+        printf(" as a scatter list");
+    }
+    if ((row->remote == BENCH_ZE_HOST) &&
+        bench->results[BENCH_ZE_IPC][op][i].is_relayed) {
+        printf(", relayed");
+    }
+    if (row->label != NULL) {
+        printf(" (%s)", row->label);
+    }
+    putchar('\n');
+}
+
+/* A line under a row, with a figure about the model in each column */
+static void bench_print_model(const bench_t *bench, bench_op_t op, unsigned i,
+                              bool shows_steps)
+{
+    printf("%28s",
+           shows_steps ? "in steps of the model" : "% of its speed kept");
+    for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
+        const bench_result_t *result = &bench->results[path][op][i];
+
+        if (!bench_has_path(bench, path)) {
+            continue;
+        }
+        if (!result->is_checked || result->is_wrong) {
+            printf(" %9s ", "-");
+        } else if (shows_steps) {
+            printf(" %9.2f ", result->median / BENCH_BUSY_STEP);
+        } else {
+            printf(" %9.1f ", 100 * result->busy_rate);
         }
     }
     putchar('\n');
@@ -115,14 +159,17 @@ static void bench_print_rows(const bench_t *bench, bench_op_t op)
     for (unsigned i = 0; i < bench->num_rows; ++i) {
         printf("%-3s %7zu x", bench_op_names[op], bench->rows[i].blocks);
         bench_print_size(bench->rows[i].block_size);
-        printf("  %-4s",
-               (bench->rows[i].work == BENCH_LATENCY) ? "us" : "GB/s");
+        printf("  %-4s", bench_shows_time(&bench->rows[i]) ? "us" : "GB/s");
         for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
             if (bench_has_path(bench, path)) {
                 bench_print_cell(&bench->results[path][op][i]);
             }
         }
         bench_print_remarks(bench, op, i);
+        if (bench->rows[i].is_busy) {
+            bench_print_model(bench, op, i, true);
+            bench_print_model(bench, op, i, false);
+        }
     }
 }
 
@@ -136,12 +183,13 @@ static const char *bench_common_transport(const bench_t *bench,
         for (unsigned i = 0; i < bench->num_rows; ++i) {
             const bench_result_t *result = &bench->results[path][op][i];
 
-            if (result->is_checked) {
-                common = ((common == NULL) ||
-                          (strcmp(common, result->transport) == 0)) ?
-                                 result->transport :
-                                 "mixed";
+            if (!result->is_checked) {
+                continue;
             }
+            if ((common != NULL) && (strcmp(common, result->transport) != 0)) {
+                return "mixed";
+            }
+            common = result->transport;
         }
     }
     return (common != NULL) ? common : "-";
@@ -151,9 +199,13 @@ static void bench_print_heading(const bench_t *bench, bool transports)
 {
     printf("%-28s", transports ? "transport used" : "");
     for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
-        if (bench_has_path(bench, path)) {
-            printf(" %9s ", transports ? bench_common_transport(bench, path) :
-                                         bench_path_names[path]);
+        if (!bench_has_path(bench, path)) {
+            continue;
+        }
+        if (transports) {
+            printf(" %9s ", bench_common_transport(bench, path));
+        } else {
+            printf(" %9s ", bench_path_names[path]);
         }
     }
     putchar('\n');
@@ -187,9 +239,15 @@ void bench_print_table(const bench_t *bench)
            bench->machine.names[0]);
     printf("Target on GPU %ld: %s\n", bench->options.gpus[1],
            bench->machine.names[1]);
-    puts(bench_is_simulated(bench) ? "The GPUs are simulated: these are not "
-                                     "the figures of an Intel GPU.\n" :
-                                     "");
+    if (bench->options.costs) {
+        printf("They are on %s.\n",
+               bench->machine.has_two_cards ? "two cards" : "one card");
+    }
+    if (bench->machine.is_simulated) {
+        puts("The GPUs are simulated: these are not the figures of an Intel "
+             "GPU.");
+    }
+    putchar('\n');
 
     bench_print_heading(bench, false);
     for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
@@ -207,97 +265,4 @@ void bench_print_table(const bench_t *bench)
         }
     }
     bench_print_lacks(bench);
-}
-
-static void bench_print_result(const bench_t *bench, bench_path_t path,
-                               bench_op_t op, unsigned row)
-{
-    const bench_result_t *result = &bench->results[path][op][row];
-
-    printf("    {\"path\": \"%s\", \"op\": \"%s\", \"work\": \"%s\", ",
-           bench_path_names[path], bench_op_names[op],
-           bench_work_names[result->row.work]);
-    printf("\"row\": %u, \"block_size\": %zu, \"blocks\": %zu, ", row,
-           result->row.block_size, result->row.blocks);
-    printf("\"regions\": %zu, \"peers\": %zu, ", result->row.regions,
-           result->row.peers);
-    printf("\"sgl\": %s, ", result->row.is_sgl ? "true" : "false");
-    if (result->row.work == BENCH_STRIDED) {
-        printf("\"strides\": [%zu, %zu], ", bench->rows[row].strides[0],
-               bench->rows[row].strides[1]);
-    }
-    printf("\"remote\": \"%s\", \"relayed\": %s, ",
-           result->row.is_host ? "host" : "device",
-           (bench_is_relayed(path, &result->row) &&
-            (strcmp(result->transport, "ze_ipc") == 0)) ?
-                   "true" :
-                   "false");
-    if (bench->options.busy) {
-        printf("\"busy_rate\": %.3f, ", result->busy_rate);
-    }
-    printf("\"q1_us\": %.3f, \"q3_us\": %.3f, \"post_us\": %.3f, ",
-           result->quartiles[0] * 1e6, result->quartiles[1] * 1e6,
-           result->posting * 1e6);
-    printf("\"transport\": \"%s\", \"gather\": %s, \"verified\": %s, ",
-           result->transport, result->gathered ? "true" : "false",
-           result->is_wrong ? "false" : "true");
-    printf("\"repeats\": %u, \"median_us\": %.3f, \"min_us\": %.3f, "
-           "\"max_us\": %.3f, \"gb_per_s\": %.6g}",
-           result->repeats, result->median * 1e6, result->min * 1e6,
-           result->max * 1e6, bench_gigabytes_per_second(result));
-}
-
-static void bench_print_lack(const bench_t *bench, bench_path_t path,
-                             bench_op_t op, unsigned row)
-{
-    printf("    {\"path\": \"%s\", \"op\": \"%s\", \"row\": %u, \"reason\": "
-           "\"%s\"}",
-           bench_path_names[path], bench_op_names[op], row,
-           bench_lack_reasons[bench->results[path][op][row].lack]);
-}
-
-/* Those that were measured, or else those for which UCX lacks something */
-static void bench_print_array(const bench_t *bench, const char *name,
-                              bool is_measured)
-{
-    const char *separator = "";
-
-    printf(",\n  \"%s\": [", name);
-    for (bench_path_t path = 0; path < BENCH_NUM_PATHS; ++path) {
-        for (bench_op_t op = 0; op < BENCH_NUM_OPS; ++op) {
-            for (unsigned row = 0; row < bench->num_rows; ++row) {
-                const bench_result_t *result = &bench->results[path][op][row];
-
-                if (is_measured ? result->is_checked :
-                                  (result->lack != BENCH_LACKS_NOTHING)) {
-                    printf("%s\n", separator);
-                    (is_measured ? bench_print_result :
-                                   bench_print_lack)(bench, path, op, row);
-                    separator = ",";
-                }
-            }
-        }
-    }
-    printf("\n  ]");
-}
-
-void bench_print_json(const bench_t *bench)
-{
-    printf("{\n  \"ucx\": \"%s\",\n  \"driver\": ", ucp_get_version_string());
-    ze_tool_json_text(NULL, bench_driver_name());
-    printf(",\n  \"simulated\": %s",
-           bench_is_simulated(bench) ? "true" : "false");
-    printf(",\n  \"driver_version\": %u,\n  \"gpus\": [",
-           bench->machine.driver_version);
-    for (unsigned end = 0; end < 2; ++end) {
-        printf("%s{\"ordinal\": %ld, \"name\": ", (end > 0) ? ", " : "",
-               bench->options.gpus[end]);
-        ze_tool_json_text(NULL, bench->machine.names[end]);
-        putchar('}');
-    }
-
-    putchar(']');
-    bench_print_array(bench, "results", true);
-    bench_print_array(bench, "unsupported", false);
-    printf("\n}\n");
 }

@@ -25,7 +25,8 @@ typedef struct {
     double times[BENCH_MAX_REPEATS];
     double postings[BENCH_MAX_REPEATS];
     unsigned count;
-    unsigned long bytes; /* that ze_ipc counted for the path that was wanted */
+    unsigned long bytes; /* as the transport counted them */
+    unsigned long relayed_bytes;
     unsigned long launches;
 } bench_samples_t;
 
@@ -52,6 +53,23 @@ static bench_row_t bench_adapt_row(bench_row_t row, bench_path_t path)
     return row;
 }
 
+/* UCP named the transport for one block; the counters speak for them all. */
+static bool bench_kept_to_path(const bench_samples_t *samples,
+                               bench_path_t path, bench_result_t *result)
+{
+    const bench_row_t *row = &result->row;
+    size_t total           = samples->count * row->blocks * row->block_size;
+    bool must_relay =
+            (row->remote == BENCH_HOST) ||
+            ((path == BENCH_RELAYED) && (row->remote == BENCH_DEVICE));
+
+    /* Whether a peer's ze-host memory can be imported depends on the driver. */
+    if (must_relay || (row->remote == BENCH_ZE_HOST)) {
+        result->is_relayed = samples->relayed_bytes == total;
+    }
+    return result->is_relayed || (!must_relay && (samples->bytes == total));
+}
+
 static void bench_summarize(bench_samples_t *samples, const bench_plan_t *plan,
                             bench_result_t *result)
 {
@@ -69,41 +87,48 @@ static void bench_summarize(bench_samples_t *samples, const bench_plan_t *plan,
     result->max          = times[count - 1];
     result->posting      = samples->postings[count / 2];
     result->gathered     = samples->launches > 0;
+}
 
-    /* UCP named it for one block; the counter speaks for all of them. */
-    if ((strcmp(result->transport, "ze_ipc") == 0) &&
-        (samples->bytes != count * plan->row.blocks * plan->row.block_size)) {
-        snprintf(result->transport, sizeof(result->transport), "mixed");
+/* A counter of the transport that carries the row, or 0 if that is not ours */
+static unsigned long bench_count(const bench_result_t *result, const char *name)
+{
+    if (strcmp(result->transport, "cpu") != 0) {
+        return ze_tool_counter(result->transport, name);
     }
+    return (strcmp(name, "bytes") == 0) ?
+                   ze_tool_counter("ze_copy", "cpu_bytes") :
+                   0;
 }
 
 /* Adds one turn's share of the repeats. */
 static void bench_time(bench_ends_t *ends, bench_op_t op,
-                       const bench_plan_t *plan, double seconds, unsigned turns,
-                       bench_samples_t *samples)
+                       const bench_plan_t *plan, const bench_result_t *result,
+                       double seconds, unsigned turns, bench_samples_t *samples)
 {
-    const char *counter    = bench_is_relayed(ends->path, &plan->row) ?
-                                     "relayed_bytes" :
-                                     "bytes";
-    unsigned long bytes    = ze_tool_counter("ze_ipc", counter);
-    unsigned long launches = ze_tool_counter("ze_ipc", "kernel_launches");
+    unsigned long bytes    = bench_count(result, "bytes");
+    unsigned long relayed  = bench_count(result, "relayed_bytes");
+    unsigned long launches = bench_count(result, "kernel_launches");
     double end             = ze_tool_now() + (seconds / turns);
     unsigned least         = samples->count + howmany(BENCH_MIN_REPEATS, turns);
     unsigned most          = samples->count + (BENCH_MAX_REPEATS / turns);
 
     while ((samples->count < least) ||
            ((samples->count < most) && (ze_tool_now() < end))) {
-        double start = ze_tool_now();
+        double start;
 
+        if (plan->row.is_busy) {
+            bench_busy_stagger();
+        }
+        start = ze_tool_now();
         bench_post_all(ends, op, plan);
         samples->postings[samples->count] = ze_tool_now() - start;
         bench_finish(ends, plan);
         samples->times[samples->count++] = ze_tool_now() - start;
     }
 
-    samples->bytes += ze_tool_counter("ze_ipc", counter) - bytes;
-    samples->launches +=
-            ze_tool_counter("ze_ipc", "kernel_launches") - launches;
+    samples->bytes += bench_count(result, "bytes") - bytes;
+    samples->relayed_bytes += bench_count(result, "relayed_bytes") - relayed;
+    samples->launches += bench_count(result, "kernel_launches") - launches;
 }
 
 /* The second barrier tells each target that all the others have come. */
@@ -141,8 +166,8 @@ static void bench_measure(bench_t *bench, bench_ends_t *ends, bench_op_t op,
     unsigned turns                 = options->interleave ? BENCH_TURNS : 1;
 
     memset(&samples, 0, sizeof(samples));
-    if (ends->plays[0] && options->busy) {
-        bench_busy_start();
+    if (ends->plays[0] && plan->row.is_busy) {
+        bench_busy_start(options->gpus[0]);
     }
     for (unsigned turn = 0; turn < turns; ++turn) {
         /* Another path has had the GPU and the caches. */
@@ -151,41 +176,51 @@ static void bench_measure(bench_t *bench, bench_ends_t *ends, bench_op_t op,
             bench_finish(ends, plan);
         }
         if (ends->plays[0]) {
-            bench_time(ends, op, plan, options->seconds, turns, &samples);
+            bench_time(ends, op, plan, result, options->seconds, turns,
+                       &samples);
         }
         if (options->interleave) {
             bench_yield_turn(ends, &bench->turns);
         }
     }
-    if (ends->plays[0] && options->busy) {
+    if (!ends->plays[0]) {
+        return;
+    }
+
+    if (plan->row.is_busy) {
         result->busy_rate = bench_busy_stop();
     }
-    if (ends->plays[0]) {
-        bench_summarize(&samples, plan, result);
+    bench_summarize(&samples, plan, result);
+    if (bench_is_plugins(result->transport) &&
+        !bench_kept_to_path(&samples, ends->path, result)) {
+        snprintf(result->transport, sizeof(result->transport), "mixed");
     }
 }
 
 /* Copy engines carry the blocks while the gather kernel is being built. */
 static void bench_warm_up(bench_ends_t *ends, bench_op_t op,
-                          const bench_plan_t *plan)
+                          const bench_plan_t *plan,
+                          const bench_result_t *result)
 {
     double end = ze_tool_now() + BENCH_MAX_WARM_UP;
     unsigned long before;
 
     do {
-        before = ze_tool_counter("ze_ipc", "kernel_not_ready");
+        before = bench_count(result, "kernel_not_ready");
         bench_post_all(ends, op, plan);
         bench_finish(ends, plan);
-    } while ((ze_tool_counter("ze_ipc", "kernel_not_ready") > before) &&
+    } while ((bench_count(result, "kernel_not_ready") > before) &&
              (ze_tool_now() < end));
 }
 
 /* Fills the source and warms up, unless it finds that UCX lacks something. */
-static void bench_prepare_op(bench_ends_t *ends, bench_op_t op,
-                             const bench_plan_t *plan, bench_result_t *result)
+static void bench_prepare_op(const bench_t *bench, bench_ends_t *ends,
+                             bench_op_t op, const bench_plan_t *plan,
+                             bench_result_t *result)
 {
-    bench_lack_t lack = bench_foresee_lack(ends->path, op, &plan->row);
-    unsigned source   = (op == BENCH_GET);
+    bench_lack_t lack =
+            bench_foresee_lack(&bench->machine, ends->path, op, &plan->row);
+    unsigned source = (op == BENCH_GET);
 
     if (ends->plays[source] && (lack == BENCH_LACKS_NOTHING)) {
         bench_pool_fill(&ends->pools[source]);
@@ -196,14 +231,14 @@ static void bench_prepare_op(bench_ends_t *ends, bench_op_t op,
         return;
     }
 
-    result->lack =
-            (lack != BENCH_LACKS_NOTHING) ?
-                    lack :
-                    bench_name_transport(ends, op, plan, result->transport,
-                                         sizeof(result->transport));
-    if (result->lack == BENCH_LACKS_NOTHING) {
-        bench_warm_up(ends, op, plan);
+    if (lack == BENCH_LACKS_NOTHING) {
+        lack = bench_name_transport(ends, op, plan, result->transport,
+                                    sizeof(result->transport));
     }
+    if (lack == BENCH_LACKS_NOTHING) {
+        bench_warm_up(ends, op, plan, result);
+    }
+    result->lack = lack;
 }
 
 static void bench_run_op(bench_t *bench, bench_ends_t *ends, bench_op_t op,
@@ -211,7 +246,7 @@ static void bench_run_op(bench_t *bench, bench_ends_t *ends, bench_op_t op,
 {
     unsigned sink = (op == BENCH_PUT);
 
-    bench_prepare_op(ends, op, plan, result);
+    bench_prepare_op(bench, ends, op, plan, result);
     bench_meet(ends);
     if (result->lack != BENCH_LACKS_NOTHING) {
         bench_sit_out(bench, ends);
@@ -248,8 +283,7 @@ void bench_run(bench_t *bench, bench_path_t path, unsigned rank,
     }
     bench_ends_open(&ends, bench, path, rank, socks);
     for (unsigned i = 0; i < bench->num_rows; ++i) {
-        /* These rows come last, so the other paths need no turns for them. */
-        if (bench->rows[i].is_host && (path == BENCH_CUDA_IPC)) {
+        if (!(bench->rows[i].paths & (1U << path))) {
             continue;
         }
 

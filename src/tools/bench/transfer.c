@@ -1,13 +1,20 @@
 #include "transfer.h"
+#include "fail.h"
+
+#include <tools/common/counters.h>
 
 #include <stdio.h>
 #include <string.h>
 
-bench_lack_t bench_foresee_lack(bench_path_t path, bench_op_t op,
+bench_lack_t bench_foresee_lack(const bench_machine_t *machine,
+                                bench_path_t path, bench_op_t op,
                                 const bench_row_t *row)
 {
     unsigned major, minor, release;
 
+    if (row->is_busy && !machine->runs_model) {
+        return BENCH_LACKS_COMPUTE;
+    }
     if (!row->is_sgl) {
         return BENCH_LACKS_NOTHING;
     }
@@ -22,10 +29,11 @@ bench_lack_t bench_foresee_lack(bench_path_t path, bench_op_t op,
         return BENCH_LACKS_SGL_STAGING;
     }
     ucp_get_version(&major, &minor, &release);
-    return ((path == BENCH_CUDA_IPC) &&
-            (UCP_VERSION(major, minor) < UCP_VERSION(1, 23))) ?
-                   BENCH_LACKS_SGL_TRANSPORT :
-                   BENCH_LACKS_NOTHING;
+    if ((path == BENCH_CUDA_IPC) &&
+        (UCP_VERSION(major, minor) < UCP_VERSION(1, 23))) {
+        return BENCH_LACKS_SGL_TRANSPORT;
+    }
+    return BENCH_LACKS_NOTHING;
 }
 
 static ucs_status_ptr_t bench_post(const bench_ends_t *ends, ucp_ep_h ep,
@@ -41,7 +49,7 @@ static ucs_status_ptr_t bench_post(const bench_ends_t *ends, ucp_ep_h ep,
 
     /* UCP reads only what the mask names. */
     param.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
-    param.memh         = ends->memhs[region];
+    param.memh         = ends->memhs[0][region];
     if (op == BENCH_GET) {
         return ucp_get_nbx(ep, local, size, address, remote->rkey, &param);
     }
@@ -58,34 +66,43 @@ static void bench_let_go(ucs_status_ptr_t request)
     }
 }
 
-static void bench_post_bare(bench_ends_t *ends, bench_op_t op,
-                            const bench_plan_t *plan, size_t region)
+static void bench_post_without_ucp(bench_ends_t *ends, bench_op_t op,
+                                   const bench_plan_t *plan, size_t region)
 {
-    unsigned sink   = (op == BENCH_PUT);
-    const char *src = ends->pools[!sink].regions[region];
-    char *dst       = ends->pools[sink].regions[region];
+    unsigned sink = (op == BENCH_PUT);
+    size_t size   = plan->row.block_size;
 
     for (size_t block = 0; block < plan->blocks; ++block) {
-        bench_bare_post(&ends->bare, dst + bench_plan_offset(plan, sink, block),
-                        src + bench_plan_offset(plan, !sink, block),
-                        plan->row.block_size);
+        const char *src = ends->pools[!sink].regions[region] +
+                          bench_plan_offset(plan, !sink, block);
+        char *dst       = ends->pools[sink].regions[region] +
+                          bench_plan_offset(plan, sink, block);
+
+        if (ends->path != BENCH_CPU) {
+            bench_bare_post(&ends->bare, dst, src, size);
+        } else if (op == BENCH_GET) {
+            bench_cpu_write(&ends->cpu, dst, src, size);
+        } else {
+            bench_cpu_read(&ends->cpu, dst, src, size);
+        }
     }
 }
 
 void bench_post_all(bench_ends_t *ends, bench_op_t op, const bench_plan_t *plan)
 {
-    if (plan->row.is_sgl && !bench_path_is_bare(ends->path)) {
+    if (plan->row.is_sgl && bench_path_uses_ucp(ends->path)) {
         for (size_t i = 0; i < plan->row.peers; ++i) {
-            bench_let_go(bench_sgl_put(&ends->sgls[i], ends->links[i].ep));
+            bench_let_go(bench_sgl_put(
+                    &ends->sgls[i], bench_ends_link(ends, &plan->row, i)->ep));
         }
         return;
     }
 
     for (size_t region = 0; region < plan->row.regions; ++region) {
-        ucp_ep_h ep = ends->links[region % plan->row.peers].ep;
+        ucp_ep_h ep = bench_ends_link(ends, &plan->row, region)->ep;
 
-        if (bench_path_is_bare(ends->path)) {
-            bench_post_bare(ends, op, plan, region);
+        if (!bench_path_uses_ucp(ends->path)) {
+            bench_post_without_ucp(ends, op, plan, region);
             continue;
         }
         for (size_t block = 0; block < plan->blocks; ++block) {
@@ -101,16 +118,33 @@ void bench_finish(bench_ends_t *ends, const bench_plan_t *plan)
 
     if (bench_path_is_bare(ends->path)) {
         bench_bare_wait(&ends->bare);
+    }
+    if (!bench_path_uses_ucp(ends->path)) {
         return;
     }
 
     for (size_t i = 0; i < plan->row.peers; ++i) {
-        flushes[i] = ucp_ep_flush_nbx(ends->links[i].ep, &param);
+        flushes[i] = ucp_ep_flush_nbx(bench_ends_link(ends, &plan->row, i)->ep,
+                                      &param);
     }
     for (size_t i = 0; i < plan->row.peers; ++i) {
         bench_require("the flush",
-                      ze_tool_link_wait(&ends->links[i], flushes[i]));
+                      ze_tool_link_wait(bench_ends_link(ends, &plan->row, i),
+                                        flushes[i]));
     }
+}
+
+/* Where the CPU cannot reach the memory, ze_copy has the driver copy. */
+static bench_lack_t bench_try_cpu(bench_ends_t *ends, bench_op_t op,
+                                  const bench_plan_t *plan)
+{
+    unsigned long before = ze_tool_counter("ze_copy", "cpu_bytes");
+
+    bench_post_all(ends, op, plan);
+    if (ze_tool_counter("ze_copy", "cpu_bytes") == before) {
+        return BENCH_LACKS_MAPPING;
+    }
+    return BENCH_LACKS_NOTHING;
 }
 
 bench_lack_t bench_name_transport(bench_ends_t *ends, bench_op_t op,
@@ -124,6 +158,7 @@ bench_lack_t bench_name_transport(bench_ends_t *ends, bench_op_t op,
                                        UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE,
                                .debug_string      = protocol,
                                .debug_string_size = sizeof(protocol)};
+    ucp_ep_h ep             = bench_ends_link(ends, &plan->row, 0)->ep;
     ucs_status_ptr_t request;
 
     if (bench_path_is_bare(ends->path)) {
@@ -131,9 +166,16 @@ bench_lack_t bench_name_transport(bench_ends_t *ends, bench_op_t op,
         return BENCH_LACKS_NOTHING;
     }
 
-    request = plan->row.is_sgl ?
-                      bench_sgl_put(&ends->sgls[0], ends->links[0].ep) :
-                      bench_post(ends, ends->links[0].ep, op, plan, 0, 0);
+    if (ends->path == BENCH_CPU) {
+        snprintf(name, size, "cpu");
+        return bench_try_cpu(ends, op, plan);
+    }
+
+    if (plan->row.is_sgl) {
+        request = bench_sgl_put(&ends->sgls[0], ep);
+    } else {
+        request = bench_post(ends, ep, op, plan, 0, 0);
+    }
     if (UCS_PTR_IS_PTR(request)) {
         ucp_request_query(request, &attr);
     }
@@ -146,6 +188,10 @@ bench_lack_t bench_name_transport(bench_ends_t *ends, bench_op_t op,
         if (strstr(protocol, transports[i]) != NULL) {
             snprintf(name, size, "%s", transports[i]);
         }
+    }
+
+    if (bench_is_own(&plan->row) && (strstr(protocol, "ze_copy") != NULL)) {
+        snprintf(name, size, "ze_copy");
     }
 
     /*

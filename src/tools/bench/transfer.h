@@ -5,8 +5,9 @@
 
 #include "ends.h"
 
-/* What UCX is known to lack for that transfer. It must not be posted then. */
-bench_lack_t bench_foresee_lack(bench_path_t path, bench_op_t op,
+/* What is known to be lacking for that transfer. It must not be posted then. */
+bench_lack_t bench_foresee_lack(const bench_machine_t *machine,
+                                bench_path_t path, bench_op_t op,
                                 const bench_row_t *row);
 
 /* Posts every block: region by region, or in one scatter list for each peer. */

@@ -1,8 +1,10 @@
 #include "gpu.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 
-#define ZE_TOOL_MAX_HANDLES 64
+#define ZE_TOOL_MAX_HANDLES  64
+#define ZE_TOOL_VENDOR_INTEL 0x8086
 
 unsigned ze_tool_gpu_find(unsigned ordinal, ze_tool_gpu_t *gpu)
 {
@@ -49,7 +51,15 @@ unsigned ze_tool_gpu_count(void)
     return ze_tool_gpu_find(0, &unused);
 }
 
-static uint32_t ze_tool_gpu_copy_group(ze_device_handle_t device)
+bool ze_tool_gpu_is_simulated(const ze_device_properties_t *props)
+{
+    /* Over an emulated kernel, Intel's driver looks as it does on hardware. */
+    return (props->vendorId != ZE_TOOL_VENDOR_INTEL) ||
+           (getenv("XE_EMULATION_NODES") != NULL);
+}
+
+/* The first group that copies, and computes or does not; or else group 0 */
+static uint32_t ze_tool_gpu_group(ze_device_handle_t device, bool computes)
 {
     ze_command_queue_group_properties_t groups[ZE_TOOL_MAX_HANDLES] = {0};
     uint32_t count = ZE_TOOL_MAX_HANDLES;
@@ -59,8 +69,11 @@ static uint32_t ze_tool_gpu_copy_group(ze_device_handle_t device)
     }
     zeDeviceGetCommandQueueGroupProperties(device, &count, groups);
     for (uint32_t i = 0; i < count; ++i) {
+        bool can_compute =
+                groups[i].flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
+
         if ((groups[i].flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY) &&
-            !(groups[i].flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE)) {
+            (can_compute == computes)) {
             return i;
         }
     }
@@ -84,7 +97,8 @@ ze_result_t ze_tool_gpu_open(ze_tool_gpu_t *gpu, unsigned ordinal)
         return result;
     }
 
-    gpu->copy_group = queue.ordinal = ze_tool_gpu_copy_group(gpu->device);
+    gpu->compute_group = ze_tool_gpu_group(gpu->device, true);
+    gpu->copy_group = queue.ordinal = ze_tool_gpu_group(gpu->device, false);
     result = zeCommandListCreateImmediate(gpu->context, gpu->device, &queue,
                                           &gpu->list);
     if (result != ZE_RESULT_SUCCESS) {

@@ -11,6 +11,7 @@
 #include <level_zero/ze_api.h>
 
 #include <pthread.h>
+#include <stdbool.h>
 
 BEGIN_C_DECLS
 
@@ -20,6 +21,7 @@ typedef struct {
     ze_context_handle_t context;
     ze_command_list_handle_t list; /* synchronous, on a copy engine */
     uint32_t copy_group;
+    uint32_t compute_group;
     pthread_mutex_t lock; /* guards the list */
 } ze_tool_gpu_t;
 
@@ -28,6 +30,9 @@ unsigned ze_tool_gpu_count(void);
 
 /* Returns the count too, and fills in only the driver and the device. */
 unsigned ze_tool_gpu_find(unsigned ordinal, ze_tool_gpu_t *gpu);
+
+/* Whether a figure of that GPU would be none of Intel's hardware */
+bool ze_tool_gpu_is_simulated(const ze_device_properties_t *props);
 
 ze_result_t ze_tool_gpu_open(ze_tool_gpu_t *gpu, unsigned ordinal);
 void ze_tool_gpu_close(ze_tool_gpu_t *gpu);

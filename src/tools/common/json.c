@@ -1,5 +1,6 @@
 #include "json.h"
 
+#include <math.h>
 #include <stdio.h>
 
 static struct {
@@ -41,8 +42,15 @@ void ze_tool_json_close(char bracket)
 static int ze_tool_json_sequence(const unsigned char *text)
 {
     static const unsigned long smallest[] = {[2] = 0x80, 0x800, 0x10000};
-    int length         = (*text >= 0xf0) ? 4 : ((*text >= 0xe0) ? 3 : 2);
+    int length         = 2 + (*text >= 0xe0) + (*text >= 0xf0);
     unsigned long code = *text & (0xff >> length);
+
+    if (*text < 0x80) {
+        return 1;
+    }
+    if (*text < 0xc0) {
+        return 0;
+    }
 
     for (int i = 1; i < length; ++i) {
         if ((text[i] & 0xc0) != 0x80) {
@@ -50,10 +58,13 @@ static int ze_tool_json_sequence(const unsigned char *text)
         }
         code = (code << 6) | (text[i] & 0x3f);
     }
-    return ((*text >= 0xc0) && (code >= smallest[length]) &&
-            (code <= 0x10ffff) && ((code & ~0x7ffUL) != 0xd800)) ?
-                   length :
-                   0;
+
+    /* Too long for its value, beyond Unicode, or a surrogate */
+    if ((code < smallest[length]) || (code > 0x10ffff) ||
+        ((code & ~0x7ffUL) == 0xd800)) {
+        return 0;
+    }
+    return length;
 }
 
 void ze_tool_json_text(const char *key, const char *text)
@@ -69,7 +80,7 @@ void ze_tool_json_text(const char *key, const char *text)
     /* A path or a variable may hold any bytes. */
     putchar('"');
     while (*next != '\0') {
-        int length = (*next < 0x80) ? 1 : ze_tool_json_sequence(next);
+        int length = ze_tool_json_sequence(next);
 
         if ((length == 0) || (*next < ' ') || (*next == '"') ||
             (*next == '\\')) {
@@ -92,6 +103,16 @@ void ze_tool_json_number(const char *key, unsigned long value)
 {
     ze_tool_json_start(key);
     printf("%lu", value);
+}
+
+void ze_tool_json_real(const char *key, double value)
+{
+    ze_tool_json_start(key);
+    if (isfinite(value)) {
+        printf("%.7g", value);
+    } else {
+        fputs("null", stdout);
+    }
 }
 
 void ze_tool_json_known(const char *key, bool is_known, unsigned long value)

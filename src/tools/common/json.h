@@ -16,6 +16,7 @@ void ze_tool_json_close(char bracket);
 void ze_tool_json_text(const char *key, const char *text);
 void ze_tool_json_bool(const char *key, bool value);
 void ze_tool_json_number(const char *key, unsigned long value);
+void ze_tool_json_real(const char *key, double value);
 
 /* Writes null unless the value is known. */
 void ze_tool_json_known(const char *key, bool is_known, unsigned long value);

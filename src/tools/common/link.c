@@ -6,28 +6,34 @@
 #include <sys/socket.h>
 
 #define ZE_TOOL_MAX_MESSAGE (1UL << 30)
+#define ZE_TOOL_NO_SOCKET   (-1)
 
 static ucs_status_t ze_tool_write(int sock, const void *data, size_t length)
 {
-    return ((length == 0) ||
-            (send(sock, data, length, MSG_NOSIGNAL) == (ssize_t)length)) ?
-                   UCS_OK :
-                   UCS_ERR_CONNECTION_RESET;
+    if ((length > 0) &&
+        (send(sock, data, length, MSG_NOSIGNAL) != (ssize_t)length)) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    return UCS_OK;
 }
 
 static ucs_status_t ze_tool_read(int sock, void *data, size_t length)
 {
-    return ((length == 0) ||
-            (recv(sock, data, length, MSG_WAITALL) == (ssize_t)length)) ?
-                   UCS_OK :
-                   UCS_ERR_CONNECTION_RESET;
+    if ((length > 0) &&
+        (recv(sock, data, length, MSG_WAITALL) != (ssize_t)length)) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    return UCS_OK;
 }
 
 ucs_status_t ze_tool_send(int sock, const void *data, size_t length)
 {
     ucs_status_t status = ze_tool_write(sock, &length, sizeof(length));
 
-    return (status == UCS_OK) ? ze_tool_write(sock, data, length) : status;
+    if (status != UCS_OK) {
+        return status;
+    }
+    return ze_tool_write(sock, data, length);
 }
 
 ucs_status_t ze_tool_receive(int sock, ucp_worker_h worker, void **data_p,
@@ -54,8 +60,10 @@ ucs_status_t ze_tool_receive(int sock, ucp_worker_h worker, void **data_p,
     }
 
     *data_p = malloc(*length_p + 1);
-    return (*data_p != NULL) ? ze_tool_read(sock, *data_p, *length_p) :
-                               UCS_ERR_NO_MEMORY;
+    if (*data_p == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    return ze_tool_read(sock, *data_p, *length_p);
 }
 
 /* Until the socket has a message, serves the worker whenever it has work. */
@@ -75,10 +83,15 @@ static ucs_status_t ze_tool_link_sleep(const ze_tool_link_t *link)
 
 ucs_status_t ze_tool_link_barrier(const ze_tool_link_t *link)
 {
-    ucs_status_t status = ze_tool_send(link->sock, NULL, 0);
-    void *nothing       = NULL;
+    void *nothing = NULL;
+    ucs_status_t status;
     size_t length;
 
+    if (link->sock == ZE_TOOL_NO_SOCKET) {
+        return UCS_OK;
+    }
+
+    status = ze_tool_send(link->sock, NULL, 0);
     if ((status == UCS_OK) && link->sleeps) {
         status = ze_tool_link_sleep(link);
     }
@@ -117,18 +130,33 @@ static void ze_tool_link_failed(void *arg, ucp_ep_h ep, ucs_status_t status)
     ((ze_tool_link_t *)arg)->failure = status;
 }
 
-static ucs_status_t ze_tool_link_connect(ze_tool_link_t *link,
-                                         ucp_err_handling_mode_t mode)
+static ucs_status_t ze_tool_link_create_ep(ze_tool_link_t *link,
+                                           const ucp_address_t *address,
+                                           ucp_err_handling_mode_t mode)
 {
-    ucp_worker_attr_t own  = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
     ucp_ep_params_t params = {.field_mask =
                                       UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                       UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                                       UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                              .address     = address,
                               .err_mode    = mode,
                               .err_handler = {ze_tool_link_failed, link}};
-    ucs_status_t status    = ucp_worker_query(link->worker, &own);
-    void *peer             = NULL;
+    ucs_status_t status    = ucp_ep_create(link->worker, &params, &link->ep);
+
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    /* Finishes the wire-up. Puts and gets then need no progress of the peer. */
+    return ze_tool_link_flush(link);
+}
+
+static ucs_status_t ze_tool_link_connect(ze_tool_link_t *link,
+                                         ucp_err_handling_mode_t mode)
+{
+    ucp_worker_attr_t own = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    ucs_status_t status   = ucp_worker_query(link->worker, &own);
+    void *peer            = NULL;
     size_t length;
 
     if (status != UCS_OK) {
@@ -141,16 +169,13 @@ static ucs_status_t ze_tool_link_connect(ze_tool_link_t *link,
         status = ze_tool_receive(link->sock, NULL, &peer, &length);
     }
     if (status == UCS_OK) {
-        params.address = peer;
-        status         = ucp_ep_create(link->worker, &params, &link->ep);
+        status = ze_tool_link_create_ep(link, peer, mode);
     }
     free(peer);
-
-    /* Finishes the wire-up. Puts and gets then need no progress of the peer. */
-    if (status == UCS_OK) {
-        status = ze_tool_link_flush(link);
+    if (status != UCS_OK) {
+        return status;
     }
-    return (status == UCS_OK) ? ze_tool_link_barrier(link) : status;
+    return ze_tool_link_barrier(link);
 }
 
 static void ze_tool_link_destroy(ze_tool_link_t *link)
@@ -194,6 +219,26 @@ ucs_status_t ze_tool_link_open_sibling(ze_tool_link_t *link,
                              .worker     = first->worker,
                              .is_sibling = 1};
     return ze_tool_link_connect(link, mode);
+}
+
+ucs_status_t ze_tool_link_open_own(ze_tool_link_t *link,
+                                   const ze_tool_link_t *first,
+                                   ucp_err_handling_mode_t mode)
+{
+    ucp_worker_attr_t own = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    ucs_status_t status   = ucp_worker_query(first->worker, &own);
+
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    *link  = (ze_tool_link_t){.sock       = ZE_TOOL_NO_SOCKET,
+                              .context    = first->context,
+                              .worker     = first->worker,
+                              .is_sibling = 1};
+    status = ze_tool_link_create_ep(link, own.address, mode);
+    ucp_worker_release_address(first->worker, own.address);
+    return status;
 }
 
 void ze_tool_link_close(ze_tool_link_t *link)
@@ -257,5 +302,24 @@ ucs_status_t ze_tool_link_accept(const ze_tool_link_t *link,
         status = ucp_ep_rkey_unpack(link->ep, key, &remote->rkey);
     }
     free(key);
+    return status;
+}
+
+ucs_status_t ze_tool_link_accept_own(const ze_tool_link_t *link,
+                                     const void *address, ucp_mem_h memh,
+                                     ze_tool_remote_t *remote)
+{
+    ucs_status_t status;
+    size_t length;
+    void *key;
+
+    status = ucp_rkey_pack(link->context, memh, &key, &length);
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    remote->address = (uintptr_t)address;
+    status          = ucp_ep_rkey_unpack(link->ep, key, &remote->rkey);
+    ucp_rkey_buffer_release(key);
     return status;
 }

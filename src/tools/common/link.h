@@ -36,6 +36,11 @@ ucs_status_t ze_tool_link_open_sibling(ze_tool_link_t *link,
                                        const ze_tool_link_t *first, int sock,
                                        ucp_err_handling_mode_t mode);
 
+/* A link from that worker to itself, likewise. It has no socket. */
+ucs_status_t ze_tool_link_open_own(ze_tool_link_t *link,
+                                   const ze_tool_link_t *first,
+                                   ucp_err_handling_mode_t mode);
+
 /* Takes what a UCP call returned, and gives its final status. */
 ucs_status_t ze_tool_link_wait(const ze_tool_link_t *link,
                                ucs_status_ptr_t request);
@@ -55,6 +60,11 @@ ucs_status_t ze_tool_link_offer(const ze_tool_link_t *link, const void *address,
                                 ucp_mem_h memh);
 ucs_status_t ze_tool_link_accept(const ze_tool_link_t *link,
                                  ze_tool_remote_t *remote);
+
+/* Both in one, on a worker's link to itself */
+ucs_status_t ze_tool_link_accept_own(const ze_tool_link_t *link,
+                                     const void *address, ucp_mem_h memh,
+                                     ze_tool_remote_t *remote);
 
 /*
  * Whole messages on the socket. The receiver frees the data, and while it waits

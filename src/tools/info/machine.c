@@ -10,7 +10,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define INFO_VENDOR_INTEL   0x8086
 #define INFO_MAX_COMPONENTS 16
 
 static void info_survey_loader(info_machine_t *machine)
@@ -132,7 +131,7 @@ static void info_survey_device(info_machine_t *machine,
         info_format_uuid(&props.uuid, device->uuid);
         device->is_integrated =
                 props.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED;
-        machine->is_simulated |= props.vendorId != INFO_VENDOR_INTEL;
+        machine->is_simulated |= ze_tool_gpu_is_simulated(&props);
     }
     if (zeDevicePciGetPropertiesExt(handle, &pci) == ZE_RESULT_SUCCESS) {
         INFO_SET(device->pci, INFO_PCI_FORMAT, pci.address.domain,
@@ -183,9 +182,6 @@ void info_survey_machine(info_t *info)
     static ze_tool_gpu_t found[INFO_MAX_GPUS];
     info_machine_t *machine = &info->machine;
     unsigned count          = 0;
-
-    /* Over an emulated kernel, Intel's driver looks as it does on hardware. */
-    machine->is_simulated = getenv("XE_EMULATION_NODES") != NULL;
 
     while ((count < INFO_MAX_GPUS) &&
            (ze_tool_gpu_find(count, &found[count]) > count)) {
