@@ -15,6 +15,7 @@ if DRIVER == "intel":
             "install",
             "kernel",
             "layout",
+            "links",
             "openmpi_abi",
             "reliability",
             "tracing",

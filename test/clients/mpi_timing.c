@@ -1,6 +1,6 @@
 /*
  * mpi_timing [CASE]...: prints the microseconds that a step of each case takes
- * on two ranks, as the best of several runs. docs/mpi.md has the results.
+ * on two ranks, as the best of several runs. See docs/performance.md.
  */
 
 #include "tools/common/gpu.h"

@@ -3,6 +3,15 @@
  * memory knows whether it counts as compressed, each object knows whether it
  * shows its memory as such, and where the two differ, commands get wrong bytes.
  * Whoever passes an object holds the memory lock.
+ *
+ * From release 25.18, zeMemAllocDevice compresses unless the allocation has an
+ * export descriptor, the driver's debug keys turn compression off, or, from
+ * opaque-0 on, the process sees another card with peer access. Only the layouts
+ * after 26.31 heed the uncompressed hint. Virtual memory is never compressed.
+ *
+ * Only zeMemOpenIpcHandle with the handle's flag, on the owning card, gives the
+ * right bytes. On another card that open succeeds, and the bind then gives
+ * OUT_OF_DEVICE_MEMORY. Every other way in succeeds, with wrong bytes.
  */
 
 #ifndef SIM_COMPRESSION_H

@@ -72,7 +72,7 @@ static bool sim_read_choice(const char *name, const char *const *choices,
             return true;
         }
     }
-    sim_refuse(0, "%s cannot be '%s'; see docs/dev/software-driver.md", name,
+    sim_refuse(0, "%s cannot be '%s'; see docs/dev/test-drivers.md", name,
                text);
     return false;
 }

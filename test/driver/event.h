@@ -1,4 +1,8 @@
-/* Events and fences: each is a word of host memory that streams can write. */
+/*
+ * Events and fences: each is a word of host memory that streams can write.
+ * SYCL's second adapter uses counter-based events, which nobody resets. Only
+ * immediate lists signal those here, and each signal waits for the one before.
+ */
 
 #ifndef SIM_EVENT_H
 #define SIM_EVENT_H

@@ -1,4 +1,14 @@
-/* What a device may touch, and whose memory is resident on it. */
+/*
+ * What a device may touch, and whose memory is resident on it. Residency covers
+ * a whole allocation or mapping, of any kind. It comes from:
+ * - zeContextMakeMemoryResident;
+ * - the submission of a copy, fill or launch that names the memory;
+ * - zeVirtualMemMap, on the device of the physical memory;
+ * - a launch with an indirect access flag, for all host memory and all that was
+ *   allocated or opened on that card.
+ * zeContextEvictMemory undoes each of these. A pool is evicted whole, when the
+ * last piece that was made resident by name is evicted or freed.
+ */
 
 #include "compression.h"
 

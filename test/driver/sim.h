@@ -125,7 +125,7 @@ typedef enum {
     SIM_HANDLE_LAST
 } sim_handle_layout_t;
 
-/* Fixed once the driver is initialized; see docs/dev/software-driver.md. */
+/* Fixed once the driver is initialized; see docs/dev/test-drivers.md. */
 typedef struct {
     sim_device_t *devices[SIM_MAX_DEVICES]; /* as zeDeviceGet lists them */
     unsigned num_devices;

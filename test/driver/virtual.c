@@ -1,4 +1,12 @@
-/* Virtual memory. As in Intel's driver, each mapping is an allocation. */
+/*
+ * Virtual memory. As in Intel's driver:
+ * - Pages are 64 KiB for sizes below 2 MiB, and 2 MiB from there on.
+ * - A reservation has addresses like the CPU's, at which the CPU faults.
+ *   zeVirtualMemGetAccessAttribute succeeds there, and nowhere else.
+ * - Each mapping is an allocation with a new id. It may show a part of its
+ *   physical memory, but its descriptor is that of the whole.
+ * - zePhysicalMemCreate can import a descriptor, which the destroy then closes.
+ */
 
 #include "memory.h"
 #include "placement.h"

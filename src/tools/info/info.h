@@ -101,7 +101,7 @@ typedef struct {
 } info_machine_t;
 
 typedef struct {
-    const char *state; /* a literal; docs/info.md lists them */
+    const char *state; /* a literal; ucx_ze_info(1) lists them */
     bool works;
     char path[PATH_MAX];        /* of the module that UCX loaded */
     char staged[INFO_MAX_LIST]; /* UCX_ZE_STAGE_PAIRS, as the plugin read it */

@@ -1,5 +1,5 @@
 /*
- * Patterns of use that have broken other transports; see docs/dev/failures.md.
+ * Patterns of use that have broken other transports; see test_reliability.py.
  */
 
 #include <common/seats.h>
