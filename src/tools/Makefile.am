@@ -8,6 +8,8 @@ libtoolgpu_la_LIBADD  = $(ZE_LIBS)
 libtoolgpu_la_SOURCES = src/tools/common/gpu.c src/tools/common/gpu.h
 libtoolucp_la_LIBADD  = libtoolgpu.la $(UCP_LIBS)
 libtoolucp_la_SOURCES = \
+	src/tools/common/blocks.c \
+	src/tools/common/blocks.h \
 	src/tools/common/child.c \
 	src/tools/common/child.h \
 	src/tools/common/counters.c \
@@ -45,7 +47,6 @@ ucx_ze_bench_SOURCES = \
 	src/tools/bench/fail.h \
 	src/tools/bench/main.c \
 	src/tools/bench/options.c \
-	src/tools/bench/plan.c \
 	src/tools/bench/plan.h \
 	src/tools/bench/pool.c \
 	src/tools/bench/pool.h \

@@ -122,7 +122,7 @@ static void bench_ends_share(bench_ends_t *ends, const bench_plan_t *plan,
                     "registering a buffer",
                     ze_tool_link_register(&ends->links[0],
                                           ends->pools[end].regions[region],
-                                          bench_plan_region_size(plan),
+                                          ze_tool_blocks_span(&plan->blocks),
                                           &ends->memhs[end][region]));
         }
     }
@@ -163,11 +163,12 @@ static void bench_ends_list(bench_ends_t *ends, const bench_plan_t *plan,
         const ze_tool_remote_t *remote = &ends->remotes[region];
         char *local                    = ends->pools[0].regions[region];
 
-        for (size_t i = 0; i < plan->blocks; ++i) {
+        for (size_t i = 0; i < plan->blocks.count; ++i) {
             bench_sgl_add(&ends->sgls[peer],
-                          local + bench_plan_offset(plan, 0, i),
+                          local + ze_tool_blocks_offset(&plan->blocks, 0, i),
                           row->block_size, ends->memhs[0][region],
-                          remote->address + bench_plan_offset(plan, 1, i),
+                          remote->address +
+                                  ze_tool_blocks_offset(&plan->blocks, 1, i),
                           remote->rkey);
         }
     }

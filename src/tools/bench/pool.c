@@ -2,26 +2,11 @@
 #include "cuda.h"
 #include "fail.h"
 
-#include <tools/common/pattern.h>
-
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-#define BENCH_CHUNK_SIZE (8UL << 20)
-#define BENCH_PAGE_SIZE  4096
-#define BENCH_WIPED      0xa5
-#define BENCH_EMPTY_SLOT SIZE_MAX
-
-/* A stretch of a region that fits the buffers below */
-typedef struct {
-    size_t region; /* and the seed of its pattern */
-    size_t start;
-    size_t length;
-} bench_chunk_t;
-
-static char bench_bytes[BENCH_CHUNK_SIZE];
-static char bench_expected[BENCH_CHUNK_SIZE];
+#define BENCH_PAGE_SIZE 4096
 
 void bench_pool_open(bench_pool_t *pool, bool is_cuda, unsigned gpu)
 {
@@ -54,7 +39,7 @@ static void *bench_pool_alloc(bench_pool_t *pool, size_t size)
 void bench_pool_allocate(bench_pool_t *pool, const bench_plan_t *plan,
                          size_t share, size_t shares)
 {
-    size_t size = bench_plan_region_size(plan);
+    size_t size = ze_tool_blocks_span(&plan->blocks);
 
     pool->plan    = plan;
     pool->regions = (char **)bench_calloc(plan->row.regions, sizeof(char *));
@@ -86,9 +71,11 @@ void bench_pool_free(bench_pool_t *pool)
     free((void *)pool->regions);
 }
 
-static void bench_pool_copy(bench_pool_t *pool, void *dst, const void *src,
+static void bench_pool_copy(void *arg, void *dst, const void *src,
                             size_t length)
 {
+    bench_pool_t *pool = arg;
+
     if (pool->is_cuda) {
         bench_cuda_copy(dst, src, length);
     } else if (pool->type != UCS_MEMORY_TYPE_ZE_DEVICE) {
@@ -99,86 +86,41 @@ static void bench_pool_copy(bench_pool_t *pool, void *dst, const void *src,
     }
 }
 
-/* Starts from a zeroed chunk. Returns its address, or NULL after the last. */
-static char *bench_pool_next(const bench_pool_t *pool, bench_chunk_t *chunk)
+/* Starts from a zeroed buffer, and goes to the next region that we have. */
+static bool bench_pool_next(bench_pool_t *pool, ze_tool_buffer_t *buffer)
 {
-    size_t size = bench_plan_region_size(pool->plan);
+    size_t region = (buffer->address == NULL) ? 0 : buffer->seed + 1;
 
-    chunk->start += chunk->length;
-    while ((chunk->region < pool->plan->row.regions) &&
-           ((chunk->start == size) || (pool->regions[chunk->region] == NULL))) {
-        chunk->start = 0;
-        ++chunk->region;
+    for (; region < pool->plan->row.regions; ++region) {
+        if (pool->regions[region] != NULL) {
+            *buffer = (ze_tool_buffer_t){pool->regions[region], region,
+                                         bench_pool_copy, pool};
+            return true;
+        }
     }
-    if (chunk->region == pool->plan->row.regions) {
-        return NULL;
-    }
-
-    chunk->length = MIN(BENCH_CHUNK_SIZE, size - chunk->start);
-    return pool->regions[chunk->region] + chunk->start;
+    return false;
 }
 
 void bench_pool_fill(bench_pool_t *pool)
 {
-    bench_chunk_t chunk = {0};
-    char *address;
-
-    while ((address = bench_pool_next(pool, &chunk)) != NULL) {
-        ze_tool_pattern(bench_bytes, chunk.length, chunk.region, chunk.start);
-        bench_pool_copy(pool, address, bench_bytes, chunk.length);
+    for (ze_tool_buffer_t buffer = {0}; bench_pool_next(pool, &buffer);) {
+        ze_tool_blocks_fill(&pool->plan->blocks, &buffer);
     }
 }
 
 void bench_pool_wipe(bench_pool_t *pool)
 {
-    bench_chunk_t chunk = {0};
-    char *address;
-
-    memset(bench_bytes, BENCH_WIPED,
-           MIN(BENCH_CHUNK_SIZE, bench_plan_region_size(pool->plan)));
-    while ((address = bench_pool_next(pool, &chunk)) != NULL) {
-        bench_pool_copy(pool, address, bench_bytes, chunk.length);
-    }
-}
-
-/* `sources` has, for each slot of the destination, the slot it came from. */
-static void bench_expect(const size_t *sources, size_t block_size,
-                         const bench_chunk_t *chunk)
-{
-    for (size_t done = 0; done < chunk->length;) {
-        size_t source = sources[(chunk->start + done) / block_size];
-        size_t offset = (chunk->start + done) % block_size;
-        size_t part   = MIN(block_size - offset, chunk->length - done);
-
-        if (source == BENCH_EMPTY_SLOT) {
-            memset(bench_expected + done, BENCH_WIPED, part);
-        } else {
-            ze_tool_pattern(bench_expected + done, part, chunk->region,
-                            (source * block_size) + offset);
-        }
-        done += part;
+    for (ze_tool_buffer_t buffer = {0}; bench_pool_next(pool, &buffer);) {
+        ze_tool_blocks_wipe(&pool->plan->blocks, &buffer);
     }
 }
 
 bool bench_pool_check(bench_pool_t *pool, unsigned end)
 {
-    const bench_plan_t *plan = pool->plan;
-    size_t *sources          = bench_calloc(plan->slots, sizeof(*sources));
-    bench_chunk_t chunk      = {0};
-    bool is_correct          = true;
-    char *address;
-
-    for (size_t i = 0; i < plan->slots; ++i) {
-        sources[i] = BENCH_EMPTY_SLOT;
+    for (ze_tool_buffer_t buffer = {0}; bench_pool_next(pool, &buffer);) {
+        if (!ze_tool_blocks_check(&pool->plan->blocks, &buffer, end)) {
+            return false;
+        }
     }
-    for (size_t i = 0; i < plan->blocks; ++i) {
-        sources[plan->places[end][i]] = plan->places[!end][i];
-    }
-    while (is_correct && ((address = bench_pool_next(pool, &chunk)) != NULL)) {
-        bench_pool_copy(pool, bench_bytes, address, chunk.length);
-        bench_expect(sources, plan->row.block_size, &chunk);
-        is_correct = memcmp(bench_bytes, bench_expected, chunk.length) == 0;
-    }
-    free(sources);
-    return is_correct;
+    return true;
 }

@@ -26,7 +26,7 @@ void bench_pool_allocate(bench_pool_t *pool, const bench_plan_t *plan,
                          size_t share, size_t shares);
 void bench_pool_free(bench_pool_t *pool);
 
-/* A source is filled. A destination is wiped, and checked with its gaps. */
+/* Each region in turn, with a pattern of its own */
 void bench_pool_fill(bench_pool_t *pool);
 void bench_pool_wipe(bench_pool_t *pool);
 bool bench_pool_check(bench_pool_t *pool, unsigned end);

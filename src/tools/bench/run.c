@@ -1,6 +1,7 @@
 /* Times and checks every row of one path. All of its processes run this. */
 
 #include "busy.h"
+#include "fail.h"
 #include "transfer.h"
 
 #include <tools/common/child.h>
@@ -12,7 +13,6 @@
 #include <sys/param.h>
 
 #define BENCH_MIN_REPEATS 5
-#define BENCH_MAX_WARM_UP 10 /* seconds */
 #define BENCH_MAX_REPEATS 10000
 
 /* Staging is so slow that this much shows its rate. */
@@ -25,9 +25,7 @@ typedef struct {
     double times[BENCH_MAX_REPEATS];
     double postings[BENCH_MAX_REPEATS];
     unsigned count;
-    unsigned long bytes; /* as the transport counted them */
-    unsigned long relayed_bytes;
-    unsigned long launches;
+    ze_tool_traffic_t traffic;
 } bench_samples_t;
 
 static int bench_compare_times(const void *first, const void *second)
@@ -63,11 +61,16 @@ static bool bench_kept_to_path(const bench_samples_t *samples,
             (row->remote == BENCH_HOST) ||
             ((path == BENCH_RELAYED) && (row->remote == BENCH_DEVICE));
 
+    if (path == BENCH_CPU) {
+        return samples->traffic.cpu_bytes == total;
+    }
+
     /* Whether a peer's ze-host memory can be imported depends on the driver. */
     if (must_relay || (row->remote == BENCH_ZE_HOST)) {
-        result->is_relayed = samples->relayed_bytes == total;
+        result->is_relayed = samples->traffic.relayed_bytes == total;
     }
-    return result->is_relayed || (!must_relay && (samples->bytes == total));
+    return result->is_relayed ||
+           (!must_relay && (samples->traffic.bytes == total));
 }
 
 static void bench_summarize(bench_samples_t *samples, const bench_plan_t *plan,
@@ -86,18 +89,14 @@ static void bench_summarize(bench_samples_t *samples, const bench_plan_t *plan,
     result->quartiles[1] = times[3 * count / 4];
     result->max          = times[count - 1];
     result->posting      = samples->postings[count / 2];
-    result->gathered     = samples->launches > 0;
+    result->gathered     = samples->traffic.launches > 0;
 }
 
-/* A counter of the transport that carries the row, or 0 if that is not ours */
-static unsigned long bench_count(const bench_result_t *result, const char *name)
+/* Whose counters tell of the row. Others' transports have none. */
+static const char *bench_counting_transport(const bench_result_t *result)
 {
-    if (strcmp(result->transport, "cpu") != 0) {
-        return ze_tool_counter(result->transport, name);
-    }
-    return (strcmp(name, "bytes") == 0) ?
-                   ze_tool_counter("ze_copy", "cpu_bytes") :
-                   0;
+    return (strcmp(result->transport, "cpu") == 0) ? "ze_copy" :
+                                                     result->transport;
 }
 
 /* Adds one turn's share of the repeats. */
@@ -105,12 +104,11 @@ static void bench_time(bench_ends_t *ends, bench_op_t op,
                        const bench_plan_t *plan, const bench_result_t *result,
                        double seconds, unsigned turns, bench_samples_t *samples)
 {
-    unsigned long bytes    = bench_count(result, "bytes");
-    unsigned long relayed  = bench_count(result, "relayed_bytes");
-    unsigned long launches = bench_count(result, "kernel_launches");
-    double end             = ze_tool_now() + (seconds / turns);
-    unsigned least         = samples->count + howmany(BENCH_MIN_REPEATS, turns);
-    unsigned most          = samples->count + (BENCH_MAX_REPEATS / turns);
+    const char *transport    = bench_counting_transport(result);
+    ze_tool_traffic_t before = ze_tool_traffic(transport);
+    double end               = ze_tool_now() + (seconds / turns);
+    unsigned least = samples->count + howmany(BENCH_MIN_REPEATS, turns);
+    unsigned most  = samples->count + (BENCH_MAX_REPEATS / turns);
 
     while ((samples->count < least) ||
            ((samples->count < most) && (ze_tool_now() < end))) {
@@ -126,9 +124,7 @@ static void bench_time(bench_ends_t *ends, bench_op_t op,
         samples->times[samples->count++] = ze_tool_now() - start;
     }
 
-    samples->bytes += bench_count(result, "bytes") - bytes;
-    samples->relayed_bytes += bench_count(result, "relayed_bytes") - relayed;
-    samples->launches += bench_count(result, "kernel_launches") - launches;
+    ze_tool_traffic_add(&samples->traffic, transport, &before);
 }
 
 /* The second barrier tells each target that all the others have come. */
@@ -197,20 +193,18 @@ static void bench_measure(bench_t *bench, bench_ends_t *ends, bench_op_t op,
     }
 }
 
-/* Copy engines carry the blocks while the gather kernel is being built. */
 static void bench_warm_up(bench_ends_t *ends, bench_op_t op,
                           const bench_plan_t *plan,
                           const bench_result_t *result)
 {
-    double end = ze_tool_now() + BENCH_MAX_WARM_UP;
-    unsigned long before;
+    ze_tool_kernel_wait_t kernel = {.transport =
+                                            bench_counting_transport(result)};
 
+    kernel.misses = ze_tool_counter(kernel.transport, "kernel_not_ready");
     do {
-        before = bench_count(result, "kernel_not_ready");
         bench_post_all(ends, op, plan);
         bench_finish(ends, plan);
-    } while ((bench_count(result, "kernel_not_ready") > before) &&
-             (ze_tool_now() < end));
+    } while (ze_tool_kernel_is_coming(&kernel));
 }
 
 /* Fills the source and warms up, unless it finds that UCX lacks something. */
@@ -244,7 +238,7 @@ static void bench_prepare_op(const bench_t *bench, bench_ends_t *ends,
 static void bench_run_op(bench_t *bench, bench_ends_t *ends, bench_op_t op,
                          const bench_plan_t *plan, bench_result_t *result)
 {
-    unsigned sink = (op == BENCH_PUT);
+    unsigned destination = (op == BENCH_PUT);
 
     bench_prepare_op(bench, ends, op, plan, result);
     bench_meet(ends);
@@ -254,21 +248,36 @@ static void bench_run_op(bench_t *bench, bench_ends_t *ends, bench_op_t op,
     }
 
     /* After the warm-up, so that the check sees what the timed runs wrote. */
-    if (ends->plays[sink]) {
-        bench_pool_wipe(&ends->pools[sink]);
+    if (ends->plays[destination]) {
+        bench_pool_wipe(&ends->pools[destination]);
     }
 
     bench_meet(ends);
     bench_measure(bench, ends, op, plan, result);
 
     bench_meet(ends);
-    if (ends->plays[sink] && !bench_pool_check(&ends->pools[sink], sink)) {
+    if (ends->plays[destination] &&
+        !bench_pool_check(&ends->pools[destination], destination)) {
         result->is_wrong = true;
     }
 
     bench_meet(ends);
     if (ends->plays[0]) {
         result->is_checked = true;
+    }
+}
+
+static void bench_plan_create(bench_plan_t *plan, bench_row_t row)
+{
+    size_t count = row.blocks / row.regions;
+
+    plan->row    = row;
+    plan->blocks = (ze_tool_blocks_t){
+            .block_size = row.block_size,
+            .count      = count,
+            .slots      = count * bench_plan_slots_per_block(&row)};
+    if (!ze_tool_blocks_place(&plan->blocks, row.strides)) {
+        bench_fail("no memory for the places of %zu blocks", count);
     }
 }
 
@@ -296,7 +305,7 @@ void bench_run(bench_t *bench, bench_path_t path, unsigned rank,
             }
         }
         bench_ends_end_row(&ends, &plan);
-        bench_plan_destroy(&plan);
+        ze_tool_blocks_cleanup(&plan.blocks);
     }
     bench_ends_close(&ends);
 }

@@ -36,27 +36,18 @@ bench_lack_t bench_foresee_lack(const bench_machine_t *machine,
     return BENCH_LACKS_NOTHING;
 }
 
-static ucs_status_ptr_t bench_post(const bench_ends_t *ends, ucp_ep_h ep,
-                                   bench_op_t op, const bench_plan_t *plan,
-                                   size_t region, size_t block)
+static void bench_post(const bench_ends_t *ends, bench_op_t op,
+                       const bench_row_t *row, const ze_tool_blocks_t *blocks,
+                       size_t region, ucs_status_ptr_t *requests)
 {
-    const ze_tool_remote_t *remote = &ends->remotes[region];
-    size_t size                    = plan->row.block_size;
-    char *local =
-            ends->pools[0].regions[region] + bench_plan_offset(plan, 0, block);
-    uint64_t address = remote->address + bench_plan_offset(plan, 1, block);
-    ucp_request_param_t param;
-
-    /* UCP reads only what the mask names. */
-    param.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
-    param.memh         = ends->memhs[0][region];
-    if (op == BENCH_GET) {
-        return ucp_get_nbx(ep, local, size, address, remote->rkey, &param);
-    }
-    return ucp_put_nbx(ep, local, size, address, remote->rkey, &param);
+    bench_require(
+            "posting a block",
+            ze_tool_blocks_post(blocks, bench_ends_link(ends, row, region)->ep,
+                                op == BENCH_PUT, ends->pools[0].regions[region],
+                                ends->memhs[0][region], &ends->remotes[region],
+                                requests));
 }
 
-/* As in NIXL, nobody waits for a single block: errors show in the flush. */
 static void bench_let_go(ucs_status_ptr_t request)
 {
     if (UCS_PTR_IS_PTR(request)) {
@@ -69,14 +60,15 @@ static void bench_let_go(ucs_status_ptr_t request)
 static void bench_post_without_ucp(bench_ends_t *ends, bench_op_t op,
                                    const bench_plan_t *plan, size_t region)
 {
-    unsigned sink = (op == BENCH_PUT);
-    size_t size   = plan->row.block_size;
+    unsigned destination = (op == BENCH_PUT);
+    size_t size          = plan->row.block_size;
 
-    for (size_t block = 0; block < plan->blocks; ++block) {
-        const char *src = ends->pools[!sink].regions[region] +
-                          bench_plan_offset(plan, !sink, block);
-        char *dst       = ends->pools[sink].regions[region] +
-                          bench_plan_offset(plan, sink, block);
+    for (size_t block = 0; block < plan->blocks.count; ++block) {
+        const char *src =
+                ends->pools[!destination].regions[region] +
+                ze_tool_blocks_offset(&plan->blocks, !destination, block);
+        char *dst = ends->pools[destination].regions[region] +
+                    ze_tool_blocks_offset(&plan->blocks, destination, block);
 
         if (ends->path != BENCH_CPU) {
             bench_bare_post(&ends->bare, dst, src, size);
@@ -99,14 +91,10 @@ void bench_post_all(bench_ends_t *ends, bench_op_t op, const bench_plan_t *plan)
     }
 
     for (size_t region = 0; region < plan->row.regions; ++region) {
-        ucp_ep_h ep = bench_ends_link(ends, &plan->row, region)->ep;
-
-        if (!bench_path_uses_ucp(ends->path)) {
+        if (bench_path_uses_ucp(ends->path)) {
+            bench_post(ends, op, &plan->row, &plan->blocks, region, NULL);
+        } else {
             bench_post_without_ucp(ends, op, plan, region);
-            continue;
-        }
-        for (size_t block = 0; block < plan->blocks; ++block) {
-            bench_let_go(bench_post(ends, ep, op, plan, region, block));
         }
     }
 }
@@ -174,7 +162,10 @@ bench_lack_t bench_name_transport(bench_ends_t *ends, bench_op_t op,
     if (plan->row.is_sgl) {
         request = bench_sgl_put(&ends->sgls[0], ep);
     } else {
-        request = bench_post(ends, ep, op, plan, 0, 0);
+        ze_tool_blocks_t first = plan->blocks;
+
+        first.count = 1;
+        bench_post(ends, op, &plan->row, &first, 0, &request);
     }
     if (UCS_PTR_IS_PTR(request)) {
         ucp_request_query(request, &attr);

@@ -56,3 +56,23 @@ unsigned long ze_tool_counter(const char *owner, const char *name)
     }
     return sum;
 }
+
+ze_tool_traffic_t ze_tool_traffic(const char *transport)
+{
+    return (ze_tool_traffic_t){
+            .bytes         = ze_tool_counter(transport, "bytes"),
+            .relayed_bytes = ze_tool_counter(transport, "relayed_bytes"),
+            .cpu_bytes     = ze_tool_counter(transport, "cpu_bytes"),
+            .launches      = ze_tool_counter(transport, "kernel_launches")};
+}
+
+void ze_tool_traffic_add(ze_tool_traffic_t *sum, const char *transport,
+                         const ze_tool_traffic_t *before)
+{
+    ze_tool_traffic_t now = ze_tool_traffic(transport);
+
+    sum->bytes += now.bytes - before->bytes;
+    sum->relayed_bytes += now.relayed_bytes - before->relayed_bytes;
+    sum->cpu_bytes += now.cpu_bytes - before->cpu_bytes;
+    sum->launches += now.launches - before->launches;
+}

@@ -2,11 +2,10 @@
 
 #include "info.h"
 
+#include <tools/common/blocks.h>
 #include <tools/common/child.h>
 #include <tools/common/counters.h>
 #include <tools/common/gpu.h>
-#include <tools/common/link.h>
-#include <tools/common/pattern.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,26 +21,24 @@
 /* Whole pages of the GPU, with room for the guards */
 #define INFO_BUFFER (INFO_LARGE + (64 * INFO_KIB))
 
-/* Odd, so that it shuffles a power of two of blocks */
-#define INFO_SHUFFLE 37
+#define INFO_MAX_BLOCKS 64
 
 #define INFO_TIMED_SECONDS 0.005
 
-/* How long a pair waits for the gather kernel to be built, and for a launch */
-#define INFO_BUILD_SECONDS           10
-#define INFO_BUILD_POLL_MICROSECONDS 2000
-#define INFO_GATHER_WAIT             "2s"
+/* How long a pair waits for a launch */
+#define INFO_GATHER_WAIT "2s"
 
 typedef struct {
     info_pair_t *pair;
     unsigned rank;
     ze_tool_gpu_t gpu;
-    char *buffer; /* on the GPU */
-    char *seen;   /* on the host, for reading it back */
+    ze_tool_buffer_t buffer; /* on the GPU */
     ze_tool_link_t link;
     ucp_mem_h memh;
     ze_tool_remote_t remote;
-    double build_deadline; /* 0 until the kernel is first missed */
+    ze_tool_kernel_wait_t kernel;
+    info_op_t op; /* of the copy under way */
+    ze_tool_blocks_t blocks;
 } info_end_t;
 
 const char *const info_op_names[INFO_NUM_OPS] = {"get", "put"};
@@ -51,20 +48,11 @@ const char *const info_path_names[INFO_NUM_PATHS] = {"direct", "relayed",
 
 const info_work_t info_works[INFO_NUM_WORKS] = {
         {"small", "4 KiB", 4 * INFO_KIB, 1},
-        {"scattered", "64 x 2 KiB", 2 * INFO_KIB, 64},
+        {"scattered", "64 x 2 KiB", 2 * INFO_KIB, INFO_MAX_BLOCKS},
         {"large", "16 MiB", INFO_LARGE, 1}};
-
-/* What each rank's buffer holds before a copy */
-static char *info_contents[2];
 
 void info_copies_prepare(void)
 {
-    static char pattern[INFO_BUFFER + INFO_KIB];
-
-    ze_tool_pattern(pattern, sizeof(pattern), 1, 0);
-    info_contents[0] = pattern;
-    info_contents[1] = pattern + INFO_KIB;
-
     /* On a busy GPU, copy engines would otherwise take the kernel's blocks. */
     setenv("UCX_ZE_IPC_GATHER_WAIT", INFO_GATHER_WAIT, 0);
 }
@@ -87,125 +75,66 @@ static void info_barrier(const info_end_t *end)
     info_require_ok(end, ze_tool_link_barrier(&end->link));
 }
 
-static void info_driver_copy(info_end_t *end, void *dst, const void *src,
+static void info_driver_copy(void *arg, void *dst, const void *src,
                              size_t length)
 {
+    info_end_t *end = arg;
+
     info_require(end,
                  ze_tool_gpu_copy(&end->gpu, dst, src, length) ==
                          ZE_RESULT_SUCCESS,
                  "the driver cannot copy between the GPU and the host");
 }
 
-/* A gap follows each block, or the plugin would join them. */
-static size_t info_source_offset(const info_work_t *work, size_t block)
+/* A gap follows each of the initiator's blocks, or the plugin may join some. */
+static void info_place_blocks(info_end_t *end, const info_work_t *work)
 {
-    return INFO_GUARD + (2 * block * work->block_size);
+    const size_t strides[2] = {(work->blocks > 1) ? 2 : 1, 0};
+
+    end->blocks = (ze_tool_blocks_t){.block_size = work->block_size,
+                                     .count      = work->blocks,
+                                     .slots      = strides[0] * work->blocks,
+                                     .margin     = INFO_GUARD};
+    info_require(end, ze_tool_blocks_place(&end->blocks, strides),
+                 "the host has no memory");
 }
 
-static size_t info_sink_offset(const info_work_t *work, size_t block)
+static void info_transfer(const info_end_t *end)
 {
-    return info_source_offset(work, (block * INFO_SHUFFLE) % work->blocks);
-}
+    ucs_status_ptr_t requests[INFO_MAX_BLOCKS];
 
-static size_t info_span(const info_work_t *work)
-{
-    return info_source_offset(work, work->blocks - 1) + work->block_size +
-           INFO_GUARD;
-}
-
-static void info_transfer(const info_end_t *end, info_op_t op,
-                          const info_work_t *work)
-{
-    ucp_request_param_t param      = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH,
-                                      .memh         = end->memh};
-    const ze_tool_remote_t *remote = &end->remote;
-    ucs_status_ptr_t *requests =
-            (ucs_status_ptr_t *)calloc(work->blocks, sizeof(*requests));
-
-    info_require(end, requests != NULL, "the host has no memory");
-    for (size_t i = 0; i < work->blocks; ++i) {
-        size_t from = info_source_offset(work, i);
-        size_t to   = info_sink_offset(work, i);
-
-        requests[i] =
-                (op == INFO_GET) ?
-                        ucp_get_nbx(end->link.ep, end->buffer + to,
-                                    work->block_size, remote->address + from,
-                                    remote->rkey, &param) :
-                        ucp_put_nbx(end->link.ep, end->buffer + from,
-                                    work->block_size, remote->address + to,
-                                    remote->rkey, &param);
-    }
-
-    for (size_t i = 0; i < work->blocks; ++i) {
+    info_require_ok(end, ze_tool_blocks_post(&end->blocks, end->link.ep,
+                                             end->op == INFO_PUT,
+                                             end->buffer.address, end->memh,
+                                             &end->remote, requests));
+    for (size_t i = 0; i < end->blocks.count; ++i) {
         info_require_ok(end, ze_tool_link_wait(&end->link, requests[i]));
     }
     info_require_ok(end, ze_tool_link_flush(&end->link));
-    free((void *)requests);
 }
 
-/* Whether the blocks are the other rank's, and all else is still our own */
-static bool info_is_right(info_end_t *end, const info_work_t *work)
+/* Transfers at least once, and notes the rate and what carried the bytes. */
+static void info_measure(const info_end_t *end, double seconds,
+                         info_copy_t *copy)
 {
-    const char *own   = info_contents[end->rank];
-    const char *other = info_contents[1 - end->rank];
-
-    info_driver_copy(end, end->seen, end->buffer, info_span(work));
-    for (size_t i = 0, next = 0; i < work->blocks; ++i) {
-        size_t start = info_source_offset(work, i);
-
-        if ((memcmp(end->seen + next, own + next, start - next) != 0) ||
-            (memcmp(end->seen + info_sink_offset(work, i), other + start,
-                    work->block_size) != 0)) {
-            return false;
-        }
-        next = start + work->block_size;
-    }
-    return memcmp(end->seen + info_span(work) - INFO_GUARD,
-                  own + info_span(work) - INFO_GUARD, INFO_GUARD) == 0;
-}
-
-/* Transfers at least once. Returns the bytes moved, and notes their rate. */
-static size_t info_repeat(const info_end_t *end, info_op_t op,
-                          const info_work_t *work, double seconds,
-                          info_copy_t *copy)
-{
+    ze_tool_traffic_t before = ze_tool_traffic("ze_ipc"), moved = {0};
     double start = ze_tool_now(), elapsed;
     size_t bytes = 0;
 
     do {
-        info_transfer(end, op, work);
-        bytes += work->blocks * work->block_size;
+        info_transfer(end);
+        bytes += end->blocks.count * end->blocks.block_size;
         elapsed = ze_tool_now() - start;
     } while (elapsed < seconds);
 
-    copy->bandwidth = (double)bytes / elapsed;
-    return bytes;
-}
-
-static unsigned long info_count(const char *name)
-{
-    return ze_tool_counter("ze_ipc", name);
-}
-
-/* Transfers, and notes from the plugin's counters what carried the bytes. */
-static void info_measure(const info_end_t *end, info_op_t op,
-                         const info_work_t *work, double seconds,
-                         info_copy_t *copy)
-{
-    unsigned long direct   = info_count("bytes");
-    unsigned long relayed  = info_count("relayed_bytes");
-    unsigned long launches = info_count("kernel_launches");
-    size_t bytes           = info_repeat(end, op, work, seconds, copy);
-
-    direct  = info_count("bytes") - direct;
-    relayed = info_count("relayed_bytes") - relayed;
-    if (direct != bytes) {
-        copy->path = MAX(copy->path, (direct + relayed == bytes) ?
-                                             INFO_PATH_RELAYED :
-                                             INFO_PATH_STAGED);
+    ze_tool_traffic_add(&moved, "ze_ipc", &before);
+    if (moved.bytes + moved.relayed_bytes != bytes) {
+        copy->path = INFO_PATH_STAGED;
+    } else if (moved.relayed_bytes > 0) {
+        copy->path = MAX(copy->path, INFO_PATH_RELAYED);
     }
-    copy->is_gathered = info_count("kernel_launches") > launches;
+    copy->is_gathered = moved.launches > 0;
+    copy->bandwidth   = (double)bytes / elapsed;
 }
 
 /* Tells the other rank, with which we may share no memory. It is a barrier. */
@@ -221,40 +150,29 @@ static bool info_either(const info_end_t *end, bool holds)
     return holds || (length > 0);
 }
 
-/* Starts from fresh buffers, so that no earlier copy can stand in for this. */
-static void info_run_round(info_end_t *end, info_op_t op,
-                           const info_work_t *work, double seconds,
-                           info_copy_t *copy)
+static bool info_is_destination(const info_end_t *end)
+{
+    return end->rank == (end->op == INFO_PUT);
+}
+
+/* Wipes the destination, so that no earlier copy can stand in for this. */
+static void info_run_round(info_end_t *end, double seconds, info_copy_t *copy)
 {
     bool is_wrong;
 
-    info_driver_copy(end, end->buffer, info_contents[end->rank],
-                     info_span(work));
-    info_barrier(end);
-    if (end->rank == 0) {
-        info_measure(end, op, work, seconds, copy);
+    if (info_is_destination(end)) {
+        ze_tool_blocks_wipe(&end->blocks, &end->buffer);
     }
     info_barrier(end);
-    is_wrong = (end->rank == (op == INFO_PUT)) && !info_is_right(end, work);
+    if (end->rank == 0) {
+        info_measure(end, seconds, copy);
+    }
+    info_barrier(end);
+    is_wrong = info_is_destination(end) &&
+               !ze_tool_blocks_check(&end->blocks, &end->buffer, end->rank);
     if (info_either(end, is_wrong) && (end->rank == 0)) {
         copy->is_wrong = true;
         copy->is_wrong_without_kernel |= !copy->is_gathered;
-    }
-}
-
-/* Copy engines carry the blocks while the gather kernel is being built. */
-static void info_await_kernel(info_end_t *end, info_op_t op,
-                              const info_work_t *work, unsigned long misses)
-{
-    while (info_count("kernel_not_ready") > misses) {
-        if (end->build_deadline == 0) {
-            end->build_deadline = ze_tool_now() + INFO_BUILD_SECONDS;
-        } else if (ze_tool_now() > end->build_deadline) {
-            return;
-        }
-        misses = info_count("kernel_not_ready");
-        usleep(INFO_BUILD_POLL_MICROSECONDS);
-        info_transfer(end, op, work);
     }
 }
 
@@ -263,18 +181,24 @@ static void info_run_copy(info_end_t *end, info_op_t op, unsigned index)
 {
     const info_work_t *work = &info_works[index];
     info_copy_t *copy       = &end->pair->copies[op][index];
-    unsigned long misses    = info_count("kernel_not_ready");
 
     if (end->rank == 0) {
         INFO_SET(end->pair->step, "a %s of %s", info_op_names[op],
                  work->heading);
     }
-    info_run_round(end, op, work, 0, copy);
-    if (end->rank == 0) {
-        info_await_kernel(end, op, work, misses);
+    end->op = op;
+    info_place_blocks(end, work);
+    if (!info_is_destination(end)) {
+        ze_tool_blocks_fill(&end->blocks, &end->buffer);
+    }
+
+    info_run_round(end, 0, copy);
+    while ((end->rank == 0) && ze_tool_kernel_is_coming(&end->kernel)) {
+        info_transfer(end);
     }
     info_barrier(end);
-    info_run_round(end, op, work, INFO_TIMED_SECONDS, copy);
+    info_run_round(end, INFO_TIMED_SECONDS, copy);
+    ze_tool_blocks_cleanup(&end->blocks);
     copy->is_done = true;
 }
 
@@ -316,23 +240,25 @@ static void info_end_open(info_end_t *end, unsigned ordinal, int sock)
 {
     info_require(end, ze_tool_gpu_open(&end->gpu, ordinal) == ZE_RESULT_SUCCESS,
                  "the driver cannot open the GPU");
-    end->buffer = ze_tool_gpu_alloc(&end->gpu, UCS_MEMORY_TYPE_ZE_DEVICE,
-                                    INFO_BUFFER);
-    end->seen   = malloc(INFO_BUFFER);
-    info_require(end, end->buffer != NULL, "the GPU has no room for 16 MiB");
-    info_require(end, end->seen != NULL, "the host has no memory");
+    end->buffer = (ze_tool_buffer_t){
+            .address = ze_tool_gpu_alloc(&end->gpu, UCS_MEMORY_TYPE_ZE_DEVICE,
+                                         INFO_BUFFER),
+            .copy    = info_driver_copy,
+            .arg     = end};
+    info_require(end, end->buffer.address != NULL,
+                 "the GPU has no room for 16 MiB");
 
     /* Peer error mode would rule out a UCX_TLS that lacks tcp. */
     info_require_ok(end, ze_tool_link_open(&end->link, sock, UCP_FEATURE_RMA,
                                            UCP_ERR_HANDLING_MODE_NONE));
-    info_require_ok(end, ze_tool_link_register(&end->link, end->buffer,
+    info_require_ok(end, ze_tool_link_register(&end->link, end->buffer.address,
                                                INFO_BUFFER, &end->memh));
     if (end->rank == 0) {
         INFO_SET(end->pair->step, "the exchange of the key");
         info_require_ok(end, ze_tool_link_accept(&end->link, &end->remote));
     } else {
-        info_require_ok(end,
-                        ze_tool_link_offer(&end->link, end->buffer, end->memh));
+        info_require_ok(end, ze_tool_link_offer(&end->link, end->buffer.address,
+                                                end->memh));
     }
 }
 
@@ -344,15 +270,15 @@ static void info_end_close(info_end_t *end)
     }
     ucp_mem_unmap(end->link.context, end->memh);
     ze_tool_link_close(&end->link);
-    free(end->seen);
-    ze_tool_gpu_free(&end->gpu, end->buffer);
+    ze_tool_gpu_free(&end->gpu, end->buffer.address);
     ze_tool_gpu_close(&end->gpu);
 }
 
 void info_copies_run(info_pair_t *pair, unsigned rank, unsigned ordinal,
                      int sock)
 {
-    info_end_t end = {.pair = pair, .rank = rank};
+    info_end_t end = {
+            .pair = pair, .rank = rank, .kernel = {.transport = "ze_ipc"}};
 
     info_catch_message(&pair->messages[rank]);
     if (rank == 0) {
