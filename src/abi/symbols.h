@@ -68,12 +68,14 @@
     _(ucs_pgtable_init) \
     _(ucs_pgtable_insert) \
     _(ucs_pgtable_purge) \
+    _(ucs_pthread_create) \
     _(ucs_rcache_create) \
     _(ucs_rcache_destroy) \
     _(ucs_rcache_get) \
     _(ucs_rcache_region_invalidate) \
     _(ucs_rcache_region_put) \
     _(ucs_rcache_set_default_params) \
+    _(ucs_read_file_number) \
     _(ucs_stats_get_root) \
     _(ucs_status_string) \
     _(ucs_sys_get_ns) \

@@ -9,6 +9,7 @@
 #include <ucs/async/async_fwd.h>
 #include <ucs/type/status.h>
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -18,6 +19,13 @@ typedef enum {
 } ucs_sys_namespace_type_t;
 
 uint32_t ucs_sys_get_ns(ucs_sys_namespace_type_t type);
+
+ucs_status_t ucs_pthread_create(pthread_t *thread_p, void *(*function)(void *),
+                                void *arg, const char *name, ...)
+        UCS_F_PRINTF(4, 5);
+
+ucs_status_t ucs_read_file_number(long *value, int silent, const char *path,
+                                  ...) UCS_F_PRINTF(3, 4);
 
 ucs_status_t ucs_async_context_init(ucs_async_context_t *async,
                                     ucs_async_mode_t mode);

@@ -13,8 +13,7 @@ typedef struct {
     ucs_list_link_t link;
     const uct_ze_device_t *device;
     uintptr_t address;
-    void (*release)(
-            void *); /* if set, it takes the address in place of a close */
+    void (*release)(void *); /* if set, called in place of a close */
 } uct_ze_closing_t;
 
 static struct {
@@ -83,16 +82,17 @@ static void uct_ze_closer_at_exit(void)
 }
 
 /* The caller holds the lock. */
-static void uct_ze_closer_start(long patience)
+static void uct_ze_closer_start(long wait_ns)
 {
     static int is_registered;
     pthread_t thread;
 
     is_registered = is_registered || (atexit(uct_ze_closer_at_exit) == 0);
     uct_ze_closer.is_working = 1;
-    if (pthread_create(&thread, NULL, uct_ze_closer_work, NULL) == 0) {
+    if (ucs_pthread_create(&thread, uct_ze_closer_work, NULL, "ze_closer") ==
+        UCS_OK) {
         pthread_detach(thread);
-        uct_ze_closer_wait(patience);
+        uct_ze_closer_wait(wait_ns);
     } else {
         pthread_mutex_unlock(&uct_ze_closer.lock);
         uct_ze_closer_work(NULL);
@@ -100,12 +100,13 @@ static void uct_ze_closer_start(long patience)
     }
 }
 
-static void uct_ze_closer_add(uct_ze_closing_t wanted, long patience)
+static void uct_ze_closer_add(uct_ze_closing_t wanted, long wait_ns)
 {
-    uct_ze_closing_t *closing =
-            uct_ze_is_inherited ? NULL :
-                                  ucs_calloc(1, sizeof(*closing), "ze_closing");
+    uct_ze_closing_t *closing = NULL;
 
+    if (!uct_ze_is_inherited) {
+        closing = ucs_calloc(1, sizeof(*closing), "ze_closing");
+    }
     if (closing == NULL) {
         uct_ze_closing_run(&wanted);
         return;
@@ -115,7 +116,7 @@ static void uct_ze_closer_add(uct_ze_closing_t wanted, long patience)
     pthread_mutex_lock(&uct_ze_closer.lock);
     ucs_list_add_tail(&uct_ze_closer.queue, &closing->link);
     if (!uct_ze_closer.is_working) {
-        uct_ze_closer_start(patience);
+        uct_ze_closer_start(wait_ns);
     }
     pthread_mutex_unlock(&uct_ze_closer.lock);
 }

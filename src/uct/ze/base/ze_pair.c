@@ -111,17 +111,13 @@ static int uct_ze_pair_parse(const char *text)
 /* Returns 0 if sysfs has no such device. */
 static unsigned long uct_ze_card_attribute(uint64_t card, const char *name)
 {
-    char path[64], address[24], value[16] = "";
-    FILE *file;
+    char address[24];
+    long value = 0;
 
-    snprintf(path, sizeof(path), "/sys/bus/pci/devices/%s/%s",
-             uct_ze_card_name(card, address, sizeof(address)), name);
-    file = fopen(path, "re");
-    if (file != NULL) {
-        value[fread(value, 1, sizeof(value) - 1, file)] = '\0';
-        fclose(file);
-    }
-    return strtoul(value, NULL, 16);
+    ucs_read_file_number(&value, 1, "/sys/bus/pci/devices/%s/%s",
+                         uct_ze_card_name(card, address, sizeof(address)),
+                         name);
+    return value;
 }
 
 static int uct_ze_sysfs_has_gpu(uint64_t card)
@@ -234,6 +230,7 @@ void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
                         uct_ze_error_t error)
 {
     uct_ze_pair_set_t *reported = &uct_ze_reported_pairs[error];
+    int is_asked_for            = error == UCT_ZE_ERR_STAGE_PAIRS;
     char names[2][24];
 
     /* Where a card could not import its own memory, that has said it all. */
@@ -244,9 +241,7 @@ void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
     }
 
     UCT_ZE_LOG_ERROR(
-            (error == UCT_ZE_ERR_STAGE_PAIRS) ? UCS_LOG_LEVEL_DIAG :
-                                                UCS_LOG_LEVEL_WARN,
-            error,
+            is_asked_for ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN, error,
             "ze: %s at %s cannot map the memory of the GPU at %s, so that data "
             "is relayed or staged",
             device->name,
@@ -254,7 +249,7 @@ void uct_ze_pair_report(const uct_ze_device_t *device, uint64_t card,
             uct_ze_card_name(card, names[1], sizeof(names[1])));
 }
 
-static double uct_ze_bandwidth;
+static double uct_ze_bandwidth = UCT_ZE_USUAL_BANDWIDTH;
 
 static void uct_ze_pair_find_bandwidth(void)
 {
@@ -262,11 +257,12 @@ static void uct_ze_pair_find_bandwidth(void)
     double slowest               = 0;
 
     for (unsigned i = 1; (other = uct_ze_device_by_ordinal(i)) != NULL; ++i) {
-        double link = (other->card == first->card) ?
-                              0 :
-                              uct_ze_link_query(first->handle, other->handle)
-                                      .bandwidth;
+        double link;
 
+        if (other->card == first->card) {
+            continue;
+        }
+        link = uct_ze_link_query(first->handle, other->handle).bandwidth;
         if ((link > 0) && ((slowest == 0) || (link < slowest))) {
             slowest = link;
         }
@@ -276,9 +272,9 @@ static void uct_ze_pair_find_bandwidth(void)
     if (slowest == 0) {
         slowest = uct_ze_link_pcie_bandwidth(first->handle);
     }
-    uct_ze_bandwidth = (slowest >= UCT_ZE_CREDIBLE_BANDWIDTH) ?
-                               slowest :
-                               UCT_ZE_USUAL_BANDWIDTH;
+    if (slowest >= UCT_ZE_CREDIBLE_BANDWIDTH) {
+        uct_ze_bandwidth = slowest;
+    }
 }
 
 double uct_ze_pair_bandwidth(void)
