@@ -151,7 +151,7 @@ def measure_agent(
     machine = {
         "ucx": ucx_version(),
         "driver": driver,
-        "simulated": driver != "system" or not side.gpu.is_intel,
+        "simulated": side.gpu.is_simulated,
         "gpus": [side.gpu.name, side.exchange(side.gpu.name)],
     }
     side.close()

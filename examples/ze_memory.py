@@ -1,6 +1,7 @@
 """Level Zero device memory through ctypes, in place of PyTorch's XPU tensors."""
 
 import ctypes
+import os
 from ctypes import byref, c_size_t, c_uint32, c_void_p
 
 import numpy as np
@@ -66,7 +67,9 @@ class Gpu:
         properties = structure(DEVICE_PROPERTIES)
         call("zeDeviceGetProperties", self.device, properties)
         self.name = bytes(properties)[NAME_OFFSET:].partition(b"\0")[0].decode()
-        self.is_intel = properties[VENDOR_FIELD] == VENDOR_INTEL
+        # Over an emulated kernel, Intel's driver looks as it does on hardware.
+        is_intel = properties[VENDOR_FIELD] == VENDOR_INTEL
+        self.is_simulated = not is_intel or "XE_EMULATION_NODES" in os.environ
 
         self.context, self.list = c_void_p(), c_void_p()
         call("zeContextCreate", driver, structure(CONTEXT_DESC), byref(self.context))
