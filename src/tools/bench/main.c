@@ -280,6 +280,10 @@ int main(int argc, char **argv)
     }
     has_passed = bench_run_paths(bench);
 
-    (bench->options.json ? bench_print_json : bench_print_table)(bench);
+    if (bench->options.json) {
+        bench_print_json(bench);
+    } else {
+        bench_print_table(bench);
+    }
     return ((fflush(stdout) == 0) && has_passed) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

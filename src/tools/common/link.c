@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -74,9 +75,12 @@ static ucs_status_t ze_tool_link_sleep(const ze_tool_link_t *link)
     ucs_status_t status = ucp_worker_get_efd(link->worker, &fds[1].fd);
 
     while ((status == UCS_OK) && (fds[0].revents == 0)) {
+        bool is_idle;
+
         while (ucp_worker_progress(link->worker) > 0) {
         }
-        poll(fds, 2, (ucp_worker_arm(link->worker) == UCS_OK) ? -1 : 0);
+        is_idle = ucp_worker_arm(link->worker) == UCS_OK;
+        poll(fds, 2, is_idle ? -1 : 0);
     }
     return status;
 }

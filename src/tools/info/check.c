@@ -98,11 +98,11 @@ static bool info_group_has_card(const info_t *info, const info_group_t *group,
 static unsigned info_max_group_size(void)
 {
     cpu_set_t cpus;
-    int count = (sched_getaffinity(0, sizeof(cpus), &cpus) == 0) ?
-                        CPU_COUNT(&cpus) :
-                        0;
 
-    return MIN(MAX(2, count / 2), INFO_MAX_GPUS);
+    if (sched_getaffinity(0, sizeof(cpus), &cpus) != 0) {
+        CPU_ZERO(&cpus);
+    }
+    return MIN(MAX(2, CPU_COUNT(&cpus) / 2), INFO_MAX_GPUS);
 }
 
 /* Takes runs that have not begun. Returns whether there was any. */

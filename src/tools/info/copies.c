@@ -152,7 +152,7 @@ static bool info_either(const info_end_t *end, bool holds)
 
 static bool info_is_destination(const info_end_t *end)
 {
-    return end->rank == (end->op == INFO_PUT);
+    return (end->rank > 0) == (end->op == INFO_PUT);
 }
 
 /* Wipes the destination, so that no earlier copy can stand in for this. */

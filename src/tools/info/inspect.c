@@ -48,7 +48,7 @@ static int info_open_page(pid_t pid)
 }
 
 /* The process chose these bytes, and may be writing them now. */
-static void info_tame_text(char *text, size_t size)
+static void info_make_printable(char *text, size_t size)
 {
     text[size - 1] = '\0';
     for (; *text != '\0'; ++text) {
@@ -61,18 +61,18 @@ static void info_tame_text(char *text, size_t size)
 static void info_read_name(pid_t pid, char name[INFO_MAX_NAME])
 {
     char path[INFO_MAX_NAME];
-    ssize_t length;
+    ssize_t length = 0;
     int fd;
 
     INFO_SET(path, "/proc/%d/comm", pid);
-    fd     = open(path, O_RDONLY);
-    length = (fd >= 0) ? read(fd, name, INFO_MAX_NAME) : 0;
+    fd = open(path, O_RDONLY);
     if (fd >= 0) {
+        length = read(fd, name, INFO_MAX_NAME);
         close(fd);
     }
 
     /* The last byte is a newline. */
-    info_tame_text(name, (length > 0) ? length : 1);
+    info_make_printable(name, (length > 0) ? length : 1);
 }
 
 static void info_examine_peer(info_status_peer_t *peer)
@@ -129,8 +129,8 @@ static void info_digest_page(info_status_t *status)
 {
     uct_ze_status_page_t *page = &status->page;
 
-    info_tame_text(page->release, sizeof(page->release));
-    info_tame_text(page->host, sizeof(page->host));
+    info_make_printable(page->release, sizeof(page->release));
+    info_make_printable(page->host, sizeof(page->host));
     memcpy(status->staged, &page->counters[UCT_ZE_STATUS_STAGED],
            sizeof(status->staged));
     for (unsigned i = 1; i < INFO_NUM_REASONS; ++i) {
@@ -142,8 +142,8 @@ static void info_digest_page(info_status_t *status)
          ++i) {
         uct_ze_status_fallback_t *fallback = &page->fallbacks[i];
 
-        info_tame_text(fallback->cause, sizeof(fallback->cause));
-        info_tame_text(fallback->message, sizeof(fallback->message));
+        info_make_printable(fallback->cause, sizeof(fallback->cause));
+        info_make_printable(fallback->message, sizeof(fallback->message));
         ++status->num_fallbacks;
     }
 
@@ -152,7 +152,7 @@ static void info_digest_page(info_status_t *status)
 
         if (page->peers[i].pid != 0) {
             peer->entry = page->peers[i];
-            info_tame_text(peer->entry.host, sizeof(peer->entry.host));
+            info_make_printable(peer->entry.host, sizeof(peer->entry.host));
             info_examine_peer(peer);
             status->num_peers += info_is_listed(peer);
         }
@@ -262,14 +262,16 @@ static void info_find_rates(info_status_t *status, const info_statuses_t *old)
         return;
     }
 
-    /* A page that is new has started from 0. */
     status->has_rates = true;
     for (unsigned i = 0; i < UCT_ZE_STATUS_NUM_PATHS; ++i) {
         uint64_t now  = status->page.counters[i];
         uint64_t then = before->page.counters[i];
 
-        status->rates[i] = (double)((now >= then) ? now - then : now) /
-                           (status->time - before->time);
+        /* A page that is new has started from 0. */
+        if (now < then) {
+            then = 0;
+        }
+        status->rates[i] = (double)(now - then) / (status->time - before->time);
     }
 }
 

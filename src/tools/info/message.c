@@ -71,7 +71,8 @@ static ucs_log_func_rc_t info_log(const char *file, unsigned line,
     bool is_hidden = info_is_quiet && (level == UCS_LOG_LEVEL_WARN);
     info_message_t message;
 
-    if (level <= (is_ours ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_ERROR)) {
+    if ((level <= UCS_LOG_LEVEL_ERROR) ||
+        (is_ours && (level == UCS_LOG_LEVEL_WARN))) {
         vsnprintf(message.text, sizeof(message.text), format, args);
         message.cause = info_find_cause(message.text);
         is_hidden |= info_keep_message(&message);

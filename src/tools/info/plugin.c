@@ -206,12 +206,16 @@ static bool info_check_module(info_plugin_t *plugin)
         return false;
     }
 
-    cause = (cause != NULL) ? cause : "";
-    return has_component ||
-           INFO_BLAME(plugin, "unsupported_ucx", info_other_ucx_remedy(),
-                      "the plugin refuses this UCX%s%.*s",
-                      (*cause != '\0') ? ", " : "", (int)strcspn(cause, "\n"),
-                      cause);
+    if (has_component) {
+        return true;
+    }
+    if ((cause == NULL) || (*cause == '\0')) {
+        return INFO_BLAME(plugin, "unsupported_ucx", info_other_ucx_remedy(),
+                          "the plugin refuses this UCX");
+    }
+    return INFO_BLAME(plugin, "unsupported_ucx", info_other_ucx_remedy(),
+                      "the plugin refuses this UCX, %.*s",
+                      (int)strcspn(cause, "\n"), cause);
 }
 
 /* Names a render node that the user may not open, if there is one. */
@@ -272,10 +276,10 @@ static bool info_check_gpus(info_plugin_t *plugin, unsigned num_gpus)
 /* Returns the first of the plugin's transports that UCP lacks, or NULL. */
 static const char *info_missing_transport(ucp_context_h context)
 {
-    const char *missing;
-    char *text   = NULL;
-    size_t size  = 0;
-    FILE *stream = open_memstream(&text, &size);
+    const char *missing = NULL;
+    char *text          = NULL;
+    size_t size         = 0;
+    FILE *stream        = open_memstream(&text, &size);
 
     if (stream == NULL) {
         info_fail("no memory for UCP's resources");
@@ -283,9 +287,11 @@ static const char *info_missing_transport(ucp_context_h context)
     ucp_context_print_info(context, stream);
     fclose(stream);
 
-    missing = (strstr(text, " ze_copy/") == NULL) ? "ze_copy" :
-              (strstr(text, " ze_ipc/") == NULL)  ? "ze_ipc" :
-                                                    NULL;
+    if (strstr(text, " ze_copy/") == NULL) {
+        missing = "ze_copy";
+    } else if (strstr(text, " ze_ipc/") == NULL) {
+        missing = "ze_ipc";
+    }
     free(text);
     return missing;
 }

@@ -126,10 +126,14 @@ static void info_run_with_pod(const info_t *info, info_pair_t *pair,
                               unsigned rank, int listener)
 {
     const info_options_t *options = &info->options;
-    int sock = (listener >= 0) ? info_accept(options, listener) :
-                                 info_connect(options);
     pid_t pid;
+    int sock;
 
+    if (listener >= 0) {
+        sock = info_accept(options, listener);
+    } else {
+        sock = info_connect(options);
+    }
     info_greet(sock, options->timeout);
     INFO_SET(pair->step, INFO_FIRST_STEP);
     pid = info_fork();

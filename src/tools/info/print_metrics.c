@@ -47,7 +47,10 @@ static void info_print_label(const char *label, const char *text)
 {
     printf(",%s=\"", label);
     for (; *text != '\0'; ++text) {
-        printf("%s%c", ((*text == '"') || (*text == '\\')) ? "\\" : "", *text);
+        if ((*text == '"') || (*text == '\\')) {
+            putchar('\\');
+        }
+        putchar(*text);
     }
     putchar('"');
 }

@@ -68,34 +68,37 @@ bool info_stage_suggest(const info_t *info, const info_pair_t *pair,
 {
     const char *first  = info_stage_card(info, pair, 0);
     const char *second = info_stage_card(info, pair, 1);
-    bool is_in_order   = strcmp(first, second) < 0;
 
     if ((*first == '\0') || (*second == '\0')) {
         info_format(setting, INFO_MAX_TEXT, INFO_STAGE "all");
+    } else if (strcmp(first, second) < 0) {
+        info_format(setting, INFO_MAX_TEXT, INFO_STAGE "%s/%s", first, second);
     } else {
-        info_format(setting, INFO_MAX_TEXT, INFO_STAGE "%s/%s",
-                    is_in_order ? first : second, is_in_order ? second : first);
+        info_format(setting, INFO_MAX_TEXT, INFO_STAGE "%s/%s", second, first);
     }
     return info_stage_applies(info, pair) && !info_stage_is_asked(info, pair);
 }
 
 void info_stage_collect(info_t *info, const info_pair_t *pair)
 {
-    char *old = info->check.setting;
-    const char *list =
-            (old != NULL) ? old + strlen(INFO_STAGE) : info->plugin.staged;
+    char *old        = info->check.setting;
+    const char *list = info->plugin.staged;
     char setting[INFO_MAX_TEXT];
     const char *entry = setting + strlen(INFO_STAGE);
-    bool is_alone;
 
+    if (old != NULL) {
+        list = old + strlen(INFO_STAGE);
+    }
     if (info_stage_lists(info, pair, list)) {
         return;
     }
 
     info_stage_suggest(info, pair, setting);
-    is_alone = (*list == '\0') || (strcmp(entry, "all") == 0);
-    if (asprintf(&info->check.setting, INFO_STAGE "%s%s%s",
-                 is_alone ? "" : list, is_alone ? "" : ",", entry) < 0) {
+    if (strcmp(entry, "all") == 0) {
+        list = "";
+    }
+    if (asprintf(&info->check.setting, INFO_STAGE "%s%s%s", list,
+                 (*list != '\0') ? "," : "", entry) < 0) {
         info_fail("no memory for the remedy");
     }
     free(old);

@@ -117,14 +117,27 @@ static void info_advise(const info_t *info, info_pair_t *pair,
 
 static void info_judge_unfinished(const info_t *info, info_pair_t *pair)
 {
-    const char *error   = pair->errors[pair->errors[0][0] == '\0'];
+    const char *error   = pair->errors[0];
     const char *message = info_choose_message(pair)->text;
-    bool is_hung        = pair->status == ZE_TOOL_CHILD_HUNG;
+    const char *ending  = "failed: ";
+    const char *advice  = "Look for GPU resets in dmesg, and run again with "
+                          "UCX_LOG_LEVEL=diag.";
 
-    pair->verdict = is_hung ? INFO_HUNG : INFO_FAILED;
-    pair->cause   = INFO_CAUSE_UNKNOWN;
-    INFO_SET(pair->reason, "during %s, a process %s%s%s%s", pair->step,
-             (*error != '\0') ? "failed: " : info_describe_end(pair->status),
+    if (*error == '\0') {
+        error = pair->errors[1];
+    }
+    if (*error == '\0') {
+        ending = info_describe_end(pair->status);
+    }
+
+    pair->verdict = INFO_FAILED;
+    if (pair->status == ZE_TOOL_CHILD_HUNG) {
+        pair->verdict = INFO_HUNG;
+        advice = "Look for GPU resets in dmesg. On a busy machine, raise "
+                 "--timeout.";
+    }
+    pair->cause = INFO_CAUSE_UNKNOWN;
+    INFO_SET(pair->reason, "during %s, a process %s%s%s%s", pair->step, ending,
              error, (*message != '\0') ? "; " : "", message);
     if (info_has_pod(&info->options) &&
         (strcmp(pair->step, INFO_FIRST_STEP) == 0)) {
@@ -134,32 +147,26 @@ static void info_judge_unfinished(const info_t *info, info_pair_t *pair)
                  "all TCP ports between them.");
         return;
     }
-    info_advise(info, pair,
-                is_hung ? "Look for GPU resets in dmesg. On a busy machine, "
-                          "raise --timeout." :
-                          "Look for GPU resets in dmesg, and run again with "
-                          "UCX_LOG_LEVEL=diag.",
-                "If direct copies are the cause");
+    info_advise(info, pair, advice, "If direct copies are the cause");
 }
 
 static void info_judge_fallback(const info_t *info, info_pair_t *pair)
 {
     const info_gpu_t *gpu = &info->machine.gpus[pair->gpus[0]];
     const char *message   = info_choose_message(pair)->text;
-    bool has_no_access    = gpu->peers[pair->gpus[1]].access == INFO_ACCESS_NO;
+    const char *advice    = "UCX_LOG_LEVEL=diag shows each driver call that "
+                            "failed, and UCX_PROTO_INFO=y what UCP chose.";
+
+    if (gpu->peers[pair->gpus[1]].access == INFO_ACCESS_NO) {
+        advice = "For peer access, check the cards' PCIe slots, ACS, the "
+                 "IOMMU and resizable BAR; Linux's own i915 gives none.";
+    }
 
     pair->verdict = INFO_FALLBACK;
     INFO_SET(pair->reason, "the bytes were right, but were %s%s%s",
              info_path_names[pair->path], (*message != '\0') ? "; " : "",
              message);
-    info_advise(info, pair,
-                has_no_access ?
-                        "For peer access, check the cards' PCIe slots, ACS, "
-                        "the IOMMU and resizable BAR; Linux's own i915 gives "
-                        "none." :
-                        "UCX_LOG_LEVEL=diag shows each driver call that "
-                        "failed, and UCX_PROTO_INFO=y what UCP chose.",
-                "To accept the slower path");
+    info_advise(info, pair, advice, "To accept the slower path");
 }
 
 bool info_is_compressed(const info_pair_t *pair)
@@ -184,24 +191,28 @@ static bool info_may_have_peer(const info_machine_t *machine, unsigned gpu)
 static void info_judge_compressed(const info_t *info, info_pair_t *pair,
                                   const info_message_t *message)
 {
+    const char *cause = "the memory may be compressed, which drivers up to "
+                        "26.09 do not tell a peer";
+    const char *other_remedy = "";
+
+    if (pair->cause == INFO_CAUSE_COMPRESSED) {
+        cause = "Intel's driver compressed the memory";
+    }
+
     /* On a Linux that decompresses, the driver compresses beside a peer too. */
-    bool peer_helps = info_may_have_peer(&info->machine, pair->gpus[1]) &&
-                      (strstr(message->text, "this Linux") == NULL);
+    if (info_may_have_peer(&info->machine, pair->gpus[1]) &&
+        (strstr(message->text, "this Linux") == NULL)) {
+        other_remedy =
+                "; or set no ZE_AFFINITY_MASK, with driver 25.48 or later";
+    }
 
     pair->verdict = INFO_FALLBACK;
     INFO_SET(pair->reason, "the bytes were right, but were %s, as %s",
-             info_path_names[pair->path],
-             (pair->cause == INFO_CAUSE_COMPRESSED) ?
-                     "Intel's driver compressed the memory" :
-                     "the memory may be compressed, which drivers up to 26.09 "
-                     "do not tell a peer");
-    INFO_SET(
-            pair->remedy,
-            "Start each process with NEOReadDebugKeys=1 "
-            "RenderCompressedBuffersEnabled=0; or allocate virtual memory%s.",
-            peer_helps ?
-                    "; or set no ZE_AFFINITY_MASK, with driver 25.48 or later" :
-                    "");
+             info_path_names[pair->path], cause);
+    INFO_SET(pair->remedy,
+             "Start each process with NEOReadDebugKeys=1 "
+             "RenderCompressedBuffersEnabled=0; or allocate virtual memory%s.",
+             other_remedy);
 }
 
 void info_judge(info_t *info, info_pair_t *pair)

@@ -138,9 +138,10 @@ uct_ze_error_t uct_ze_error_of(ucs_status_t status)
 /* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes it */
 ucs_log_level_t uct_ze_warning_level(char *was_given)
 {
-    return __atomic_exchange_n(was_given, 1, __ATOMIC_RELAXED) ?
-                   UCS_LOG_LEVEL_DIAG :
-                   UCS_LOG_LEVEL_WARN;
+    if (__atomic_exchange_n(was_given, 1, __ATOMIC_RELAXED)) {
+        return UCS_LOG_LEVEL_DIAG;
+    }
+    return UCS_LOG_LEVEL_WARN;
 }
 
 uct_ze_error_t uct_ze_error_blame(uct_ze_error_t otherwise)

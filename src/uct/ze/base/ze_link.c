@@ -29,9 +29,10 @@ static uct_ze_link_t uct_ze_link_pcie(ze_device_handle_t from,
 {
     double first = uct_ze_link_port(from), second = uct_ze_link_port(to);
 
-    return (MIN(first, second) < 0) ?
-                   (uct_ze_link_t){UCT_ZE_LINK_UNKNOWN, 0} :
-                   (uct_ze_link_t){UCT_ZE_LINK_PCIE, MIN(first, second)};
+    if (MIN(first, second) < 0) {
+        return (uct_ze_link_t){UCT_ZE_LINK_UNKNOWN, 0};
+    }
+    return (uct_ze_link_t){UCT_ZE_LINK_PCIE, MIN(first, second)};
 }
 
 static uint32_t uct_ze_link_edges(ze_device_handle_t from,
@@ -89,7 +90,8 @@ uct_ze_link_t uct_ze_link_query(ze_device_handle_t from, ze_device_handle_t to)
     }
 
     /* In the FLAT hierarchy, only the UUID tells that tiles share a card. */
-    return (memcmp(first.uuid.id, second.uuid.id, UCT_ZE_UUID_TILE) == 0) ?
-                   (uct_ze_link_t){UCT_ZE_LINK_TILES, 0} :
-                   uct_ze_link_between_cards(from, to);
+    if (memcmp(first.uuid.id, second.uuid.id, UCT_ZE_UUID_TILE) == 0) {
+        return (uct_ze_link_t){UCT_ZE_LINK_TILES, 0};
+    }
+    return uct_ze_link_between_cards(from, to);
 }

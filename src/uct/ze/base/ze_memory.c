@@ -80,7 +80,10 @@ static int uct_ze_memory_peek(uintptr_t address)
     char byte;
     const struct iovec to = {&byte, 1}, from = {(void *)address, 1};
 
-    return (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0) ? errno : 0;
+    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0) {
+        return errno;
+    }
+    return 0;
 }
 
 int uct_ze_memory_is_pinnable(uintptr_t address)
@@ -95,11 +98,13 @@ int uct_ze_memory_is_virtual(uintptr_t address)
     size_t size;
 
     for (unsigned i = 0; (driver = uct_ze_driver_at(i)) != NULL; ++i) {
-        ze_result_t result = (driver->context == NULL) ?
-                                     ZE_RESULT_ERROR_INVALID_ARGUMENT :
-                                     zeVirtualMemGetAccessAttribute(
-                                             driver->context, (void *)address,
-                                             1, &access, &size);
+        ze_result_t result;
+
+        if (driver->context == NULL) {
+            continue;
+        }
+        result = zeVirtualMemGetAccessAttribute(
+                driver->context, (void *)address, 1, &access, &size);
 
         /* Where the driver gives no answer, the CPU's page tables do. */
         if ((result == ZE_RESULT_SUCCESS) ||
@@ -176,10 +181,11 @@ ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory)
     }
 
     *memory = (uct_ze_memory_t){.type = UCS_MEMORY_TYPE_HOST};
-    return ((status != UCS_ERR_NO_ELEM) || (address == 0) ||
-            uct_ze_memory_is_gpu_address(address)) ?
-                   UCS_ERR_INVALID_ADDR :
-                   UCS_OK;
+    if ((status != UCS_ERR_NO_ELEM) || (address == 0) ||
+        uct_ze_memory_is_gpu_address(address)) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+    return UCS_OK;
 }
 
 int uct_ze_memory_has_id(const uct_ze_driver_t *driver, uintptr_t address,
@@ -271,8 +277,10 @@ ze_result_t uct_ze_memory_map(const uct_ze_driver_t *driver,
     ze_result_t result = zelLoaderTranslateHandle(ZEL_HANDLE_CONTEXT,
                                                   driver->context, &context);
 
-    return (result == ZE_RESULT_SUCCESS) ? map(context, base, host_p, NULL) :
-                                           result;
+    if (result != ZE_RESULT_SUCCESS) {
+        return result;
+    }
+    return map(context, base, host_p, NULL);
 }
 
 void uct_ze_memory_note_use(const uct_ze_memory_t *memory)

@@ -53,10 +53,11 @@ static uint64_t uct_ze_usage_usable(ze_driver_handle_t driver,
     ze_device_properties_t props = {
             .stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES, .pNext = &usable};
 
-    return (uct_ze_usage_has_extension(driver) &&
-            (zeDeviceGetProperties(device, &props) == ZE_RESULT_SUCCESS)) ?
-                   usable.free_bytes :
-                   UCT_ZE_USAGE_UNKNOWN;
+    if (!uct_ze_usage_has_extension(driver) ||
+        (zeDeviceGetProperties(device, &props) != ZE_RESULT_SUCCESS)) {
+        return UCT_ZE_USAGE_UNKNOWN;
+    }
+    return usable.free_bytes;
 }
 
 static uint64_t uct_ze_usage_total(ze_device_handle_t device)
@@ -191,8 +192,9 @@ uct_ze_usage_t uct_ze_usage_query(ze_driver_handle_t driver,
     uct_ze_usage_t sysman = {.total_bytes = 0};
 
     /* One source gives both: sysman's free may exceed the core's total. */
-    return ((core.free_bytes == UCT_ZE_USAGE_UNKNOWN) &&
-            uct_ze_usage_sysman(device, &sysman)) ?
-                   sysman :
-                   core;
+    if ((core.free_bytes == UCT_ZE_USAGE_UNKNOWN) &&
+        uct_ze_usage_sysman(device, &sysman)) {
+        return sysman;
+    }
+    return core;
 }

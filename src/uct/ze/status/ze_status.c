@@ -1,6 +1,7 @@
 #include "ze_status.h"
 #include "ze_file.h"
 
+#include <ucs/sys/math.h>
 #include <ucs/vfs/base/vfs_cb.h>
 #include <ucs/vfs/base/vfs_obj.h>
 
@@ -188,12 +189,13 @@ static int uct_ze_status_peer_is(const uct_ze_status_peer_t *peer,
            ((peer->id == name->id) || (peer->id == 0) || (name->id == 0));
 }
 
-static int uct_ze_status_peer_yields_to(const uct_ze_status_peer_t *peer,
-                                        const uct_ze_status_peer_t *other)
+static int uct_ze_status_peer_is_less_needed(const uct_ze_status_peer_t *peer,
+                                             const uct_ze_status_peer_t *other)
 {
-    return ((peer->mapped_bytes == 0) != (other->mapped_bytes == 0)) ?
-                   (peer->mapped_bytes == 0) :
-                   (peer->last_use < other->last_use);
+    if ((peer->mapped_bytes == 0) != (other->mapped_bytes == 0)) {
+        return peer->mapped_bytes == 0;
+    }
+    return peer->last_use < other->last_use;
 }
 
 /* The caller holds the lock. With no room, an idle peer gives up its entry. */
@@ -211,7 +213,8 @@ uct_ze_status_peer(const uct_ze_status_name_t *name)
             peer->last_use = ++uct_ze_status.uses;
             return peer;
         }
-        if ((oldest == NULL) || uct_ze_status_peer_yields_to(peer, oldest)) {
+        if ((oldest == NULL) ||
+            uct_ze_status_peer_is_less_needed(peer, oldest)) {
             oldest = peer;
         }
     }
@@ -276,7 +279,7 @@ void uct_ze_status_note_mapped(uct_ze_status_name_t peer, int64_t bytes)
         uint64_t *mapped = &uct_ze_status_peer(&peer)->mapped_bytes;
 
         /* The entry may be newer than the mapping. */
-        *mapped = ((int64_t)*mapped + bytes > 0) ? *mapped + bytes : 0;
+        *mapped = ucs_max((int64_t)*mapped + bytes, 0);
     }
     uct_ze_status_unlock();
 }
@@ -294,7 +297,7 @@ void uct_ze_status_note_endpoints(uct_ze_status_name_t peer, int change)
     uct_ze_status_peer_t *entry = uct_ze_status_begin_change(&peer, NULL);
     int64_t count               = (int64_t)entry->endpoints + change;
 
-    entry->endpoints = (count > 0) ? count : 0;
+    entry->endpoints = ucs_max(count, 0);
     uct_ze_status_end_change(entry);
 }
 
