@@ -6,21 +6,10 @@ static void uct_ze_run_check_access(const uct_ze_run_t *run)
 {
     if ((run->hold != NULL) && !uct_ze_hold_is_valid(run->hold) &&
         (run->sequence->status == UCS_OK)) {
-        ucs_error("ze_ipc: the peer exited, or deregistered or freed a buffer "
+        ucs_error("ze: the peer exited, or deregistered or freed a buffer "
                   "during a transfer");
         uct_ze_sequence_fail(run->sequence, UCS_ERR_CONNECTION_RESET);
     }
-}
-
-static size_t uct_ze_segments_length(const uct_ze_segment_t *segments,
-                                     unsigned count)
-{
-    size_t length = 0;
-
-    while (count-- > 0) {
-        length += segments[count].length;
-    }
-    return length;
 }
 
 static void uct_ze_segments_copy_by_cpu(const uct_ze_segment_t *segments,
@@ -273,38 +262,20 @@ ucs_status_t uct_ze_batch_start(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
     return uct_ze_batch_go_on(runner, batch, uct_ze_batch_run(runner, batch));
 }
 
-static ucs_status_t uct_ze_batch_test_gpu(uct_ze_runner_t *runner,
-                                          uct_ze_batch_t *batch)
-{
-    int is_launch = batch->slot->mode == UCT_ZE_MODE_KERNEL;
-    ucs_status_t status =
-            uct_ze_dispatcher_test(batch->dispatcher, batch->slot);
-
-    if (status == UCS_ERR_BUSY) {
-        ++runner->counters.kernel_held_up;
-        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_HELD_UP, 1);
-        batch->method.kind = UCT_ZE_KIND_PINNED;
-        return uct_ze_batch_run(runner, batch);
-    }
-
-    if (is_launch && (status == UCS_OK)) {
-        ++runner->counters.kernel_launches;
-        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_LAUNCHES, 1);
-    }
-    return status;
-}
-
 ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
 {
-    uct_ze_relay_t *relay = batch->method.relay;
+    ucs_status_t status;
 
     if (uct_ze_is_inherited) {
         return UCS_ERR_CANCELED;
     }
-    return uct_ze_batch_go_on(runner, batch,
-                              uct_ze_batch_is_with_owner(batch) ?
-                                      relay->ask_owner(relay, batch) :
-                                      uct_ze_batch_test_gpu(runner, batch));
+
+    if (uct_ze_batch_is_with_owner(batch)) {
+        status = batch->method.relay->ask_owner(batch->method.relay, batch);
+    } else {
+        status = uct_ze_dispatcher_test(batch->dispatcher, batch->slot);
+    }
+    return uct_ze_batch_go_on(runner, batch, status);
 }
 
 uct_ze_batch_t *uct_ze_batch_trim(const uct_ze_batch_t *batch)

@@ -110,19 +110,26 @@ uct_ze_batch_t *uct_ze_batch_trim(const uct_ze_batch_t *batch);
 void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch);
 
 /*
- * Lengthens a segment by one that continues it in the same allocations.
+ * Lengthens a segment by its neighbour on either side, in the same allocations.
  * It stays below `limit`, so that the kernel never gets a bulk segment.
  */
 static inline int uct_ze_segment_join(uct_ze_segment_t *last,
                                       const uct_ze_segment_t *next,
                                       size_t limit)
 {
-    if (ucs_likely(last->dst + last->length != next->dst) ||
-        (last->src + last->length != next->src) ||
+    size_t step = next->dst - last->dst;
+
+    if (ucs_likely(step != next->src - last->src) ||
         (last->length + next->length >= limit)) {
         return 0;
     }
 
+    if (step == -next->length) {
+        last->dst = next->dst;
+        last->src = next->src;
+    } else if (step != last->length) {
+        return 0;
+    }
     last->length += next->length;
     return 1;
 }

@@ -2,7 +2,19 @@
 #include "ze_objects.h"
 #include "ze_region.h"
 
+#include <ucs/datastruct/queue.h>
+
+#include <math.h>
 #include <string.h>
+
+/* In seconds: between checks of the GPU, and for a driver that gives errors */
+#define UCT_ZE_HEALTH_INTERVAL 0.05
+#define UCT_ZE_ERROR_TIMEOUT   1.0
+
+/* Slower than any copy engine that has only this work, by the coarse clock */
+#define UCT_ZE_OVERDUE_SECONDS     10e-3
+#define UCT_ZE_OVERDUE_PER_SEGMENT 30e-6
+#define UCT_ZE_OVERDUE_PER_BYTE    1e-9
 
 struct uct_ze_cmdq {
     const uct_ze_device_t *device;
@@ -14,35 +26,38 @@ struct uct_ze_cmdq {
     ze_event_pool_handle_t events;
     ze_command_list_handle_t immediate;
     ze_command_queue_handle_t queue;
+    unsigned num_slots;
     unsigned num_free;
-    uct_ze_slot_t *free;      /* the last used first, so that few get objects */
-    uct_ze_slot_t *cancelled; /* and still in the GPU's ring */
+    ucs_queue_head_t free; /* the last used first, so that few get objects */
+    ucs_queue_head_t abandoned; /* in the order of the GPU's ring */
     uct_ze_slot_t slots[];
 };
 
 static void uct_ze_slot_release(uct_ze_slot_t *slot)
 {
-    slot->next_free  = slot->cmdq->free;
-    slot->cmdq->free = slot;
+    ucs_queue_push_head(&slot->cmdq->free, &slot->link);
     ++slot->cmdq->num_free;
 }
 
 uct_ze_cmdq_t *uct_ze_cmdq_create(const uct_ze_device_t *device, uint32_t group,
                                   uint32_t index, const uct_ze_config_t *config)
 {
+    unsigned num_slots  = config->max_cmd_lists + UCT_ZE_EXTRA_LAUNCHES + 1;
     uct_ze_cmdq_t *cmdq = ucs_calloc(
-            1, sizeof(*cmdq) + (config->max_cmd_lists * sizeof(uct_ze_slot_t)),
-            "ze_cmdq");
+            1, sizeof(*cmdq) + (num_slots * sizeof(uct_ze_slot_t)), "ze_cmdq");
 
     if (cmdq == NULL) {
         return NULL;
     }
 
-    cmdq->device = device;
-    cmdq->config = *config;
-    cmdq->group  = group;
-    cmdq->index  = index;
-    for (unsigned i = 0; i < config->max_cmd_lists; ++i) {
+    cmdq->device    = device;
+    cmdq->config    = *config;
+    cmdq->group     = group;
+    cmdq->index     = index;
+    cmdq->num_slots = num_slots;
+    ucs_queue_head_init(&cmdq->free);
+    ucs_queue_head_init(&cmdq->abandoned);
+    for (unsigned i = 0; i < num_slots; ++i) {
         cmdq->slots[i].cmdq = cmdq;
         uct_ze_slot_release(&cmdq->slots[i]);
     }
@@ -72,7 +87,7 @@ void uct_ze_cmdq_destroy(uct_ze_cmdq_t *cmdq)
 {
     /* An immediate list goes first: it may still refer to its last event. */
     UCT_ZE_DESTROY(zeCommandListDestroy, cmdq->immediate);
-    for (unsigned i = 0; i < cmdq->config.max_cmd_lists; ++i) {
+    for (unsigned i = 0; i < cmdq->num_slots; ++i) {
         uct_ze_slot_t *slot = &cmdq->slots[i];
 
         UCT_ZE_DESTROY(zeCommandListDestroy, slot->list);
@@ -107,7 +122,7 @@ static ucs_status_t uct_ze_slot_need_events(uct_ze_slot_t *slot)
     uct_ze_cmdq_t *cmdq = slot->cmdq;
     unsigned index      = 2 * (slot - cmdq->slots);
     ucs_status_t status = uct_ze_need_event_pool(
-            cmdq->device, 2 * cmdq->config.max_cmd_lists, &cmdq->events);
+            cmdq->device, 2 * cmdq->num_slots, &cmdq->events);
 
     if (status == UCS_OK) {
         status = uct_ze_need_event(cmdq->events, index, &slot->event);
@@ -135,15 +150,15 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_append_copies(
 
 static ucs_status_t uct_ze_append_region(ze_command_list_handle_t list,
                                          const uct_ze_segment_t *first,
-                                         unsigned rows)
+                                         const uct_ze_region_t *shape)
 {
     ze_copy_region_t region = {
-            .width = first->length, .height = rows, .depth = 1};
+            .width = shape->width, .height = shape->rows, .depth = 1};
 
     return UCT_ZE_CALL(zeCommandListAppendMemoryCopyRegion, list,
-                       (void *)first->dst, &region, first[1].dst - first->dst,
-                       0, (const void *)first->src, &region,
-                       first[1].src - first->src, 0, NULL, 0, NULL);
+                       (void *)first->dst, &region, shape->dst_pitch, 0,
+                       (const void *)first->src, &region, shape->src_pitch, 0,
+                       NULL, 0, NULL);
 }
 
 static ucs_status_t uct_ze_slot_append_to_list(uct_ze_slot_t *slot,
@@ -152,18 +167,19 @@ static ucs_status_t uct_ze_slot_append_to_list(uct_ze_slot_t *slot,
 {
     uct_ze_region_side_t dst = {0}, src = {0};
     ucs_status_t status = UCS_OK;
+    uct_ze_region_t region;
 
     if (!slot->cmdq->uses_regions) {
         return uct_ze_append_copies(slot->list, segments, count, NULL);
     }
 
-    for (unsigned i = 0, rows; (i < count) && (status == UCS_OK); i += rows) {
-        rows = uct_ze_region_rows(&dst, &src, &segments[i], count - i);
-        if (rows == 1) {
-            status = uct_ze_append_copies(slot->list, &segments[i], 1, NULL);
+    for (unsigned i = 0; (i < count) && (status == UCS_OK);) {
+        if (uct_ze_region_find(&dst, &src, &segments[i], count - i, &region)) {
+            status = uct_ze_append_region(slot->list, &segments[i], &region);
+            slot->region_segments += region.num_segments;
+            i += region.num_segments;
         } else {
-            status = uct_ze_append_region(slot->list, &segments[i], rows);
-            slot->region_segments += rows;
+            status = uct_ze_append_copies(slot->list, &segments[i++], 1, NULL);
         }
     }
     return status;
@@ -211,7 +227,7 @@ static ucs_status_t uct_ze_slot_append_launch(uct_ze_slot_t *slot,
 
     status = uct_ze_need_host_memory(
             cmdq->device, cmdq->config.batch_size * sizeof(*segments),
-            &slot->table);
+            (void **)&slot->table);
     if (status == UCS_OK) {
         status = uct_ze_slot_need_events(slot);
     }
@@ -233,7 +249,6 @@ static ucs_status_t uct_ze_slot_append_launch(uct_ze_slot_t *slot,
     }
 
     memcpy(slot->table, segments, count * sizeof(*segments));
-    slot->num_rows = count;
     return uct_ze_gather_append(&cmdq->gather, slot->list, slot->table, count,
                                 slot->end);
 }
@@ -274,41 +289,62 @@ static ucs_status_t uct_ze_slot_run_list(uct_ze_slot_t *slot,
     return status;
 }
 
+static ucs_status_t uct_ze_slot_run(uct_ze_slot_t *slot,
+                                    const uct_ze_segment_t *segments,
+                                    unsigned count)
+{
+    ucs_status_t status;
+
+    if (slot->mode == UCT_ZE_MODE_KERNEL) {
+        slot->race = (uct_ze_race_t){0};
+        status     = uct_ze_gather_bind(&slot->cmdq->gather, segments, count);
+        if (status != UCS_OK) {
+            return status;
+        }
+        return uct_ze_slot_run_list(slot, segments, count);
+    }
+
+    slot->bytes = uct_ze_segments_length(segments, count);
+    if (slot->mode == UCT_ZE_MODE_IMMEDIATE) {
+        return uct_ze_slot_run_immediate(slot, segments, count);
+    }
+    return uct_ze_slot_run_list(slot, segments, count);
+}
+
 ucs_status_t uct_ze_cmdq_submit(uct_ze_cmdq_t *cmdq, uct_ze_mode_t mode,
                                 const uct_ze_segment_t *segments,
                                 unsigned count, uct_ze_slot_t **slot_p)
 {
-    uct_ze_slot_t *slot = cmdq->free;
-    ucs_status_t status =
-            (mode == UCT_ZE_MODE_KERNEL) ?
-                    uct_ze_gather_bind(&cmdq->gather, segments, count) :
-                    UCS_OK;
+    uct_ze_slot_t *slot;
+    ucs_status_t status;
 
-    ucs_assert((slot != NULL) && (count <= cmdq->config.batch_size));
+    ucs_assert(count <= cmdq->config.batch_size);
+    if (cmdq->num_free == 0) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+
+    slot = ucs_queue_head_elem_non_empty(&cmdq->free, uct_ze_slot_t, link);
+    slot->mode            = mode;
+    slot->region_segments = 0;
+    status                = uct_ze_slot_run(slot, segments, count);
     if (status != UCS_OK) {
         return status;
     }
 
-    slot->mode            = mode;
-    slot->region_segments = 0;
-    status = (mode == UCT_ZE_MODE_IMMEDIATE) ?
-                     uct_ze_slot_run_immediate(slot, segments, count) :
-                     uct_ze_slot_run_list(slot, segments, count);
-    if (status == UCS_OK) {
-        --cmdq->num_free;
-        cmdq->free         = slot->next_free;
-        slot->waited       = 0;
-        slot->unanswered   = 0;
-        slot->give_up_at   = 0;
-        slot->is_cancelled = 0;
-        *slot_p            = slot;
-    }
-    return status;
+    ucs_queue_pull_non_empty(&cmdq->free);
+    --cmdq->num_free;
+    slot->num_rows   = count;
+    slot->next_check = 0;
+    slot->overdue_at = 0;
+    slot->waited     = 0;
+    slot->unanswered = 0;
+    *slot_p          = slot;
+    return UCS_OK;
 }
 
 unsigned uct_ze_cmdq_in_flight(const uct_ze_cmdq_t *cmdq)
 {
-    return cmdq->config.max_cmd_lists - cmdq->num_free;
+    return cmdq->num_slots - cmdq->num_free;
 }
 
 static void uct_ze_event_reset(ze_event_handle_t *event_p)
@@ -338,17 +374,76 @@ static void uct_ze_slot_reset(uct_ze_slot_t *slot)
     }
 }
 
+static ze_result_t uct_ze_slot_peek(const uct_ze_slot_t *slot)
+{
+    if (slot->mode == UCT_ZE_MODE_IMMEDIATE) {
+        return zeEventQueryStatus(slot->event);
+    }
+    return zeFenceQueryStatus(slot->fence);
+}
+
 ze_result_t uct_ze_slot_query(uct_ze_slot_t *slot)
 {
-    ze_result_t result = (slot->mode == UCT_ZE_MODE_IMMEDIATE) ?
-                                 zeEventQueryStatus(slot->event) :
-                                 zeFenceQueryStatus(slot->fence);
+    ze_result_t result = uct_ze_slot_peek(slot);
 
     if (result == ZE_RESULT_SUCCESS) {
         uct_ze_slot_reset(slot);
         uct_ze_slot_release(slot);
     }
     return result;
+}
+
+/*
+ * An event on a lost GPU stays "not ready" for ever, so ask the device too.
+ * Time counts only while we poll, and not while the process is stopped.
+ */
+ucs_status_t uct_ze_slot_check_health(uct_ze_slot_t *slot, ze_result_t result,
+                                      double timeout)
+{
+    double now = uct_ze_coarse_seconds();
+
+    if (slot->next_check == 0) {
+        slot->next_check = now + UCT_ZE_HEALTH_INTERVAL;
+    }
+    if (now < slot->next_check) {
+        return UCS_INPROGRESS;
+    }
+
+    slot->next_check = now + UCT_ZE_HEALTH_INTERVAL;
+    slot->waited += UCT_ZE_HEALTH_INTERVAL;
+    if ((result == ZE_RESULT_ERROR_DEVICE_LOST) ||
+        (uct_ze_device_status(slot->cmdq->device) ==
+         ZE_RESULT_ERROR_DEVICE_LOST)) {
+        return UCS_ERR_IO_ERROR;
+    }
+
+    /* Another error says nothing about the copies, which may still run. */
+    if (result == ZE_RESULT_NOT_READY) {
+        slot->unanswered = 0;
+    } else {
+        slot->unanswered += UCT_ZE_HEALTH_INTERVAL;
+    }
+    if ((slot->unanswered > UCT_ZE_ERROR_TIMEOUT) || (slot->waited > timeout)) {
+        return UCS_ERR_TIMED_OUT;
+    }
+    return UCS_INPROGRESS;
+}
+
+int uct_ze_slot_becomes_overdue(uct_ze_slot_t *slot)
+{
+    double now = uct_ze_coarse_seconds();
+
+    if (slot->overdue_at == 0) {
+        slot->overdue_at = now + UCT_ZE_OVERDUE_SECONDS +
+                           (slot->num_rows * UCT_ZE_OVERDUE_PER_SEGMENT) +
+                           ((double)slot->bytes * UCT_ZE_OVERDUE_PER_BYTE);
+    }
+    if (now < slot->overdue_at) {
+        return 0;
+    }
+
+    slot->overdue_at = INFINITY;
+    return 1;
 }
 
 /* Where the driver gives no answer, it may have. */
@@ -358,49 +453,36 @@ int uct_ze_slot_has_started(const uct_ze_slot_t *slot)
 }
 
 /*
- * The GPU signals and then reads the table; we empty the table and then read
- * the signal. At least one of us sees what the other wrote.
+ * The GPU signals and then reads the table; we empty rows and later read the
+ * signal. At least one of us sees what the other wrote.
  */
-int uct_ze_slot_cancel(uct_ze_slot_t *slot)
+void uct_ze_slot_take_rows(uct_ze_slot_t *slot, unsigned count)
 {
     volatile uct_ze_segment_t *table = slot->table;
 
-    for (unsigned i = 0; i < slot->num_rows; ++i) {
-        table[i].length = 0;
+    while (count-- > 0) {
+        table[--slot->num_rows].length = 0;
     }
-    slot->is_cancelled = 1;
     __sync_synchronize();
-    if (uct_ze_slot_has_started(slot)) {
-        return 0;
-    }
-
-    slot->next_free       = slot->cmdq->cancelled;
-    slot->cmdq->cancelled = slot;
-    return 1;
 }
 
-int uct_ze_cmdq_is_blocked(uct_ze_cmdq_t *cmdq)
+void uct_ze_slot_abandon(uct_ze_slot_t *slot)
 {
-    while (cmdq->cancelled != NULL) {
-        uct_ze_slot_t *next = cmdq->cancelled->next_free;
+    ucs_queue_push(&slot->cmdq->abandoned, &slot->link);
+}
 
-        if (uct_ze_slot_query(cmdq->cancelled) != ZE_RESULT_SUCCESS) {
-            return 1;
+uct_ze_slot_t *uct_ze_cmdq_blocker(uct_ze_cmdq_t *cmdq)
+{
+    while (!ucs_queue_is_empty(&cmdq->abandoned)) {
+        uct_ze_slot_t *slot = ucs_queue_head_elem_non_empty(
+                &cmdq->abandoned, uct_ze_slot_t, link);
+
+        if (uct_ze_slot_peek(slot) != ZE_RESULT_SUCCESS) {
+            return slot;
         }
-        cmdq->cancelled = next;
+        ucs_queue_pull_non_empty(&cmdq->abandoned);
+        uct_ze_slot_reset(slot);
+        uct_ze_slot_release(slot);
     }
-    return 0;
-}
-
-int uct_ze_cmdq_runs_cancelled(uct_ze_cmdq_t *cmdq)
-{
-    const uct_ze_slot_t *slot =
-            uct_ze_cmdq_is_blocked(cmdq) ? cmdq->cancelled : NULL;
-
-    while ((slot != NULL) &&
-           (!uct_ze_slot_has_started(slot) ||
-            (zeFenceQueryStatus(slot->fence) == ZE_RESULT_SUCCESS))) {
-        slot = slot->next_free;
-    }
-    return slot != NULL;
+    return NULL;
 }

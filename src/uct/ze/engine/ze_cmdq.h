@@ -10,6 +10,11 @@
 #include "ze_config.h"
 #include "ze_gather.h"
 
+#include <ucs/datastruct/queue_types.h>
+
+/* Launches that may wait in a busy ring, beyond a worker's max_cmd_lists */
+#define UCT_ZE_EXTRA_LAUNCHES 64
+
 typedef enum {
     UCT_ZE_MODE_IMMEDIATE,
     UCT_ZE_MODE_LIST,
@@ -18,22 +23,34 @@ typedef enum {
 
 typedef struct uct_ze_cmdq uct_ze_cmdq_t;
 
+/* A copy engine's part in a launch that waits. It starts zeroed. */
+typedef struct {
+    double starts_at;
+    int is_cross_card;
+    unsigned num_probes;       /* since the start, or the last rows */
+    uct_ze_cmdq_t *cmdq;       /* NULL until the race starts */
+    struct uct_ze_slot *rows;  /* that the copy engine has now, or NULL */
+    int has_taken_rows;
+} uct_ze_race_t;
+
 /* One submission. The members from `cmdq` on are the command queue's own. */
 typedef struct uct_ze_slot {
     uct_ze_mode_t mode;
-    double waited;     /* seconds, from 0 at the submission */
-    double unanswered; /* the last of those, in which queries gave errors */
-    double give_up_at; /* for a launch; 0 at the submission */
-    int is_cancelled;  /* the launch may have left out any segment */
-    unsigned region_segments; /* that were rows of a region copy */
+    unsigned region_segments; /* that region copies moved */
+    uct_ze_segment_t *table;  /* of a launch */
+    unsigned num_rows;        /* its segments, less those taken from it */
+    uct_ze_race_t race;
     uct_ze_cmdq_t *cmdq;
-    struct uct_ze_slot *next_free;
+    ucs_queue_elem_t link;
+    size_t bytes;
+    double next_check; /* this and the next three are 0 at the submission */
+    double overdue_at;
+    double waited;
+    double unanswered;       /* the end of that wait, in which queries failed */
     ze_event_handle_t event; /* of a launch, its start */
     ze_event_handle_t end;   /* of a launch */
     ze_command_list_handle_t list;
     ze_fence_handle_t fence; /* unlike an event, says the list is reusable */
-    void *table;
-    unsigned num_rows;
 } uct_ze_slot_t;
 
 uct_ze_cmdq_t *uct_ze_cmdq_create(const uct_ze_device_t *device, uint32_t group,
@@ -47,41 +64,65 @@ uct_ze_cmdq_t *uct_ze_cmdq_create(const uct_ze_device_t *device, uint32_t group,
 uct_ze_cmdq_t *uct_ze_cmdq_create_for_kernel(uct_ze_gather_t *gather,
                                              const uct_ze_config_t *config);
 
-/* From now on, its regular lists join blocks at a constant stride. */
+/* From now on, its regular lists use region copies. */
 void uct_ze_cmdq_use_regions(uct_ze_cmdq_t *cmdq);
 
 /* The driver would wait for the submissions that the GPU has not finished. */
 void uct_ze_cmdq_destroy(uct_ze_cmdq_t *cmdq);
 
 /*
- * At most max_cmd_lists submissions may be in flight, of at most batch_size
- * segments each, and none is made while the command queue is blocked. After an
- * error none of the segments is still being copied, unless it is
- * UCS_ERR_TIMED_OUT.
+ * Takes at most batch_size segments. A regular list may have none, and then
+ * only shows when the ring gets to it. After an error none of the segments is
+ * still being copied, unless it is UCS_ERR_TIMED_OUT.
+ *
+ * There are slots for all of a worker's batches and one more, so only those
+ * that were abandoned can make it return UCS_ERR_NO_RESOURCE.
  */
 ucs_status_t uct_ze_cmdq_submit(uct_ze_cmdq_t *cmdq, uct_ze_mode_t mode,
                                 const uct_ze_segment_t *segments,
                                 unsigned count, uct_ze_slot_t **slot_p);
+
+static inline size_t uct_ze_segments_length(const uct_ze_segment_t *segments,
+                                            unsigned count)
+{
+    size_t length = 0;
+
+    while (count-- > 0) {
+        length += segments[count].length;
+    }
+    return length;
+}
 
 unsigned uct_ze_cmdq_in_flight(const uct_ze_cmdq_t *cmdq);
 
 /* Success gives the slot back. */
 ze_result_t uct_ze_slot_query(uct_ze_slot_t *slot);
 
+/*
+ * Looks for a lost or hung GPU, given what the slot's query said. It gives
+ * UCS_INPROGRESS, UCS_ERR_IO_ERROR for a loss, or UCS_ERR_TIMED_OUT.
+ */
+ucs_status_t uct_ze_slot_check_health(uct_ze_slot_t *slot, ze_result_t result,
+                                      double timeout);
+
+/* True once, if a copy engine has taken far longer than the slot's own work */
+int uct_ze_slot_becomes_overdue(uct_ze_slot_t *slot);
+
 /* For a launch: whether the work before it in the GPU's ring is done */
 int uct_ze_slot_has_started(const uct_ze_slot_t *slot);
 
-/*
- * Gives up a launch. If this returns true, it will never touch its segments,
- * and the slot is the command queue's again. Otherwise it has started, and ends
- * as usual.
- */
-int uct_ze_slot_cancel(uct_ze_slot_t *slot);
+/* Takes a launch's last rows. If it has yet to start, it will skip them. */
+void uct_ze_slot_take_rows(uct_ze_slot_t *slot, unsigned count);
 
-/* Whether the GPU has yet to get past a launch that was given up */
-int uct_ze_cmdq_is_blocked(uct_ze_cmdq_t *cmdq);
+/* Leaves a slot that touches no buffer to the command queue. */
+void uct_ze_slot_abandon(uct_ze_slot_t *slot);
 
-/* Whether one of those has started, and not yet ended */
-int uct_ze_cmdq_runs_cancelled(uct_ze_cmdq_t *cmdq);
+/* The oldest abandoned slot that the GPU has yet to get past, or NULL */
+uct_ze_slot_t *uct_ze_cmdq_blocker(uct_ze_cmdq_t *cmdq);
+
+static inline int uct_ze_cmdq_is_blocked(uct_ze_cmdq_t *cmdq)
+{
+    return uct_ze_cmdq_blocker(cmdq) != NULL;
+}
 
 #endif

@@ -4,24 +4,32 @@
 
 #include <uct/ze/engine/check/ze_region_test.h>
 
-#include <math.h>
-
 /*
  * Intel's driver appends to a regular list in a third of the time that it takes
  * for an immediate one, which repays executing the list from about here.
  */
 #define UCT_ZE_DISPATCHER_MIN_LIST_COPIES 4
 
-/* In seconds: between checks of the GPU, and for a driver that gives errors */
-#define UCT_ZE_DISPATCHER_HEALTH_INTERVAL 0.05
-#define UCT_ZE_DISPATCHER_ERROR_TIMEOUT   1.0
+/*
+ * What a copy engine takes of a waiting launch at once: so many rows, and that
+ * share of all that it has taken since a launch last ran. So a short wait costs
+ * little, and a long one hardly slows the copy engine.
+ */
+#define UCT_ZE_RACE_MIN_ROWS 32
+#define UCT_ZE_RACE_SHARE    16
+
+/* A row counts once more for each of these. */
+#define UCT_ZE_RACE_ROW_BYTES (64UL << 10)
+
+/* In seconds, after the driver has refused a submission of the race */
+#define UCT_ZE_RACE_RETRY 1.0
 
 struct uct_ze_dispatcher {
     const uct_ze_device_t *device;
     const uct_ze_config_t *config;
     uct_ze_counters_t *counters;
     ucs_status_t status; /* an error once the GPU is lost or hung */
-    double next_health_check;
+    size_t rows_taken;   /* from launches, since one last ran */
     uct_ze_cmdq_t *kernel_cmdq;
     uct_ze_cmdq_t *cmdqs[1 + UCT_ZE_MAX_LINK_ENGINES]; /* the main one first */
 };
@@ -54,13 +62,13 @@ void uct_ze_dispatcher_destroy(uct_ze_dispatcher_t *dispatcher)
     }
     for (size_t i = 0; i < ucs_static_array_size(dispatcher->cmdqs); ++i) {
         if (dispatcher->cmdqs[i] != NULL) {
-            uct_ze_cmdq_destroy(dispatcher->cmdqs[i]);
+            uct_ze_setup_retire(dispatcher->cmdqs[i]);
         }
     }
     ucs_free(dispatcher);
 }
 
-/* Returns NULL while the kernel is not ready, or would wait in its ring. */
+/* Returns NULL where the kernel is not wanted, or not ready. */
 static uct_ze_cmdq_t *
 uct_ze_dispatcher_kernel_cmdq(uct_ze_dispatcher_t *dispatcher, unsigned count,
                               int is_cross_card)
@@ -93,12 +101,6 @@ uct_ze_dispatcher_kernel_cmdq(uct_ze_dispatcher_t *dispatcher, unsigned count,
                             config->gather_share) == UCS_OK)) {
         dispatcher->kernel_cmdq =
                 uct_ze_cmdq_create_for_kernel(&gather, config);
-    }
-    if ((dispatcher->kernel_cmdq != NULL) &&
-        uct_ze_cmdq_is_blocked(dispatcher->kernel_cmdq)) {
-        ++dispatcher->counters->kernel_held_up;
-        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_HELD_UP, 1);
-        return NULL;
     }
     return dispatcher->kernel_cmdq;
 }
@@ -154,6 +156,58 @@ static uct_ze_cmdq_t *uct_ze_dispatcher_cmdq(uct_ze_dispatcher_t *dispatcher,
     return *cmdq;
 }
 
+static void uct_ze_dispatcher_count_held_up(uct_ze_dispatcher_t *dispatcher)
+{
+    ++dispatcher->counters->kernel_held_up;
+    uct_ze_status_add(UCT_ZE_STATUS_KERNEL_HELD_UP, 1);
+}
+
+static int uct_ze_dispatcher_launch(uct_ze_dispatcher_t *dispatcher,
+                                    const uct_ze_segment_t *segments,
+                                    unsigned count, int is_cross_card,
+                                    uct_ze_slot_t **slot_p)
+{
+    uct_ze_cmdq_t *cmdq =
+            uct_ze_dispatcher_kernel_cmdq(dispatcher, count, is_cross_card);
+    ucs_status_t status;
+
+    if (cmdq == NULL) {
+        return 0;
+    }
+
+    /* This frees the slots of the empty launches that have run by now. */
+    uct_ze_cmdq_blocker(cmdq);
+    status = uct_ze_cmdq_submit(cmdq, UCT_ZE_MODE_KERNEL, segments, count,
+                                slot_p);
+    if (status == UCS_OK) {
+        (*slot_p)->race.is_cross_card = is_cross_card;
+    } else if (status == UCS_ERR_NO_RESOURCE) {
+        uct_ze_dispatcher_count_held_up(dispatcher);
+    }
+    return status == UCS_OK;
+}
+
+static ucs_status_t uct_ze_dispatcher_copy(uct_ze_dispatcher_t *dispatcher,
+                                           uct_ze_cmdq_t *cmdq,
+                                           uct_ze_mode_t mode,
+                                           const uct_ze_segment_t *segments,
+                                           unsigned count,
+                                           uct_ze_slot_t **slot_p)
+{
+    ucs_status_t status;
+
+    if ((mode == UCT_ZE_MODE_LIST) && dispatcher->config->regions &&
+        uct_ze_region_test_allows(dispatcher->device, segments, count)) {
+        uct_ze_cmdq_use_regions(cmdq);
+    }
+
+    status = uct_ze_cmdq_submit(cmdq, mode, segments, count, slot_p);
+    if (status == UCS_OK) {
+        dispatcher->counters->region_segments += (*slot_p)->region_segments;
+    }
+    return status;
+}
+
 ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
                                       const uct_ze_segment_t *segments,
                                       unsigned count, uct_ze_kind_t kind,
@@ -176,13 +230,9 @@ ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
         return UCS_ERR_IO_ERROR;
     }
 
-    cmdq = (kind == UCT_ZE_KIND_SMALL) ?
-                   uct_ze_dispatcher_kernel_cmdq(dispatcher, count,
-                                                 is_cross_card) :
-                   NULL;
-    if ((cmdq != NULL) &&
-        (uct_ze_cmdq_submit(cmdq, UCT_ZE_MODE_KERNEL, segments, count,
-                            slot_p) == UCS_OK)) {
+    if ((kind == UCT_ZE_KIND_SMALL) &&
+        uct_ze_dispatcher_launch(dispatcher, segments, count, is_cross_card,
+                                 slot_p)) {
         return UCS_OK;
     }
 
@@ -191,15 +241,8 @@ ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
         return UCS_ERR_NO_MEMORY;
     }
 
-    if ((mode == UCT_ZE_MODE_LIST) && dispatcher->config->regions &&
-        uct_ze_region_test_allows(dispatcher->device, segments, count)) {
-        uct_ze_cmdq_use_regions(cmdq);
-    }
-
-    status = uct_ze_cmdq_submit(cmdq, mode, segments, count, slot_p);
-    if (status == UCS_OK) {
-        dispatcher->counters->region_segments += (*slot_p)->region_segments;
-    } else if (status == UCS_ERR_TIMED_OUT) {
+    status = uct_ze_dispatcher_copy(dispatcher, cmdq, mode, segments, count, slot_p);
+    if (status == UCS_ERR_TIMED_OUT) {
         ucs_error("ze: %s has not finished the start of a batch that failed. "
                   "Restart the process to use it again.",
                   dispatcher->device->name);
@@ -209,103 +252,218 @@ ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
     return status;
 }
 
-/*
- * An event on a lost GPU stays "not ready" for ever, so ask the device too.
- * Time counts only while we poll, and not while the process is stopped.
- */
-static ucs_status_t
-uct_ze_dispatcher_check_health(uct_ze_dispatcher_t *dispatcher,
-                               uct_ze_slot_t *slot, ze_result_t result)
+/* For a slot whose query did not succeed */
+static ucs_status_t uct_ze_dispatcher_wait(uct_ze_dispatcher_t *dispatcher,
+                                           uct_ze_slot_t *slot,
+                                           ze_result_t result)
 {
-    double now = uct_ze_coarse_seconds();
+    const char *name    = dispatcher->device->name;
+    double timeout      = dispatcher->config->copy_timeout;
+    ucs_status_t status = uct_ze_slot_check_health(slot, result, timeout);
 
-    if (now < dispatcher->next_health_check) {
-        return UCS_OK;
+    if (ucs_likely(status == UCS_INPROGRESS)) {
+        return status;
     }
 
-    dispatcher->next_health_check = now + UCT_ZE_DISPATCHER_HEALTH_INTERVAL;
-    slot->waited += UCT_ZE_DISPATCHER_HEALTH_INTERVAL;
-    if ((result == ZE_RESULT_ERROR_DEVICE_LOST) ||
-        (uct_ze_device_status(dispatcher->device) ==
-         ZE_RESULT_ERROR_DEVICE_LOST)) {
+    if (status == UCS_ERR_IO_ERROR) {
         ucs_error("ze: %s was lost with copies in flight. The kernel log may "
                   "say why; restart the process to use it again.",
-                  dispatcher->device->name);
-        return UCS_ERR_IO_ERROR;
-    }
-
-    /* Another error says nothing about the copies, which may still run. */
-    slot->unanswered =
-            (result == ZE_RESULT_NOT_READY) ?
-                    0 :
-                    slot->unanswered + UCT_ZE_DISPATCHER_HEALTH_INTERVAL;
-    if (slot->unanswered > UCT_ZE_DISPATCHER_ERROR_TIMEOUT) {
+                  name);
+    } else if (result != ZE_RESULT_NOT_READY) {
         ucs_error("ze: the driver cannot say whether %s has finished its "
                   "copies (error 0x%x). Restart the process to use it again.",
-                  dispatcher->device->name, result);
-        return UCS_ERR_TIMED_OUT;
-    }
-    if (slot->waited > dispatcher->config->copy_timeout) {
+                  name, result);
+    } else {
         UCT_ZE_LOG_ERROR(
                 UCS_LOG_LEVEL_ERROR, UCT_ZE_ERR_HUNG,
-                "ze: %s has not finished a batch of copies in %g seconds",
-                dispatcher->device->name, dispatcher->config->copy_timeout);
-        return UCS_ERR_TIMED_OUT;
+                "ze: %s has not finished a batch of copies in %g seconds", name,
+                timeout);
     }
-    return UCS_OK;
+    dispatcher->status = status;
+    uct_ze_device_note_status(dispatcher->device, status);
+    return status;
+}
+
+/* For a copy engine's oldest slot, which has not ended */
+static void uct_ze_dispatcher_watch_ring(uct_ze_dispatcher_t *dispatcher,
+                                         uct_ze_slot_t *slot)
+{
+    if (ucs_likely(!uct_ze_slot_becomes_overdue(slot))) {
+        return;
+    }
+
+    if (dispatcher->counters->copy_ring_held_up++ == 0) {
+        ucs_diag("ze: copies on %s wait behind other work of its copy engine. "
+                 "SYCL queues its own copies there, behind its kernels, unless "
+                 "UR_L0_V2_FORCE_DISABLE_COPY_OFFLOAD=1 is set.",
+                 dispatcher->device->name);
+    }
+    uct_ze_status_add(UCT_ZE_STATUS_COPY_RING_HELD_UP, 1);
+}
+
+static ucs_status_t uct_ze_dispatcher_test_copy(uct_ze_dispatcher_t *dispatcher,
+                                                uct_ze_slot_t *slot)
+{
+    ze_result_t result = uct_ze_slot_query(slot);
+
+    if (result == ZE_RESULT_SUCCESS) {
+        return UCS_OK;
+    }
+    uct_ze_dispatcher_watch_ring(dispatcher, slot);
+    return uct_ze_dispatcher_wait(dispatcher, slot, result);
+}
+
+/*
+ * A launch's time runs from its first test, when the batches before it are
+ * done. It gets none while an earlier launch is still in the ring.
+ */
+static int uct_ze_race_is_on(uct_ze_dispatcher_t *dispatcher,
+                             uct_ze_slot_t *launch)
+{
+    uct_ze_race_t *race = &launch->race;
+    double now          = uct_ze_seconds();
+
+    if (race->starts_at == 0) {
+        race->starts_at = now;
+        if (!uct_ze_cmdq_is_blocked(dispatcher->kernel_cmdq)) {
+            race->starts_at += dispatcher->config->gather_wait;
+        }
+    }
+    if ((now < race->starts_at) || uct_ze_slot_has_started(launch)) {
+        return 0;
+    }
+
+    if (race->cmdq == NULL) {
+        race->cmdq = uct_ze_dispatcher_cmdq(dispatcher, race->is_cross_card);
+    }
+    return race->cmdq != NULL;
+}
+
+/*
+ * Rows that a copy engine has cannot be called back, so it gets them only right
+ * after an empty list has passed its ring. The first of those may have waited
+ * for one step of the application, which has queued the next behind it.
+ */
+static int uct_ze_race_finds_ring_free(uct_ze_dispatcher_t *dispatcher,
+                                       uct_ze_race_t *race)
+{
+    uct_ze_slot_t *probe = uct_ze_cmdq_blocker(race->cmdq);
+
+    if (probe != NULL) {
+        uct_ze_dispatcher_watch_ring(dispatcher, probe);
+        return 0;
+    }
+    if (race->num_probes >= (race->has_taken_rows ? 1 : 2)) {
+        return 1;
+    }
+
+    if (uct_ze_cmdq_submit(race->cmdq, UCT_ZE_MODE_LIST, NULL, 0, &probe) ==
+        UCS_OK) {
+        uct_ze_slot_abandon(probe);
+        ++race->num_probes;
+    } else {
+        race->starts_at = uct_ze_seconds() + UCT_ZE_RACE_RETRY;
+    }
+    return 0;
+}
+
+/* Rows that the copy engine refuses stay with the launch. */
+static void uct_ze_race_take_rows(uct_ze_dispatcher_t *dispatcher,
+                                  uct_ze_slot_t *launch)
+{
+    const uct_ze_segment_t *end = &launch->table[launch->num_rows];
+    uct_ze_race_t *race         = &launch->race;
+    size_t limit =
+            UCT_ZE_RACE_MIN_ROWS + (dispatcher->rows_taken / UCT_ZE_RACE_SHARE);
+    unsigned count = 0;
+    size_t weight  = 0;
+
+    while ((count < launch->num_rows) && (weight < limit)) {
+        ++count;
+        weight += 1 + ((end - count)->length / UCT_ZE_RACE_ROW_BYTES);
+    }
+
+    race->num_probes = 0;
+    if (uct_ze_dispatcher_copy(dispatcher, race->cmdq, UCT_ZE_MODE_LIST,
+                               end - count, count, &race->rows) != UCS_OK) {
+        race->starts_at = uct_ze_seconds() + UCT_ZE_RACE_RETRY;
+        return;
+    }
+
+    uct_ze_slot_take_rows(launch, count);
+    dispatcher->rows_taken += weight;
+    if (!race->has_taken_rows) {
+        race->has_taken_rows = 1;
+        uct_ze_dispatcher_count_held_up(dispatcher);
+    }
+}
+
+/*
+ * Returns whether the launch has lost all its rows, and will never see one.
+ * Arc B does not fence a launch's signal, but one that was under way as we took
+ * the last rows has arrived before the empty list that follows them.
+ */
+static int uct_ze_race_step(uct_ze_dispatcher_t *dispatcher,
+                            uct_ze_slot_t *launch)
+{
+    if (!uct_ze_race_is_on(dispatcher, launch) ||
+        !uct_ze_race_finds_ring_free(dispatcher, &launch->race) ||
+        uct_ze_slot_has_started(launch)) {
+        return 0;
+    }
+    if (launch->num_rows == 0) {
+        return 1;
+    }
+    uct_ze_race_take_rows(dispatcher, launch);
+    return 0;
 }
 
 /*
  * A launch waits behind all that the application has put in the compute ring,
- * which may in turn wait for this transfer. Its time runs from the first test,
- * when the batches before it are done.
+ * which may in turn wait for this transfer. So a copy engine works through its
+ * table from the end, until the launch starts and copies what is left.
  */
-static int uct_ze_dispatcher_gives_up(uct_ze_dispatcher_t *dispatcher,
-                                      uct_ze_slot_t *slot)
+static ucs_status_t
+uct_ze_dispatcher_test_launch(uct_ze_dispatcher_t *dispatcher,
+                              uct_ze_slot_t *launch)
 {
-    double now = uct_ze_seconds();
+    uct_ze_race_t *race = &launch->race;
+    ze_result_t result;
 
-    if (slot->give_up_at == 0) {
-        slot->give_up_at = uct_ze_cmdq_is_blocked(dispatcher->kernel_cmdq) ?
-                                   now :
-                                   now + dispatcher->config->gather_wait;
-    }
-    if (now < slot->give_up_at) {
-        return 0;
+    if (race->rows != NULL) {
+        ucs_status_t status =
+                uct_ze_dispatcher_test_copy(dispatcher, race->rows);
+
+        if (status != UCS_OK) {
+            return status;
+        }
+        race->rows     = NULL;
+        launch->waited = 0;
     }
 
-    slot->give_up_at = INFINITY;
-    return !uct_ze_slot_has_started(slot) && uct_ze_slot_cancel(slot);
+    result = uct_ze_slot_query(launch);
+    if (result == ZE_RESULT_SUCCESS) {
+        dispatcher->rows_taken = 0;
+        ++dispatcher->counters->kernel_launches;
+        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_LAUNCHES, 1);
+        return UCS_OK;
+    }
+
+    if (uct_ze_race_step(dispatcher, launch)) {
+        uct_ze_slot_abandon(launch);
+        return UCS_OK;
+    }
+    return uct_ze_dispatcher_wait(dispatcher, launch, result);
 }
 
 ucs_status_t uct_ze_dispatcher_test(uct_ze_dispatcher_t *dispatcher,
                                     uct_ze_slot_t *slot)
 {
-    ze_result_t result;
-
     if (dispatcher->status != UCS_OK) {
         return dispatcher->status;
     }
-
-    /*
-     * Arc B does not fence a launch's signal, which may thus have been under
-     * way as we gave the launch up. It has arrived by now, and no batch ends
-     * until such a launch has.
-     */
-    result = ((dispatcher->kernel_cmdq != NULL) &&
-              uct_ze_cmdq_runs_cancelled(dispatcher->kernel_cmdq)) ?
-                     ZE_RESULT_NOT_READY :
-                     uct_ze_slot_query(slot);
-    if (result == ZE_RESULT_SUCCESS) {
-        return slot->is_cancelled ? UCS_ERR_BUSY : UCS_OK;
+    if (slot->mode == UCT_ZE_MODE_KERNEL) {
+        return uct_ze_dispatcher_test_launch(dispatcher, slot);
     }
-    if ((slot->mode == UCT_ZE_MODE_KERNEL) &&
-        uct_ze_dispatcher_gives_up(dispatcher, slot)) {
-        return UCS_ERR_BUSY;
-    }
-
-    dispatcher->status =
-            uct_ze_dispatcher_check_health(dispatcher, slot, result);
-    uct_ze_device_note_status(dispatcher->device, dispatcher->status);
-    return (dispatcher->status == UCS_OK) ? UCS_INPROGRESS : dispatcher->status;
+    return uct_ze_dispatcher_test_copy(dispatcher, slot);
 }

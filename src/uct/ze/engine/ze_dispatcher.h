@@ -13,9 +13,7 @@
 typedef enum {
     UCT_ZE_KIND_SMALL, /* short, and between GPU buffers: fit for the kernel */
 
-    /*
-     * Short, with a relay's pinned buffer. Its batch becomes SMALL or PINNED.
-     */
+    /* Short, with pinned host memory. Its batch becomes SMALL or PINNED. */
     UCT_ZE_KIND_SMALL_HOST,
     UCT_ZE_KIND_PINNED,  /* other memory that the driver allocated */
     UCT_ZE_KIND_PAGEABLE /* one side is ordinary host memory */
@@ -25,14 +23,15 @@ typedef struct {
     unsigned long bytes;           /* copied directly, without error */
     unsigned long relayed_bytes;   /* through a relay, without error */
     unsigned long segments;        /* after neighbours were joined */
-    unsigned long region_segments; /* of those, the rows of region copies */
+    unsigned long region_segments; /* of those, moved by region copies */
     unsigned long batches;         /* each with one event or fence */
     unsigned long kernel_launches; /* batches that the gather kernel ran */
 
-    /* Batches fit for the kernel that copy engines ran, as it was */
+    /* Batches fit for the kernel of which copy engines ran some, as it was */
     unsigned long kernel_not_ready; /* still being built or checked */
     unsigned long kernel_held_up;   /* behind the application's work */
 
+    unsigned long copy_ring_held_up; /* long waits for a copy engine */
     unsigned long cpu_bytes; /* those of `bytes` that no batch carried */
 } uct_ze_counters_t;
 
@@ -55,9 +54,8 @@ ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
                                       uct_ze_slot_t **slot_p);
 
 /*
- * Any result but UCS_INPROGRESS ends the submission. UCS_ERR_BUSY means that a
- * launch was given up, and its segments need a copy engine. After
- * UCS_ERR_TIMED_OUT, and no other error, the GPU may yet touch the memory.
+ * Any result but UCS_INPROGRESS ends the submission. After UCS_ERR_TIMED_OUT,
+ * and no other error, the GPU may yet touch the memory.
  */
 ucs_status_t uct_ze_dispatcher_test(uct_ze_dispatcher_t *dispatcher,
                                     uct_ze_slot_t *slot);

@@ -94,6 +94,28 @@ static int uct_ze_engine_has_room(const uct_ze_engine_t *engine,
             uct_ze_relay_has_room(batch->method.relay, batch));
 }
 
+/*
+ * While a launch waits in a busy ring, the next ones join it there. Else each
+ * round of max_cmd_lists would wait for the application's work anew.
+ */
+static int uct_ze_engine_may_queue_launch(const uct_ze_engine_t *engine,
+                                          const uct_ze_batch_t *batch)
+{
+    const uct_ze_batch_t *oldest;
+
+    if ((batch->method.kind != UCT_ZE_KIND_SMALL) || batch->is_fenced ||
+        (batch->method.relay != NULL) || (engine->num_running == 0) ||
+        (engine->num_running >=
+         engine->config.max_cmd_lists + UCT_ZE_EXTRA_LAUNCHES)) {
+        return 0;
+    }
+
+    oldest = ucs_list_head(&engine->running, uct_ze_batch_t, link);
+    return (oldest->status == UCS_INPROGRESS) && (oldest->leg == 0) &&
+           (oldest->slot->mode == UCT_ZE_MODE_KERNEL) &&
+           (oldest->slot->race.cmdq != NULL);
+}
+
 static void uct_ze_engine_submit(uct_ze_engine_t *engine)
 {
     while (!ucs_list_is_empty(&engine->waiting)) {
@@ -104,7 +126,8 @@ static void uct_ze_engine_submit(uct_ze_engine_t *engine)
         if (!uct_ze_engine_has_room(engine, batch)) {
             uct_ze_engine_poll(engine);
         }
-        if (!uct_ze_engine_has_room(engine, batch)) {
+        if (!uct_ze_engine_has_room(engine, batch) &&
+            !uct_ze_engine_may_queue_launch(engine, batch)) {
             return;
         }
 

@@ -307,6 +307,7 @@ static void uct_ze_iface_publish_counters(uct_ze_engine_t *engine,
     UCT_ZE_PUBLISH_COUNTER(engine, kernel_launches);
     UCT_ZE_PUBLISH_COUNTER(engine, kernel_not_ready);
     UCT_ZE_PUBLISH_COUNTER(engine, kernel_held_up);
+    UCT_ZE_PUBLISH_COUNTER(engine, copy_ring_held_up);
 }
 
 ucs_status_t

@@ -67,13 +67,17 @@ static uct_ze_error_t uct_ze_region_test_shape(uct_ze_tester_t *tester,
 
 static uct_ze_error_t uct_ze_region_test(uct_ze_tester_t *tester)
 {
-    /* The least, many odd rows, more than one blit's width, and the limits */
+    /*
+     * The least, many odd rows, more than one blit's width, the limits, and one
+     * block that is folded
+     */
     static const uct_ze_region_shape_t shapes[] = {
             {UCT_ZE_REGION_MIN_ROWS, 1, 4, 3},
             {UCT_ZE_REGION_TEST_MAX_ROWS, 333, 336, 1001},
             {UCT_ZE_REGION_MIN_ROWS, 16641, 20480, 17408},
             {UCT_ZE_REGION_MIN_ROWS, 128, UCT_ZE_REGION_MAX_PITCH, 256},
-            {UCT_ZE_REGION_MIN_ROWS, 128, 256, UCT_ZE_REGION_MAX_PITCH}};
+            {UCT_ZE_REGION_MIN_ROWS, 128, 256, UCT_ZE_REGION_MAX_PITCH},
+            {1, 72UL << 10, 0, 0}};
     uct_ze_error_t error = UCT_ZE_OK;
 
     uct_ze_cmdq_use_regions(tester->cmdq);
@@ -88,9 +92,10 @@ static int uct_ze_region_is_among(const uct_ze_segment_t *segments,
                                   unsigned count)
 {
     uct_ze_region_side_t dst = {0}, src = {0};
+    uct_ze_region_t region;
 
     for (unsigned i = 0; i < count; ++i) {
-        if (uct_ze_region_rows(&dst, &src, &segments[i], count - i) > 1) {
+        if (uct_ze_region_find(&dst, &src, &segments[i], count - i, &region)) {
             return 1;
         }
     }

@@ -2,6 +2,7 @@
 
 #include <uct/ze/engine/ze_objects.h>
 
+#include <math.h>
 #include <unistd.h>
 
 /* So few that each work-group takes several segments */
@@ -13,6 +14,9 @@
 /* In seconds: for an idle GPU to start a launch, and between two polls */
 #define UCT_ZE_TESTER_GRACE    0.1
 #define UCT_ZE_TESTER_MAX_STEP 0.05
+
+/* In seconds: what a first launch may take longer to start than later ones */
+#define UCT_ZE_TESTER_LATE 1e-3
 
 uct_ze_error_t uct_ze_tester_allocate(uct_ze_tester_t *tester,
                                       const uct_ze_device_t *device,
@@ -99,15 +103,19 @@ static double uct_ze_tester_sleep(double waited)
     return ucs_min(uct_ze_seconds() - start, UCT_ZE_TESTER_MAX_STEP);
 }
 
-/* An event on a lost GPU stays "not ready" for ever, but its work is over. */
-static int uct_ze_tester_finds_loss(uct_ze_tester_t *tester, double waited)
+/* UCT_ZE_OK means that it is worth waiting on. */
+static uct_ze_error_t uct_ze_tester_check(uct_ze_tester_t *tester,
+                                          double timeout)
 {
-    if ((waited < UCT_ZE_TESTER_MAX_STEP) ||
-        (uct_ze_device_status(tester->device) != ZE_RESULT_ERROR_DEVICE_LOST)) {
-        return 0;
+    ucs_status_t status = uct_ze_slot_check_health(
+            tester->unfinished, ZE_RESULT_NOT_READY, timeout);
+
+    /* The work of a lost GPU is over. */
+    if (status == UCS_ERR_IO_ERROR) {
+        tester->unfinished = NULL;
+        return UCT_ZE_ERR_LOST;
     }
-    tester->unfinished = NULL;
-    return 1;
+    return (status == UCS_INPROGRESS) ? UCT_ZE_OK : UCT_ZE_ERR_HUNG;
 }
 
 static uct_ze_error_t uct_ze_tester_await_start(uct_ze_tester_t *tester)
@@ -115,8 +123,9 @@ static uct_ze_error_t uct_ze_tester_await_start(uct_ze_tester_t *tester)
     double waited = 0;
 
     while (!uct_ze_slot_has_started(tester->unfinished)) {
-        tester->is_held_up = waited > tester->config.gather_wait;
-        if (uct_ze_tester_finds_loss(tester, waited)) {
+        tester->is_held_up =
+                waited > tester->config.gather_wait + UCT_ZE_TESTER_LATE;
+        if (uct_ze_tester_check(tester, INFINITY) != UCT_ZE_OK) {
             return UCT_ZE_ERR_LOST;
         }
         if (tester->must_stop &&
@@ -126,7 +135,8 @@ static uct_ze_error_t uct_ze_tester_await_start(uct_ze_tester_t *tester)
         }
         waited += uct_ze_tester_sleep(waited);
     }
-    tester->is_held_up = 0;
+    tester->is_held_up         = 0;
+    tester->unfinished->waited = 0;
     return UCT_ZE_OK;
 }
 
@@ -135,11 +145,11 @@ static uct_ze_error_t uct_ze_tester_await_end(uct_ze_tester_t *tester)
     double waited = 0;
 
     while (uct_ze_tester_is_stuck(tester)) {
-        if (uct_ze_tester_finds_loss(tester, waited)) {
-            return UCT_ZE_ERR_LOST;
-        }
-        if (waited > tester->config.copy_timeout) {
-            return UCT_ZE_ERR_HUNG;
+        uct_ze_error_t error =
+                uct_ze_tester_check(tester, tester->config.copy_timeout);
+
+        if (error != UCT_ZE_OK) {
+            return error;
         }
         waited += uct_ze_tester_sleep(waited);
     }
