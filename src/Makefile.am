@@ -66,6 +66,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/base/ze_memory.h \
 	src/uct/ze/base/ze_pair.c \
 	src/uct/ze/base/ze_pair.h \
+	src/uct/ze/base/ze_pinned.c \
+	src/uct/ze/base/ze_pinned.h \
 	src/uct/ze/copy/ze_copy.h \
 	src/uct/ze/copy/ze_copy_atomic.c \
 	src/uct/ze/copy/ze_copy_atomic.h \
@@ -172,6 +174,12 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/status/ze_status.c \
 	src/uct/ze/status/ze_status.h \
 	src/uct/ze/status/ze_status_page.h \
+	src/uct/ze/tl/pin/ze_host.c \
+	src/uct/ze/tl/pin/ze_host.h \
+	src/uct/ze/tl/pin/ze_pages.c \
+	src/uct/ze/tl/pin/ze_pages.h \
+	src/uct/ze/tl/pin/ze_pin.c \
+	src/uct/ze/tl/pin/ze_pin.h \
 	src/uct/ze/tl/ze_drain.c \
 	src/uct/ze/tl/ze_drain.h \
 	src/uct/ze/tl/ze_ep.c \

@@ -53,7 +53,7 @@ def uses():
 
 
 def place_of(module):
-    folder = str(module.parent.relative_to(PLUGIN)).removesuffix("/check")
+    folder = re.sub("/(check|pin)$", "", str(module.parent.relative_to(PLUGIN)))
     return next(
         (i, folder) for i, level in enumerate(LEVELS) if folder in level.split()
     )

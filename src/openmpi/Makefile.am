@@ -71,7 +71,8 @@ mca_accelerator_ucx_ze_la_SOURCES = \
 	src/openmpi/mend/window.c \
 	src/uct/ze/base/ze_base.c \
 	src/uct/ze/base/ze_error.c \
-	src/uct/ze/base/ze_memory.c
+	src/uct/ze/base/ze_memory.c \
+	src/uct/ze/base/ze_pinned.c
 
 mca_op_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 mca_op_ucx_ze_la_LIBADD  = libmcabase.la $(UCX_LDFLAGS) -l:libucs.so

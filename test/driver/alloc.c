@@ -215,6 +215,7 @@ static ze_result_t sim_alloc(ze_memory_type_t type, sim_device_t *device,
     return ZE_RESULT_SUCCESS;
 }
 
+/* Without a context, the pages are for all cards. */
 static ze_result_t sim_borrow(const sim_context_t *context,
                               const sim_memmap_t *pages, void **address_p)
 {
@@ -223,11 +224,13 @@ static ze_result_t sim_borrow(const sim_context_t *context,
             .size        = pages->size,
             .bytes       = pages->address,
             .is_borrowed = true,
+            .is_for_all  = context == NULL,
             .num_parts   = 1,
-            .parts = {{.size = pages->size, .card = context->first_card}}};
+            .parts = {{.size = pages->size,
+                       .card = (context != NULL) ? context->first_card : 0}}};
     const sim_object_t *object;
 
-    if (sim_release() < SIM_RELEASE_25_40) {
+    if ((context != NULL) && (sim_release() < SIM_RELEASE_25_40)) {
         return ZE_RESULT_ERROR_UNSUPPORTED_ENUMERATION;
     }
     if ((((backing.address | backing.size) % SIM_HOST_PAGE) != 0) ||
@@ -257,6 +260,15 @@ ze_result_t sim_zeMemAllocHost(ze_context_handle_t context,
 
     if (pages != NULL) {
         return sim_borrow(context, pages, address_p);
+    }
+    if (desc->flags & SIM_USE_HOST_POINTER) {
+        size_t unit = (size < SIM_LARGE_HOST_PAGE) ? SIM_HOST_PAGE :
+                                                     SIM_LARGE_HOST_PAGE;
+
+        return sim_borrow(NULL,
+                          &(sim_memmap_t){.address = *address_p,
+                                          .size    = SIM_ALIGN_UP(size, unit)},
+                          address_p);
     }
     return sim_alloc(ZE_MEMORY_TYPE_HOST, NULL, desc->pNext, desc->flags != 0,
                      size, alignment, address_p);

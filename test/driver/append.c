@@ -20,11 +20,34 @@ static ze_result_t sim_check_buffer(const sim_list_t *list, const void *pointer,
     return result;
 }
 
-ze_result_t
-sim_zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void *dst,
-                                  const void *src, size_t length,
-                                  ze_event_handle_t signal, uint32_t num_waits,
-                                  ze_event_handle_t *waits)
+/*
+ * Intel's driver takes a range that lies only in part in pinned pages of the
+ * caller's for ordinary memory. Here it is cut at their edges.
+ */
+static size_t sim_until_pin_edge(const void *pointer, size_t length)
+{
+    uintptr_t address = (uintptr_t)pointer;
+    const sim_object_t *object;
+
+    pthread_rwlock_rdlock(&sim_memory_lock);
+    while ((length > 0) &&
+           ((object = sim_object_find_within(address, length)) != NULL) &&
+           object->backing.is_borrowed) {
+        const sim_backing_t *pin = &object->backing;
+
+        if (pin->address <= address) {
+            length = SIM_MIN(length, pin->address + pin->size - address);
+            break;
+        }
+        length = pin->address - address;
+    }
+    pthread_rwlock_unlock(&sim_memory_lock);
+    return length;
+}
+
+static ze_result_t sim_append_copy(sim_list_t *list, void *dst, const void *src,
+                                   size_t length, sim_event_t *signal,
+                                   uint32_t num_waits, sim_event_t **waits)
 {
     sim_command_t copy = {.opcode       = SIM_COPY,
                           .is_immediate = list->queue != NULL,
@@ -42,6 +65,29 @@ sim_zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void *dst,
     }
     return sim_list_append(list, (length > 0) ? &copy : NULL, signal, num_waits,
                            waits);
+}
+
+ze_result_t
+sim_zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void *dst,
+                                  const void *src, size_t length,
+                                  ze_event_handle_t signal, uint32_t num_waits,
+                                  ze_event_handle_t *waits)
+{
+    ze_result_t result;
+    size_t done = 0;
+
+    do {
+        size_t piece = sim_until_pin_edge(
+                (char *)dst + done,
+                sim_until_pin_edge((const char *)src + done, length - done));
+
+        result = sim_append_copy(list, (char *)dst + done,
+                                 (const char *)src + done, piece,
+                                 (done + piece == length) ? signal : NULL,
+                                 (done == 0) ? num_waits : 0, waits);
+        done += piece;
+    } while ((done < length) && (result == ZE_RESULT_SUCCESS));
+    return result;
 }
 
 ze_result_t sim_zeCommandListAppendMemoryCopyFromContext(
@@ -101,6 +147,15 @@ ze_result_t sim_zeCommandListAppendMemoryCopyRegion(
     result = sim_region_start(list, dst, dst_region, dst_pitch, &to);
     if (result == ZE_RESULT_SUCCESS) {
         result = sim_region_start(list, src, src_region, src_pitch, &from);
+    }
+
+    /* Rows without gaps are one copy, which is how the cuda back end is timed.
+     */
+    if ((result == ZE_RESULT_SUCCESS) && (dst_pitch == src_region->width) &&
+        (src_pitch == src_region->width)) {
+        return sim_zeCommandListAppendMemoryCopy(
+                list, to, from, (size_t)src_pitch * src_region->height, signal,
+                num_waits, waits);
     }
     for (size_t row = 0;
          (row < src_region->height) && (result == ZE_RESULT_SUCCESS); ++row) {

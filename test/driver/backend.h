@@ -27,6 +27,7 @@ typedef struct {
     char *bytes; /* where the CPU finds it, if anywhere */
     bool is_imported;
     bool is_borrowed; /* the caller's pages, for the card of its one part */
+    bool is_for_all;  /* or else for every card */
     unsigned num_parts;
     sim_part_t parts[SIM_MAX_TILES];
 } sim_backing_t;
@@ -35,7 +36,7 @@ typedef enum {
     SIM_COPY,
     SIM_FILL,  /* repeats the pattern */
     SIM_WRITE, /* stores `length` in the word at dst, after all before it */
-    SIM_WAIT,  /* until the word at dst is 1 */
+    SIM_WAIT,  /* until the word at dst is above `length` */
     SIM_GATHER /* launches the kernel on the table at src */
 } sim_opcode_t;
 
@@ -71,8 +72,8 @@ static inline bool sim_command_has_buffers(const sim_command_t *command)
 }
 
 /*
- * Runs commands in the order they came. On the host back end, that order holds
- * across all streams of one engine.
+ * Runs commands in the order they came. That order holds across all streams of
+ * one engine, as they feed one ring.
  */
 typedef struct sim_stream sim_stream_t;
 

@@ -17,6 +17,10 @@
     _(cuDeviceGetAttribute) \
     _(cuDeviceGetName) \
     _(cuDevicePrimaryCtxRetain) \
+    _(cuEventCreate) \
+    _(cuEventDestroy) \
+    _(cuEventQuery) \
+    _(cuEventRecord) \
     _(cuGetErrorName) \
     _(cuInit) \
     _(cuLaunchKernel) \

@@ -1,6 +1,7 @@
 /*
  * The CUDA back end's streams. As on an Intel GPU, an event is a word in host
- * memory that the GPU writes.
+ * memory that the GPU writes, and all streams of an engine feed one ring. A
+ * ring is one of CUDA's streams.
  */
 
 #include "cuda_api.h"
@@ -11,9 +12,17 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-struct sim_stream {
+typedef struct sim_ring {
     CUstream stream;
-    LIST_ENTRY(sim_stream) link;
+    pthread_mutex_t lock; /* held throughout a submission */
+    sim_stream_t *last;   /* that submitted, if it lives */
+    SLIST_ENTRY(sim_ring) link;
+} sim_ring_t;
+
+struct sim_stream {
+    sim_ring_t *ring;
+    CUevent end; /* of its work, once another stream's has followed */
+    bool is_submitting;
 };
 
 static const char sim_gather_ptx[] = {
@@ -21,8 +30,8 @@ static const char sim_gather_ptx[] = {
         0};
 
 static CUfunction sim_gather_function;
-static pthread_mutex_t sim_streams_lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, sim_stream) sim_streams;
+static pthread_mutex_t sim_rings_lock = PTHREAD_MUTEX_INITIALIZER;
+static SLIST_HEAD(, sim_ring) sim_rings; /* none is ever destroyed */
 
 static void sim_load_kernel(void)
 {
@@ -43,29 +52,56 @@ bool sim_backend_has_kernel(void)
     return sim_gather_function != NULL;
 }
 
-sim_stream_t *sim_stream_create(sim_device_t *device, sim_engine_t *engine)
+/* Is called with the lock held. */
+static sim_ring_t *sim_ring_get(sim_engine_t *engine)
 {
-    sim_stream_t *stream = malloc(sizeof(*stream));
+    sim_ring_t *ring;
 
-    if ((stream == NULL) ||
-        !SIM_CUDA(cuStreamCreate, &stream->stream, CU_STREAM_NON_BLOCKING)) {
-        free(stream);
+    if (engine->ring != NULL) {
+        return engine->ring;
+    }
+
+    ring = calloc(1, sizeof(*ring));
+    if ((ring == NULL) ||
+        !SIM_CUDA(cuStreamCreate, &ring->stream, CU_STREAM_NON_BLOCKING)) {
+        free(ring);
         return NULL;
     }
 
-    pthread_mutex_lock(&sim_streams_lock);
-    LIST_INSERT_HEAD(&sim_streams, stream, link);
-    pthread_mutex_unlock(&sim_streams_lock);
+    pthread_mutex_init(&ring->lock, NULL);
+    SLIST_INSERT_HEAD(&sim_rings, ring, link);
+    engine->ring = ring;
+    return ring;
+}
+
+sim_stream_t *sim_stream_create(sim_device_t *device, sim_engine_t *engine)
+{
+    sim_stream_t *stream = calloc(1, sizeof(*stream));
+
+    if (stream == NULL) {
+        return NULL;
+    }
+
+    pthread_mutex_lock(&sim_rings_lock);
+    stream->ring = sim_ring_get(engine);
+    pthread_mutex_unlock(&sim_rings_lock);
+    if ((stream->ring == NULL) ||
+        !SIM_CUDA(cuEventCreate, &stream->end, CU_EVENT_DISABLE_TIMING)) {
+        free(stream);
+        return NULL;
+    }
     return stream;
 }
 
 void sim_stream_destroy(sim_stream_t *stream)
 {
-    pthread_mutex_lock(&sim_streams_lock);
-    LIST_REMOVE(stream, link);
-    pthread_mutex_unlock(&sim_streams_lock);
+    pthread_mutex_lock(&stream->ring->lock);
+    if (stream->ring->last == stream) {
+        stream->ring->last = NULL;
+    }
+    pthread_mutex_unlock(&stream->ring->lock);
 
-    SIM_CUDA(cuStreamDestroy, stream->stream);
+    SIM_CUDA(cuEventDestroy, stream->end);
     free(stream);
 }
 
@@ -103,8 +139,8 @@ static bool sim_cuda_run(CUstream stream, const sim_command_t *command)
         return SIM_CUDA(cuStreamWriteValue32, stream, command->dst,
                         command->length, CU_STREAM_WRITE_VALUE_DEFAULT);
     case SIM_WAIT:
-        return SIM_CUDA(cuStreamWaitValue32, stream, command->dst, 1,
-                        CU_STREAM_WAIT_VALUE_EQ);
+        return SIM_CUDA(cuStreamWaitValue32, stream, command->dst,
+                        command->length + 1, CU_STREAM_WAIT_VALUE_GEQ);
     default:
         return SIM_CUDA(cuLaunchKernel, sim_gather_function,
                         command->launch.columns, command->launch.rows, 1,
@@ -116,18 +152,32 @@ static bool sim_cuda_run(CUstream stream, const sim_command_t *command)
 ze_result_t sim_stream_submit(sim_stream_t *stream,
                               const sim_command_t *command)
 {
-    return sim_cuda_run(stream->stream, command) ? ZE_RESULT_SUCCESS :
-                                                   ZE_RESULT_ERROR_DEVICE_LOST;
+    sim_ring_t *ring = stream->ring;
+
+    if (!stream->is_submitting) {
+        pthread_mutex_lock(&ring->lock);
+        if ((ring->last != NULL) && (ring->last != stream)) {
+            SIM_CUDA(cuEventRecord, ring->last->end, ring->stream);
+        }
+        ring->last            = stream;
+        stream->is_submitting = true;
+    }
+    return sim_cuda_run(ring->stream, command) ? ZE_RESULT_SUCCESS :
+                                                 ZE_RESULT_ERROR_DEVICE_LOST;
 }
 
 /* Each command has gone to the GPU already. */
 void sim_stream_flush(sim_stream_t *stream)
 {
+    if (stream->is_submitting) {
+        stream->is_submitting = false;
+        pthread_mutex_unlock(&stream->ring->lock);
+    }
 }
 
-static ze_result_t sim_cuda_query(CUstream stream)
+static ze_result_t sim_cuda_result(CUresult answer)
 {
-    switch (sim_cuda()->cuStreamQuery(stream)) {
+    switch (answer) {
     case CUDA_SUCCESS:
         return ZE_RESULT_SUCCESS;
     case CUDA_ERROR_NOT_READY:
@@ -139,7 +189,14 @@ static ze_result_t sim_cuda_query(CUstream stream)
 
 ze_result_t sim_stream_query(sim_stream_t *stream)
 {
-    return sim_cuda_query(stream->stream);
+    sim_ring_t *ring = stream->ring;
+    CUresult answer;
+
+    pthread_mutex_lock(&ring->lock);
+    answer = (ring->last == stream) ? sim_cuda()->cuStreamQuery(ring->stream) :
+                                      sim_cuda()->cuEventQuery(stream->end);
+    pthread_mutex_unlock(&ring->lock);
+    return sim_cuda_result(answer);
 }
 
 /* The GPU needs no help. */
@@ -155,17 +212,19 @@ bool sim_backend_is_using(const sim_backing_t *backing, bool counts_indirect)
 
 void sim_backend_drain(void)
 {
-    sim_stream_t *stream;
+    sim_ring_t *ring;
 
-    pthread_mutex_lock(&sim_streams_lock);
-    LIST_FOREACH (stream, &sim_streams, link) {
-        SIM_CUDA(cuStreamSynchronize, stream->stream);
+    pthread_mutex_lock(&sim_rings_lock);
+    SLIST_FOREACH(ring, &sim_rings, link)
+    {
+        SIM_CUDA(cuStreamSynchronize, ring->stream);
     }
-    pthread_mutex_unlock(&sim_streams_lock);
+    pthread_mutex_unlock(&sim_rings_lock);
 }
 
 /* After a fault, every call in the context fails. */
 bool sim_backend_is_lost(void)
 {
-    return sim_cuda_query(NULL) == ZE_RESULT_ERROR_DEVICE_LOST;
+    return sim_cuda_result(sim_cuda()->cuStreamQuery(NULL)) ==
+           ZE_RESULT_ERROR_DEVICE_LOST;
 }

@@ -25,6 +25,25 @@ typedef struct {
     uint64_t size;
 } sim_memmap_t;
 
+/*
+ * Has it pin the pages at the pointer that it would return, for all cards. From
+ * 2 MiB on, it rounds their size up to a multiple of that.
+ */
+#define SIM_USE_HOST_POINTER (1U << 30)
+#define SIM_LARGE_HOST_PAGE  (2UL << 20)
+
+#define SIM_COPY_OFFLOAD_TYPE ((ze_structure_type_t)0x0003001b)
+
+/*
+ * Sends the copies of an in-order immediate list of the compute engine to the
+ * copy engine. SYCL asks for this.
+ */
+typedef struct {
+    ze_structure_type_t stype;
+    const void *pNext;
+    ze_bool_t is_enabled;
+} sim_copy_offload_t;
+
 /* From zeDriverGetExtensionFunctionAddress; placement.h says what they do. */
 #define SIM_PARAMETERS_zexMemGetIpcHandles \
     (ze_context_handle_t context, const void *pointer, uint32_t *count, \

@@ -232,7 +232,7 @@ static sim_outcome_t sim_synchronize(sim_access_t *access,
         return SIM_FAULTED;
     }
     if (command->opcode == SIM_WAIT) {
-        return (*word != 0) ? SIM_FINISHED : SIM_UNFINISHED;
+        return (*word > command->length) ? SIM_FINISHED : SIM_UNFINISHED;
     }
 
     *word = command->length;

@@ -1,4 +1,5 @@
 #include "queue.h"
+#include "extensions.h"
 #include "memory.h"
 
 #include <stdlib.h>
@@ -186,13 +187,13 @@ ze_result_t sim_zeCommandListCreate(ze_context_handle_t context,
                    result;
 }
 
-ze_result_t sim_zeCommandListCreateImmediate(
-        ze_context_handle_t context, ze_device_handle_t device,
-        const ze_command_queue_desc_t *desc, ze_command_list_handle_t *list_p)
+static ze_result_t
+sim_list_create_immediate(sim_device_t *device,
+                          const ze_command_queue_desc_t *desc,
+                          sim_list_t **list_p)
 {
     sim_queue_t *queue;
-    ze_result_t result =
-            sim_zeCommandQueueCreate(context, device, desc, &queue);
+    ze_result_t result = sim_zeCommandQueueCreate(NULL, device, desc, &queue);
 
     if (result != ZE_RESULT_SUCCESS) {
         return result;
@@ -205,15 +206,60 @@ ze_result_t sim_zeCommandListCreateImmediate(
     return result;
 }
 
-ze_result_t sim_zeCommandListDestroy(ze_command_list_handle_t list)
+static bool sim_asks_for_offload(const ze_command_queue_desc_t *desc)
+{
+    const sim_copy_offload_t *hint =
+            sim_find_extension(desc->pNext, SIM_COPY_OFFLOAD_TYPE);
+
+    return (hint != NULL) && hint->is_enabled &&
+           (desc->ordinal == SIM_GROUP_COMPUTE) &&
+           (desc->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER) &&
+           (sim_count_queues(SIM_GROUP_COPY) > 0);
+}
+
+ze_result_t sim_zeCommandListCreateImmediate(
+        ze_context_handle_t context, ze_device_handle_t device,
+        const ze_command_queue_desc_t *desc, ze_command_list_handle_t *list_p)
+{
+    const ze_command_queue_desc_t for_copies = {.ordinal = SIM_GROUP_COPY};
+    ze_result_t result = sim_list_create_immediate(device, desc, list_p);
+
+    if ((result != ZE_RESULT_SUCCESS) || !sim_asks_for_offload(desc)) {
+        return result;
+    }
+
+    result = sim_zeFenceCreate((*list_p)->queue, &(ze_fence_desc_t){0},
+                               &(*list_p)->baton);
+    if (result == ZE_RESULT_SUCCESS) {
+        result = sim_list_create_immediate(device, &for_copies,
+                                           &(*list_p)->offload);
+    }
+    if (result != ZE_RESULT_SUCCESS) {
+        sim_zeCommandListDestroy(*list_p);
+    }
+    return result;
+}
+
+static void sim_list_destroy(sim_list_t *list)
 {
     if (list->queue != NULL) {
         sim_zeCommandQueueDestroy(list->queue);
+    }
+    if (list->baton != NULL) {
+        sim_zeFenceDestroy(list->baton);
     }
     --list->device->lists;
     --sim_live.lists;
     free(list->commands);
     free(list);
+}
+
+ze_result_t sim_zeCommandListDestroy(ze_command_list_handle_t list)
+{
+    if (list->offload != NULL) {
+        sim_list_destroy(list->offload);
+    }
+    sim_list_destroy(list);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -286,6 +332,42 @@ static ze_result_t sim_list_bind(sim_list_t *list, const sim_command_t *command)
     return result;
 }
 
+/* Has the second of an offloading list's queues wait for the first. */
+static ze_result_t sim_list_hand_over(sim_list_t *list, sim_queue_t *from,
+                                      sim_queue_t *to)
+{
+    uintptr_t word     = (uintptr_t)list->baton->event.word;
+    ze_result_t result = sim_queue_submit(
+            from, &(sim_command_t){.opcode = SIM_WRITE,
+                                   .dst    = word,
+                                   .length = list->num_handovers + 1});
+
+    sim_stream_flush(from->stream);
+    if (result != ZE_RESULT_SUCCESS) {
+        return result;
+    }
+    return sim_queue_submit(to,
+                            &(sim_command_t){.opcode = SIM_WAIT,
+                                             .dst    = word,
+                                             .length = list->num_handovers++});
+}
+
+/* The copy holds the copy engine's ring until the list's earlier work is done.
+ */
+static ze_result_t sim_list_offload(sim_list_t *list, const sim_command_t *copy)
+{
+    sim_queue_t *copier = list->offload->queue;
+    ze_result_t result  = sim_list_hand_over(list, list->queue, copier);
+
+    if (result == ZE_RESULT_SUCCESS) {
+        result = sim_queue_submit(copier, copy);
+    }
+    if (result == ZE_RESULT_SUCCESS) {
+        result = sim_list_hand_over(list, copier, list->queue);
+    }
+    return result;
+}
+
 ze_result_t sim_list_append(sim_list_t *list, const sim_command_t *command,
                             sim_event_t *signal, uint32_t num_waits,
                             sim_event_t **waits)
@@ -307,7 +389,9 @@ ze_result_t sim_list_append(sim_list_t *list, const sim_command_t *command,
                                        .dst    = (uintptr_t)waits[i]->word});
     }
     if ((command != NULL) && (result == ZE_RESULT_SUCCESS)) {
-        result = sim_list_add(list, command);
+        result = ((list->offload != NULL) && (command->opcode == SIM_COPY)) ?
+                         sim_list_offload(list, command) :
+                         sim_list_add(list, command);
     }
     if ((signal != NULL) && (result == ZE_RESULT_SUCCESS)) {
         result = sim_event_rearm(signal, list->queue != NULL);

@@ -17,6 +17,9 @@ typedef struct _ze_command_list_handle_t {
     sim_device_t *device;
     uint32_t group;
     sim_queue_t *queue; /* only an immediate list has one */
+    struct _ze_command_list_handle_t *offload; /* that takes its copies */
+    sim_fence_t *baton; /* whose word counts the handovers between the two */
+    uint32_t num_handovers;
     bool is_closed;
     bool is_stuck; /* on the memory of the command that it refused */
     sim_command_t refused;

@@ -54,7 +54,7 @@ ze_result_t sim_object_make_resident(sim_object_t *object, sim_device_t *device)
 
     if (sim_object_is_in(object, device, sim_config.no_peer) ||
         !sim_compression_allows_bind(object, device) ||
-        (object->backing.is_borrowed &&
+        (object->backing.is_borrowed && !object->backing.is_for_all &&
          (object->backing.parts[0].card != device->card))) {
         return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
     }

@@ -42,7 +42,7 @@ typedef struct {
     sim_count_t bytes;
     sim_count_t commands;
     sim_count_t newest_id; /* that a kernel with indirect access has seen */
-    struct sim_ring *ring; /* the host back end's own */
+    struct sim_ring *ring; /* the back end's own */
 } sim_engine_t;
 
 typedef struct _ze_device_handle_t {

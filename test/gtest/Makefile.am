@@ -84,6 +84,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/uct/ze/test_ipc_ep.cc \
 	test/gtest/uct/ze/test_ipc_formats.cc \
 	test/gtest/uct/ze/test_ipc_md.cc \
+	test/gtest/uct/ze/test_host_memory.cc \
 	test/gtest/uct/ze/test_region.cc \
 	test/gtest/uct/ze/test_residency.cc \
 	test/gtest/uct/ze/test_settings.cc \

@@ -69,6 +69,13 @@ static void info_print_counters(const info_status_t *status)
            counters[UCT_ZE_STATUS_KERNEL_LAUNCHES],
            counters[UCT_ZE_STATUS_KERNEL_NOT_READY],
            counters[UCT_ZE_STATUS_KERNEL_HELD_UP]);
+    printf("Pinned    %s of registered host memory\n",
+           info_size_text(counters[UCT_ZE_STATUS_PINNED_BYTES], texts[0]));
+    if (counters[UCT_ZE_STATUS_COPY_RING_HELD_UP] > 0) {
+        printf("Waits     %lu behind other work of a copy engine; under SYCL, "
+               "set UR_L0_V2_FORCE_DISABLE_COPY_OFFLOAD=1\n",
+               counters[UCT_ZE_STATUS_COPY_RING_HELD_UP]);
+    }
 }
 
 static void info_print_status_peer(const info_status_peer_t *peer)
@@ -167,6 +174,9 @@ static void info_json_counters(const info_status_t *status)
     ze_tool_json_number("mapped_bytes", counters[UCT_ZE_STATUS_MAPPED_BYTES]);
     ze_tool_json_number("mapped_objects", counters[UCT_ZE_STATUS_MAPPINGS]);
     ze_tool_json_number("exported_objects", counters[UCT_ZE_STATUS_EXPORTS]);
+    ze_tool_json_number("pinned_bytes", counters[UCT_ZE_STATUS_PINNED_BYTES]);
+    ze_tool_json_number("copy_ring_held_up",
+                        counters[UCT_ZE_STATUS_COPY_RING_HELD_UP]);
 
     ze_tool_json_open("kernel", '{');
     ze_tool_json_number("launches", counters[UCT_ZE_STATUS_KERNEL_LAUNCHES]);

@@ -343,4 +343,31 @@ struct Gate : Engine {
     }
 };
 
+/* An in-order list of the compute engine whose copies go as SYCL's do */
+struct SyclQueue {
+    explicit SyclQueue(const Gpu &gpu)
+    {
+        const sim_copy_offload_t hint = {SIM_COPY_OFFLOAD_TYPE, nullptr, true};
+        auto desc                     = blank<ze_command_queue_desc_t>(
+                ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
+
+        desc.pNext = &hint;
+        desc.flags = ZE_COMMAND_QUEUE_FLAG_IN_ORDER;
+        desc.mode  = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
+        MUST(zeCommandListCreateImmediate(gpu.context, gpu.device, &desc,
+                                          &list));
+    }
+
+    SyclQueue(const SyclQueue &)            = delete;
+    SyclQueue &operator=(const SyclQueue &) = delete;
+
+    ~SyclQueue()
+    {
+        zeCommandListHostSynchronize(list, UINT64_MAX);
+        zeCommandListDestroy(list);
+    }
+
+    ze_command_list_handle_t list = nullptr;
+};
+
 #endif

@@ -73,6 +73,42 @@ TEST_WITH(COMPUTE, kernel_contract,
     });
 }
 
+TEST_WITH(COMPUTE | ARC_B, kernel_contract,
+          an_offloaded_copy_holds_the_copy_engine_behind_compute_work)
+{
+    run_on_arc([](Gpu &gpu) {
+        need_kernels();
+        Buffer src(gpu, 256, 1), dst(gpu, 256, 2, UCS_MEMORY_TYPE_ZE_HOST);
+        Engine work(gpu, compute_group), other(gpu);
+        SyclQueue sycl(gpu);
+        Gate gate(gpu, compute_group);
+
+        MUST(zeCommandListAppendSignalEvent(sycl.list, work.event));
+        MUST(append_copy(sycl.list, dst.data, src.data, 256));
+        MUST(zeCommandListAppendSignalEvent(other.immediate, other.event));
+        EXPECT_EQ(zeEventHostSynchronize(other.event, a_while_ns),
+                  ZE_RESULT_NOT_READY);
+
+        gate.open();
+        MUST(zeEventHostSynchronize(other.event, UINT64_MAX));
+        EXPECT_TRUE(dst.holds({{0, 256, 1, 0}}));
+    });
+}
+
+TEST(contract, an_empty_list_passes_through_the_ring)
+{
+    run_on_arc([](Gpu &gpu) {
+        Engine engine(gpu);
+        Gate gate(gpu, gpu.copy_group);
+
+        MUST(engine.execute());
+        EXPECT_EQ(zeFenceHostSynchronize(engine.fence, a_while_ns),
+                  ZE_RESULT_NOT_READY);
+        gate.open();
+        MUST(zeFenceHostSynchronize(engine.fence, UINT64_MAX));
+    });
+}
+
 TEST(contract, destroying_a_list_or_queue_waits_for_no_work_of_another)
 {
     run_on_arc([](Gpu &gpu) {

@@ -1,4 +1,5 @@
 #include "ze_memory.h"
+#include "ze_pinned.h"
 
 #include <ucs/sys/math.h>
 
@@ -72,6 +73,30 @@ static ucs_status_t uct_ze_memory_ask(const uct_ze_driver_t *driver,
         return UCS_ERR_INVALID_ADDR;
     }
     return UCS_OK;
+}
+
+/* The same, but what is pinned for us stays ordinary host memory. */
+static ucs_status_t uct_ze_memory_identify(const uct_ze_driver_t *driver,
+                                           uintptr_t address,
+                                           uct_ze_memory_t *memory)
+{
+    ucs_status_t status;
+    unsigned epoch;
+
+    /* A pin may end between any two of these questions. */
+    do {
+        epoch  = uct_ze_pinned_epoch;
+        status = uct_ze_memory_ask(driver, (const void *)address, memory);
+        if ((status == UCS_ERR_NO_ELEM) ||
+            ((status == UCS_OK) && (memory->type != UCS_MEMORY_TYPE_ZE_HOST))) {
+            return status;
+        }
+        if (uct_ze_pinned_contains(address)) {
+            memory->type = UCS_MEMORY_TYPE_HOST;
+            return (status == UCS_OK) ? UCS_OK : UCS_ERR_NO_ELEM;
+        }
+    } while (epoch != uct_ze_pinned_epoch);
+    return status;
 }
 
 /* Returns 0, or the error of reading there as a debugger does. */
@@ -174,7 +199,7 @@ ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory)
     for (unsigned i = 0; (status == UCS_ERR_NO_ELEM) &&
                          ((driver = uct_ze_driver_at(i)) != NULL);
          ++i) {
-        status = uct_ze_memory_ask(driver, (const void *)address, memory);
+        status = uct_ze_memory_identify(driver, address, memory);
     }
     if (status == UCS_OK) {
         return status;

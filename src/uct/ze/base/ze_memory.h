@@ -13,7 +13,10 @@
     (UCS_BIT(UCS_MEMORY_TYPE_ZE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE) | \
      UCS_BIT(UCS_MEMORY_TYPE_ZE_MANAGED))
 
-/* One allocation. For ordinary host memory all but the type is zero. */
+/*
+ * One allocation. For ordinary host memory all but the type is zero, unless a
+ * driver has pinned it for us.
+ */
 typedef struct {
     ucs_memory_type_t type;
     const uct_ze_driver_t *driver;
@@ -22,6 +25,15 @@ typedef struct {
     uintptr_t base;
     size_t size;
 } uct_ze_memory_t;
+
+/* Whether a GPU of that driver can reach it in the host's memory */
+static inline int uct_ze_memory_is_pinned(const uct_ze_memory_t *memory,
+                                          const uct_ze_driver_t *driver)
+{
+    return (memory->driver == driver) &&
+           ((memory->type == UCS_MEMORY_TYPE_ZE_HOST) ||
+            (memory->type == UCS_MEMORY_TYPE_HOST));
+}
 
 /* Tells the object from all others of the process, past or present. Never 0. */
 static inline uintptr_t uct_ze_memory_name(const uct_ze_memory_t *memory)

@@ -5,10 +5,24 @@
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_local.h>
 
+#include <stdlib.h>
+
 static ssize_t uct_ze_copy_ep_add(uct_ze_ep_t *ep,
                                   const uct_ze_transfer_t *transfer)
 {
     return uct_ze_local_add(ep, transfer, NULL);
+}
+
+/* For the application's own operations, which may be many alike */
+static ssize_t uct_ze_copy_ep_add_keyed(uct_ze_ep_t *ep,
+                                        const uct_ze_transfer_t *transfer)
+{
+    ssize_t added = uct_ze_local_add(ep, transfer, NULL);
+
+    if ((added > 0) && (transfer->rkey != UCT_INVALID_RKEY)) {
+        uct_ze_local_start_streak(ep, added, 0, 0);
+    }
+    return added;
 }
 
 static ucs_status_t uct_ze_copy_ep_run(uct_ze_ep_t *ep,
@@ -86,26 +100,48 @@ ucs_status_t uct_ze_copy_ep_get_short(uct_ep_h ep, void *buffer,
  * UCP's rendezvous staging, which alone passes no key, ignores every error and
  * would hand the fragment on as if it had been copied.
  */
-static ucs_status_t
-uct_ze_copy_ep_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
-                     uct_ze_transfer_t transfer, uct_completion_t *comp)
+static void uct_ze_copy_stop_process(ucs_status_t status)
+{
+    ucs_error("ze_copy: a copy that UCP stages through the host failed (%s). "
+              "UCP cannot report that and would deliver wrong bytes, so the "
+              "process stops.",
+              ucs_status_string(status));
+    ucs_log_flush();
+    abort();
+}
+
+static UCS_F_NOINLINE ucs_status_t
+uct_ze_copy_ep_post(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
+                    uct_ze_transfer_t transfer, uct_completion_t *comp)
 {
     uct_ze_sequence_t *sequence = &ucs_derived_of(tl_ep, uct_ze_ep_t)->sequence;
     UCT_ZE_GATE_SCOPE(&ucs_derived_of(tl_ep->iface, uct_ze_iface_t)->engine);
     ucs_status_t status;
 
     if (transfer.rkey == UCT_INVALID_RKEY) {
-        sequence->is_unwatched = 1;
+        sequence->on_failure = uct_ze_copy_stop_process;
         uct_ze_copy_note_staging(ucs_derived_of(tl_ep, uct_ze_ep_t),
                                  (iovcnt > 0) ? iov->length : 0);
     }
-    status = uct_ze_ep_post_iov(tl_ep, uct_ze_copy_ep_add, iov, iovcnt,
+    status = uct_ze_ep_post_iov(tl_ep, uct_ze_copy_ep_add_keyed, iov, iovcnt,
                                 transfer, comp);
     if (UCS_STATUS_IS_ERR(status)) {
         uct_ze_status_note_failure(status);
-        uct_ze_sequence_stop_if_unwatched(sequence, status);
+        uct_ze_sequence_announce(sequence, status);
     }
     return status;
+}
+
+static UCS_F_ALWAYS_INLINE ucs_status_t
+uct_ze_copy_ep_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
+                     uct_ze_transfer_t transfer, uct_completion_t *comp)
+{
+    if ((iovcnt == 1) && (transfer.rkey != UCT_INVALID_RKEY) &&
+        uct_ze_ep_try_post(ep, iov, transfer.remote, &uct_ze_no_hold,
+                           transfer.is_get, comp)) {
+        return UCS_INPROGRESS;
+    }
+    return uct_ze_copy_ep_post(ep, iov, iovcnt, transfer, comp);
 }
 
 ucs_status_t uct_ze_copy_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,

@@ -18,9 +18,15 @@
 
 #define UCT_ZE_COPY_TYPE_CPU_MAX UCT_ZE_TYPE_SIZE(0, 0x1p20, "from 0 to 1m")
 
+static ucs_config_field_t uct_ze_copy_batching_table[] = {
+        UCT_ZE_BATCHING_FIELDS, {.name = NULL}};
+
 /* A short copy blocks for a round trip to the GPU, hence the overhead. */
 static ucs_config_field_t uct_ze_copy_iface_config_table[] = {
         UCT_ZE_CONFIG_FIELDS("1us", "10us"),
+
+        {UCT_ZE_IPC_PREFIX, "", NULL, 0,
+         UCS_CONFIG_TYPE_TABLE(uct_ze_copy_batching_table)},
 
         {"CPU_COPIES", "auto",
          "Whether the CPU makes a short copy, far below OVERHEAD, so that UCP\n"
@@ -148,11 +154,7 @@ static ucs_status_t uct_ze_copy_iface_open(uct_md_h md, uct_worker_h worker,
 
     uct_ze_copy_atomic_set_timeout(own.copy_timeout);
 
-    own.max_batches     = ULONG_MAX;
-    own.gather          = UCS_NO;
-    own.gather_share    = 1;
-    own.gather_max_size = 0;
-    own.gather_wait     = 0;
+    own.max_batches = ULONG_MAX;
     return uct_ze_iface_open(ops, internal_ops, &uct_ze_copy_tl, md, worker,
                              params, &own.super, iface_p);
 }

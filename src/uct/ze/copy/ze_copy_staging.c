@@ -183,4 +183,7 @@ void uct_ze_copy_note_staging(uct_ze_ep_t *ep, size_t length)
                 uct_ze_copy_find_reason(length, uct_ze_copy_is_for_request);
     }
     uct_ze_copy_is_for_request = 0;
+
+    /* UCP cannot report a staging copy that fails. */
+    ep->sequence.retries = uct_ze_ep_iface(ep)->may_be_ucps;
 }

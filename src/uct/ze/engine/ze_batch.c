@@ -188,17 +188,16 @@ static void uct_ze_run_end_access(const uct_ze_run_t *run)
     uct_ze_hold_release(run->hold);
 }
 
-static int uct_ze_batch_is_staging(const uct_ze_batch_t *batch)
+static int uct_ze_batch_may_retry(const uct_ze_batch_t *batch)
 {
     for (unsigned i = 0; i < batch->num_runs; ++i) {
-        if (batch->runs[i].sequence->counter == UCT_ZE_STATUS_STAGED) {
+        if (batch->runs[i].sequence->retries) {
             return 1;
         }
     }
     return 0;
 }
 
-/* UCP cannot report a staging copy that fails, so that gets a second try. */
 static ucs_status_t uct_ze_batch_start_direct(uct_ze_runner_t *runner,
                                               uct_ze_batch_t *batch)
 {
@@ -206,7 +205,7 @@ static ucs_status_t uct_ze_batch_start_direct(uct_ze_runner_t *runner,
             uct_ze_batch_submit(runner, batch, batch->segments, &batch->method);
 
     if (ucs_likely(!UCS_STATUS_IS_ERR(status)) ||
-        (status == UCS_ERR_TIMED_OUT) || !uct_ze_batch_is_staging(batch)) {
+        (status == UCS_ERR_TIMED_OUT) || !uct_ze_batch_may_retry(batch)) {
         return status;
     }
     return uct_ze_batch_submit(runner, batch, batch->segments, &batch->method);

@@ -2,8 +2,6 @@
 #include "ze_objects.h"
 #include "ze_region.h"
 
-#include <ucs/datastruct/queue.h>
-
 #include <math.h>
 #include <string.h>
 
@@ -28,14 +26,14 @@ struct uct_ze_cmdq {
     ze_command_queue_handle_t queue;
     unsigned num_slots;
     unsigned num_free;
-    ucs_queue_head_t free; /* the last used first, so that few get objects */
-    ucs_queue_head_t abandoned; /* in the order of the GPU's ring */
+    ucs_list_link_t free; /* the last used first, so that few get objects */
+    ucs_list_link_t abandoned; /* in the order of the GPU's ring */
     uct_ze_slot_t slots[];
 };
 
 static void uct_ze_slot_release(uct_ze_slot_t *slot)
 {
-    ucs_queue_push_head(&slot->cmdq->free, &slot->link);
+    ucs_list_add_head(&slot->cmdq->free, &slot->link);
     ++slot->cmdq->num_free;
 }
 
@@ -55,8 +53,8 @@ uct_ze_cmdq_t *uct_ze_cmdq_create(const uct_ze_device_t *device, uint32_t group,
     cmdq->group     = group;
     cmdq->index     = index;
     cmdq->num_slots = num_slots;
-    ucs_queue_head_init(&cmdq->free);
-    ucs_queue_head_init(&cmdq->abandoned);
+    ucs_list_head_init(&cmdq->free);
+    ucs_list_head_init(&cmdq->abandoned);
     for (unsigned i = 0; i < num_slots; ++i) {
         cmdq->slots[i].cmdq = cmdq;
         uct_ze_slot_release(&cmdq->slots[i]);
@@ -323,7 +321,7 @@ ucs_status_t uct_ze_cmdq_submit(uct_ze_cmdq_t *cmdq, uct_ze_mode_t mode,
         return UCS_ERR_NO_RESOURCE;
     }
 
-    slot = ucs_queue_head_elem_non_empty(&cmdq->free, uct_ze_slot_t, link);
+    slot                  = ucs_list_head(&cmdq->free, uct_ze_slot_t, link);
     slot->mode            = mode;
     slot->region_segments = 0;
     status                = uct_ze_slot_run(slot, segments, count);
@@ -331,7 +329,7 @@ ucs_status_t uct_ze_cmdq_submit(uct_ze_cmdq_t *cmdq, uct_ze_mode_t mode,
         return status;
     }
 
-    ucs_queue_pull_non_empty(&cmdq->free);
+    ucs_list_del(&slot->link);
     --cmdq->num_free;
     slot->num_rows   = count;
     slot->next_check = 0;
@@ -468,19 +466,19 @@ void uct_ze_slot_take_rows(uct_ze_slot_t *slot, unsigned count)
 
 void uct_ze_slot_abandon(uct_ze_slot_t *slot)
 {
-    ucs_queue_push(&slot->cmdq->abandoned, &slot->link);
+    ucs_list_add_tail(&slot->cmdq->abandoned, &slot->link);
 }
 
 uct_ze_slot_t *uct_ze_cmdq_blocker(uct_ze_cmdq_t *cmdq)
 {
-    while (!ucs_queue_is_empty(&cmdq->abandoned)) {
-        uct_ze_slot_t *slot = ucs_queue_head_elem_non_empty(
-                &cmdq->abandoned, uct_ze_slot_t, link);
+    while (!ucs_list_is_empty(&cmdq->abandoned)) {
+        uct_ze_slot_t *slot =
+                ucs_list_head(&cmdq->abandoned, uct_ze_slot_t, link);
 
         if (uct_ze_slot_peek(slot) != ZE_RESULT_SUCCESS) {
             return slot;
         }
-        ucs_queue_pull_non_empty(&cmdq->abandoned);
+        ucs_list_del(&slot->link);
         uct_ze_slot_reset(slot);
         uct_ze_slot_release(slot);
     }

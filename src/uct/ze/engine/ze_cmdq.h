@@ -10,8 +10,6 @@
 #include "ze_config.h"
 #include "ze_gather.h"
 
-#include <ucs/datastruct/queue_types.h>
-
 /* Launches that may wait in a busy ring, beyond a worker's max_cmd_lists */
 #define UCT_ZE_EXTRA_LAUNCHES 64
 
@@ -27,9 +25,9 @@ typedef struct uct_ze_cmdq uct_ze_cmdq_t;
 typedef struct {
     double starts_at;
     int is_cross_card;
-    unsigned num_probes;       /* since the start, or the last rows */
-    uct_ze_cmdq_t *cmdq;       /* NULL until the race starts */
-    struct uct_ze_slot *rows;  /* that the copy engine has now, or NULL */
+    unsigned num_probes;      /* since the start, or the last rows */
+    uct_ze_cmdq_t *cmdq;      /* NULL until the race starts */
+    struct uct_ze_slot *rows; /* that the copy engine has now, or NULL */
     int has_taken_rows;
 } uct_ze_race_t;
 
@@ -41,7 +39,7 @@ typedef struct uct_ze_slot {
     unsigned num_rows;        /* its segments, less those taken from it */
     uct_ze_race_t race;
     uct_ze_cmdq_t *cmdq;
-    ucs_queue_elem_t link;
+    ucs_list_link_t link;
     size_t bytes;
     double next_check; /* this and the next three are 0 at the submission */
     double overdue_at;

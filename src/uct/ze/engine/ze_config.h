@@ -24,8 +24,9 @@ typedef struct {
     size_t cpu_max_from_gpu;
     size_t cpu_max_gpu_to_gpu;
 
-    /* Only ze_ipc has settings for these. */
+    /* Only ze_ipc has a setting for this. */
     unsigned long max_batches;
+
     ucs_ternary_auto_value_t gather;
     unsigned long gather_min_count;
     size_t gather_max_size;

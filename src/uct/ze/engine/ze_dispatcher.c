@@ -187,12 +187,10 @@ static int uct_ze_dispatcher_launch(uct_ze_dispatcher_t *dispatcher,
     return status == UCS_OK;
 }
 
-static ucs_status_t uct_ze_dispatcher_copy(uct_ze_dispatcher_t *dispatcher,
-                                           uct_ze_cmdq_t *cmdq,
-                                           uct_ze_mode_t mode,
-                                           const uct_ze_segment_t *segments,
-                                           unsigned count,
-                                           uct_ze_slot_t **slot_p)
+static ucs_status_t
+uct_ze_dispatcher_copy(uct_ze_dispatcher_t *dispatcher, uct_ze_cmdq_t *cmdq,
+                       uct_ze_mode_t mode, const uct_ze_segment_t *segments,
+                       unsigned count, uct_ze_slot_t **slot_p)
 {
     ucs_status_t status;
 
@@ -241,7 +239,8 @@ ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
         return UCS_ERR_NO_MEMORY;
     }
 
-    status = uct_ze_dispatcher_copy(dispatcher, cmdq, mode, segments, count, slot_p);
+    status = uct_ze_dispatcher_copy(dispatcher, cmdq, mode, segments, count,
+                                    slot_p);
     if (status == UCS_ERR_TIMED_OUT) {
         ucs_error("ze: %s has not finished the start of a batch that failed. "
                   "Restart the process to use it again.",
@@ -444,8 +443,8 @@ uct_ze_dispatcher_test_launch(uct_ze_dispatcher_t *dispatcher,
     result = uct_ze_slot_query(launch);
     if (result == ZE_RESULT_SUCCESS) {
         dispatcher->rows_taken = 0;
-        ++dispatcher->counters->kernel_launches;
-        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_LAUNCHES, 1);
+        dispatcher->counters->kernel_launches += launch->num_rows > 0;
+        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_LAUNCHES, launch->num_rows > 0);
         return UCS_OK;
     }
 

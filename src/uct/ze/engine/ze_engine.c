@@ -1,6 +1,7 @@
 #include "ze_engine.h"
 
 #include <uct/ze/base/ze_pair.h>
+#include <uct/ze/base/ze_pinned.h>
 
 #include <ucs/sys/math.h>
 #include <ucs/sys/string.h>
@@ -121,6 +122,12 @@ static void uct_ze_engine_submit(uct_ze_engine_t *engine)
     while (!ucs_list_is_empty(&engine->waiting)) {
         uct_ze_batch_t *batch =
                 ucs_list_head(&engine->waiting, uct_ze_batch_t, link);
+
+        /* The driver must not find a pin that is about to go. */
+        if (ucs_unlikely(uct_ze_pinned_num_ending > 0) && engine->is_drained &&
+            !uct_ze_is_inherited) {
+            return;
+        }
 
         /* Keeps the GPU fed while the application posts without progress. */
         if (!uct_ze_engine_has_room(engine, batch)) {
@@ -407,6 +414,9 @@ ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
     return (status == UCS_OK) ? (ssize_t)length : status;
 }
 
+static const _Atomic uint64_t uct_ze_never_withdrawn;
+const uct_ze_hold_t uct_ze_no_hold = {.entry = &uct_ze_never_withdrawn};
+
 void uct_ze_engine_start_streak(uct_ze_engine_t *engine, size_t length,
                                 const uct_ze_memory_t *local,
                                 uint64_t remote_base, size_t remote_size,
@@ -418,7 +428,7 @@ void uct_ze_engine_start_streak(uct_ze_engine_t *engine, size_t length,
 
     /* Ordinary host memory has no size. */
     if (batch->is_bulk || (batch->max_bytes != SIZE_MAX) ||
-        (local->size < length)) {
+        (local->size < length) || (remote_size < length)) {
         return;
     }
 
@@ -426,8 +436,9 @@ void uct_ze_engine_start_streak(uct_ze_engine_t *engine, size_t length,
     streak->room = (long)engine->open_limit - 1 -
                    (long)ucs_max(batch->num_waiters + 1, batch->num_segments);
 
-    streak->sequence            = run->sequence;
-    streak->holds[run->is_get]  = run->hold;
+    streak->sequence = run->sequence;
+    streak->holds[run->is_get] =
+            (run->hold != NULL) ? run->hold : &uct_ze_no_hold;
     streak->holds[!run->is_get] = streak;
     streak->length              = length;
     streak->local        = (uct_ze_bounds_t){local->base, local->size - length};

@@ -51,10 +51,14 @@ typedef struct {
     uint64_t last_opened;     /* batches are numbered from 1 */
     uint64_t last_retired;
     int fence_next;
+    int is_drained; /* by other threads; see tl/ze_drain.h */
     uct_ze_memory_t located[2];
     UCT_ZE_ABI_PADDED(ucs_mpool_t) batch_pool;
     uct_ze_runner_t runner;
 } uct_ze_engine_t;
+
+/* Stands in a streak for the hold that a local copy lacks. */
+extern const uct_ze_hold_t uct_ze_no_hold;
 
 /* The engine must be zeroed. */
 ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,

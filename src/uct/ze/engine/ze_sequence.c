@@ -1,7 +1,5 @@
 #include "ze_sequence.h"
 
-#include <stdlib.h>
-
 void uct_ze_sequence_init(uct_ze_sequence_t *sequence,
                           uct_ze_failures_t *failures)
 {
@@ -9,23 +7,10 @@ void uct_ze_sequence_init(uct_ze_sequence_t *sequence,
     ucs_list_head_init(&sequence->link);
 }
 
-void uct_ze_sequence_stop_if_unwatched(const uct_ze_sequence_t *sequence,
-                                       ucs_status_t status)
-{
-    if (sequence->is_unwatched) {
-        ucs_error("ze_copy: a copy that UCP stages through the host failed "
-                  "(%s). UCP cannot report that and would deliver wrong bytes, "
-                  "so the process stops.",
-                  ucs_status_string(status));
-        ucs_log_flush();
-        abort();
-    }
-}
-
 void uct_ze_sequence_fail(uct_ze_sequence_t *sequence, ucs_status_t status)
 {
     ucs_assert(UCS_STATUS_IS_ERR(status));
-    uct_ze_sequence_stop_if_unwatched(sequence, status);
+    uct_ze_sequence_announce(sequence, status);
     if (sequence->status == UCS_OK) {
         sequence->status               = status;
         sequence->failures->unreported = status;

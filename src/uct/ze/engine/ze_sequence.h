@@ -20,16 +20,21 @@ typedef struct {
     uint64_t last_batch; /* number of the newest that holds any of them */
     uct_ze_failures_t *failures;
     ucs_list_link_t link; /* in the failures, until that is reported */
-    int is_unwatched;     /* its user takes every operation for a success */
+    void (*on_failure)(ucs_status_t status); /* may be NULL */
+    int retries; /* a batch that fails to start gets a second try */
     uct_ze_status_counter_t counter; /* of its bytes that no relay carries */
 } uct_ze_sequence_t;
 
 void uct_ze_sequence_init(uct_ze_sequence_t *sequence,
                           uct_ze_failures_t *failures);
 
-/* Ends the process if an error would otherwise pass for data. */
-void uct_ze_sequence_stop_if_unwatched(const uct_ze_sequence_t *sequence,
-                                       ucs_status_t status);
+static inline void uct_ze_sequence_announce(const uct_ze_sequence_t *sequence,
+                                            ucs_status_t status)
+{
+    if (sequence->on_failure != NULL) {
+        sequence->on_failure(status);
+    }
+}
 
 /* Its operations end with this error, and its queued copies never run. */
 void uct_ze_sequence_fail(uct_ze_sequence_t *sequence, ucs_status_t status);

@@ -9,8 +9,6 @@
 
 #include <abi/abi.h>
 
-#define UCT_ZE_IPC_PREFIX "ZE_IPC_"
-
 extern uct_component_t uct_ze_ipc_component;
 extern uct_tl_t uct_ze_ipc_tl;
 

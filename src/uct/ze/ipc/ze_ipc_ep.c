@@ -102,6 +102,9 @@ static uct_ze_kind_t uct_ze_ipc_kind(const uct_ze_memory_t *local,
     if (local->type == UCS_MEMORY_TYPE_ZE_DEVICE) {
         return is_host ? UCT_ZE_KIND_SMALL_HOST : UCT_ZE_KIND_SMALL;
     }
+    if (!is_host && uct_ze_memory_is_pinned(local, device->driver)) {
+        return UCT_ZE_KIND_SMALL_HOST;
+    }
     return (local->driver == device->driver) ? UCT_ZE_KIND_PINNED :
                                                UCT_ZE_KIND_PAGEABLE;
 }
@@ -184,6 +187,13 @@ uct_ze_ipc_ep_add_remote(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
         import = imports->at[device->index];
     }
 
+    if (ucs_unlikely(local->driver == NULL)) {
+        status = uct_ze_ep_try_pin(ep, transfer, UCT_ZE_LOCAL, device, &length);
+        if (status != UCS_OK) {
+            return status;
+        }
+    }
+
     copy.method = (uct_ze_method_t){
             .device        = device,
             .kind          = uct_ze_ipc_kind(local, device, rkey->hold.is_host),
@@ -221,6 +231,18 @@ uct_ze_ipc_ep_add_piece(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     return added;
 }
 
+static UCS_F_NOINLINE ssize_t
+uct_ze_ipc_ep_add_own(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
+                      uct_ze_ipc_rkey_t *rkey)
+{
+    ssize_t added = uct_ze_local_add(ep, transfer, &rkey->hold);
+
+    if (added > 0) {
+        uct_ze_local_start_streak(ep, added, rkey->key.base, rkey->key.size);
+    }
+    return added;
+}
+
 static inline ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
                                         const uct_ze_transfer_t *transfer)
 {
@@ -230,7 +252,7 @@ static inline ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
         return uct_ze_ipc_ep_add_piece(ep, transfer, rkey);
     }
     if (ucs_unlikely(rkey->kind == UCT_ZE_IPC_RKEY_OWN)) {
-        return uct_ze_local_add(ep, transfer, &rkey->hold);
+        return uct_ze_ipc_ep_add_own(ep, transfer, rkey);
     }
     return uct_ze_ipc_ep_add_remote(ep, transfer, rkey, transfer->length);
 }

@@ -32,37 +32,7 @@ static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
          "operations. Further ones are copied to just the memory they need.",
          offsetof(uct_ze_config_t, max_batches), UCT_ZE_TYPE_COUNT_FROM(1)},
 
-        {"GATHER", "auto",
-         "Copy a batch of blocks below BULK_THRESH with one kernel launch,\n"
-         "in place of copy engines. 'auto' heeds GATHER_MIN_COUNT and\n"
-         "GATHER_MAX_SIZE. 'y' does not, and waits for the kernel to be\n"
-         "built. A kernel that fails its check on a GPU is never used there.",
-         offsetof(uct_ze_config_t, gather), UCT_ZE_TYPE_TERNARY},
-
-        {"GATHER_MIN_COUNT", "8",
-         "Fewest blocks for which GATHER=auto launches the kernel.",
-         offsetof(uct_ze_config_t, gather_min_count),
-         UCT_ZE_TYPE_COUNT_FROM(0)},
-
-        {"GATHER_MAX_SIZE", "auto",
-         "Mean size of blocks to or from another card above which GATHER=auto\n"
-         "leaves them to copy engines. 'auto' is what the link moves in 5 us.",
-         offsetof(uct_ze_config_t, gather_max_size), UCT_ZE_TYPE_SIZE_OR_AUTO},
-
-        {"GATHER_SHARE", "25",
-         "Most that one launch takes of the GPU's compute units, in percent.",
-         offsetof(uct_ze_config_t, gather_share), UCT_ZE_TYPE_COUNT(1, 100)},
-
-        {"GATHER_WAIT", "1ms",
-         "Time for which a launch may wait behind the application's kernels, "
-         "before\n"
-         "copy engines take its blocks.",
-         offsetof(uct_ze_config_t, gather_wait),
-         UCT_ZE_TYPE_TIME(0, INFINITY, "such as 1ms, or inf")},
-
-        {"REGIONS", "y",
-         "Give a copy engine blocks at a constant stride as one region copy.",
-         offsetof(uct_ze_config_t, regions), UCT_ZE_TYPE_BOOL},
+        UCT_ZE_BATCHING_FIELDS,
 
         {.name = NULL}};
 

@@ -4,6 +4,7 @@
 #include <uct/ze/ipc/export/ze_ipc_memh.h>
 #include <uct/ze/ipc/import/ze_ipc_rkey.h>
 #include <uct/ze/ipc/relay/ze_ipc_service.h>
+#include <uct/ze/tl/pin/ze_host.h>
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_iface.h>
 #include <uct/ze/tl/ze_md.h>
@@ -11,6 +12,7 @@
 typedef struct {
     uct_ze_md_config_t super;
     uct_ze_ipc_config_t process;
+    size_t pin_max_size;
 } uct_ze_ipc_md_config_t;
 
 static const char *uct_ze_ipc_route_names[] = {
@@ -77,6 +79,13 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
          offsetof(uct_ze_ipc_md_config_t, process.relay_max_size),
          UCT_ZE_TYPE_SIZE(0, INFINITY, "of 1m or more, inf or 0")},
 
+        {"PIN_MAX_SIZE", "auto",
+         "Most bytes of registered host memory that are pinned for the GPUs.\n"
+         "'auto' is a quarter of the machine's RAM, or 0 while Linux's NUMA\n"
+         "balancing is on.",
+         offsetof(uct_ze_ipc_md_config_t, pin_max_size),
+         UCT_ZE_TYPE_SIZE_OR_AUTO},
+
         {"DEVICE_ORDINAL", "auto",
          "GPU on which a key is mapped when it is unpacked, and which copies "
          "for\n"
@@ -129,6 +138,25 @@ static ucs_memory_type_t uct_ze_ipc_reg_type(uintptr_t address,
     return memory.type;
 }
 
+/* Only what the application registers is pinned: the cache's has no end. */
+static ucs_status_t uct_ze_ipc_register(void *address, size_t length,
+                                        ucs_memory_type_t type, int is_cached,
+                                        uct_mem_h *memh_p)
+{
+    int is_host             = type == UCS_MEMORY_TYPE_HOST;
+    uct_ze_ipc_memh_t *memh = uct_ze_ipc_memh_create((uintptr_t)address, length,
+                                                     is_host, is_cached);
+
+    if (memh == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    if (is_host && !is_cached) {
+        memh->pages = uct_ze_host_add((uintptr_t)address, length);
+    }
+    *memh_p = memh;
+    return UCS_OK;
+}
+
 static ucs_status_t
 uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
                    const uct_md_mem_reg_params_t *params, uct_mem_h *memh_p)
@@ -148,10 +176,8 @@ uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
         return UCS_ERR_INVALID_ADDR;
     }
 
-    *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length,
-                                     type == UCS_MEMORY_TYPE_HOST,
-                                     uct_ze_abi_is_for_cache());
-    return (*memh_p != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
+    return uct_ze_ipc_register(address, length, type, uct_ze_abi_is_for_cache(),
+                               memh_p);
 }
 
 static ucs_status_t uct_ze_ipc_unshare(uct_mem_h *memh_p, void *address,
@@ -161,16 +187,16 @@ static ucs_status_t uct_ze_ipc_unshare(uct_mem_h *memh_p, void *address,
         return UCS_ERR_NO_ELEM;
     }
 
-    type    = uct_ze_ipc_reg_type((uintptr_t)address, type);
-    *memh_p = uct_ze_ipc_memh_create((uintptr_t)address, length,
-                                     type == UCS_MEMORY_TYPE_HOST, 0);
-    return (*memh_p != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
+    return uct_ze_ipc_register(address, length,
+                               uct_ze_ipc_reg_type((uintptr_t)address, type), 0,
+                               memh_p);
 }
 
 static ucs_status_t uct_ze_ipc_end(uct_ze_ipc_memh_t *memh)
 {
     if (!memh->is_cached) {
         uct_ze_drain(memh->address, memh->length);
+        uct_ze_host_remove(memh->pages);
     }
     return uct_ze_ipc_memh_destroy(memh);
 }
@@ -309,6 +335,7 @@ uct_ze_ipc_md_open(uct_component_h component, const char *name,
 
     uct_ze_abi_unshare_handles(uct_ze_ipc_unshare, uct_ze_ipc_mem_free);
     uct_ze_ipc_presence |= UCT_ZE_IPC_LEFT_OUT;
+    uct_ze_host_set_limit(config->pin_max_size);
     md     = ucs_derived_of(*md_p, uct_ze_md_t);
     status = uct_ze_ipc_process_open(
             (md->config_status == UCS_OK) ? &config->process : NULL,

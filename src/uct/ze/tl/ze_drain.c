@@ -1,5 +1,7 @@
 #include "ze_drain.h"
 
+#include <uct/ze/base/ze_pinned.h>
+
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/syscall.h>
@@ -25,6 +27,7 @@ static _Thread_local uct_ze_range_t uct_ze_last_short_copy;
 void uct_ze_drain_add_engine(uct_ze_engine_t *engine)
 {
     pthread_mutex_init(&engine->gate.lock, NULL);
+    engine->is_drained = 1;
     if (!uct_ze_is_inherited) {
         pthread_rwlock_wrlock(&uct_ze_gates_lock);
         ucs_list_add_tail(&uct_ze_gates, &engine->gate.link);
@@ -44,8 +47,8 @@ void uct_ze_drain_remove_engine(uct_ze_engine_t *engine)
 static int uct_ze_range_meets(const uct_ze_range_t *range, uintptr_t address,
                               size_t length)
 {
-    return (address - range->address < range->length) ||
-           (range->address - address < length);
+    return uct_ze_ranges_overlap(range->address, range->length, address,
+                                 length);
 }
 
 /* Where the owner relays, the remote side has that process's addresses. */
@@ -95,6 +98,12 @@ static uint64_t uct_ze_engine_find(uct_ze_engine_t *engine,
                                uct_ze_batches_find(&engine->running, range, 0));
 }
 
+static uint64_t uct_ze_engine_find_started(uct_ze_engine_t *engine,
+                                           const uct_ze_range_t *range)
+{
+    return uct_ze_batches_find(&engine->running, range, 0);
+}
+
 static void uct_ze_drain_pause(unsigned tries)
 {
     if (tries < UCT_ZE_DRAIN_YIELDS) {
@@ -138,14 +147,19 @@ static void uct_ze_gate_give_back(uct_ze_gate_t *gate)
     pthread_mutex_unlock(&gate->lock);
 }
 
+/* The number of the newest batch to wait for, or 0 */
+typedef uint64_t (*uct_ze_find_func_t)(uct_ze_engine_t *,
+                                       const uct_ze_range_t *);
+
 /* In short turns, so that it holds up neither the worker nor other borrowers */
 static void uct_ze_drain_engine(uct_ze_engine_t *engine,
-                                const uct_ze_range_t *range)
+                                const uct_ze_range_t *range,
+                                uct_ze_find_func_t find)
 {
     uint64_t last;
 
     uct_ze_gate_borrow(&engine->gate);
-    last = uct_ze_engine_find(engine, range);
+    last = find(engine, range);
     for (unsigned tries = 0;
          (last != 0) && (uct_ze_engine_step(engine) <= last); ++tries) {
         uct_ze_gate_give_back(&engine->gate);
@@ -155,25 +169,34 @@ static void uct_ze_drain_engine(uct_ze_engine_t *engine,
     uct_ze_gate_give_back(&engine->gate);
 }
 
-void uct_ze_drain(uintptr_t address, size_t length)
+static void uct_ze_drain_all(uct_ze_range_t range, uct_ze_find_func_t find)
 {
-    const uct_ze_range_t range = {address, length};
-    uct_ze_range_t copied      = uct_ze_last_short_copy;
     uct_ze_engine_t *engine;
-
-    uct_ze_last_short_copy.length = 0;
-    if (uct_ze_is_inherited || (length == 0) ||
-        ((copied.address == address) && (copied.length == length))) {
-        return;
-    }
 
     pthread_rwlock_rdlock(&uct_ze_gates_lock);
     ucs_list_for_each (engine, &uct_ze_gates, gate.link) {
         if (engine->newest != NULL) {
-            uct_ze_drain_engine(engine, &range);
+            uct_ze_drain_engine(engine, &range, find);
         }
     }
     pthread_rwlock_unlock(&uct_ze_gates_lock);
+}
+
+void uct_ze_drain(uintptr_t address, size_t length)
+{
+    uct_ze_range_t copied = uct_ze_last_short_copy;
+
+    uct_ze_last_short_copy.length = 0;
+    if (!uct_ze_is_inherited && (length > 0) &&
+        ((copied.address != address) || (copied.length != length))) {
+        uct_ze_drain_all((uct_ze_range_t){address, length}, uct_ze_engine_find);
+    }
+}
+
+void uct_ze_drain_started(uintptr_t address, size_t length)
+{
+    uct_ze_drain_all((uct_ze_range_t){address, length},
+                     uct_ze_engine_find_started);
 }
 
 void uct_ze_drain_note_short_copy(uintptr_t address, size_t length)

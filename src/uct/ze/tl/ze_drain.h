@@ -22,6 +22,9 @@ void uct_ze_drain_remove_engine(uct_ze_engine_t *engine);
  */
 void uct_ze_drain(uintptr_t address, size_t length);
 
+/* The same for the batches that have started, while no other may start */
+void uct_ze_drain_started(uintptr_t address, size_t length);
+
 /*
  * UCP registers each fragment that it stages, makes a short copy and
  * deregisters it. This spares that deregistration the search of all engines.

@@ -1,6 +1,8 @@
 #include "ze_ep.h"
 #include "ze_drain.h"
 
+#include <uct/ze/tl/pin/ze_host.h>
+
 ucs_status_t uct_ze_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
 {
     uct_ze_iface_t *iface = ucs_derived_of(params->iface, uct_ze_iface_t);
@@ -90,6 +92,24 @@ ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
     }
     uct_ze_wakeup_on_post(&iface->wakeup);
     return status;
+}
+
+ucs_status_t uct_ze_ep_try_pin(uct_ze_ep_t *ep,
+                               const uct_ze_transfer_t *transfer,
+                               uct_ze_side_t side,
+                               const uct_ze_device_t *device, size_t *length_p)
+{
+    uintptr_t address =
+            (side == UCT_ZE_LOCAL) ? transfer->local : transfer->remote;
+    const uct_ze_memory_t *memory;
+
+    if (!uct_ze_host_note_copy(address)) {
+        return UCS_OK;
+    }
+
+    UCT_ZE_GATE_CALL_OUT(&uct_ze_ep_iface(ep)->engine,
+                         uct_ze_host_pin(address, device));
+    return uct_ze_ep_locate(ep, transfer, side, length_p, &memory);
 }
 
 ucs_status_t uct_ze_ep_post_iov(uct_ep_h tl_ep, uct_ze_add_func_t add,

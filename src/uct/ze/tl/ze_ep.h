@@ -114,9 +114,19 @@ uct_ze_ep_locate(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     }
 
     *length_p = ucs_min(*length_p, memory->base + memory->size - address);
-    return transfer->is_rest ?
-                   UCS_OK :
-                   uct_ze_memory_check_span(memory, address, transfer->length);
+    if (transfer->is_rest || (memory->type == UCS_MEMORY_TYPE_HOST)) {
+        return UCS_OK;
+    }
+    return uct_ze_memory_check_span(memory, address, transfer->length);
 }
+
+/*
+ * For a side in ordinary host memory that `device` is about to copy. If that
+ * gets pinned, it is located anew, and the gate is left meanwhile.
+ */
+ucs_status_t uct_ze_ep_try_pin(uct_ze_ep_t *ep,
+                               const uct_ze_transfer_t *transfer,
+                               uct_ze_side_t side,
+                               const uct_ze_device_t *device, size_t *length_p);
 
 #endif

@@ -12,6 +12,13 @@ static int uct_ze_local_dst_copies(const uct_ze_memory_t *dst,
            ((src->type != UCS_MEMORY_TYPE_ZE_DEVICE) && (dst->device != NULL));
 }
 
+static int uct_ze_local_is_offload(const uct_ze_memory_t *on_gpu,
+                                   const uct_ze_memory_t *on_host)
+{
+    return (on_gpu->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
+           uct_ze_memory_is_pinned(on_host, on_gpu->driver);
+}
+
 static uct_ze_kind_t uct_ze_local_kind(const uct_ze_memory_t *dst,
                                        const uct_ze_memory_t *src)
 {
@@ -20,12 +27,18 @@ static uct_ze_kind_t uct_ze_local_kind(const uct_ze_memory_t *dst,
         return UCT_ZE_KIND_PAGEABLE;
     }
 
+    if (uct_ze_local_is_offload(dst, src) ||
+        uct_ze_local_is_offload(src, dst)) {
+        return UCT_ZE_KIND_SMALL_HOST;
+    }
+
     /* The driver makes another GPU's memory resident for a copy only. */
-    return ((dst->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
-            (src->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
-            (dst->device == src->device)) ?
-                   UCT_ZE_KIND_SMALL :
-                   UCT_ZE_KIND_PINNED;
+    if ((dst->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
+        (src->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
+        (dst->device == src->device)) {
+        return UCT_ZE_KIND_SMALL;
+    }
+    return UCT_ZE_KIND_PINNED;
 }
 
 /* Whether `device` may copy to and from memory of another GPU */
@@ -75,6 +88,38 @@ uct_ze_method_t uct_ze_local_method(uct_ze_engine_t *engine,
     return method;
 }
 
+/* Pins ordinary host memory that a GPU copies, if that is due. */
+static ucs_status_t
+uct_ze_local_pin(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
+                 const uct_ze_memory_t *local, const uct_ze_memory_t *remote,
+                 size_t *length_p)
+{
+    if ((local->driver == NULL) && (remote->device != NULL)) {
+        return uct_ze_ep_try_pin(ep, transfer, UCT_ZE_LOCAL, remote->device,
+                                 length_p);
+    }
+    if ((remote->driver == NULL) && (local->device != NULL)) {
+        return uct_ze_ep_try_pin(ep, transfer, UCT_ZE_REMOTE, local->device,
+                                 length_p);
+    }
+    return UCS_OK;
+}
+
+void uct_ze_local_start_streak(uct_ze_ep_t *ep, size_t length, uint64_t base,
+                               uint64_t size)
+{
+    uct_ze_engine_t *engine       = &uct_ze_ep_iface(ep)->engine;
+    const uct_ze_memory_t *remote = &engine->located[UCT_ZE_REMOTE];
+    uint64_t first                = ucs_max(base, remote->base);
+    uint64_t last = ucs_min(base + size - 1, remote->base + remote->size - 1);
+
+    if (remote->size > 0) {
+        uct_ze_engine_start_streak(engine, length,
+                                   &engine->located[UCT_ZE_LOCAL], first,
+                                   last + 1 - first, 0);
+    }
+}
+
 ssize_t uct_ze_local_add(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                          uct_ze_hold_t *hold)
 {
@@ -88,6 +133,9 @@ ssize_t uct_ze_local_add(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     if (status == UCS_OK) {
         status =
                 uct_ze_ep_locate(ep, transfer, UCT_ZE_REMOTE, &length, &remote);
+    }
+    if (status == UCS_OK) {
+        status = uct_ze_local_pin(ep, transfer, local, remote, &length);
     }
     if (status != UCS_OK) {
         return status;

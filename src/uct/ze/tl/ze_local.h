@@ -19,4 +19,11 @@ uct_ze_method_t uct_ze_local_method(uct_ze_engine_t *engine,
 ssize_t uct_ze_local_add(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                          uct_ze_hold_t *hold);
 
+/*
+ * Follows such an addition of `length` bytes, if further blocks may skip its
+ * checks. They must lie in the remote range, of which a size of 0 means all.
+ */
+void uct_ze_local_start_streak(uct_ze_ep_t *ep, size_t length, uint64_t base,
+                               uint64_t size);
+
 #endif

@@ -200,24 +200,52 @@ void uct_ze_setting_help(char *text, size_t max, const void *type)
     snprintf(text, max, "%s", ((const uct_ze_setting_t *)type)->syntax);
 }
 
+/* A field of a nested table has two names, of which the outer one prevails. */
+static void uct_ze_settings_complain(const char *outer, const char *inner,
+                                     const ucs_config_field_t *field)
+{
+    const uct_ze_setting_t *setting = field->parser.arg;
+    char name[64];
+
+    snprintf(name, sizeof(name), "UCX_%s%s", outer, field->name);
+    ucs_error("UCX_%s%s must be %s. " UCT_ZE_BAD_SETTING,
+              (getenv(name) != NULL) ? outer : inner, field->name,
+              setting->syntax);
+}
+
+static int uct_ze_settings_are_good(const char *outer, const char *inner,
+                                    const ucs_config_field_t *field,
+                                    const void *config)
+{
+    int are_good = 1;
+
+    for (; field->name != NULL; ++field) {
+        if ((field->parser.read == uct_ze_setting_read) &&
+            uct_ze_setting_is_bad(field->parser.arg,
+                                  UCS_PTR_BYTE_OFFSET(config, field->offset))) {
+            uct_ze_settings_complain(outer, inner, field);
+            are_good = 0;
+        }
+    }
+    return are_good;
+}
+
 ucs_status_t uct_ze_settings_check(const ucs_config_global_list_entry_t *table,
                                    const void *config)
 {
-    ucs_status_t status = UCS_OK;
+    const char *prefix = table->prefix;
+    int are_good =
+            uct_ze_settings_are_good(prefix, prefix, table->table, config);
 
     for (const ucs_config_field_t *field = table->table; field->name != NULL;
          ++field) {
-        const uct_ze_setting_t *setting = field->parser.arg;
-
-        if ((field->parser.read == uct_ze_setting_read) &&
-            uct_ze_setting_is_bad(setting,
-                                  UCS_PTR_BYTE_OFFSET(config, field->offset))) {
-            ucs_error("UCX_%s%s must be %s. " UCT_ZE_BAD_SETTING, table->prefix,
-                      field->name, setting->syntax);
-            status = UCS_ERR_INVALID_PARAM;
+        if (field->parser.read == ucs_config_sscanf_table) {
+            are_good &= uct_ze_settings_are_good(
+                    prefix, field->name, field->parser.arg,
+                    UCS_PTR_BYTE_OFFSET(config, field->offset));
         }
     }
-    return status;
+    return are_good ? UCS_OK : UCS_ERR_INVALID_PARAM;
 }
 
 void uct_ze_settings_check_costs(const uct_ze_config_t *config)

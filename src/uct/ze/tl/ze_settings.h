@@ -14,6 +14,8 @@
 
 #include <math.h>
 
+#define UCT_ZE_IPC_PREFIX "ZE_IPC_"
+
 typedef enum {
     UCT_ZE_SETTING_COUNT,   /* unsigned long */
     UCT_ZE_SETTING_SIZE,    /* size_t */
@@ -130,6 +132,38 @@ void uct_ze_setting_help(char *text, size_t max, const void *type);
      "CPU time of an operation, from which UCP chooses protocols.", \
      offsetof(uct_ze_config_t, overhead), \
      UCT_ZE_TYPE_TIME(0, 1, "from 0 to 1s, such as 200ns")}
+
+/* ze_ipc's settings, of which ze_copy takes the values unless it has its own */
+#define UCT_ZE_BATCHING_FIELDS \
+    {"GATHER", "auto", \
+     "Copy a batch of blocks below BULK_THRESH with one kernel launch,\n" \
+     "in place of copy engines. 'auto' heeds GATHER_MIN_COUNT and\n" \
+     "GATHER_MAX_SIZE. 'y' does not, and waits for the kernel to be\n" \
+     "built. A kernel that fails its check on a GPU is never used there.", \
+     offsetof(uct_ze_config_t, gather), UCT_ZE_TYPE_TERNARY}, \
+    \
+    {"GATHER_MIN_COUNT", "8", \
+     "Fewest blocks for which GATHER=auto launches the kernel.", \
+     offsetof(uct_ze_config_t, gather_min_count), UCT_ZE_TYPE_COUNT_FROM(0)}, \
+    \
+    {"GATHER_MAX_SIZE", "auto", \
+     "Mean size of blocks that cross a link above which GATHER=auto leaves\n" \
+     "them to copy engines. 'auto' is what the link moves in 5 us.", \
+     offsetof(uct_ze_config_t, gather_max_size), UCT_ZE_TYPE_SIZE_OR_AUTO}, \
+    \
+    {"GATHER_SHARE", "25", \
+     "Most that one launch takes of the GPU's compute units, in percent.", \
+     offsetof(uct_ze_config_t, gather_share), UCT_ZE_TYPE_COUNT(1, 100)}, \
+    \
+    {"GATHER_WAIT", "200us", \
+     "Time for which a launch may wait behind the application's kernels,\n" \
+     "before a copy engine starts on its blocks.", \
+     offsetof(uct_ze_config_t, gather_wait), \
+     UCT_ZE_TYPE_TIME(0, INFINITY, "such as 1ms, or inf")}, \
+    \
+    {"REGIONS", "y", \
+     "Give a copy engine blocks at a constant stride as one region copy.", \
+     offsetof(uct_ze_config_t, regions), UCT_ZE_TYPE_BOOL}
 /* clang-format on */
 
 /* Names each bad setting of a table, as in PREFIX + "BW", and what follows. */

@@ -15,14 +15,6 @@ constexpr size_t size = 4 * MiB;
 
 const Environment default_wait = {{"UCX_ZE_IPC_GATHER_WAIT", ""}};
 
-void need_shared_ring()
-{
-    need_kernels();
-    if (driver_name() == "cuda") {
-        skip_test("CUDA's streams share no ring");
-    }
-}
-
 void offer(const Rank &rank)
 {
     Gpu gpu(1);
@@ -52,7 +44,7 @@ void get_blocks(Initiator &self, const char *when)
 
 void get_beside_a_held_ring(Initiator &self)
 {
-    need_shared_ring();
+    need_kernels();
     for (const auto &[when, cause] :
          {std::pair{"as the first transfer", "kernel_not_ready"},
           {"later", "kernel_held_up"}}) {
@@ -86,7 +78,7 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest, a_launch_that_was_given_up_never_writes)
 {
     const auto pushed = scatter(512, 4 * KiB, own_seed);
     auto body         = [&](Initiator &self) {
-        need_shared_ring();
+        need_kernels();
         self.await_kernel();
         {
             Gate gate(self.gpu, compute_group);
@@ -116,7 +108,7 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
           a_launch_that_was_given_up_holds_up_no_free_and_no_close)
 {
     auto body = [](Initiator &self) {
-        need_shared_ring();
+        need_kernels();
         const auto blocks = scatter(512, 4 * KiB, peer_seed);
 
         self.await_kernel();
@@ -134,6 +126,116 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
     };
 
     run_initiator(size, body, default_wait);
+}
+
+/* Polls until the condition holds. */
+void progress_until(Initiator &self, const std::function<bool()> &condition)
+{
+    while (!condition()) {
+        uct_worker_progress(self.uct.worker);
+    }
+}
+
+TEST_WITH(ONE_SETUP | COMPUTE, guest,
+          a_launch_copies_what_the_copy_engine_has_not_reached)
+{
+    auto body = [](Initiator &self) {
+        need_kernels();
+        const auto blocks = scatter(2000, KiB, peer_seed);
+
+        self.await_kernel();
+        self.local.fill(own_seed);
+        const unsigned long held_up  = self.uct.counter("kernel_held_up"),
+                            launches = self.uct.counter("kernel_launches"),
+                            segments = self.uct.counter("segments");
+        {
+            Gate gate(self.gpu, compute_group);
+
+            self.uct.get(self.local, self.remote, blocks);
+            progress_until(self, [&] {
+                return self.uct.counter("kernel_held_up") > held_up;
+            });
+        }
+        MUST(self.uct.flush());
+        EXPECT_TRUE(self.local.holds(blocks));
+        EXPECT_EQ(self.uct.counter("kernel_held_up"), held_up + 1);
+        EXPECT_EQ(self.uct.counter("kernel_launches"), launches + 1);
+        EXPECT_LE(self.uct.counter("segments") - segments, blocks.size());
+    };
+    Environment environment = default_wait;
+
+    environment["UCX_ZE_IPC_FIRST_BATCH_SIZE"] = "inf";
+    run_initiator(size, body, environment);
+}
+
+/*
+ * As under SYCL: both rings wait for one step of a model, and by its end the
+ * next step holds the copy ring again. The launches are all queued in between.
+ */
+TEST_WITH(ONE_SETUP | COMPUTE, guest,
+          gets_pass_a_held_copy_ring_as_soon_as_the_compute_ring_is_free)
+{
+    auto body = [](Initiator &self) {
+        need_kernels();
+        const auto blocks = scatter(400, KiB, peer_seed);
+
+        self.await_kernel();
+        self.local.fill(own_seed);
+        const unsigned long batches = self.uct.counter("batches"),
+                            waits   = self.uct.counter("copy_ring_held_up"),
+                            held_up = self.uct.counter("kernel_held_up");
+        {
+            Gate step(self.gpu, compute_group);
+            Gate copy(self.gpu, self.gpu.copy_group);
+
+            self.uct.get(self.local, self.remote, blocks);
+            progress_until(self, [&] {
+                return self.uct.counter("copy_ring_held_up") > waits;
+            });
+            EXPECT_GT(self.uct.counter("batches") - batches, 16U);
+
+            Gate next_copy(self.gpu, self.gpu.copy_group);
+
+            copy.open();
+            for (int i = 0; i < 1000; ++i) {
+                uct_worker_progress(self.uct.worker);
+            }
+            step.open();
+            MUST(self.uct.flush());
+        }
+        EXPECT_TRUE(self.local.holds(blocks));
+        EXPECT_EQ(self.uct.counter("kernel_held_up"), held_up);
+    };
+    Environment environment = default_wait;
+
+    environment["UCX_ZE_IPC_BATCH_SIZE"] = "16";
+    run_initiator(size, body, environment);
+}
+
+TEST_WITH(ONE_SETUP | COMPUTE, guest,
+          gets_go_on_when_a_held_ring_has_no_room_for_more_launches)
+{
+    auto body = [](Initiator &self) {
+        need_kernels();
+        const auto blocks = scatter(2000, 64, peer_seed);
+
+        self.await_kernel();
+        {
+            Gate gate(self.gpu, compute_group);
+
+            self.local.fill(own_seed);
+            self.uct.get(self.local, self.remote, blocks);
+            MUST(self.uct.flush());
+            EXPECT_TRUE(self.local.holds(blocks));
+            self.local.fill(own_seed);
+        }
+        self.await_kernel();
+        EXPECT_TRUE(self.local.holds());
+    };
+    Environment environment = default_wait;
+
+    environment["UCX_ZE_IPC_BATCH_SIZE"] = "16";
+    run_initiator(size, body, environment);
 }
 
 /* SYCL's kernels have indirect access, and so count as users of each import. */
@@ -166,7 +268,7 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest, ucx_closes_beside_a_held_compute_ring)
 {
     for (bool is_warm : {false, true}) {
         auto initiate = [=](const Rank &rank) {
-            need_shared_ring();
+            need_kernels();
             Initiator self(rank, size);
 
             if (is_warm) {

@@ -74,6 +74,39 @@ TEST_WITH(ARC_B, region, only_regular_blocks_become_rows)
     run_initiator(2 * MiB, body, by_copy_engines);
 }
 
+TEST_WITH(ARC_B, region, a_block_that_would_take_two_commands_is_folded)
+{
+    static const std::pair<size_t, unsigned> cases[] = {{72 * KiB, 5},
+                                                        {17 * KiB, 5},
+                                                        {64 * KiB, 0},
+                                                        {12 * KiB, 0},
+                                                        {(72 * KiB) + 1, 0}};
+    auto body                                        = [](Initiator &self) {
+        need_regions();
+        for (const auto &[length, folded] : cases) {
+            const auto blocks =
+                    strided({5, length, 300 * KiB, 100 * KiB}, peer_seed);
+
+            EXPECT_EQ(rows_of(self, self.local, blocks), folded) << length;
+        }
+    };
+
+    run_initiator(2 * MiB, body, by_copy_engines);
+}
+
+TEST(region, neighbours_in_descending_order_are_joined)
+{
+    auto body = [](Initiator &self) {
+        const auto blocks          = strided({40, 100, 100, 100}, peer_seed);
+        const unsigned long before = self.uct.counter("segments");
+
+        rows_of(self, self.local, {blocks.rbegin(), blocks.rend()});
+        EXPECT_EQ(self.uct.counter("segments") - before, 1U);
+    };
+
+    run_initiator(16 * KiB, body, by_copy_engines);
+}
+
 TEST_WITH(ARC_B, region, puts_become_rows_unless_the_setting_says_no)
 {
     const std::vector<Piece> pieces = strided({40, 77, 200, 77}, own_seed);

@@ -24,8 +24,9 @@ typedef struct uct_ze_ipc_grant uct_ze_ipc_grant_t;
 typedef struct {
     uintptr_t address;
     size_t length;
-    int is_host;   /* ordinary, so packing need not ask the driver */
-    int is_cached; /* by UCP */
+    int is_host; /* ordinary, so packing need not ask the driver */
+    struct uct_ze_host *pages; /* for pinning; may be NULL */
+    int is_cached;             /* by UCP */
 
     /* Under the lock */
     uint8_t secret[16];

@@ -1,0 +1,321 @@
+/* Small blocks between a GPU and the process's own host memory */
+
+#include <common/uct.h>
+#include <contract/objects.h>
+
+#include <sys/mman.h>
+
+#include <memory>
+#include <thread>
+
+namespace
+{
+
+constexpr size_t size = 4 * MiB;
+
+const Environment by_kernel = {{"UCX_ZE_IPC_GATHER", "y"},
+                               {"ZE_AFFINITY_MASK", ""},
+                               {"ZE_ENABLE_VALIDATION_LAYER", ""}};
+
+void *map_pages(size_t length, void *address = nullptr)
+{
+    void *pages = mmap(address, length, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE |
+                               ((address != nullptr) ? MAP_FIXED : 0),
+                       -1, 0);
+
+    MUST((pages == MAP_FAILED) ? errno : 0);
+    return pages;
+}
+
+struct Pages : Region {
+    explicit Pages(size_t size) : Region(map_pages(size), size)
+    {
+    }
+
+    ~Pages()
+    {
+        munmap(data, size);
+    }
+};
+
+/* As the driver sees it */
+bool is_pinned(const Gpu &gpu, const void *address)
+{
+    auto props = blank<ze_memory_allocation_properties_t>(
+            ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
+
+    zeMemGetAllocProperties(gpu.context, address, &props, nullptr);
+    return props.type == ZE_MEMORY_TYPE_HOST;
+}
+
+/* Pins need UCX's hooks, and a Linux that leaves pages where they are. */
+Environment pinning(Environment environment = by_kernel)
+{
+    environment.emplace("UCX_ZE_IPC_PIN_MAX_SIZE", "inf");
+    return environment;
+}
+
+void need_pins()
+{
+    need_two_gpus();
+#ifdef __SANITIZE_THREAD__
+    skip_test("UCX's memory hooks are off under ThreadSanitizer");
+#endif
+}
+
+/* Both ways, between the local buffer and the remote one */
+void exchange(Uct &uct, Region &local, Region &far, uct_rkey_t rkey,
+              uint64_t far_address)
+{
+    const auto got = scatter(500, 4 * KiB, 7), put = scatter(500, 4 * KiB, 8);
+
+    far.fill(7);
+    local.fill(8);
+    for (const Piece &block : got) {
+        uct.get(local.data + block.offset, block.length,
+                far_address + block.position, rkey);
+    }
+    MUST(uct.flush());
+    EXPECT_TRUE(local.holds(got));
+
+    local.fill(8);
+    for (const Piece &block : put) {
+        uct.put(local.data + block.position, block.length,
+                far_address + block.offset, rkey);
+    }
+    MUST(uct.flush());
+    EXPECT_TRUE(far.holds(put));
+}
+
+TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
+          the_kernel_copies_it_within_a_process_through_both_transports)
+{
+    auto body = [](const Rank &) {
+        need_kernels();
+        need_pins();
+        Gpu gpu(1);
+        Buffer device(gpu, size, 1);
+        Buffer own(gpu, size, 1, UCS_MEMORY_TYPE_ZE_HOST);
+        Pages ordinary(size);
+        Uct ipc("ze_ipc"), copy("ze_copy");
+
+        ipc.connect(ipc.address());
+        copy.connect(copy.address());
+        for (Region *host : std::vector<Region *>{&own, &ordinary}) {
+            Remote host_key(host->address(), ipc.pack(ipc.reg(*host)));
+            Remote device_key(device.address(), ipc.pack(ipc.reg(device)));
+
+            for (Uct *uct : {&ipc, &copy}) {
+                const unsigned long batches  = uct->counter("batches"),
+                                    launches = uct->counter("kernel_launches");
+
+                exchange(*uct, device, *host, host_key.bundle.rkey,
+                         host->address());
+                exchange(*uct, *host, device, device_key.bundle.rkey,
+                         device.address());
+                EXPECT_GT(uct->counter("batches"), batches);
+                EXPECT_EQ(uct->counter("kernel_launches") - launches,
+                          uct->counter("batches") - batches);
+            }
+        }
+    };
+
+    run_alone(body, pinning());
+}
+
+/* Gets blocks into the region's start, and says whether the kernel did. */
+bool gets_by_kernel(Initiator &self, Region &host)
+{
+    const auto blocks          = scatter(50, 4 * KiB, peer_seed);
+    const unsigned long before = self.uct.counter("kernel_launches");
+
+    host.fill(own_seed);
+    self.uct.get(host, self.remote, blocks);
+    MUST(self.uct.flush());
+    EXPECT_TRUE(host.holds(blocks));
+    return self.uct.counter("kernel_launches") > before;
+}
+
+TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
+          is_pinned_from_its_first_copy_to_its_deregistration_and_stays_host)
+{
+    auto body = [](Initiator &self) {
+        need_kernels();
+        need_pins();
+        Uct detector("ze_copy");
+        ucs_memory_type_t type;
+        Pages host(size);
+
+        EXPECT_FALSE(gets_by_kernel(self, host));
+        uct_mem_h memh = self.uct.reg(host);
+        EXPECT_FALSE(is_pinned(self.gpu, host.data));
+
+        EXPECT_TRUE(gets_by_kernel(self, host));
+        EXPECT_TRUE(is_pinned(self.gpu, host.data));
+        EXPECT_EQ(uct_md_detect_memory_type(detector.md, host.data, 1, &type),
+                  UCS_ERR_INVALID_ADDR);
+
+        MUST(self.uct.withdraw(memh));
+        EXPECT_FALSE(is_pinned(self.gpu, host.data));
+        EXPECT_FALSE(gets_by_kernel(self, host));
+    };
+
+    run_initiator(size, body, pinning());
+}
+
+TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
+          a_pin_goes_before_its_pages_are_replaced)
+{
+    auto body = [](Initiator &self) {
+        need_kernels();
+        need_pins();
+        const std::function<void(char *)> changes[] = {
+                [](char *at) { map_pages(MiB, at); },
+                [](char *at) { madvise(at, 4 * KiB, MADV_DONTNEED); },
+                [](char *at) {
+                    munmap(at + MiB, 4 * KiB);
+                    map_pages(4 * KiB, at + MiB);
+                }};
+
+        for (const auto &change : changes) {
+            Pages host(size);
+            uct_mem_h memh = self.uct.reg(host);
+
+            EXPECT_TRUE(gets_by_kernel(self, host));
+            change(host.data);
+            gets_by_kernel(self, host);
+            EXPECT_FALSE(is_pinned(self.gpu, host.data));
+            MUST(self.uct.withdraw(memh));
+        }
+    };
+
+    run_initiator(size, body, pinning());
+}
+
+TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
+          copies_go_on_while_another_thread_unmaps_the_rest_of_a_pin)
+{
+    auto body = [](Initiator &self) {
+        need_kernels();
+        need_pins();
+        for (unsigned delay = 0; delay < 2000; delay += 250) {
+            Pages host(size);
+            Region front(host.data, MiB);
+            uct_mem_h memh = self.uct.reg(host);
+            std::atomic<bool> is_done(false);
+
+            EXPECT_TRUE(gets_by_kernel(self, front));
+            std::thread unmapper([&] {
+                usleep(delay);
+                map_pages(MiB, host.data + MiB);
+                is_done = true;
+            });
+            while (!is_done) {
+                gets_by_kernel(self, front);
+            }
+            unmapper.join();
+            EXPECT_FALSE(gets_by_kernel(self, front));
+            MUST(self.uct.withdraw(memh));
+        }
+    };
+
+    run_initiator(size, body, pinning());
+}
+
+/* Two registrations share a page, and the first has odd pages at its end. */
+TEST_WITH(ONE_SETUP | ARC_B, host_memory,
+          copies_cross_the_edges_of_pins_as_do_those_of_the_application)
+{
+    auto body = [](Initiator &self) {
+        need_pins();
+        const size_t split = (2 * MiB) + (20 * KiB) + 100;
+        Pages whole(size);
+        Gpu other(1);
+        Buffer mirror(other, size, 5);
+
+        self.uct.reg(Region(whole.data + (8 * KiB) + 1, split - (8 * KiB) - 1));
+        self.uct.reg(Region(whole.data + split, MiB + 77));
+        whole.fill(own_seed);
+        for (size_t at = 0; at < size; at += 64 * KiB) {
+            self.uct.get(whole.data + at, 64 * KiB, self.remote.address + at,
+                         self.remote.bundle.rkey);
+        }
+        MUST(self.uct.flush());
+        EXPECT_TRUE(whole.holds({{0, size, peer_seed, 0}}));
+        EXPECT_FALSE(is_pinned(self.gpu, whole.data));
+        EXPECT_TRUE(is_pinned(self.gpu, whole.data + MiB));
+        EXPECT_TRUE(is_pinned(self.gpu, whole.data + (3 * MiB)));
+        EXPECT_FALSE(is_pinned(self.gpu, whole.data + size - 1));
+
+        whole.fill(own_seed);
+        EXPECT_TRUE(self.uct.reads(whole, self.remote, peer_seed));
+        for (size_t start : {0UL, MiB}) {
+            for (size_t length : {64 * KiB, 3 * MiB}) {
+                mirror.fill(5);
+                MUST(ze_tool_gpu_copy(&other, mirror.data, whole.data + start,
+                                      length));
+                EXPECT_TRUE(mirror.holds({{0, length, peer_seed, start}}));
+            }
+        }
+    };
+
+    run_initiator(size, body,
+                  pinning({{"ZE_AFFINITY_MASK", ""},
+                           {"ZE_ENABLE_VALIDATION_LAYER", ""}}));
+}
+
+TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
+          stays_unpinned_beyond_the_limit_and_where_it_is_not_all_writable)
+{
+    auto body = [](Initiator &self) {
+        need_kernels();
+        need_pins();
+        Pages guarded(size), first(size), second(size);
+        Region writable(guarded.data, MiB);
+
+        MUST(mprotect(guarded.data + size - (4 * KiB), 4 * KiB, PROT_READ));
+        self.uct.reg(guarded);
+        EXPECT_FALSE(gets_by_kernel(self, writable));
+
+        self.uct.reg(first);
+        self.uct.reg(second);
+        EXPECT_TRUE(gets_by_kernel(self, first));
+        EXPECT_FALSE(gets_by_kernel(self, second));
+    };
+    Environment environment = by_kernel;
+
+    environment["UCX_ZE_IPC_PIN_MAX_SIZE"] = "6m";
+    run_initiator(size, body, environment);
+}
+
+/* That driver would give the pages to the application's next allocation. */
+TEST_WITH(ONE_SETUP | ARC_B | GIBIBYTES, host_memory,
+          with_one_card_only_what_the_driver_would_not_keep_is_pinned)
+{
+    auto body = [](const Rank &) {
+        need_simulated_arc();
+        Gpu gpu(0);
+        Buffer device(gpu, size, 1);
+        Uct uct("ze_ipc");
+
+        uct.connect(uct.address());
+        Remote key(device.address(), uct.pack(uct.reg(device)));
+        for (size_t length : {size, 258 * MiB}) {
+            Pages host(length);
+            Region front(host.data, size);
+            uct_mem_h memh = uct.reg(host);
+
+            exchange(uct, front, device, key.bundle.rkey, device.address());
+            EXPECT_EQ(is_pinned(gpu, host.data), length > size);
+            MUST(uct.withdraw(memh));
+            EXPECT_FALSE(is_pinned(gpu, host.data));
+        }
+    };
+
+    run_alone(body,
+              pinning(uncompressed({{"ZE_AFFINITY_MASK", "0"},
+                                    {"ZE_ENABLE_VALIDATION_LAYER", ""}})));
+}
+
+} // namespace
