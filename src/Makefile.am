@@ -18,6 +18,12 @@ libabi_la_SOURCES   = \
 	src/abi/order.h \
 	src/abi/perftest.h \
 	src/abi/pgtable.c \
+	src/abi/ranges.c \
+	src/abi/ranges.h \
+	src/abi/refusal.c \
+	src/abi/refusal.h \
+	src/abi/rendezvous.c \
+	src/abi/rendezvous.h \
 	src/abi/requests.c \
 	src/abi/symbols.h \
 	src/abi/transport.c \

@@ -50,7 +50,7 @@ def test_the_benchmark_fails_if_ucp_takes_a_scatter_list_apart():
 @pytest.mark.parametrize(
     "suite",
     ["ucp", "fallback", "ipc_ep", "events", "host_only", "uct_api", "nic"]
-    + ["lifetime", "deregistration"],
+    + ["lifetime", "deregistration", "staged"],
 )
 def test_suite(suite):
     large = [case for case, needs in list_cases().items() if "gibibytes" in needs]

@@ -103,6 +103,22 @@ void uct_ze_abi_intercept_requests(const uct_ze_abi_request_ops_t *ops);
 int uct_ze_abi_blame_request(ucs_status_t status);
 
 /*
+ * The peer's put or get by rendezvous for which UCP stages a fragment with this
+ * completion, or NULL. It lasts until the caller returns to UCP.
+ */
+struct uct_ze_abi_rendezvous *
+uct_ze_abi_rendezvous_of_copy(const uct_completion_t *comp, uint64_t address,
+                              int is_get);
+
+/* Whether it may still reach that part of its memory */
+ucs_status_t
+uct_ze_abi_rendezvous_check(const struct uct_ze_abi_rendezvous *rendezvous,
+                            uint64_t address, size_t length);
+
+/* The peer gets an error, though UCP goes on as if all were well. */
+void uct_ze_abi_rendezvous_fail(struct uct_ze_abi_rendezvous *rendezvous);
+
+/*
  * If *shared_p is a registration of the caller's that UCP has cached, replaces
  * it with a new one for this range. Otherwise returns UCS_ERR_NO_ELEM.
  */
@@ -117,6 +133,12 @@ typedef ucs_status_t (*uct_ze_abi_unshare_func_t)(uct_mem_h *shared_p,
  */
 void uct_ze_abi_unshare_handles(uct_ze_abi_unshare_func_t unshare,
                                 ucs_status_t (*end)(uct_md_h, uct_mem_h));
+
+/*
+ * Whether one handle of ucp_mem_map() covers this Level Zero memory now. Where
+ * it cannot tell, as without UCP's registration cache, it says yes.
+ */
+int uct_ze_abi_is_mapped(uint64_t address, size_t length);
 
 /*
  * Whether the registration being made is for UCP's cache, which ends it when it
@@ -160,6 +182,13 @@ static inline ucs_memory_type_t uct_ze_abi_safe_type(ucs_memory_type_t type)
     return (UCT_ZE_ABI_HAS_ASSERTIONS && (type != UCS_MEMORY_TYPE_HOST)) ?
                    UCS_MEMORY_TYPE_ZE_DEVICE :
                    type;
+}
+
+static inline int uct_ze_abi_is_ours(ucs_memory_type_t type)
+{
+    return (type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+           (type == UCS_MEMORY_TYPE_ZE_HOST) ||
+           (type == UCS_MEMORY_TYPE_ZE_MANAGED);
 }
 
 /* Those of the types that UCP may know by their own names */

@@ -8,10 +8,14 @@
  * ucp_mem_unmap() ends no registration that the cache has too, but it does free
  * what it allocated. So ours passes for the allocation, or goes with the real
  * one.
+ *
+ * A staged request has no key, so we also list the ranges of the handles to
+ * Level Zero memory. For us to learn of its end, each passes for an allocation.
  */
 
 #include "abi.h"
 #include "library.h"
+#include "ranges.h"
 #include "ucp.h"
 
 #include <pthread.h>
@@ -26,6 +30,8 @@ typedef struct {
 static struct {
     pthread_mutex_t lock;
     ucs_list_link_t allocated;
+    uct_ze_abi_ranges_t mapped;
+    _Atomic int lists_all; /* whether no handle is missing there */
     _Atomic uct_ze_abi_unshare_func_t unshare;
     ucs_status_t (*_Atomic end)(uct_md_h, uct_mem_h);
 
@@ -89,6 +95,38 @@ static ucs_status_t uct_ze_abi_unshare(ucp_mem_t *handle)
     return UCS_OK;
 }
 
+/* UCP may come again to add a domain. It leaves `prot` of such a handle 0. */
+static void uct_ze_abi_list(ucp_mem_t *handle)
+{
+    const ucs_pgt_region_t *range = &handle->super.super;
+
+    if (!uct_ze_abi_is_ours(handle->mem_type) || (handle->super.prot != 0)) {
+        return;
+    }
+
+    handle->super.prot = 1;
+    pthread_mutex_lock(&uct_ze_abi_handles.lock);
+    if (!uct_ze_abi_ranges_add(&uct_ze_abi_handles.mapped, range->start,
+                               range->end - range->start)) {
+        uct_ze_abi_handles.lists_all = 0;
+    } else if (handle->alloc_method == UCT_ALLOC_METHOD_LAST) {
+        handle->alloc_method = UCT_ALLOC_METHOD_HEAP;
+    }
+    pthread_mutex_unlock(&uct_ze_abi_handles.lock);
+}
+
+int uct_ze_abi_is_mapped(uint64_t address, size_t length)
+{
+    int is_mapped;
+
+    pthread_mutex_lock(&uct_ze_abi_handles.lock);
+    is_mapped = !uct_ze_abi_handles.lists_all ||
+                uct_ze_abi_ranges_cover(&uct_ze_abi_handles.mapped, address,
+                                        length);
+    pthread_mutex_unlock(&uct_ze_abi_handles.lock);
+    return is_mapped;
+}
+
 /* Of UCP's handles, only the cache's regions have a count of references. */
 static ucs_status_t uct_ze_abi_register_handle(void *context, ucp_mem_t *handle,
                                                uint64_t md_map, unsigned flags,
@@ -101,11 +139,21 @@ static ucs_status_t uct_ze_abi_register_handle(void *context, ucp_mem_t *handle,
     status = uct_ze_abi_handles.reg(context, handle, md_map, flags, purpose);
     uct_ze_abi_is_caching = 0;
 
-    if ((status != UCS_OK) || (handle->parent == NULL) ||
-        (handle->parent == handle)) {
+    if ((status != UCS_OK) || (handle->super.refcount > 0)) {
         return status;
     }
-    return uct_ze_abi_unshare(handle);
+
+    /* Without the cache, the application's handles look like UCP's own. */
+    if ((handle->parent == NULL) || (handle->parent == handle)) {
+        uct_ze_abi_handles.lists_all &= !uct_ze_abi_is_ours(handle->mem_type);
+        return UCS_OK;
+    }
+
+    status = uct_ze_abi_unshare(handle);
+    if (status == UCS_OK) {
+        uct_ze_abi_list(handle);
+    }
+    return status;
 }
 
 static uct_mem_h uct_ze_abi_untie(const void *address)
@@ -130,6 +178,16 @@ static uct_mem_h uct_ze_abi_untie(const void *address)
 static ucs_status_t uct_ze_abi_free_memory(const uct_allocated_memory_t *memory)
 {
     uct_mem_h memh;
+    int was_listed;
+
+    pthread_mutex_lock(&uct_ze_abi_handles.lock);
+    was_listed = uct_ze_abi_ranges_remove(&uct_ze_abi_handles.mapped,
+                                          (uintptr_t)memory->address,
+                                          memory->length);
+    pthread_mutex_unlock(&uct_ze_abi_handles.lock);
+    if (was_listed && (memory->method == UCT_ALLOC_METHOD_HEAP)) {
+        return UCS_OK;
+    }
 
     if ((memory->method == UCT_ALLOC_METHOD_MD) &&
         ((void *)memory->md->ops->mem_free == (void *)uct_ze_abi_handles.end)) {
@@ -164,7 +222,9 @@ static void uct_ze_abi_hook_handles(void)
         ucs_warn("ze_ipc: cannot learn of ucp_mem_unmap() in this build of "
                  "UCX. Set UCX_RCACHE_ENABLE=n, or a buffer's keys will work "
                  "until it is freed.");
+        return;
     }
+    uct_ze_abi_handles.lists_all = 1;
 }
 
 void uct_ze_abi_unshare_handles(uct_ze_abi_unshare_func_t unshare,

@@ -28,4 +28,7 @@ void *uct_ze_abi_symbol(const char *stem, const char *name);
  */
 int uct_ze_abi_redirect(const char *name, void *hook, void **original_p);
 
+#define UCT_ZE_ABI_REDIRECT(_name, _hook, _original) \
+    uct_ze_abi_redirect(#_name, _hook, (void **)&(_original))
+
 #endif

@@ -3,17 +3,14 @@
  * active messages. Its handlers abort if a staging copy fails, and carry out an
  * atomic with the CPU, whatever the memory is. So we step in before them.
  *
- * No reply has a status. So for a request that fails we tell the peer that our
- * end is gone, at which its UCP fails the endpoint.
- *
  * Atomics of ze_ipc's own would not help. UCP chooses its atomic lanes for host
  * memory alone, so it would pass ours over for 'self', and with ours would drop
  * the lane that emulation needs for the host.
  */
 
-#include "abi.h"
 #include "library.h"
-#include "ucp.h"
+#include "refusal.h"
+#include "rendezvous.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -27,49 +24,15 @@
 #define UCT_ZE_ABI_TYPE_HAS_EP  0x10 /* above the request's id */
 #define UCT_ZE_ABI_REQUEST_BITS 40
 
-/* A peer drops a fragment with this id, as it has no such request. */
-#define UCT_ZE_ABI_NO_REQUEST UINT64_MAX
-
-/* No endpoint has that many, so this marks a failure that we have scheduled. */
-#define UCT_ZE_ABI_OUR_LANES UINT64_MAX
-
-/* One of UCP's handlers, with the argument for it and for the put's */
-typedef struct {
-    uct_am_callback_t handle;
-    uct_am_callback_t put;
-    void *arg;
-} uct_ze_abi_receiver_t;
-
 static struct {
-    const uct_ze_abi_request_ops_t *_Atomic ops;
-
     /* UCP's own */
     ucp_am_handler_t put, get, atomic;
     void (*pack)(void *worker, void *to, const void *from, size_t length,
                  unsigned type);
-    void (*confirm_put)(void *ep);
-    void (*fail)(void *ep, uint64_t lanes, ucs_status_t status);
-    void (*fail_later)(void *ep, uint64_t lanes, ucs_status_t status);
-    void (*send)(void *ep, uint8_t type, uint64_t lanes, uint64_t more_lanes);
-    void (*purge)(void *ep, ucs_status_t status);
-    void (*end_flush)(ucp_request_t *flush);
-    uct_am_callback_t handle_rtr;
-    ucs_status_t (*handle_rts)(void *worker, const ucp_rma_rndv_rts_hdr_t *,
-                               size_t length);
-    ucs_status_t (*start_send)(long, long, long, long, long, long, long, long);
+    void (*unpack)(void *worker, void *to, const void *from, size_t length,
+                   ucs_memory_type_t type);
+    void (*destroy_ep)(void *ep);
 } uct_ze_abi_requests;
-
-/* Of the request that this thread is serving, or NULL */
-static _Thread_local ucs_status_t *uct_ze_abi_outcome;
-
-/* Within a transport's send, which must not start another */
-static _Thread_local int uct_ze_abi_is_packing;
-
-/* Of the get by rendezvous whose send this thread is about to start */
-static _Thread_local ucs_status_t uct_ze_abi_start_status;
-
-/* Of the failed endpoint whose requests this thread is ending */
-static _Thread_local ucs_status_t uct_ze_abi_purge_status;
 
 int uct_ze_abi_blame_request(ucs_status_t status)
 {
@@ -80,102 +43,55 @@ int uct_ze_abi_blame_request(ucs_status_t status)
     return 1;
 }
 
-static void uct_ze_abi_fail(void *ep, uint64_t lanes, ucs_status_t status)
+static ucs_status_t uct_ze_abi_refuse_id(uct_ze_abi_receiver_t receiver,
+                                         uint64_t ep_id)
 {
-    if (lanes == UCT_ZE_ABI_OUR_LANES) {
-        uct_ze_abi_requests.send(ep, UCP_WIREUP_MSG_EP_REMOVED, 0, 0);
-    } else {
-        uct_ze_abi_requests.fail(ep, lanes, status);
-    }
-}
-
-/* UCP counts a failed endpoint's puts as confirmed, and its flush as good. */
-static void uct_ze_abi_purge(void *ep, ucs_status_t status)
-{
-    ucs_status_t outer = uct_ze_abi_purge_status;
-
-    uct_ze_abi_purge_status = status;
-    uct_ze_abi_requests.purge(ep, status);
-    uct_ze_abi_purge_status = outer;
-}
-
-static void uct_ze_abi_end_flush(ucp_request_t *flush)
-{
-    if (flush->status == UCS_OK) {
-        flush->status = uct_ze_abi_purge_status;
-    }
-    uct_ze_abi_requests.end_flush(flush);
-}
-
-static void uct_ze_abi_end_put(void *ep)
-{
-    const ucs_status_t *outcome = uct_ze_abi_outcome;
-
-    uct_ze_abi_outcome = NULL;
-    if ((outcome == NULL) || (*outcome == UCS_OK)) {
-        uct_ze_abi_requests.confirm_put(ep);
-    } else if (uct_ze_abi_is_packing) {
-        uct_ze_abi_requests.fail_later(ep, UCT_ZE_ABI_OUR_LANES, *outcome);
-    } else {
-        uct_ze_abi_fail(ep, UCT_ZE_ABI_OUR_LANES, *outcome);
-    }
-}
-
-/* Only UCP can look an endpoint up, which it does for a put of no bytes too. */
-static ucs_status_t uct_ze_abi_refuse(uct_ze_abi_receiver_t receiver,
-                                      uint64_t ep_id, ucs_status_t status)
-{
-    ucp_put_hdr_t empty = {(uintptr_t)&empty, ep_id, UCS_MEMORY_TYPE_HOST};
-
-    uct_ze_abi_outcome = &status;
-    receiver.put(receiver.arg, &empty, sizeof(empty), 0);
-    uct_ze_abi_outcome = NULL;
+    uct_ze_abi_refuse(uct_ze_abi_find_ep(receiver, ep_id));
     return UCS_OK;
 }
 
-static int uct_ze_abi_is_ours(ucs_memory_type_t type)
-{
-    return (type == UCS_MEMORY_TYPE_ZE_DEVICE) ||
-           (type == UCS_MEMORY_TYPE_ZE_HOST) ||
-           (type == UCS_MEMORY_TYPE_ZE_MANAGED);
-}
-
-static ucs_status_t uct_ze_abi_put(uct_ze_abi_receiver_t receiver, void *data,
+/* Each of the handlers gets UCP's own, and the receiver that goes with that. */
+static ucs_status_t uct_ze_abi_put(uct_am_callback_t handle,
+                                   uct_ze_abi_receiver_t receiver, void *data,
                                    size_t length, unsigned flags)
 {
     const ucp_put_hdr_t *header = data;
     ucs_status_t status, result;
 
+    if (uct_ze_abi_id_is_refused(receiver, header->ep_id)) {
+        return UCS_OK;
+    }
     if (!uct_ze_abi_is_ours(header->mem_type)) {
-        return receiver.handle(receiver.arg, data, length, flags);
+        return handle(receiver.arg, data, length, flags);
     }
 
-    status = uct_ze_abi_requests.ops->check(
-            header->address, length - sizeof(*header), header->mem_type);
+    status = uct_ze_abi_check(header->address, length - sizeof(*header),
+                              header->mem_type);
     if (status != UCS_OK) {
-        return uct_ze_abi_refuse(receiver, header->ep_id, status);
+        return uct_ze_abi_refuse_id(receiver, header->ep_id);
     }
 
     uct_ze_abi_outcome = &status;
-    result             = receiver.handle(receiver.arg, data, length, flags);
+    result             = handle(receiver.arg, data, length, flags);
     uct_ze_abi_outcome = NULL;
     return result;
 }
 
-static ucs_status_t uct_ze_abi_get(uct_ze_abi_receiver_t receiver, void *data,
+static ucs_status_t uct_ze_abi_get(uct_am_callback_t handle,
+                                   uct_ze_abi_receiver_t receiver, void *data,
                                    size_t length, unsigned flags)
 {
     ucp_get_req_hdr_t header = *(const ucp_get_req_hdr_t *)data;
-    ucs_status_t status;
 
-    if (!uct_ze_abi_is_ours(header.mem_type)) {
-        return receiver.handle(receiver.arg, data, length, flags);
+    if (uct_ze_abi_id_is_refused(receiver, header.req.ep_id)) {
+        return UCS_OK;
     }
-
-    status = uct_ze_abi_requests.ops->check(header.address, header.length,
-                                            header.mem_type);
-    if (status != UCS_OK) {
-        return uct_ze_abi_refuse(receiver, header.req.ep_id, status);
+    if (!uct_ze_abi_is_ours(header.mem_type)) {
+        return handle(receiver.arg, data, length, flags);
+    }
+    if (uct_ze_abi_check(header.address, header.length, header.mem_type) !=
+        UCS_OK) {
+        return uct_ze_abi_refuse_id(receiver, header.req.ep_id);
     }
 
     /* Both ids are small numbers in peer error mode, and else addresses. */
@@ -185,118 +101,120 @@ static ucs_status_t uct_ze_abi_get(uct_ze_abi_receiver_t receiver, void *data,
         header.mem_type |= UCT_ZE_ABI_TYPE_HAS_EP;
         header.req.req_id |= header.req.ep_id << UCT_ZE_ABI_REQUEST_BITS;
     }
-    return receiver.handle(receiver.arg, &header, sizeof(header),
-                           flags & ~UCT_CB_PARAM_FLAG_DESC);
+    return handle(receiver.arg, &header, sizeof(header),
+                  flags & ~UCT_CB_PARAM_FLAG_DESC);
 }
 
-static ucs_status_t uct_ze_abi_read(void *worker, void *to, const void *from,
-                                    size_t length, ucs_memory_type_t type)
+/* Returns whether it could. UCP sends the fragment whatever we do. */
+static int uct_ze_abi_pack_reply(ucs_status_t status, void *worker, void *to,
+                                 const void *from, size_t length,
+                                 ucs_memory_type_t type)
 {
-    ucs_status_t status =
-            uct_ze_abi_requests.ops->check((uintptr_t)from, length, type);
+    if ((status == UCS_OK) && (type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
+        memcpy(to, from, length);
+    } else if (status == UCS_OK) {
+        uct_ze_abi_outcome = &status;
+        uct_ze_abi_requests.pack(worker, to, from, length, type);
+        uct_ze_abi_outcome = NULL;
+    }
 
     if (status != UCS_OK) {
-        return status;
+        memset(to, 0, length);
+        ((ucp_request_data_hdr_t *)to - 1)->req_id = UCT_ZE_ABI_NO_REQUEST;
     }
-    if (type != UCS_MEMORY_TYPE_ZE_DEVICE) {
-        memcpy(to, from, length);
-        return UCS_OK;
-    }
+    return status == UCS_OK;
+}
 
-    uct_ze_abi_outcome = &status;
-    uct_ze_abi_requests.pack(worker, to, from, length, type);
-    uct_ze_abi_outcome = NULL;
-    return status;
+static void uct_ze_abi_pack_get(void *worker, void *to, const void *from,
+                                size_t length, unsigned marks)
+{
+    ucp_request_data_hdr_t *header = (ucp_request_data_hdr_t *)to - 1;
+    ucs_memory_type_t type         = marks & UCT_ZE_ABI_TYPE_MASK;
+    uint64_t ep_id                 = header->req_id >> UCT_ZE_ABI_REQUEST_BITS;
+
+    if (marks & UCT_ZE_ABI_TYPE_HAS_EP) {
+        header->req_id &= UCS_MASK(UCT_ZE_ABI_REQUEST_BITS);
+    }
+    if (!uct_ze_abi_pack_reply(uct_ze_abi_check((uintptr_t)from, length, type),
+                               worker, to, from, length, type) &&
+        (marks & UCT_ZE_ABI_TYPE_HAS_EP)) {
+        uct_ze_abi_refuse_id(
+                (uct_ze_abi_receiver_t){uct_ze_abi_requests.put.cb, worker},
+                ep_id);
+    }
 }
 
 static void uct_ze_abi_pack(void *worker, void *to, const void *from,
                             size_t length, unsigned type)
 {
-    ucp_request_data_hdr_t *header;
+    struct uct_ze_abi_rendezvous *get;
+    ucp_request_data_hdr_t header;
     ucs_status_t status;
-    uint64_t ep_id;
 
-    if (!(type & UCT_ZE_ABI_TYPE_OF_GET)) {
+    if (type & UCT_ZE_ABI_TYPE_OF_GET) {
+        uct_ze_abi_pack_get(worker, to, from, length, type);
+        return;
+    }
+
+    get = uct_ze_abi_rendezvous_of_reply(worker, (uintptr_t)from,
+                                         (ucp_request_data_hdr_t *)to - 1);
+    if (get == NULL) {
         uct_ze_abi_requests.pack(worker, to, from, length, type);
         return;
     }
 
-    header = (ucp_request_data_hdr_t *)to - 1;
-    ep_id  = header->req_id >> UCT_ZE_ABI_REQUEST_BITS;
-    if (type & UCT_ZE_ABI_TYPE_HAS_EP) {
-        header->req_id &= UCS_MASK(UCT_ZE_ABI_REQUEST_BITS);
-    }
-
-    status = uct_ze_abi_read(worker, to, from, length,
-                             type & UCT_ZE_ABI_TYPE_MASK);
-    if (status == UCS_OK) {
+    header = ((ucp_request_data_hdr_t *)to)[-1];
+    status = uct_ze_abi_rendezvous_check(get, (uintptr_t)from, length);
+    if (uct_ze_abi_pack_reply(status, worker, to, from, length, type)) {
         return;
     }
 
-    /* UCP sends the fragment whatever we do. */
-    memset(to, 0, length);
-    header->req_id = UCT_ZE_ABI_NO_REQUEST;
-    if (type & UCT_ZE_ABI_TYPE_HAS_EP) {
-        uct_ze_abi_is_packing = 1;
-        uct_ze_abi_refuse((uct_ze_abi_receiver_t){NULL,
-                                                  uct_ze_abi_requests.put.cb,
-                                                  worker},
-                          ep_id, status);
-        uct_ze_abi_is_packing = 0;
+    /* Peers may have the same id for their gets, and it is lost to any of them.
+     */
+    while ((get != NULL) && (header.req_id != UCT_ZE_ABI_NO_REQUEST)) {
+        uct_ze_abi_rendezvous_fail(get);
+        get = uct_ze_abi_rendezvous_of_reply(worker, (uintptr_t)from, &header);
     }
 }
 
-/* A put by rendezvous */
-static ucs_status_t uct_ze_abi_rts(void *worker,
-                                   const ucp_rma_rndv_rts_hdr_t *header,
-                                   size_t length)
+static void uct_ze_abi_unpack(void *worker, void *to, const void *from,
+                              size_t length, ucs_memory_type_t type)
 {
-    ucs_status_t status = UCS_OK;
+    struct uct_ze_abi_rendezvous *put = NULL;
+    ucs_status_t status;
+    int is_sure;
 
-    if ((length >= sizeof(*header)) && uct_ze_abi_is_ours(header->mem_type)) {
-        status = uct_ze_abi_requests.ops->check(
-                header->address, header->super.size, header->mem_type);
+    if (uct_ze_abi_outcome == NULL) {
+        put = uct_ze_abi_rendezvous_of_data(
+                worker, (uintptr_t)to, (const ucp_request_data_hdr_t *)from - 1,
+                &is_sure);
     }
-    if (status == UCS_OK) {
-        return uct_ze_abi_requests.handle_rts(worker, header, length);
+    if (put == NULL) {
+        uct_ze_abi_requests.unpack(worker, to, from, length, type);
+        return;
     }
-    return uct_ze_abi_refuse(
-            (uct_ze_abi_receiver_t){NULL, uct_ze_abi_requests.put.cb, worker},
-            header->super.sreq.ep_id, status);
-}
 
-/* A get by rendezvous. If its send does not start, UCP tells the peer. */
-static ucs_status_t uct_ze_abi_rtr(void *worker, void *data, size_t length,
-                                   unsigned flags)
-{
-    const ucp_rndv_rtr_req_hdr_t *header = data;
-    ucs_status_t result;
-
-    if ((length >= sizeof(*header)) && (header->super.sreq_id == 0) &&
-        uct_ze_abi_is_ours(header->mem_type)) {
-        uct_ze_abi_start_status = uct_ze_abi_requests.ops->check(
-                header->address, header->super.size, header->mem_type);
+    status = uct_ze_abi_rendezvous_check(put, (uintptr_t)to, length);
+    if ((status == UCS_OK) || !is_sure) {
+        uct_ze_abi_outcome = &status;
+        uct_ze_abi_requests.unpack(worker, to, from, length, type);
+        uct_ze_abi_outcome = NULL;
     }
-    result = uct_ze_abi_requests.handle_rtr(worker, data, length, flags);
-    uct_ze_abi_start_status = UCS_OK;
-    return result;
-}
-
-/* It only passes the arguments on, of which UCX has eight at most. */
-static ucs_status_t uct_ze_abi_start_send(long a, long b, long c, long d,
-                                          long e, long f, long g, long h)
-{
-    ucs_status_t status = uct_ze_abi_start_status;
-
-    uct_ze_abi_start_status = UCS_OK;
     if (status != UCS_OK) {
-        return status;
+        uct_ze_abi_rendezvous_fail(put);
     }
-    return uct_ze_abi_requests.start_send(a, b, c, d, e, f, g, h);
+}
+
+static void uct_ze_abi_destroy_ep(void *ep)
+{
+    uct_ze_abi_rendezvous_forget(ep);
+    uct_ze_abi_refusal_forget(ep);
+    uct_ze_abi_requests.destroy_ep(ep);
 }
 
 /* UCP still sends the reply, as it repeats the operation on the old value. */
-static ucs_status_t uct_ze_abi_atomic(uct_ze_abi_receiver_t receiver,
+static ucs_status_t uct_ze_abi_atomic(uct_am_callback_t handle,
+                                      uct_ze_abi_receiver_t receiver,
                                       void *data, size_t length, unsigned flags)
 {
     uct_ze_abi_atomic_t atomic = {0};
@@ -312,25 +230,25 @@ static ucs_status_t uct_ze_abi_atomic(uct_ze_abi_receiver_t receiver,
     atomic.address = request.header.address;
     atomic.size    = request.header.length;
     atomic.op      = (uct_atomic_op_t)request.header.opcode;
-    if ((atomic.size != sizeof(uint32_t)) &&
-        (atomic.size != sizeof(uint64_t))) {
-        return uct_ze_abi_refuse(receiver, request.header.req.ep_id,
-                                 UCS_ERR_INVALID_PARAM);
+    if (uct_ze_abi_id_is_refused(receiver, request.header.req.ep_id) ||
+        ((atomic.size != sizeof(uint32_t)) &&
+         (atomic.size != sizeof(uint64_t)))) {
+        return uct_ze_abi_refuse_id(receiver, request.header.req.ep_id);
     }
 
     memcpy(&atomic.operands[0], request.operands, atomic.size);
     memcpy(&atomic.operands[1], request.operands + atomic.size, atomic.size);
-    status = uct_ze_abi_requests.ops->apply(&atomic, &old);
+    status = uct_ze_abi_request_ops->apply(&atomic, &old);
     if (status == UCS_ERR_UNSUPPORTED) {
-        return receiver.handle(receiver.arg, data, length, flags);
+        return handle(receiver.arg, data, length, flags);
     }
     if (status != UCS_OK) {
-        return uct_ze_abi_refuse(receiver, request.header.req.ep_id, status);
+        return uct_ze_abi_refuse_id(receiver, request.header.req.ep_id);
     }
 
     request.header.address = (uintptr_t)&old;
-    return receiver.handle(receiver.arg, &request, length,
-                           flags & ~UCT_CB_PARAM_FLAG_DESC);
+    return handle(receiver.arg, &request, length,
+                  flags & ~UCT_CB_PARAM_FLAG_DESC);
 }
 
 #define UCT_ZE_ABI_CALLBACK(_request, _member) \
@@ -338,8 +256,8 @@ static ucs_status_t uct_ze_abi_atomic(uct_ze_abi_receiver_t receiver,
             void *arg, void *data, size_t length, unsigned flags) \
     { \
         return uct_ze_abi_##_request( \
-                (uct_ze_abi_receiver_t){uct_ze_abi_requests._request._member, \
-                                        uct_ze_abi_requests.put._member, arg}, \
+                uct_ze_abi_requests._request._member, \
+                (uct_ze_abi_receiver_t){uct_ze_abi_requests.put._member, arg}, \
                 data, length, flags); \
     }
 
@@ -369,25 +287,14 @@ static ucs_status_t uct_ze_abi_drop(void *arg, void *data, size_t length,
     return UCS_OK;
 }
 
-#define UCT_ZE_ABI_REDIRECT(_name, _hook, _original) \
-    uct_ze_abi_redirect(#_name, _hook, (void **)&uct_ze_abi_requests._original)
-
 /* Each hook needs only those before it. */
 static int uct_ze_abi_guard_rma(void)
 {
-    uct_ze_abi_requests.fail_later =
-            uct_ze_abi_symbol("libucp", "ucp_ep_set_lanes_failed_schedule");
-    uct_ze_abi_requests.send =
-            uct_ze_abi_symbol("libucp", "ucp_wireup_send_lanes_addr_msg");
-    if ((uct_ze_abi_requests.fail_later == NULL) ||
-        (uct_ze_abi_requests.send == NULL) ||
-        !UCT_ZE_ABI_REDIRECT(ucp_ep_reqs_purge, uct_ze_abi_purge, purge) ||
-        !UCT_ZE_ABI_REDIRECT(ucp_ep_flush_remote_completed,
-                             uct_ze_abi_end_flush, end_flush) ||
-        !UCT_ZE_ABI_REDIRECT(ucp_ep_set_lanes_failed, uct_ze_abi_fail, fail) ||
-        !UCT_ZE_ABI_REDIRECT(ucp_rma_sw_send_cmpl, uct_ze_abi_end_put,
-                             confirm_put) ||
-        !UCT_ZE_ABI_REDIRECT(ucp_mem_type_pack, uct_ze_abi_pack, pack)) {
+    if (!UCT_ZE_ABI_REDIRECT(ucp_ep_destroy_base, uct_ze_abi_destroy_ep,
+                             uct_ze_abi_requests.destroy_ep) ||
+        !uct_ze_abi_refusal_start(uct_ze_abi_rendezvous_is_busy) ||
+        !UCT_ZE_ABI_REDIRECT(ucp_mem_type_pack, uct_ze_abi_pack,
+                             uct_ze_abi_requests.pack)) {
         return 0;
     }
 
@@ -396,12 +303,9 @@ static int uct_ze_abi_guard_rma(void)
     uct_ze_abi_replace("ucp_am_handler_UCP_AM_ID_GET_REQ",
                        &uct_ze_abi_requests.get, uct_ze_abi_get_cb,
                        uct_ze_abi_get_proxy_cb);
-    return UCT_ZE_ABI_REDIRECT(ucp_rma_rndv_process_rts, uct_ze_abi_rts,
-                               handle_rts) &&
-           UCT_ZE_ABI_REDIRECT(ucp_proto_rndv_send_start, uct_ze_abi_start_send,
-                               start_send) &&
-           UCT_ZE_ABI_REDIRECT(ucp_proto_rndv_handle_rtr, uct_ze_abi_rtr,
-                               handle_rtr);
+    return UCT_ZE_ABI_REDIRECT(ucp_mem_type_unpack, uct_ze_abi_unpack,
+                               uct_ze_abi_requests.unpack) &&
+           uct_ze_abi_rendezvous_start(uct_ze_abi_requests.put.cb);
 }
 
 static void uct_ze_abi_hook_requests(void)
@@ -423,7 +327,7 @@ void uct_ze_abi_intercept_requests(const uct_ze_abi_request_ops_t *ops)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    uct_ze_abi_requests.ops = ops;
+    uct_ze_abi_request_ops = ops;
     if (uct_ze_abi_symbol("libucp", "ucp_mem_map") != NULL) {
         pthread_once(&once, uct_ze_abi_hook_requests);
     }

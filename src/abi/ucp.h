@@ -25,6 +25,27 @@ typedef struct ucp_mem {
 
 typedef struct ucp_request {
     ucs_status_t status;
+    uint32_t flags;
+    uint64_t id;
+    union {
+        void *user_data;
+        struct ucp_request *super_req;
+    };
+    struct {
+        void *ep;
+        uint64_t unused_buffer[3];
+        void (*cb)(void *request, ucs_status_t status, void *user_data);
+        uint64_t unused_list[3];
+        struct {
+            uint64_t unused_iterator[8];
+            uct_completion_t uct_comp;
+        } state;
+        struct {
+            uint64_t remote_req_id;
+            char unused_rest;
+        } rndv;
+        char unused_rest;
+    } send;
     char unused_rest;
 } ucp_request_t;
 
@@ -83,7 +104,8 @@ typedef struct {
 
 typedef struct {
     uint64_t sreq_id;
-    uint64_t unused_receiver[2];
+    uint64_t unused_rreq_id;
+    uint64_t address;
     size_t size;
     size_t unused_offset;
 } UCS_S_PACKED ucp_rndv_rtr_hdr_t;
@@ -91,7 +113,7 @@ typedef struct {
 /* Asks for a get by rendezvous, if the sender's id is 0 */
 typedef struct {
     ucp_rndv_rtr_hdr_t super;
-    ucp_request_hdr_t unused_request;
+    ucp_request_hdr_t req;
     uint64_t address;
     uint8_t unused_device;
     ucs_memory_type_t mem_type;

@@ -52,6 +52,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/faults/test_lifetime.cc \
 	test/gtest/faults/test_lost_peers.cc \
 	test/gtest/faults/test_memory_return.cc \
+	test/gtest/faults/test_staged.cc \
 	test/gtest/faults/test_sweep.cc \
 	test/gtest/ucm/test_events.cc \
 	test/gtest/ucp/test_atomics.cc \

@@ -87,6 +87,23 @@ ucs_status_t Ucp::flush() const
     return ze_tool_link_flush(this);
 }
 
+ucs_status_t Ucp::flushed(ucs_status_ptr_t request) const
+{
+    ucs_status_t status = wait(request);
+
+    return (status == UCS_OK) ? flush() : status;
+}
+
+void Ucp::serve() const
+{
+    void *data;
+    size_t length;
+
+    rank.send(0);
+    MUST(ze_tool_receive(sock, worker, &data, &length));
+    free(data);
+}
+
 void Ucp::barrier() const
 {
     MUST(ze_tool_link_barrier(this));

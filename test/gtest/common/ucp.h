@@ -35,6 +35,12 @@ public:
     ucs_status_t flush() const;
     void barrier() const;
 
+    /* Waits for the request, and if that succeeds for a flush. */
+    ucs_status_t flushed(ucs_status_ptr_t request) const;
+
+    /* Calls progress until the peer is here too, also on a failed endpoint. */
+    void serve() const;
+
     /* Rank 0 sends, and rank 1 receives and checks. */
     void transfer(const Region &local, const Piece &piece) const;
 

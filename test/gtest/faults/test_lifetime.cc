@@ -26,24 +26,6 @@ const Piece got = {0, size, seeds[1], 0}, sent = {0, size, seeds[0], 0};
 /* As between nodes without RDMA */
 const Environment staged = {{"UCX_TLS", "tcp,ze_copy"}};
 
-/* Calls progress until the peer is here too, also on a failed endpoint. */
-void serve(const Ucp &ucp)
-{
-    void *data;
-    size_t length;
-
-    ucp.rank.send(0);
-    MUST(ze_tool_receive(ucp.sock, ucp.worker, &data, &length));
-    free(data);
-}
-
-ucs_status_t flushed(const Ucp &ucp, ucs_status_ptr_t request)
-{
-    ucs_status_t status = ucp.wait(request);
-
-    return (status == UCS_OK) ? ucp.flush() : status;
-}
-
 void expect_key_fails(Ucp &ucp, Region &local, bool is_put)
 {
     ExpectLog log("deregistered or freed", ExpectLog::perhaps);
@@ -51,11 +33,11 @@ void expect_key_fails(Ucp &ucp, Region &local, bool is_put)
     local.fill(next_seed + ucp.rank.index);
     ucp.barrier();
     if (ucp.rank.index == 0) {
-        EXPECT_EQ(flushed(ucp,
-                          is_put ? ucp.put(local, sent) : ucp.get(local, got)),
+        EXPECT_EQ(ucp.flushed(is_put ? ucp.put(local, sent) :
+                                       ucp.get(local, got)),
                   UCS_ERR_CONNECTION_RESET);
     }
-    serve(ucp);
+    ucp.serve();
     EXPECT_TRUE(local.holds());
 }
 
@@ -167,7 +149,7 @@ TEST_WITH(ONE_DRIVER, lifetime,
         rank.meet();
         usleep(300000);
         control().hang_device(gpu.device, false);
-        flushed(ucp, put);
+        ucp.flushed(put);
     };
 
     run_pair(body, on_software_driver({}));
@@ -279,63 +261,16 @@ TEST(lifetime, a_put_to_pages_that_cannot_be_written_fails_and_spares_the_owner)
             damage(pages, file);
             ucp.barrier();
             if (rank.index == 0) {
-                EXPECT_EQ(flushed(ucp, ucp.put(local, sent)),
+                EXPECT_EQ(ucp.flushed(ucp.put(local, sent)),
                           UCS_ERR_INVALID_ADDR);
             }
-            serve(ucp);
-        });
-    }
-}
-
-using Operation = std::function<ucs_status_ptr_t(const Ucp &, const Region &)>;
-
-/* UCP's messages for these carry an address and no key. */
-void expect_fails_after_free(const Operation &operation)
-{
-    auto body = [&](const Rank &rank) {
-        Gpu gpu(rank.index);
-        auto local = std::make_unique<Buffer>(gpu, 8 * MiB, seeds[rank.index]);
-        Ucp ucp(rank, peer_errors);
-        ExpectLog any("", ExpectLog::perhaps);
-
-        ucp.share(*local);
-        if (rank.index == 0) {
-            MUST(flushed(ucp, operation(ucp, *local)));
-        }
-        ucp.barrier();
-        if (rank.index == 1) {
-            ucp.unshare();
-            local.reset();
-        }
-        ucp.barrier();
-        if (rank.index == 0) {
-            EXPECT_NE(flushed(ucp, operation(ucp, *local)), UCS_OK);
-        }
-        serve(ucp);
-    };
-
-    run_pair(body, staged);
-}
-
-/* With one GPU the driver may keep freed memory, which stays in reach. */
-TEST_WITH(ONE_SETUP, lifetime,
-          a_staged_get_or_put_after_a_free_fails_and_spares_the_owner)
-{
-    for (size_t length : {size_t(64), MiB}) {
-        const Piece piece = {0, length, 0, 0};
-
-        SCOPED_TRACE(length);
-        expect_fails_after_free([&](const Ucp &ucp, const Region &local) {
-            return ucp.get(local, piece);
-        });
-        expect_fails_after_free([&](const Ucp &ucp, const Region &local) {
-            return ucp.put(local, piece);
+            ucp.serve();
         });
     }
 }
 
 /* Atomics need an endpoint without error handling, which completes nothing. */
-TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, lifetime,
+TEST_WITH(ENDS_ABRUPTLY, lifetime,
           an_atomic_after_a_free_fails_the_endpoint_and_spares_the_owner)
 {
     run_pair([](const Rank &rank) {
@@ -367,7 +302,7 @@ TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, lifetime,
             EXPECT_NE(ucp_request_check_status(request), UCS_OK);
             EXPECT_EQ(old, 7U);
         }
-        serve(ucp);
+        ucp.serve();
         Rank::vanish();
     });
 }

@@ -92,7 +92,7 @@ static ucs_status_t uct_ze_request_report(uint64_t address, ucs_status_t status)
 {
     if (status != UCS_OK) {
         UCT_ZE_WARN_ONCE("ze_copy: a peer's operation at 0x%lx failed (%s). "
-                         "The buffer may have been freed.",
+                         "The buffer may have been deregistered or freed.",
                          address, ucs_status_string(status));
     }
     return status;
@@ -109,6 +109,7 @@ static ucs_status_t uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
         return UCS_ERR_UNSUPPORTED;
     }
     if ((status != UCS_OK) ||
+        !uct_ze_abi_is_mapped(atomic->address, atomic->size) ||
         !uct_ze_range_contains(memory.base, memory.size, atomic->address,
                                atomic->size)) {
         return uct_ze_request_report(atomic->address, UCS_ERR_INVALID_ADDR);
@@ -131,7 +132,8 @@ static ucs_status_t uct_ze_request_check(uint64_t address, size_t length,
     }
 
     uct_ze_copy_note_request();
-    if ((uct_ze_memory_query(address, &memory) != UCS_OK) ||
+    if (!uct_ze_abi_is_mapped(address, length) ||
+        (uct_ze_memory_query(address, &memory) != UCS_OK) ||
         (uct_ze_abi_safe_type(memory.type) != uct_ze_abi_safe_type(type))) {
         return uct_ze_request_report(address, UCS_ERR_INVALID_ADDR);
     }

@@ -6,6 +6,7 @@
 #include <uct/ze/tl/ze_local.h>
 
 #include <stdlib.h>
+#include <string.h>
 
 static ssize_t uct_ze_copy_ep_add(uct_ze_ep_t *ep,
                                   const uct_ze_transfer_t *transfer)
@@ -30,6 +31,12 @@ static ucs_status_t uct_ze_copy_ep_run(uct_ze_ep_t *ep,
 {
     UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
     ucs_status_t status;
+
+    /* The caller learns how this one ends, whatever came before. */
+    if (ucs_unlikely(ep->sequence.on_failure != NULL)) {
+        uct_ze_engine_wait(&uct_ze_ep_iface(ep)->engine);
+        ep->sequence.on_failure = NULL;
+    }
 
     uct_ze_copy_note_staging(ep, transfer.length);
     if (uct_ze_copy_cpu_try(ep, &transfer)) {
@@ -96,6 +103,33 @@ ucs_status_t uct_ze_copy_ep_get_short(uct_ep_h ep, void *buffer,
                                                     .is_get = 1});
 }
 
+/* It waits for the copy, so that a failure is known before UCP goes on. */
+static ucs_status_t
+uct_ze_copy_ep_stage_for_peer(uct_ze_ep_t *ep,
+                              struct uct_ze_abi_rendezvous *rendezvous,
+                              uct_ze_transfer_t transfer)
+{
+    ucs_status_t status = uct_ze_abi_rendezvous_check(
+            rendezvous, transfer.remote, transfer.length);
+
+    if (status == UCS_OK) {
+        status = uct_ze_copy_ep_run(ep, transfer);
+    }
+    if (status != UCS_OK) {
+        UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
+
+        /* UCP sends the fragment, which has the bytes of some other transfer.
+         */
+        if (transfer.is_get && !uct_ze_memory_is_gpu_address(transfer.local)) {
+            memset((void *)transfer.local, 0, transfer.length);
+        }
+        uct_ze_status_note_failure(status);
+        uct_ze_sequence_revive(&ep->sequence);
+        uct_ze_abi_rendezvous_fail(rendezvous);
+    }
+    return UCS_OK;
+}
+
 /*
  * UCP's rendezvous staging, which alone passes no key, ignores every error and
  * would hand the fragment on as if it had been copied.
@@ -132,11 +166,31 @@ uct_ze_copy_ep_post(uct_ep_h tl_ep, const uct_iov_t *iov, size_t iovcnt,
     return status;
 }
 
+static UCS_F_NOINLINE ucs_status_t
+uct_ze_copy_ep_stage(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
+                     uct_ze_transfer_t transfer, uct_completion_t *comp)
+{
+    struct uct_ze_abi_rendezvous *rendezvous = uct_ze_abi_rendezvous_of_copy(
+            comp, transfer.remote, transfer.is_get);
+
+    if ((rendezvous == NULL) || (iovcnt != 1)) {
+        return uct_ze_copy_ep_post(ep, iov, iovcnt, transfer, comp);
+    }
+
+    transfer.local  = (uintptr_t)iov->buffer;
+    transfer.length = iov->length;
+    return uct_ze_copy_ep_stage_for_peer(ucs_derived_of(ep, uct_ze_ep_t),
+                                         rendezvous, transfer);
+}
+
 static UCS_F_ALWAYS_INLINE ucs_status_t
 uct_ze_copy_ep_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
                      uct_ze_transfer_t transfer, uct_completion_t *comp)
 {
-    if ((iovcnt == 1) && (transfer.rkey != UCT_INVALID_RKEY) &&
+    if (transfer.rkey == UCT_INVALID_RKEY) {
+        return uct_ze_copy_ep_stage(ep, iov, iovcnt, transfer, comp);
+    }
+    if ((iovcnt == 1) &&
         uct_ze_ep_try_post(ep, iov, transfer.remote, &uct_ze_no_hold,
                            transfer.is_get, comp)) {
         return UCS_INPROGRESS;

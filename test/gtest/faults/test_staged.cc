@@ -1,0 +1,226 @@
+/*
+ * Puts and gets that UCP stages, as between nodes without RDMA. Its messages
+ * carry an address and no key. Rank 1 owns the buffer.
+ */
+
+#include <common/ucp.h>
+
+#include <memory>
+#include <unistd.h>
+
+namespace
+{
+
+constexpr auto peer_errors = UCP_ERR_HANDLING_MODE_PEER;
+
+const Environment staged = {{"UCX_TLS", "tcp,ze_copy"}};
+
+ucs_status_ptr_t post(const Ucp &ucp, const Region &local, size_t length,
+                      bool is_get)
+{
+    const Piece piece = {0, length, 0, 0};
+
+    return is_get ? ucp.get(local, piece) : ucp.put(local, piece);
+}
+
+enum End {
+    FREE       = 1,
+    DEREGISTER = 2
+};
+
+void end(Ucp &ucp, std::unique_ptr<Buffer> &buffer, int how)
+{
+    if (how & DEREGISTER) {
+        ucp.unshare();
+    }
+    if (how & FREE) {
+        buffer.reset();
+    }
+}
+
+void expect_fails_after(int how, size_t length, bool is_get)
+{
+    auto body = [&](const Rank &rank) {
+        Gpu gpu(rank.index);
+        auto local = std::make_unique<Buffer>(gpu, 8 * MiB, 0);
+        Ucp ucp(rank, peer_errors);
+        ExpectLog any("", ExpectLog::perhaps);
+
+        ucp.share(*local);
+        if (rank.index == 0) {
+            MUST(ucp.flushed(post(ucp, *local, length, is_get)));
+        }
+        ucp.barrier();
+        local->fill(seeds[rank.index]);
+        if (rank.index == 1) {
+            end(ucp, local, how);
+        }
+        ucp.barrier();
+        if (rank.index == 0) {
+            EXPECT_NE(ucp.flushed(post(ucp, *local, length, is_get)), UCS_OK);
+        }
+        ucp.serve();
+        EXPECT_TRUE((local == nullptr) || local->holds());
+    };
+
+    SCOPED_TRACE(std::to_string(length) + (is_get ? " got" : " put"));
+    run_pair(body, staged);
+}
+
+/* With one GPU the driver may keep freed memory, which is still registered. */
+TEST_WITH(ONE_SETUP, staged,
+          a_get_or_put_after_a_free_fails_and_spares_the_owner)
+{
+    for (size_t length : {size_t(64), MiB}) {
+        expect_fails_after(FREE, length, true);
+        expect_fails_after(FREE, length, false);
+    }
+}
+
+TEST(staged, a_get_or_put_after_a_deregistration_fails_and_moves_nothing)
+{
+    for (size_t length : {size_t(64), MiB}) {
+        expect_fails_after(DEREGISTER, length, true);
+        expect_fails_after(DEREGISTER, length, false);
+    }
+}
+
+TEST(staged, each_of_overlapping_registrations_keeps_its_own_range_in_reach)
+{
+    auto body = [](const Rank &rank) {
+        Gpu gpu(rank.index);
+        Buffer local(gpu, MiB, seeds[rank.index]);
+        Ucp ucp(rank, peer_errors);
+        ExpectLog any("", ExpectLog::perhaps);
+        const Piece inside = {0, 3000, seeds[1], 5000};
+        std::vector<ucp_mem_h> handles(4);
+
+        ucp.share(local);
+        for (size_t i = 0; i < handles.size(); ++i) {
+            MUST(ze_tool_link_register(&ucp, local.data + 5000 - (i / 2), 3000,
+                                       &handles[i]));
+        }
+        ucp.barrier();
+        if (rank.index == 1) {
+            ucp.unshare();
+        }
+        for (size_t i : {2, 0, 3, 1}) {
+            ucp.barrier();
+            if (rank.index == 0) {
+                local.fill(seeds[0]);
+                MUST(ucp.wait(ucp.get(local, inside)));
+                EXPECT_TRUE(local.holds({inside}));
+            }
+            ucp.barrier();
+            MUST(ucp_mem_unmap(ucp.context, handles[i]));
+        }
+        ucp.barrier();
+        if (rank.index == 0) {
+            EXPECT_NE(ucp.wait(ucp.get(local, inside)), UCS_OK);
+        }
+        ucp.serve();
+    };
+
+    run_pair(body, staged);
+}
+
+/* A flush counts replies, and a later put's must not pass for the first one's.
+ */
+TEST(staged, a_flush_after_a_failed_put_fails_and_no_later_put_lands)
+{
+    auto body = [](const Rank &rank) {
+        Gpu gpu(rank.index);
+        Buffer local(gpu, MiB, seeds[rank.index]);
+        Ucp ucp(rank, peer_errors);
+        ExpectLog any("", ExpectLog::perhaps);
+        const ucp_request_param_t none = {};
+        ucp_mem_h half;
+
+        ucp.share(local);
+        MUST(ze_tool_link_register(&ucp, local.data, MiB / 2, &half));
+        if (rank.index == 0) {
+            MUST(ucp.flushed(ucp.get(local, {0, 0, 0, 0})));
+        }
+        ucp.barrier();
+        if (rank.index == 1) {
+            ucp.unshare();
+        }
+        rank.meet();
+        if (rank.index == 0) {
+            void *bad   = ucp.put(local, {MiB - 8, 8, 0, 0});
+            void *flush = ucp_ep_flush_nbx(ucp.ep, &none);
+            void *good  = ucp.put(local, {0, 8, 0, 0});
+
+            rank.meet();
+            EXPECT_NE(ucp.wait(flush), UCS_OK);
+            ucp.wait(bad);
+            ucp.wait(good);
+        } else {
+            rank.meet();
+        }
+        ucp.serve();
+        EXPECT_TRUE(local.holds());
+        MUST(ucp_mem_unmap(ucp.context, half));
+    };
+
+    run_pair(body, staged);
+}
+
+/* The owner ends its buffer as soon as it has staged the first bytes. */
+void expect_fails_midway(int how, bool is_get, const Environment &environment)
+{
+    constexpr size_t size = 48 * MiB;
+    auto body             = [&](const Rank &rank) {
+        Gpu gpu(rank.index);
+        auto local = std::make_unique<Buffer>(gpu, size, seeds[rank.index]);
+        Ucp ucp(rank, peer_errors);
+        ExpectLog any("", ExpectLog::perhaps);
+
+        ucp.share(*local);
+        ucp.barrier();
+        if (rank.index == 0) {
+            EXPECT_NE(ucp.flushed(post(ucp, *local, size, is_get)), UCS_OK);
+            ucp.serve();
+            return;
+        }
+
+        while (ze_tool_counter("ze_copy", "bytes") == 0) {
+            ucp_worker_progress(ucp.worker);
+        }
+        if (ze_tool_counter("ze_copy", "bytes") == size) {
+            skip_test("UCP staged all of it within one call");
+        }
+        end(ucp, local, how);
+        if (local != nullptr) {
+            local->fill(9);
+        }
+        ucp.serve();
+        EXPECT_TRUE((local == nullptr) || local->holds());
+    };
+
+    SCOPED_TRACE(std::to_string(how) + (is_get ? ", get" : ", put"));
+    run_pair(body, environment);
+}
+
+/* UCX 1.23.0-rc1 takes a rendezvous by default, and others if they are told. */
+TEST_WITH(ONE_SETUP, staged,
+          an_end_in_the_middle_fails_the_peer_and_spares_the_owner)
+{
+    Environment by_rendezvous = staged;
+
+    by_rendezvous.insert(
+            {{"UCX_RMA_PPLN_ENABLE", "y"}, {"UCX_WARN_UNUSED_ENV_VARS", "n"}});
+    for (const char *scheme : {"", "am", "put_ppln"}) {
+        SCOPED_TRACE(scheme);
+        by_rendezvous["UCX_RNDV_SCHEME"] = scheme;
+        by_rendezvous["UCX_PROTOS"]      = "^put/am/*,get/am/*";
+        for (int how : {FREE, DEREGISTER}) {
+            expect_fails_midway(how, true,
+                                (*scheme == '\0') ? staged : by_rendezvous);
+            expect_fails_midway(how, false,
+                                (*scheme == '\0') ? staged : by_rendezvous);
+        }
+    }
+}
+
+} // namespace
