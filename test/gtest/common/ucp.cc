@@ -104,6 +104,24 @@ void Ucp::serve() const
     free(data);
 }
 
+ucp_mem_attr_t Ucp::allocate(size_t size, ucp_mem_h *memh_p) const
+{
+    ucp_mem_map_params_t params = {};
+    ucp_mem_attr_t attr         = {};
+
+    params.field_mask  = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                         UCP_MEM_MAP_PARAM_FIELD_FLAGS |
+                         UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+    params.length      = size;
+    params.flags       = UCP_MEM_MAP_ALLOCATE;
+    params.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE;
+    MUST(ucp_mem_map(context, &params, memh_p));
+
+    attr.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_MEM_TYPE;
+    MUST(ucp_mem_query(*memh_p, &attr));
+    return attr;
+}
+
 void Ucp::barrier() const
 {
     MUST(ze_tool_link_barrier(this));

@@ -25,6 +25,9 @@ public:
     void share(const Region &region);
     void unshare();
 
+    /* Has UCP allocate device memory, and tells its address and type. */
+    ucp_mem_attr_t allocate(size_t size, ucp_mem_h *memh_p) const;
+
     /* Each posts one operation; piece.offset is in the destination. */
     ucs_status_ptr_t get(const Region &local, const Piece &piece) const;
     ucs_status_ptr_t put(const Region &local, const Piece &piece) const;

@@ -320,6 +320,19 @@ void Initiator::await_kernel()
     });
 }
 
+Body reader_of(size_t size, const std::vector<uint64_t> &seeds)
+{
+    return [=](const Rank &rank) {
+        Initiator self(rank, size);
+
+        for (uint64_t seed : seeds) {
+            rank.meet();
+            EXPECT_TRUE(self.uct.reads(self.local, self.remote, seed));
+            rank.meet();
+        }
+    };
+}
+
 void run_initiator(size_t size, const std::function<void(Initiator &)> &body,
                    const Environment &environment,
                    const std::vector<Piece> &written)

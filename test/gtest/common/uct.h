@@ -153,6 +153,9 @@ void run_initiator(size_t size, const std::function<void(Initiator &)> &body,
                    const Environment &environment    = {},
                    const std::vector<Piece> &written = {});
 
+/* A rank 0 that finds each seed in its peer's buffer, between two meetings */
+Body reader_of(size_t size, const std::vector<uint64_t> &seeds);
+
 inline unsigned long cache_counter(const char *name)
 {
     return ze_tool_counter("ze_ipc_cache", name);

@@ -28,15 +28,6 @@ TEST(between, the_hook_and_the_unmap_a_get_does_not_pin_the_old_piece)
     constexpr size_t size   = 4 * MiB;
     constexpr uint64_t anew = 3;
 
-    auto get = [](const Rank &rank) {
-        Initiator self(rank, size);
-
-        for (uint64_t seed : {peer_seed, anew}) {
-            rank.meet();
-            EXPECT_TRUE(self.uct.reads(self.local, self.remote, seed));
-            rank.meet();
-        }
-    };
     auto offer = [](const Rank &rank) {
         Gpu gpu(1);
         Uct uct("ze_ipc");
@@ -58,7 +49,7 @@ TEST(between, the_hook_and_the_unmap_a_get_does_not_pin_the_old_piece)
         rank.meet();
     };
 
-    run_ranks({get, offer});
+    run_ranks({reader_of(size, {peer_seed, anew}), offer});
 }
 
 TEST_WITH(ONE_DRIVER, lost_gpu, a_slow_one_is_not_hung_for_a_few_failed_queries)

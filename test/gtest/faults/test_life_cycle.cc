@@ -163,6 +163,44 @@ TEST_WITH(ONE_SETUP, exit,
     });
 }
 
+/* The handler is registered before UCX opens, or else before Level Zero. */
+void expect_transfer_at_exit(bool is_before_ucx, size_t direct)
+{
+    static Ucp *ucp;
+    static Buffer *local;
+    static size_t expected;
+
+    /* The main thread's variables are gone by then, which the checks need. */
+    auto transfer = [] {
+        std::thread([] {
+            ucp->transfer(*local, {0, MiB, seeds[0], 0});
+            EXPECT_EQ(ucp->direct_bytes(), expected);
+            delete ucp;
+        }).join();
+        if (testing::Test::HasFailure()) {
+            _exit(EXIT_FAILURE);
+        }
+    };
+
+    expected = direct;
+    expect_silent_exit([=](const Rank &rank) {
+        MUST(is_before_ucx ? atexit(transfer) : 0);
+        ucp = new Ucp(*new Rank(rank), UCP_ERR_HANDLING_MODE_PEER);
+        MUST(is_before_ucx ? 0 : atexit(transfer));
+        local = new Buffer(*new Gpu(rank.index), MiB, seeds[rank.index]);
+    });
+}
+
+TEST_WITH(ONE_SETUP, exit, a_handler_older_than_the_driver_transfers_directly)
+{
+    expect_transfer_at_exit(false, MiB);
+}
+
+TEST_WITH(ONE_SETUP, exit, a_handler_older_than_ucx_has_its_transfers_staged)
+{
+    expect_transfer_at_exit(true, 0);
+}
+
 TEST_WITH(ONE_SETUP, exit, after_the_programs_own_context_is_silent)
 {
     expect_silent_exit([](const Rank &rank) {

@@ -183,22 +183,10 @@ TEST_WITH(ONE_SETUP | ARC_B, decompression,
 TEST_WITH(ONE_SETUP, decompression, memory_that_is_plain_for_good_goes_direct)
 {
     auto allocated_by_ucx = [](const Rank &rank) {
-        ucp_mem_map_params_t params = {};
-        ucp_mem_attr_t attr         = {};
         Gpu gpu(0);
         Ucp ucp(rank);
         ucp_mem_h memh;
-
-        attr.field_mask    = UCP_MEM_ATTR_FIELD_ADDRESS;
-        params.field_mask  = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                             UCP_MEM_MAP_PARAM_FIELD_FLAGS |
-                             UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-        params.length      = MiB;
-        params.flags       = UCP_MEM_MAP_ALLOCATE;
-        params.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE;
-        MUST(ucp_mem_map(ucp.context, &params, &memh));
-        MUST(ucp_mem_query(memh, &attr));
-        Region local(gpu, attr.address, MiB);
+        Region local(gpu, ucp.allocate(MiB, &memh).address, MiB);
         size_t moved = get_and_put(ucp, local);
         EXPECT_EQ(ucp.direct_bytes(), moved);
         MUST(ucp_mem_unmap(ucp.context, memh));

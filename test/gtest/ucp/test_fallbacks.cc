@@ -148,10 +148,12 @@ TEST(fallback, every_pair_of_memory_types_gives_the_right_bytes)
                                  " to " + ucs_memory_type_names[to]);
                     ucp.transfer(local, {3, size, seeds[0], 5});
 
-                    /* Only device memory is imported. */
+                    /* With ze-host memory, UCP chooses by its costs. */
                     size_t direct = ucp.direct_bytes();
-                    if ((from == UCS_MEMORY_TYPE_ZE_DEVICE) ==
-                        (to == UCS_MEMORY_TYPE_ZE_DEVICE)) {
+                    if (((from == UCS_MEMORY_TYPE_ZE_DEVICE) ==
+                         (to == UCS_MEMORY_TYPE_ZE_DEVICE)) &&
+                        (from != UCS_MEMORY_TYPE_ZE_HOST) &&
+                        (to != UCS_MEMORY_TYPE_ZE_HOST)) {
                         EXPECT_EQ(direct, (from == UCS_MEMORY_TYPE_ZE_DEVICE) ?
                                                   size :
                                                   0);
@@ -182,6 +184,7 @@ TEST(fallback, every_pair_of_memory_types_takes_puts_and_gets)
 
                     /* UCX 1.23 can have the target copy instead. */
                     bool is_direct = (peers == UCS_MEMORY_TYPE_ZE_DEVICE) ||
+                                     (peers == UCS_MEMORY_TYPE_ZE_HOST) ||
                                      ((own == UCS_MEMORY_TYPE_ZE_DEVICE) &&
                                       (minor >= 23) && (direct > 0));
                     EXPECT_EQ(direct, is_direct ? moved : 0);

@@ -151,21 +151,9 @@ TEST_WITH(ONE_SETUP, late_start, asking_ucx_for_gpu_memory_starts_the_driver)
 {
     run_alone([](const Rank &) {
         Loopback ucp(UCP_ERR_HANDLING_MODE_NONE);
-        ucp_mem_map_params_t params = {};
-        ucp_mem_attr_t attr         = {};
         ucp_mem_h memh;
 
-        params.field_mask  = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                             UCP_MEM_MAP_PARAM_FIELD_FLAGS |
-                             UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-        params.length      = MiB;
-        params.flags       = UCP_MEM_MAP_ALLOCATE;
-        params.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE;
-        MUST(ucp_mem_map(ucp.context, &params, &memh));
-
-        attr.field_mask = UCP_MEM_ATTR_FIELD_MEM_TYPE;
-        MUST(ucp_mem_query(memh, &attr));
-        EXPECT_EQ(attr.mem_type, UCS_MEMORY_TYPE_ZE_DEVICE);
+        EXPECT_EQ(ucp.allocate(MiB, &memh).mem_type, UCS_MEMORY_TYPE_ZE_DEVICE);
         EXPECT_EQ(ucs_global_opts.enable_memtype_cache, UCS_NO);
         MUST(ucp_mem_unmap(ucp.context, memh));
     });

@@ -213,15 +213,6 @@ TEST_WITH(ONE_DRIVER, nic, a_get_while_it_hears_of_an_unmap_pins_no_old_piece)
     constexpr size_t size   = 2 * VirtualRange::piece;
     constexpr uint64_t anew = 3;
 
-    auto get = [](const Rank &rank) {
-        Initiator self(rank, size);
-
-        for (uint64_t seed : {peer_seed, anew}) {
-            rank.meet();
-            EXPECT_TRUE(self.uct.reads(self.local, self.remote, seed));
-            rank.meet();
-        }
-    };
     auto offer = [](const Rank &rank) {
         Gpu gpu(1);
         Uct uct("ze_ipc");
@@ -247,7 +238,8 @@ TEST_WITH(ONE_DRIVER, nic, a_get_while_it_hears_of_an_unmap_pins_no_old_piece)
         rank.meet();
     };
 
-    run_ranks({get, offer}, on_software_driver(beside_nic()));
+    run_ranks({reader_of(size, {peer_seed, anew}), offer},
+              on_software_driver(beside_nic()));
 }
 
 /* A pool has adjacent allocations. */

@@ -239,7 +239,8 @@ static int uct_ze_ipc_can_serve(const uct_ze_ipc_memh_t *memh)
 {
     uct_ze_error_t error;
 
-    if (uct_ze_is_inherited) {
+    /* A later exit handler's transfers are staged, by its own thread. */
+    if (uct_ze_is_inherited || (uct_ze_ipc_is_exiting && !memh->is_host)) {
         return 0;
     }
     if (uct_ze_ipc_server_start(&uct_ze_ipc_service_ops)) {

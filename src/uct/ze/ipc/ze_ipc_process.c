@@ -33,7 +33,10 @@ static void uct_ze_ipc_process_stop_timer(void)
     }
 }
 
-/* From now on we serve host memory alone, and so call no driver. */
+/*
+ * The driver goes down with its library, after all exit handlers. From now on
+ * our threads serve host memory alone, and so do not call it.
+ */
 static void uct_ze_ipc_process_at_exit(void)
 {
     pthread_mutex_lock(&uct_ze_ipc_process.lock);
@@ -98,13 +101,8 @@ static void uct_ze_ipc_process_start_timer(void)
     }
 }
 
-/* Once the driver has started, at exit we come before its destructors. */
 static void uct_ze_ipc_process_on_start(void)
 {
-    if (atexit(uct_ze_ipc_process_at_exit) != 0) {
-        ucs_warn("ze_ipc: cannot register for exit");
-    }
-
     pthread_mutex_lock(&uct_ze_ipc_process.lock);
     if ((uct_ze_ipc_process.users > 0) && (uct_ze_num_devices() > 0)) {
         uct_ze_ipc_process_start_timer();
@@ -119,11 +117,11 @@ static void uct_ze_ipc_process_register(void)
 
     uct_ze_record_listen(UCT_ZE_RECORD_PEERS, &listener);
     uct_ze_start_notify(uct_ze_ipc_process_on_start);
-    uct_ze_ipc_process_on_start();
-    if (pthread_atfork(uct_ze_ipc_process_before_fork,
-                       uct_ze_ipc_process_after_fork,
-                       uct_ze_ipc_process_in_child) != 0) {
-        ucs_warn("ze_ipc: cannot register for fork");
+    if ((atexit(uct_ze_ipc_process_at_exit) != 0) ||
+        (pthread_atfork(uct_ze_ipc_process_before_fork,
+                        uct_ze_ipc_process_after_fork,
+                        uct_ze_ipc_process_in_child) != 0)) {
+        ucs_warn("ze_ipc: cannot register for exit and fork");
     }
 }
 
