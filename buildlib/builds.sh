@@ -64,7 +64,7 @@ compile_modules() {
         --with-ze="$ze" --with-ucx="$work/runtime" --without-gtest
     grep -qx '#define HAVE_ZE 1' config.h || die "HAVE_ZE is not set in $obj."
 
-    job_step "building the gather kernel" make gather.spv.inc
+    job_step "building the kernels" make {gather,pack,reduce}.spv.inc
     job_step "building ${modules[*]}" make -j "$(nproc)" "${modules[@]/%/.la}"
     for module in "${modules[@]}"; do
         [[ -f .libs/$module.so.0 ]] || die "$module is missing from $obj."

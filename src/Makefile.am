@@ -99,6 +99,14 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/check/ze_region_test.h \
 	src/uct/ze/engine/check/ze_tester.c \
 	src/uct/ze/engine/check/ze_tester.h \
+	src/uct/ze/engine/check/ze_work_test.c \
+	src/uct/ze/engine/check/ze_work_test.h \
+	src/uct/ze/engine/kernel/ze_kernel.c \
+	src/uct/ze/engine/kernel/ze_kernel.h \
+	src/uct/ze/engine/kernel/ze_run.c \
+	src/uct/ze/engine/kernel/ze_run.h \
+	src/uct/ze/engine/kernel/ze_work.c \
+	src/uct/ze/engine/kernel/ze_work.h \
 	src/uct/ze/engine/ze_batch.c \
 	src/uct/ze/engine/ze_batch.h \
 	src/uct/ze/engine/ze_cmdq.c \
@@ -111,6 +119,7 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_gate.h \
 	src/uct/ze/engine/ze_gather.c \
 	src/uct/ze/engine/ze_gather.h \
+	src/uct/ze/engine/ze_job.h \
 	src/uct/ze/engine/ze_objects.c \
 	src/uct/ze/engine/ze_objects.h \
 	src/uct/ze/engine/ze_region.h \
@@ -174,6 +183,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/ze_ipc_md.c \
 	src/uct/ze/ipc/ze_ipc_process.c \
 	src/uct/ze/ipc/ze_ipc_process.h \
+	src/uct/ze/mpi/ze_mpi.c \
+	src/uct/ze/mpi/ze_mpi.h \
 	src/uct/ze/record/ze_record.c \
 	src/uct/ze/record/ze_record.h \
 	src/uct/ze/status/ze_file.h \

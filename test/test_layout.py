@@ -19,7 +19,7 @@ LEVELS = [
     "ipc/wire",
     "ipc/export ipc/import",
     "ipc/relay",
-    "ipc copy",
+    "ipc copy mpi",
 ]
 
 
@@ -53,7 +53,7 @@ def uses():
 
 
 def place_of(module):
-    folder = re.sub("/(check|pin)$", "", str(module.parent.relative_to(PLUGIN)))
+    folder = re.sub("/(check|kernel|pin)$", "", str(module.parent.relative_to(PLUGIN)))
     return next(
         (i, folder) for i, level in enumerate(LEVELS) if folder in level.split()
     )

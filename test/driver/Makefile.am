@@ -48,11 +48,13 @@ libze_sim_host_la_LIBADD  = libsim.la
 libze_sim_host_la_SOURCES = \
 	test/driver/host_execute.c \
 	test/driver/host_execute.h \
+	test/driver/host_job.c \
+	test/driver/host_job.h \
 	test/driver/host_memory.c \
 	test/driver/host_stream.c
 
 CLEANFILES += ddi_tables.inc prototypes.inc gather.ptx gather.ptx.inc
-EXTRA_DIST += test/driver/cuda_gather.cl
+EXTRA_DIST += test/driver/cuda_kernels.cl
 
 # As BUILT_SOURCES, "make install" would make these too.
 $(libsim_la_OBJECTS): ddi_tables.inc prototypes.inc
@@ -87,10 +89,10 @@ $(libze_sim_cuda_la_OBJECTS): gather.ptx.inc
 endif
 
 # NVIDIA's driver compiles PTX for whichever newer GPU it finds.
-gather.ptx: $(srcdir)/test/driver/cuda_gather.cl $(GATHER_INPUTS)
+gather.ptx: $(srcdir)/test/driver/cuda_kernels.cl $(KERNEL_INPUTS)
 if HAVE_SPIRV
-	$(AM_V_GEN)$(GATHER_CLANG) -target nvptx64-nvidia-cuda -march=sm_75 -S \
-	    -I$(srcdir)/src $(srcdir)/test/driver/cuda_gather.cl -o $@
+	$(AM_V_GEN)$(KERNEL_COMPILE) -target nvptx64-nvidia-cuda -march=sm_75 -S \
+	    -I$(srcdir)/src $(srcdir)/test/driver/cuda_kernels.cl -o $@
 else
 	$(AM_V_GEN): >$@
 endif

@@ -37,8 +37,17 @@ typedef enum {
     SIM_FILL,  /* repeats the pattern */
     SIM_WRITE, /* stores `length` in the word at dst, after all before it */
     SIM_WAIT,  /* until the word at dst is above `length` */
-    SIM_GATHER /* launches the kernel on the table at src */
+    SIM_GATHER /* launches a kernel on the table or job at src */
 } sim_opcode_t;
+
+typedef enum {
+    SIM_KERNEL_GATHER,
+    SIM_KERNEL_PACK,
+    SIM_KERNEL_REDUCE,
+    SIM_NUM_KERNELS
+} sim_kernel_id_t;
+
+extern const char *const sim_kernel_names[SIM_NUM_KERNELS];
 
 #define SIM_MAX_PATTERN 16
 
@@ -55,12 +64,14 @@ typedef struct {
             size_t size;
         } pattern;
         struct {
+            sim_kernel_id_t kernel;
+            uintptr_t buffers[2]; /* a job's further arguments */
             uint32_t group_size;
             uint32_t columns; /* groups that share a segment */
             uint32_t rows;    /* among which the segments are dealt */
             uint32_t count;   /* of segments */
             bool is_indirect; /* the kernel has an indirect access flag */
-            bool is_faulty;   /* misses its last segment that has bytes */
+            bool is_faulty;   /* misses its last segment or unit */
         } launch;
     };
 } sim_command_t;

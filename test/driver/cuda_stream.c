@@ -6,8 +6,6 @@
 
 #include "cuda_api.h"
 
-#include <uct/ze/engine/ze_segment.h>
-
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/queue.h>
@@ -29,7 +27,7 @@ static const char sim_gather_ptx[] = {
 #include "gather.ptx.inc"
         0};
 
-static CUfunction sim_gather_function;
+static CUfunction sim_functions[SIM_NUM_KERNELS];
 static pthread_mutex_t sim_rings_lock = PTHREAD_MUTEX_INITIALIZER;
 static SLIST_HEAD(, sim_ring) sim_rings; /* none is ever destroyed */
 
@@ -37,10 +35,14 @@ static void sim_load_kernel(void)
 {
     CUmodule module;
 
-    if ((sim_gather_ptx[0] != '\0') &&
-        SIM_CUDA(cuModuleLoadData, &module, sim_gather_ptx)) {
-        SIM_CUDA(cuModuleGetFunction, &sim_gather_function, module,
-                 UCT_ZE_GATHER_KERNEL);
+    if ((sim_gather_ptx[0] == '\0') ||
+        !SIM_CUDA(cuModuleLoadData, &module, sim_gather_ptx)) {
+        return;
+    }
+
+    for (unsigned i = 0; i < SIM_NUM_KERNELS; ++i) {
+        SIM_CUDA(cuModuleGetFunction, &sim_functions[i], module,
+                 sim_kernel_names[i]);
     }
 }
 
@@ -49,7 +51,7 @@ bool sim_backend_has_kernel(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, sim_load_kernel);
-    return sim_gather_function != NULL;
+    return sim_functions[SIM_KERNEL_GATHER] != NULL;
 }
 
 /* Is called with the lock held. */
@@ -122,13 +124,25 @@ static bool sim_cuda_fill(CUstream stream, const sim_command_t *command)
     return ok;
 }
 
-static bool sim_cuda_run(CUstream stream, const sim_command_t *command)
+static bool sim_cuda_launch(CUstream stream, const sim_command_t *command)
 {
     /* Only the GPU reads the table, so a fault can only take its last row. */
-    uint32_t count = command->launch.count - ((command->opcode == SIM_GATHER) &&
-                                              command->launch.is_faulty);
-    void *arguments[] = {(void *)&command->src, &count};
+    uint32_t count    = command->launch.count - command->launch.is_faulty;
+    void *arguments[] = {(void *)&command->src,
+                         (void *)&command->launch.buffers[0],
+                         (void *)&command->launch.buffers[1]};
 
+    if (command->launch.kernel == SIM_KERNEL_GATHER) {
+        arguments[1] = &count;
+    }
+    return SIM_CUDA(cuLaunchKernel, sim_functions[command->launch.kernel],
+                    command->launch.columns, command->launch.rows, 1,
+                    command->launch.group_size, 1, 1, 0, stream, arguments,
+                    NULL);
+}
+
+static bool sim_cuda_run(CUstream stream, const sim_command_t *command)
+{
     switch (command->opcode) {
     case SIM_COPY:
         return SIM_CUDA(cuMemcpyAsync, command->dst, command->src,
@@ -142,10 +156,7 @@ static bool sim_cuda_run(CUstream stream, const sim_command_t *command)
         return SIM_CUDA(cuStreamWaitValue32, stream, command->dst,
                         command->length + 1, CU_STREAM_WAIT_VALUE_GEQ);
     default:
-        return SIM_CUDA(cuLaunchKernel, sim_gather_function,
-                        command->launch.columns, command->launch.rows, 1,
-                        command->launch.group_size, 1, 1, 0, stream, arguments,
-                        NULL);
+        return sim_cuda_launch(stream, command);
     }
 }
 

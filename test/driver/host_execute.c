@@ -1,5 +1,6 @@
 #include "host_execute.h"
 #include "compression.h"
+#include "host_job.h"
 
 #include <string.h>
 
@@ -219,6 +220,25 @@ static sim_outcome_t sim_gather(sim_access_t *access, sim_command_t *command,
     return (command->launch.count == 0) ? SIM_FINISHED : SIM_UNFINISHED;
 }
 
+static sim_outcome_t sim_launch(sim_access_t *access, sim_command_t *command,
+                                long *budget)
+{
+    long written;
+
+    if (command->launch.kernel == SIM_KERNEL_GATHER) {
+        return sim_gather(access, command, budget);
+    }
+
+    written = sim_host_run_job(access->device, command);
+    if (written < 0) {
+        return SIM_FAULTED;
+    }
+
+    access->engine->bytes += written;
+    *budget -= written;
+    return SIM_FINISHED;
+}
+
 /* Ends the turn, so that other rings get theirs in between. */
 static sim_outcome_t sim_synchronize(sim_access_t *access,
                                      const sim_command_t *command, long *budget)
@@ -249,7 +269,7 @@ static sim_outcome_t sim_run(sim_access_t *access, sim_command_t *command,
     } else if (command->opcode == SIM_FILL) {
         outcome = sim_fill(access, command, budget);
     } else if (command->opcode == SIM_GATHER) {
-        outcome = sim_gather(access, command, budget);
+        outcome = sim_launch(access, command, budget);
     } else {
         return sim_synchronize(access, command, budget);
     }

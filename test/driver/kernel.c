@@ -1,12 +1,12 @@
 /*
- * Modules and kernels. The driver has no compiler: it knows the gather kernel
- * by name, and each back end has it built in, from the same source as the
- * SPIR-V.
+ * Modules and kernels. The driver has no compiler: it knows the plugin's
+ * kernels by name, and each back end has them built in, from the same source as
+ * the SPIR-V.
  */
 
 #include "queue.h"
 
-#include <uct/ze/engine/ze_segment.h>
+#include <uct/ze/engine/ze_job.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +14,7 @@
 #define SIM_SPIRV_MAGIC 0x07230203
 
 typedef struct _ze_module_handle_t {
+    sim_kernel_id_t id;
     atomic_uint num_kernels;
 } sim_module_t;
 
@@ -21,16 +22,43 @@ typedef struct _ze_kernel_handle_t {
     sim_module_t *module;
     uint32_t group_size;
     uintptr_t table;
-    uint32_t count;
+    uint32_t count;       /* of the gather kernel */
+    uintptr_t buffers[2]; /* of the others */
     ze_kernel_indirect_access_flags_t indirect;
 } sim_kernel_t;
+
+const char *const sim_kernel_names[] = {
+        [SIM_KERNEL_GATHER] = UCT_ZE_GATHER_KERNEL,
+        [SIM_KERNEL_PACK]   = UCT_ZE_PACK_KERNEL,
+        [SIM_KERNEL_REDUCE] = UCT_ZE_REDUCE_KERNEL};
+
+/* Returns SIM_NUM_KERNELS for any other code. */
+static sim_kernel_id_t sim_recognize(const ze_module_desc_t *desc)
+{
+    const uint32_t magic = SIM_SPIRV_MAGIC;
+    sim_kernel_id_t id   = 0;
+
+    if ((desc->format != ZE_MODULE_FORMAT_IL_SPIRV) ||
+        (desc->inputSize < sizeof(magic)) ||
+        (desc->inputSize % sizeof(magic) != 0) ||
+        (memcmp(desc->pInputModule, &magic, sizeof(magic)) != 0)) {
+        return SIM_NUM_KERNELS;
+    }
+
+    while ((id < SIM_NUM_KERNELS) &&
+           (memmem(desc->pInputModule, desc->inputSize, sim_kernel_names[id],
+                   strlen(sim_kernel_names[id]) + 1) == NULL)) {
+        ++id;
+    }
+    return id;
+}
 
 ze_result_t
 sim_zeModuleCreate(ze_context_handle_t context, ze_device_handle_t device,
                    const ze_module_desc_t *desc, ze_module_handle_t *module_p,
                    ze_module_build_log_handle_t *log_p)
 {
-    const uint32_t magic = SIM_SPIRV_MAGIC;
+    sim_kernel_id_t id = sim_recognize(desc);
 
     if (log_p != NULL) {
         *log_p = NULL;
@@ -39,21 +67,20 @@ sim_zeModuleCreate(ze_context_handle_t context, ze_device_handle_t device,
         !sim_backend_has_kernel()) {
         return ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE;
     }
-    if ((desc->format != ZE_MODULE_FORMAT_IL_SPIRV) ||
-        (desc->inputSize < sizeof(magic)) ||
-        (desc->inputSize % sizeof(magic) != 0) ||
-        (memcmp(desc->pInputModule, &magic, sizeof(magic)) != 0) ||
-        (memmem(desc->pInputModule, desc->inputSize, UCT_ZE_GATHER_KERNEL,
-                sizeof(UCT_ZE_GATHER_KERNEL)) == NULL)) {
+    if (id == SIM_NUM_KERNELS) {
         return sim_refuse(
                 ZE_RESULT_ERROR_MODULE_BUILD_FAILURE,
-                "the only module that runs here is the gather kernel's SPIR-V");
+                "the only modules that run here are the plugin's SPIR-V");
     }
 
     *module_p = calloc(1, sizeof(sim_module_t));
-    sim_live.modules += (*module_p != NULL);
-    return (*module_p != NULL) ? ZE_RESULT_SUCCESS :
-                                 ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    if (*module_p == NULL) {
+        return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+    }
+
+    (*module_p)->id = id;
+    ++sim_live.modules;
+    return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t sim_zeModuleDestroy(ze_module_handle_t module)
@@ -72,7 +99,7 @@ ze_result_t sim_zeKernelCreate(ze_module_handle_t module,
                                const ze_kernel_desc_t *desc,
                                ze_kernel_handle_t *kernel_p)
 {
-    if (strcmp(desc->pKernelName, UCT_ZE_GATHER_KERNEL) != 0) {
+    if (strcmp(desc->pKernelName, sim_kernel_names[module->id]) != 0) {
         return ZE_RESULT_ERROR_INVALID_KERNEL_NAME;
     }
 
@@ -110,17 +137,24 @@ ze_result_t sim_zeKernelSetArgumentValue(ze_kernel_handle_t kernel,
                                          uint32_t index, size_t size,
                                          const void *value)
 {
-    if (index > 1) {
+    bool is_gather  = kernel->module->id == SIM_KERNEL_GATHER;
+    void *argument  = &kernel->table;
+    size_t expected = sizeof(uintptr_t);
+
+    if (index > (is_gather ? 1 : 2)) {
         return ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX;
     }
-    if ((size !=
-         ((index == 0) ? sizeof(kernel->table) : sizeof(kernel->count))) ||
-        (value == NULL)) {
+    if ((index > 0) && is_gather) {
+        argument = &kernel->count;
+        expected = sizeof(kernel->count);
+    } else if (index > 0) {
+        argument = &kernel->buffers[index - 1];
+    }
+    if ((size != expected) || (value == NULL)) {
         return ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE;
     }
 
-    memcpy((index == 0) ? (void *)&kernel->table : (void *)&kernel->count,
-           value, size);
+    memcpy(argument, value, size);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -139,19 +173,23 @@ ze_result_t sim_zeCommandListAppendLaunchKernel(ze_command_list_handle_t list,
                                                 uint32_t num_waits,
                                                 ze_event_handle_t *waits)
 {
-    sim_command_t launch = {.opcode = SIM_GATHER,
-                            .src    = kernel->table,
-                            .launch = {.group_size  = kernel->group_size,
-                                       .columns     = groups->groupCountX,
-                                       .rows        = groups->groupCountY,
-                                       .count       = kernel->count,
-                                       .is_indirect = kernel->indirect != 0}};
+    bool is_gather       = kernel->module->id == SIM_KERNEL_GATHER;
+    sim_command_t launch = {
+            .opcode = SIM_GATHER,
+            .src    = kernel->table,
+            .launch = {.kernel      = kernel->module->id,
+                       .buffers     = {kernel->buffers[0], kernel->buffers[1]},
+                       .group_size  = kernel->group_size,
+                       .columns     = groups->groupCountX,
+                       .rows        = groups->groupCountY,
+                       .count       = kernel->count,
+                       .is_indirect = kernel->indirect != 0}};
 
     if (list->group != SIM_GROUP_COMPUTE) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE,
                           "a copy engine runs no kernel");
     }
-    if ((kernel->table == 0) || (kernel->count == 0)) {
+    if ((kernel->table == 0) || (is_gather && (kernel->count == 0))) {
         return sim_refuse(ZE_RESULT_ERROR_INVALID_ARGUMENT,
                           "the kernel has no table");
     }
@@ -162,6 +200,6 @@ ze_result_t sim_zeCommandListAppendLaunchKernel(ze_command_list_handle_t list,
     }
 
     launch.launch.is_faulty = (sim_config.fault == SIM_FAULT_KERNEL_WRONG) &&
-                              (launch.launch.count > 1);
+                              (!is_gather || (launch.launch.count > 1));
     return sim_list_append(list, &launch, signal, num_waits, waits);
 }

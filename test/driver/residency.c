@@ -182,6 +182,10 @@ ze_result_t sim_memory_bind(sim_device_t *device, sim_engine_t *engine,
     pthread_rwlock_rdlock(&sim_memory_lock);
     is_bound = sim_bind_range(device, command->dst, command->length) &&
                sim_bind_range(device, command->src, command->length);
+    for (unsigned i = 0; (command->opcode == SIM_GATHER) && (i < 2); ++i) {
+        is_bound = is_bound &&
+                   sim_bind_range(device, command->launch.buffers[i], 0);
+    }
     if ((command->opcode == SIM_GATHER) && command->launch.is_indirect) {
         sim_bind_indirect(device, engine);
     }

@@ -13,8 +13,6 @@ libxe_emulation_la_SOURCES = \
 	test/xe/compute.c \
 	test/xe/control.c \
 	test/xe/exec.c \
-	test/xe/gather.c \
-	test/xe/gather.h \
 	test/xe/gem.c \
 	test/xe/i915.h \
 	test/xe/i915_card.c \
@@ -24,6 +22,10 @@ libxe_emulation_la_SOURCES = \
 	test/xe/interpose.c \
 	test/xe/ioctl.c \
 	test/xe/ioctl.h \
+	test/xe/job.c \
+	test/xe/job.h \
+	test/xe/kernel.c \
+	test/xe/kernel.h \
 	test/xe/model.c \
 	test/xe/model.h \
 	test/xe/node.c \

@@ -1,12 +1,12 @@
 /*
  * The compute engine's commands. Everything around a kernel works; the kernel
- * itself is machine code for the GPU and does not run. The plugin's gather
- * kernel is played instead.
+ * itself is machine code for the GPU and does not run. The plugin's own
+ * kernels are played instead.
  */
 
 #include "clock.h"
 #include "command.h"
-#include "gather.h"
+#include "kernel.h"
 #include "report.h"
 
 #define XE_WALKER_TIMESTAMPS 4 /* start and end, on two clocks */
@@ -68,7 +68,7 @@ static xe_step_t xe_compute_walker(xe_stream_t *stream, const uint32_t *words)
     const uint32_t *post_sync = xe_walker_part(words, XE_WALKER_POST_SYNC);
     uint32_t operation        = xe_bits(post_sync[0], 0, 1);
     xe_step_t step = stream->skip_gather ? XE_STEP_UNSUPPORTED :
-                                           xe_gather_play(stream, words);
+                                           xe_kernel_play(stream, words);
 
     if (step == XE_STEP_FAULT) {
         return step;

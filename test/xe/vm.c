@@ -217,6 +217,30 @@ static void *xe_vm_translate(const xe_vm_t *vm, uint64_t address, bool write,
     return mapping->bytes + (address - mapping->start);
 }
 
+void xe_vm_freeze(xe_vm_t *vm)
+{
+    pthread_rwlock_rdlock(&vm->lock);
+}
+
+void xe_vm_thaw(xe_vm_t *vm)
+{
+    pthread_rwlock_unlock(&vm->lock);
+}
+
+void *xe_vm_reach(xe_vm_t *vm, uint64_t address, size_t size)
+{
+    uint64_t length = size;
+    uint8_t noise   = 0;
+    void *bytes     = xe_vm_translate(vm, address, false, &length, &noise);
+
+    if ((bytes != NULL) && ((noise != 0) || (address % size != 0))) {
+        xe_report("GPU fault: address 0x%" PRIx64 " is compressed or unaligned",
+                  address);
+        return NULL;
+    }
+    return bytes;
+}
+
 bool xe_vm_load(xe_vm_t *vm, uint64_t address, uint32_t *words, size_t count)
 {
     size_t done = 0;

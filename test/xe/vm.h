@@ -44,6 +44,15 @@ bool xe_vm_copy(xe_vm_t *vm, uint64_t to, uint64_t from, uint64_t length);
 bool xe_vm_fill(xe_vm_t *vm, uint64_t to, const uint8_t *pattern,
                 size_t pattern_size, uint64_t length);
 
+/*
+ * For a kernel's many small accesses: no bind takes effect between a freeze and
+ * its thaw. Meanwhile xe_vm_reach() tells where an aligned number lies in this
+ * process. It reports, and returns NULL, where the GPU would not get it right.
+ */
+void xe_vm_freeze(xe_vm_t *vm);
+void xe_vm_thaw(xe_vm_t *vm);
+void *xe_vm_reach(xe_vm_t *vm, uint64_t address, size_t size);
+
 /* Both are atomic, for an aligned integer whose size is 4 or 8. */
 bool xe_vm_store(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size);
 bool xe_vm_add(xe_vm_t *vm, uint64_t address, uint64_t value, size_t size);

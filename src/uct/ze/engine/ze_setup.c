@@ -4,6 +4,7 @@
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/check/ze_gather_test.h>
 #include <uct/ze/engine/check/ze_probe.h>
+#include <uct/ze/engine/check/ze_work_test.h>
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -22,12 +23,15 @@ typedef struct {
     atomic_uint num_cards; /* of uct_ze_probe_passed(), that passed here too */
     atomic_int has_failed; /* this and the next hold for the process's life */
     atomic_int has_failed_cross_card;
+    const uct_ze_program_t *program;
     const uct_ze_device_t *device;
     ze_module_handle_t module;
     uct_ze_config_t config;
     uct_ze_tester_t tester;
     double pause;
     double next_try;
+    pthread_t thread; /* this and the next are under the lock */
+    int is_joinable;
 } uct_ze_setup_t;
 
 typedef struct {
@@ -35,12 +39,30 @@ typedef struct {
     uct_ze_cmdq_t *cmdq;
 } uct_ze_retired_t;
 
-static uct_ze_setup_t uct_ze_setups[UCT_ZE_MAX_DEVICES];
+static const struct {
+    const char *title;
+    const char *cause;   /* for the status page */
+    const char *instead; /* what happens without it */
+    uct_ze_error_t (*test)(uct_ze_tester_t *tester);
+} uct_ze_setup_kinds[] = {
+        [UCT_ZE_PROGRAM_GATHER] = {"gather", "the gather kernel cannot be used",
+                                   "copy engines carry small blocks",
+                                   uct_ze_gather_test},
+        [UCT_ZE_PROGRAM_PACK]   = {"pack", "the pack kernel cannot be used",
+                                   "MPI's datatypes go block by block",
+                                   uct_ze_pack_test},
+        [UCT_ZE_PROGRAM_REDUCE] = {
+                "reduction", "the reduction kernel cannot be used",
+                "the CPU computes MPI's reductions", uct_ze_reduce_test}};
+
+static uct_ze_setup_t uct_ze_setups[UCT_ZE_MAX_DEVICES][UCT_ZE_NUM_PROGRAMS];
+
+#define uct_ze_setup_for_each(_setup) \
+    for (unsigned _i = 0; _i < uct_ze_num_devices(); ++_i) \
+        ucs_carray_for_each (_setup, uct_ze_setups[_i], UCT_ZE_NUM_PROGRAMS)
 
 static struct {
     pthread_mutex_t lock;
-    pthread_t threads[UCT_ZE_MAX_DEVICES];
-    uint64_t joinable; /* a bit for each device */
     int is_exiting;
     ucs_list_link_t retired;
 } uct_ze_setup = {.lock    = PTHREAD_MUTEX_INITIALIZER,
@@ -54,12 +76,14 @@ static int uct_ze_setup_may_pass(uct_ze_error_t error)
 
 static void uct_ze_setup_fail(uct_ze_setup_t *setup, const char *reason)
 {
+    const uct_ze_program_id_t id = setup->program->id;
+
     UCT_ZE_LOG_FALLBACK(
-            UCS_LOG_LEVEL_WARN, "the gather kernel cannot be used",
-            "ze_ipc: copy engines carry small blocks on %s, which is slower, "
-            "as the gather kernel cannot: %s. UCX_ZE_IPC_GATHER=n does the "
-            "same without this warning.",
-            setup->device->name, reason);
+            UCS_LOG_LEVEL_WARN, uct_ze_setup_kinds[id].cause,
+            "ze_ipc: %s on %s, which is slower, as the %s kernel cannot: %s. "
+            "UCX_ZE_IPC_GATHER=n does the same without this warning.",
+            uct_ze_setup_kinds[id].instead, setup->device->name,
+            uct_ze_setup_kinds[id].title, reason);
     setup->has_failed = 1;
 }
 
@@ -103,14 +127,14 @@ static uct_ze_error_t uct_ze_setup_check(uct_ze_setup_t *setup)
 
     error = uct_ze_gather_test_allocate(&setup->tester, setup->device);
     if (error == UCT_ZE_OK) {
-        error = uct_ze_tester_use_kernel(&setup->tester, setup->module,
-                                         &setup->config);
+        error = uct_ze_tester_use_kernel(&setup->tester, setup->program,
+                                         setup->module, &setup->config);
     }
     if ((error == UCT_ZE_OK) && !setup->has_passed) {
-        error             = uct_ze_gather_test(&setup->tester);
+        error = uct_ze_setup_kinds[setup->program->id].test(&setup->tester);
         setup->has_passed = (error == UCT_ZE_OK);
     }
-    if (error == UCT_ZE_OK) {
+    if ((error == UCT_ZE_OK) && (setup->program->id == UCT_ZE_PROGRAM_GATHER)) {
         error = uct_ze_setup_check_cards(setup);
     }
     uct_ze_tester_cleanup(&setup->tester);
@@ -120,13 +144,13 @@ static uct_ze_error_t uct_ze_setup_check(uct_ze_setup_t *setup)
 static void *uct_ze_setup_work(void *arg)
 {
     uct_ze_setup_t *setup = arg;
-    const char *reason    = uct_ze_gather_obstacle(setup->device);
-    uct_ze_error_t error  = (reason == NULL) ? UCT_ZE_OK : UCT_ZE_ERR_DRIVER;
+    const char *reason = uct_ze_program_obstacle(setup->program, setup->device);
+    uct_ze_error_t error = (reason == NULL) ? UCT_ZE_OK : UCT_ZE_ERR_DRIVER;
 
     pthread_setname_np(pthread_self(), "ze_gather_setup");
     if ((error == UCT_ZE_OK) && (setup->module == NULL)) {
-        error = uct_ze_error_of(
-                uct_ze_gather_build(setup->device, &setup->module));
+        error  = uct_ze_error_of(uct_ze_program_build(
+                setup->program, setup->device, &setup->module));
         reason = "the driver could not build it (is Intel's graphics compiler "
                  "installed?)";
     }
@@ -141,7 +165,8 @@ static void *uct_ze_setup_work(void *arg)
                 ucs_min(ucs_max(2 * setup->pause, UCT_ZE_SETUP_MIN_PAUSE),
                         UCT_ZE_SETUP_MAX_PAUSE);
         setup->next_try = uct_ze_coarse_seconds() + setup->pause;
-        ucs_diag("ze_ipc: the gather kernel is not ready on %s (%s)",
+        ucs_diag("ze_ipc: the %s kernel is not ready on %s (%s)",
+                 uct_ze_setup_kinds[setup->program->id].title,
                  setup->device->name, uct_ze_errors[error].cause);
     } else if (error != UCT_ZE_OK) {
         uct_ze_setup_fail(setup, reason);
@@ -151,13 +176,13 @@ static void *uct_ze_setup_work(void *arg)
 }
 
 /* The caller of this and the next two holds the lock. */
-static void uct_ze_setup_join(unsigned index)
+static void uct_ze_setup_join(uct_ze_setup_t *setup)
 {
-    if (uct_ze_setup.joinable & UCS_BIT(index)) {
-        uct_ze_setups[index].tester.must_stop = 1;
-        pthread_join(uct_ze_setup.threads[index], NULL);
-        uct_ze_setups[index].tester.must_stop = 0;
-        uct_ze_setup.joinable &= ~UCS_BIT(index);
+    if (setup->is_joinable) {
+        setup->tester.must_stop = 1;
+        pthread_join(setup->thread, NULL);
+        setup->tester.must_stop = 0;
+        setup->is_joinable      = 0;
     }
 }
 
@@ -174,19 +199,20 @@ static void uct_ze_setup_reap(void)
     }
 }
 
-static void uct_ze_setup_launch(const uct_ze_device_t *device,
+static void uct_ze_setup_launch(const uct_ze_program_t *program,
+                                const uct_ze_device_t *device,
                                 const uct_ze_config_t *config)
 {
-    uct_ze_setup_t *setup = &uct_ze_setups[device->index];
+    uct_ze_setup_t *setup = &uct_ze_setups[device->index][program->id];
 
-    uct_ze_setup_join(device->index);
+    uct_ze_setup_join(setup);
+    setup->program           = program;
     setup->device            = device;
     setup->config            = *config;
     setup->tester.is_held_up = 0;
     setup->is_working        = 1;
-    if (pthread_create(&uct_ze_setup.threads[device->index], NULL,
-                       uct_ze_setup_work, setup) == 0) {
-        uct_ze_setup.joinable |= UCS_BIT(device->index);
+    if (pthread_create(&setup->thread, NULL, uct_ze_setup_work, setup) == 0) {
+        setup->is_joinable = 1;
     } else {
         setup->next_try   = uct_ze_coarse_seconds() + UCT_ZE_SETUP_MAX_PAUSE;
         setup->is_working = 0;
@@ -196,14 +222,17 @@ static void uct_ze_setup_launch(const uct_ze_device_t *device,
 /* The driver and its compiler must not be torn down under a thread. */
 static void uct_ze_setup_at_exit(void)
 {
+    uct_ze_setup_t *setup;
+
     if (uct_ze_is_inherited) {
         return;
     }
 
     pthread_mutex_lock(&uct_ze_setup.lock);
     uct_ze_setup.is_exiting = 1;
-    for (unsigned i = 0; i < uct_ze_num_devices(); ++i) {
-        uct_ze_setup_join(i);
+    uct_ze_setup_for_each(setup)
+    {
+        uct_ze_setup_join(setup);
     }
     pthread_mutex_unlock(&uct_ze_setup.lock);
 }
@@ -215,31 +244,37 @@ static void uct_ze_setup_register(void)
     }
 }
 
-static int uct_ze_setup_is_ready(const uct_ze_device_t *device,
+static int uct_ze_setup_is_ready(const uct_ze_setup_t *setup,
+                                 const uct_ze_device_t *device,
                                  int is_cross_card)
 {
-    const uct_ze_setup_t *setup = &uct_ze_setups[device->index];
-
     return setup->has_passed && !setup->has_failed &&
            (!is_cross_card ||
             (uct_ze_probe_passed(device, setup->num_cards) == NULL));
 }
 
-int uct_ze_setup_has_failed(const uct_ze_device_t *device, int is_cross_card)
+static int uct_ze_setup_is_hopeless(const uct_ze_setup_t *setup,
+                                    int is_cross_card)
 {
-    const uct_ze_setup_t *setup = &uct_ze_setups[device->index];
-
     return setup->has_failed || (is_cross_card && setup->has_failed_cross_card);
 }
 
+int uct_ze_setup_has_failed(const uct_ze_device_t *device, int is_cross_card)
+{
+    return uct_ze_setup_is_hopeless(
+            &uct_ze_setups[device->index][UCT_ZE_PROGRAM_GATHER],
+            is_cross_card);
+}
+
 /* Returns whether a thread works on what is missing. */
-static int uct_ze_setup_start(const uct_ze_device_t *device, int is_cross_card,
+static int uct_ze_setup_start(const uct_ze_program_t *program,
+                              const uct_ze_device_t *device, int is_cross_card,
                               const uct_ze_config_t *config)
 {
     static pthread_once_t once  = PTHREAD_ONCE_INIT;
-    const uct_ze_setup_t *setup = &uct_ze_setups[device->index];
+    const uct_ze_setup_t *setup = &uct_ze_setups[device->index][program->id];
 
-    if (uct_ze_setup_has_failed(device, is_cross_card)) {
+    if (uct_ze_setup_is_hopeless(setup, is_cross_card)) {
         return 0;
     }
 
@@ -247,25 +282,27 @@ static int uct_ze_setup_start(const uct_ze_device_t *device, int is_cross_card,
     pthread_mutex_lock(&uct_ze_setup.lock);
     if (!setup->is_working && !setup->has_failed && !uct_ze_setup.is_exiting &&
         (uct_ze_coarse_seconds() >= setup->next_try) &&
-        !uct_ze_setup_is_ready(device, is_cross_card)) {
-        uct_ze_setup_launch(device, config);
+        !uct_ze_setup_is_ready(setup, device, is_cross_card)) {
+        uct_ze_setup_launch(program, device, config);
     }
     pthread_mutex_unlock(&uct_ze_setup.lock);
     return setup->is_working;
 }
 
-ze_module_handle_t uct_ze_setup_module(const uct_ze_device_t *device,
-                                       int is_cross_card,
-                                       const uct_ze_config_t *config)
+ze_module_handle_t uct_ze_setup_program(const uct_ze_program_t *program,
+                                        const uct_ze_device_t *device,
+                                        int is_cross_card,
+                                        const uct_ze_config_t *config)
 {
-    const uct_ze_setup_t *setup = &uct_ze_setups[device->index];
+    const uct_ze_setup_t *setup = &uct_ze_setups[device->index][program->id];
 
-    while (!uct_ze_setup_is_ready(device, is_cross_card) &&
-           uct_ze_setup_start(device, is_cross_card, config) &&
+    while (!uct_ze_setup_is_ready(setup, device, is_cross_card) &&
+           uct_ze_setup_start(program, device, is_cross_card, config) &&
            (config->gather == UCS_YES) && !setup->tester.is_held_up) {
         usleep(UCT_ZE_SETUP_POLL_US);
     }
-    return uct_ze_setup_is_ready(device, is_cross_card) ? setup->module : NULL;
+    return uct_ze_setup_is_ready(setup, device, is_cross_card) ? setup->module :
+                                                                 NULL;
 }
 
 void uct_ze_setup_retire(uct_ze_cmdq_t *cmdq)
@@ -289,20 +326,25 @@ void uct_ze_setup_retire(uct_ze_cmdq_t *cmdq)
 
 int uct_ze_setup_cleanup(void)
 {
+    uct_ze_setup_t *setup;
     int is_free;
 
     pthread_mutex_lock(&uct_ze_setup.lock);
     uct_ze_setup_reap();
     is_free = ucs_list_is_empty(&uct_ze_setup.retired);
-    for (unsigned i = 0; i < uct_ze_num_devices(); ++i) {
-        uct_ze_setup_join(i);
-        is_free &= uct_ze_tester_cleanup(&uct_ze_setups[i].tester);
+    uct_ze_setup_for_each(setup)
+    {
+        uct_ze_setup_join(setup);
+        is_free &= uct_ze_tester_cleanup(&setup->tester);
     }
 
-    for (unsigned i = 0; is_free && (i < uct_ze_num_devices()); ++i) {
-        UCT_ZE_DESTROY(zeModuleDestroy, uct_ze_setups[i].module);
-        uct_ze_setups[i].has_passed = 0;
-        uct_ze_setups[i].num_cards  = 0;
+    uct_ze_setup_for_each(setup)
+    {
+        if (is_free) {
+            UCT_ZE_DESTROY(zeModuleDestroy, setup->module);
+            setup->has_passed = 0;
+            setup->num_cards  = 0;
+        }
     }
     pthread_mutex_unlock(&uct_ze_setup.lock);
     return is_free;

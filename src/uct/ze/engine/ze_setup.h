@@ -1,6 +1,6 @@
 /*
- * Builds the gather kernel and checks it, once for each GPU, on a thread of its
- * own. Any thread may call these functions.
+ * Builds each kernel and checks it, once for each GPU, on a thread of its own.
+ * Any thread may call these functions.
  */
 
 #ifndef UCT_ZE_SETUP_H
@@ -9,20 +9,24 @@
 #include "ze_cmdq.h"
 
 /*
- * Returns the module if the kernel has copied rightly on this GPU and, with
- * `is_cross_card`, to and from every card that the GPU uses. Otherwise it has
- * the rest done, and returns NULL. With GATHER=y it first waits for that,
- * though not for the application's kernels.
+ * Returns the module if the kernel has passed on this GPU and, with
+ * `is_cross_card`, has copied rightly to and from every card that the GPU uses.
+ * Otherwise it has the rest done, and returns NULL. With GATHER=y it first
+ * waits for that, though not for the application's kernels.
  */
-ze_module_handle_t uct_ze_setup_module(const uct_ze_device_t *device,
-                                       int is_cross_card,
-                                       const uct_ze_config_t *config);
+ze_module_handle_t uct_ze_setup_program(const uct_ze_program_t *program,
+                                        const uct_ze_device_t *device,
+                                        int is_cross_card,
+                                        const uct_ze_config_t *config);
 
-/* Whether that module will never come. The user has been told why. */
+#define uct_ze_setup_module(...) \
+    uct_ze_setup_program(&uct_ze_gather_program, __VA_ARGS__)
+
+/* Whether the gather kernel will never come. The user has been told why. */
 int uct_ze_setup_has_failed(const uct_ze_device_t *device, int is_cross_card);
 
 /*
- * Destroys a command queue of the kernel: now, or else once it is no longer
+ * Destroys a command queue of a kernel: now, or else once it is no longer
  * blocked.
  */
 void uct_ze_setup_retire(uct_ze_cmdq_t *cmdq);

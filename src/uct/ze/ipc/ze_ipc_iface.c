@@ -3,6 +3,7 @@
 #include "ze_ipc_process.h"
 
 #include <uct/ze/base/ze_pair.h>
+#include <uct/ze/engine/kernel/ze_run.h>
 #include <uct/ze/ipc/relay/ze_ipc_service.h>
 #include <uct/ze/tl/ze_iface.h>
 
@@ -142,6 +143,7 @@ static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
                                params, config, iface_p);
     if (status == UCS_OK) {
         uct_ze_ipc_service_configure(own);
+        uct_ze_run_configure(own);
         uct_ze_ipc_presence |= UCT_ZE_IPC_OPENED;
     }
     return status;

@@ -72,24 +72,25 @@ uct_ze_error_t uct_ze_tester_use_copy_engine(uct_ze_tester_t *tester,
 }
 
 uct_ze_error_t uct_ze_tester_use_kernel(uct_ze_tester_t *tester,
+                                        const uct_ze_program_t *program,
                                         ze_module_handle_t module,
                                         const uct_ze_config_t *config)
 {
     uct_ze_error_t error = uct_ze_tester_configure(tester, UCT_ZE_MODE_KERNEL,
                                                    config->copy_timeout);
-    uct_ze_gather_t gather;
+    uct_ze_kernel_t kernel;
 
     if (error == UCT_ZE_OK) {
-        error = uct_ze_error_of(
-                uct_ze_gather_init(&gather, tester->device, module, 100));
+        error = uct_ze_error_of(uct_ze_kernel_init(
+                &kernel, program, tester->device, module, 100));
     }
     if (error != UCT_ZE_OK) {
         return error;
     }
 
-    gather.max_groups          = UCT_ZE_TESTER_GROUPS;
+    kernel.max_groups          = UCT_ZE_TESTER_GROUPS;
     tester->config.gather_wait = config->gather_wait;
-    tester->cmdq = uct_ze_cmdq_create_for_kernel(&gather, &tester->config);
+    tester->cmdq = uct_ze_cmdq_create_for_kernel(&kernel, &tester->config);
     return (tester->cmdq != NULL) ? UCT_ZE_OK : UCT_ZE_ERR_NO_MEMORY;
 }
 

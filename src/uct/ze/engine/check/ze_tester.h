@@ -38,6 +38,7 @@ uct_ze_error_t uct_ze_tester_use_copy_engine(uct_ze_tester_t *tester,
                                              uct_ze_mode_t mode,
                                              int is_cross_card, double timeout);
 uct_ze_error_t uct_ze_tester_use_kernel(uct_ze_tester_t *tester,
+                                        const uct_ze_program_t *program,
                                         ze_module_handle_t module,
                                         const uct_ze_config_t *config);
 

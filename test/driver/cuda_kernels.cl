@@ -1,4 +1,8 @@
-/* The gather kernel for NVIDIA, where no library has OpenCL's built-ins. */
+/* The kernels for NVIDIA, where no library has OpenCL's built-ins. */
+
+#define get_local_id(_dim)   __nvvm_read_ptx_sreg_tid_x()
+#define get_local_size(_dim) __nvvm_read_ptx_sreg_ntid_x()
+#define barrier(_flags)      __syncthreads()
 
 #define get_global_id(_dim) \
     (((_dim) == 0) ? ((ulong)__nvvm_read_ptx_sreg_ctaid_x() * \
@@ -11,3 +15,5 @@
                      (ulong)__nvvm_read_ptx_sreg_nctaid_y())
 
 #include <uct/ze/engine/gather.cl>
+#include <uct/ze/engine/pack.cl>
+#include <uct/ze/engine/reduce.cl>

@@ -1,10 +1,10 @@
 /*
- * Plays the plugin's gather kernel: does what its source says, without running
+ * Plays the plugin's kernels: does what their source says, without running
  * the machine code. Called on the thread of a stream.
  */
 
-#ifndef XE_GATHER_H
-#define XE_GATHER_H
+#ifndef XE_KERNEL_H
+#define XE_KERNEL_H
 
 #include "command.h"
 
@@ -32,6 +32,6 @@ static inline bool xe_walker_is_split(const uint32_t *words)
  * Takes the words of a COMPUTE_WALKER. Returns XE_STEP_UNSUPPORTED, having
  * changed and reported nothing, for the launch of any other kernel.
  */
-xe_step_t xe_gather_play(xe_stream_t *stream, const uint32_t *words);
+xe_step_t xe_kernel_play(xe_stream_t *stream, const uint32_t *words);
 
 #endif

@@ -1,4 +1,5 @@
-#include "gather.h"
+#include "kernel.h"
+#include "job.h"
 
 #include <string.h>
 
@@ -13,19 +14,24 @@ enum {
     XE_WALKER_GROUP_COUNT = 7
 };
 
-/* The kernel's arguments as Intel's compiler lays them out, together with those
+/* A kernel's arguments as Intel's compiler lays them out, together with those
  * that it adds. `ocloc disasm` lists them in .ze_info. The first 32 bytes are
  * in the command, except on GPU Max, and the rest are in memory. */
 typedef struct {
     uint32_t global_offset[XE_DIMENSIONS];
     uint32_t group_size[XE_DIMENSIONS];
     uint64_t table;
-} xe_gather_inline_t;
+} xe_kernel_inline_t;
 
 typedef struct {
     uint32_t count;
     uint32_t global_size[XE_DIMENSIONS];
 } xe_gather_rest_t;
+
+typedef struct {
+    uint64_t buffers[2];
+    uint32_t global_size[XE_DIMENSIONS];
+} xe_job_rest_t;
 
 typedef struct {
     uint64_t to;
@@ -44,7 +50,7 @@ static uint32_t xe_walker_group_size(const uint32_t *words, unsigned dimension)
  * A launch does not name its kernel. The added arguments repeat the command's
  * own grid, though, and where they lie depends on the kernel's parameters.
  */
-static bool xe_gather_inline_fits(const xe_gather_inline_t *first,
+static bool xe_kernel_inline_fits(const xe_kernel_inline_t *first,
                                   const uint32_t *words)
 {
     for (unsigned i = 0; i < XE_DIMENSIONS; i++) {
@@ -58,14 +64,14 @@ static bool xe_gather_inline_fits(const xe_gather_inline_t *first,
             sizeof(xe_gather_rest_t));
 }
 
-static bool xe_gather_rest_fits(const xe_gather_rest_t *rest,
+static bool xe_kernel_grid_fits(const uint32_t *global_size,
                                 const uint32_t *words)
 {
     for (unsigned i = 0; i < XE_DIMENSIONS; i++) {
         uint32_t items = xe_walker_group_size(words, i) *
                          words[XE_WALKER_GROUP_COUNT + i];
 
-        if ((items == 0) || (rest->global_size[i] != items)) {
+        if ((items == 0) || (global_size[i] != items)) {
             return false;
         }
     }
@@ -73,30 +79,23 @@ static bool xe_gather_rest_fits(const xe_gather_rest_t *rest,
 }
 
 /* Reads the first arguments, or anything shorter. */
-static bool xe_gather_read(xe_vm_t *vm, uint64_t address, void *to, size_t size)
+static bool xe_kernel_read(xe_vm_t *vm, uint64_t address, void *to, size_t size)
 {
-    uint32_t words[sizeof(xe_gather_inline_t) / sizeof(uint32_t)] = {0};
+    uint32_t words[sizeof(xe_kernel_inline_t) / sizeof(uint32_t)] = {0};
     bool mapped = xe_vm_load(vm, address, words, size / sizeof(*words));
 
     memcpy(to, words, size);
     return mapped;
 }
 
-/*
- * A row of no length passes whatever its addresses are, as in the kernel. Tiles
- * take turns with the rows of a launch that they share.
- */
-static bool xe_gather_copy(xe_stream_t *stream, bool is_split, uint64_t table,
-                           uint32_t count)
+/* A row of no length passes whatever its addresses are, as in the kernel. */
+static bool xe_gather_copy(xe_vm_t *vm, uint64_t table, uint32_t count,
+                           uint32_t first, uint32_t step)
 {
-    uint32_t first = is_split ? *xe_register(stream, XE_REGISTER_TILE) : 0;
-    uint32_t step  = is_split ? XE_MAX_TILES : 1;
-    xe_vm_t *vm    = stream->vm;
-
     for (uint32_t i = first; i < count; i += step) {
         xe_gather_row_t row;
 
-        if (!xe_gather_read(vm, table + (i * sizeof(row)), &row, sizeof(row)) ||
+        if (!xe_kernel_read(vm, table + (i * sizeof(row)), &row, sizeof(row)) ||
             !xe_vm_copy(vm, row.to, row.from, row.length)) {
             return false;
         }
@@ -104,33 +103,56 @@ static bool xe_gather_copy(xe_stream_t *stream, bool is_split, uint64_t table,
     return true;
 }
 
-xe_step_t xe_gather_play(xe_stream_t *stream, const uint32_t *words)
+/* Tiles take turns with the work of a launch that they share. */
+static xe_step_t xe_kernel_run(xe_stream_t *stream, const uint32_t *words,
+                               uint64_t table, uint64_t rest)
+{
+    bool is_split   = xe_walker_is_split(words);
+    uint32_t share  = is_split ? *xe_register(stream, XE_REGISTER_TILE) : 0;
+    uint32_t shares = is_split ? XE_MAX_TILES : 1;
+    xe_gather_rest_t gather;
+    xe_job_rest_t job;
+
+    if (!xe_kernel_read(stream->vm, rest, &gather, sizeof(gather))) {
+        return XE_STEP_FAULT;
+    }
+    if (xe_kernel_grid_fits(gather.global_size, words)) {
+        return xe_done_unless_fault(
+                stream->skip_copies ||
+                xe_gather_copy(stream->vm, table, gather.count, share, shares));
+    }
+
+    if (xe_bits(words[XE_WALKER_REST_LENGTH], 0, 16) < sizeof(job)) {
+        return XE_STEP_UNSUPPORTED;
+    }
+    if (!xe_kernel_read(stream->vm, rest, &job, sizeof(job))) {
+        return XE_STEP_FAULT;
+    }
+    if (!xe_kernel_grid_fits(job.global_size, words)) {
+        return XE_STEP_UNSUPPORTED;
+    }
+    if (stream->skip_copies) {
+        return XE_STEP_DONE;
+    }
+    return xe_job_play(stream->vm, table, share, shares);
+}
+
+xe_step_t xe_kernel_play(xe_stream_t *stream, const uint32_t *words)
 {
     uint64_t address = stream->general_state +
                        (words[XE_WALKER_REST_OFFSET] & ~UINT32_C(63));
     bool has_inline  = xe_bit(words[XE_WALKER_FLAGS], 25);
-    xe_gather_inline_t first;
-    xe_gather_rest_t rest;
+    xe_kernel_inline_t first;
 
     if (has_inline) {
         memcpy(&first, xe_walker_part(words, XE_WALKER_INLINE), sizeof(first));
-    } else if (xe_gather_read(stream->vm, address, &first, sizeof(first))) {
+    } else if (xe_kernel_read(stream->vm, address, &first, sizeof(first))) {
         address += sizeof(first);
     } else {
         return XE_STEP_FAULT;
     }
-    if (!xe_gather_inline_fits(&first, words)) {
+    if (!xe_kernel_inline_fits(&first, words)) {
         return XE_STEP_UNSUPPORTED;
     }
-    if (!xe_gather_read(stream->vm, address, &rest, sizeof(rest))) {
-        return XE_STEP_FAULT;
-    }
-    if (!xe_gather_rest_fits(&rest, words)) {
-        return XE_STEP_UNSUPPORTED;
-    }
-
-    return xe_done_unless_fault(stream->skip_copies ||
-                                xe_gather_copy(stream,
-                                               xe_walker_is_split(words),
-                                               first.table, rest.count));
+    return xe_kernel_run(stream, words, first.table, address);
 }
