@@ -115,17 +115,19 @@ class Build:
         run(*self.cc, *options, source, "-o", self.folder / "libze_loader.so")
 
     def write_kernel(self) -> bool:
-        """As in gather.am. Without the tools, the kernel is empty."""
-        bitcode, spirv = self.folder / "gather.bc", self.folder / "gather.spv"
+        """As in gather.am. Without the tools, each kernel is empty."""
         tools = find_kernel_tools()
-        if tools is not None:
-            options = [*self.makefile.words("GATHER_CLANG"), "-target", "spir64"]
-            source = self.makefile.words("GATHER_SOURCE")
-            run(tools[0], *options, "-emit-llvm", "-c", *source, "-o", bitcode)
-            run(tools[1], "--spirv-max-version=1.0", bitcode, "-o", spirv)
+        options = [*self.makefile.words("KERNEL_COMPILE"), "-target", "spir64"]
+        for name in self.makefile.words("KERNEL_SPIRV"):
+            spirv = self.folder / name
+            bitcode = spirv.with_suffix(".bc")
+            source = ROOT / "src/uct/ze/engine" / spirv.with_suffix(".cl").name
+            if tools is not None:
+                run(tools[0], *options, "-emit-llvm", "-c", source, "-o", bitcode)
+                run(tools[1], "--spirv-max-version=1.0", bitcode, "-o", spirv)
 
-        code = b"" if tools is None else spirv.read_bytes()
-        (self.folder / "gather.spv.inc").write_text("".join(f"{n}," for n in code))
+            code = b"" if tools is None else spirv.read_bytes()
+            Path(f"{spirv}.inc").write_text("".join(f"{n}," for n in code))
         return tools is not None
 
     def object(self, source: str) -> Path:

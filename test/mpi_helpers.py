@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from helpers import DRIVER, NO_KERNEL_ON_INTEL, ROOT, RUNTIME, run
+from helpers import DRIVER, NO_KERNEL_ON_INTEL, ROOT, RUNTIME, WITH_COMPILER, run
 
 RUN = ROOT / "buildlib/run"
 CLIENTS = ROOT / "test/clients"
@@ -21,6 +21,11 @@ ENV = {
     # UCX's CUDA modules would claim the cuda driver's memory.
     "UCX_MODULES": "^cuda",
 }
+
+# Each call waits for its kernel to be built, and no launch is given up.
+KERNELS = {"UCX_ZE_IPC_GATHER": "y", "UCX_ZE_IPC_GATHER_WAIT": "20s"}
+
+TRACING = {"ZE_ENABLE_TRACING_LAYER": 1}
 
 on_host_driver = pytest.mark.skipif(
     DRIVER != "host", reason="the result does not depend on the driver"
@@ -42,10 +47,12 @@ def build_client(mpi, folder, patterns, *flags):
     return program
 
 
-def mpirun(*command, ranks=1, env=None, cwd=None):
+def mpirun(*command, ranks=1, env=None, cwd=None, compiler=False, gpus=None):
     """The settings reach only the ranks, so buildlib/run cannot undo them."""
     settings = [f"{name}={value}" for name, value in (env or {}).items()]
-    launcher = [RUN, "mpirun", "--bind-to", "none", "-n", ranks]
+    runner = WITH_COMPILER if compiler else [RUN]
+    options = ["--gpus", gpus] if gpus else []
+    launcher = [*runner, *options, "mpirun", "--bind-to", "none", "-n", ranks]
     return run(*launcher, "env", *settings, *command, env=ENV, cwd=cwd)
 
 

@@ -140,7 +140,9 @@ def test_make_install_compiles_no_test(base):
     built = (base / "built").read_text().splitlines()
 
     assert "src/tools/info/main.o" in built
-    assert [name for name in built if not name.startswith("src/")] == [f"{kernel}.spv.inc" for kernel in ["gather", "pack", "reduce"]]
+    assert sorted(name for name in built if not name.startswith("src/")) == [
+        f"{kernel}.spv.inc" for kernel in ["gather", "pack", "reduce"]
+    ]
 
 
 def test_an_install_beside_ucx_from_the_tarball_needs_no_variable(base):

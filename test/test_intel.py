@@ -15,13 +15,14 @@ NO_KERNEL = {"UCX_ZE_IPC_GATHER": "n"}
 
 
 @pytest.mark.parametrize("device", ["pvc", "bmg"])
-def test_intels_compiler_builds_the_kernel(device, tmp_path):
-    ocloc = ["ocloc", "compile", "-spirv_input", "-file", OBJ / "gather.spv"]
+@pytest.mark.parametrize("kernel", ["gather", "pack", "reduce"])
+def test_intels_compiler_builds_the_kernel(kernel, device, tmp_path):
+    ocloc = ["ocloc", "compile", "-spirv_input", "-file", OBJ / f"{kernel}.spv"]
 
     run(*WITH_COMPILER, *ocloc, "-device", device, cwd=tmp_path)
 
     (binary,) = tmp_path.glob("*.bin")
-    assert b".text.uct_ze_gather" in binary.read_bytes()
+    assert f".text.uct_ze_{kernel}".encode() in binary.read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,15 @@ from helpers import MODULES, OBJ, run
 SPIRV = OBJ / "gather.spv"
 
 
-def test_the_module_carries_valid_spirv():
+@pytest.mark.parametrize("kernel", ["gather", "pack", "reduce"])
+def test_the_module_carries_valid_spirv(kernel):
+    spirv = OBJ / f"{kernel}.spv"
     validator = Path(sys.executable).with_name("spirv-val")
 
-    run(validator, "--target-env", "opencl1.2", SPIRV)
+    run(validator, "--target-env", "opencl1.2", spirv)
 
-    assert SPIRV.stat().st_size > 0
-    assert SPIRV.read_bytes() in (MODULES / "libuct_ze.so.0").read_bytes()
+    assert spirv.stat().st_size > 0
+    assert spirv.read_bytes() in (MODULES / "libuct_ze.so.0").read_bytes()
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ import os
 
 import pytest
 from helpers import DRIVER
-from mpi_helpers import build_client, complaints, mpirun
+from mpi_helpers import KERNELS, TRACING, build_client, complaints, mpirun
 
-RANKS, CALLS = 3, 12
+RANKS, CALLS = 3, 13
 SEEDS = os.environ.get("MPI_RANDOM_SEEDS", "1 30" if DRIVER == "intel" else "1 100")
 WITHOUT_US = {
     "OMPI_MCA_accelerator": "^ucx_ze",
@@ -23,11 +23,19 @@ WITHOUT_US = {
 @pytest.fixture(scope="session")
 def launch(tmp_path_factory):
     folder = tmp_path_factory.mktemp("random")
-    program = build_client("openmpi", folder, "mpi_random/*.c mpi_calls/memory.c")
+    program = build_client(
+        "openmpi", folder, "mpi_random/*.c mpi_calls/memory.c mpi_kernels/trace.c"
+    )
 
-    def results(memory, env=None):
+    def results(memory, env):
         process = mpirun(
-            program, memory, *SEEDS.split(), ranks=RANKS, env=env, cwd=folder
+            program,
+            memory,
+            *SEEDS.split(),
+            ranks=RANKS,
+            env=TRACING | env,
+            cwd=folder,
+            compiler=True,
         )
         assert complaints(process) == []
         *lines, counters = process.stdout.splitlines()
@@ -45,10 +53,20 @@ def expected(launch):
     return lines
 
 
-@pytest.mark.parametrize("memory", ["malloc", "device"])
-def test_random_datatypes_give_what_open_mpi_gives_alone(launch, expected, memory):
-    lines, used_transports = launch(memory)
+@pytest.mark.parametrize(
+    ("memory", "env", "used"),
+    [
+        ("malloc", {}, [False, False, False]),
+        ("device", {"UCX_ZE_IPC_GATHER": "n"}, [True, True, False]),
+        ("device", KERNELS, [True, True, True]),
+    ],
+    ids=["host", "block_by_block", "kernels"],
+)
+def test_random_datatypes_give_what_open_mpi_gives_alone(
+    launch, expected, memory, env, used
+):
+    lines, counters = launch(memory, env)
 
     assert sorted(set(lines) - set(expected)) == []
     assert len(lines) == len(expected)
-    assert used_transports == [memory == "device"] * 2
+    assert counters == used

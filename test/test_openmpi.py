@@ -193,7 +193,7 @@ def bind_a_function_directly(image):
     table = elf.get_section_by_name(".rela.dyn")
     for index, entry in enumerate(table.iter_relocations()):
         symbol = symbols.get_symbol(entry["r_info_sym"])
-        if symbol.name == "mca_pml_ucx_init_datatype":
+        if symbol.name == "ompi_osc_base_select":
             place = table["sh_offset"] + index * table["sh_entsize"] + 8
             struct.pack_into("QQ", image, place, RELATIVE, symbol["st_value"])
 
@@ -216,7 +216,7 @@ def test_the_components_stay_out_of_another_version(host_program, tmp_path):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (bind_a_function_directly, "does not let us redirect mca_pml_ucx_init"),
+        (bind_a_function_directly, "does not let us redirect ompi_osc_base_select"),
         (lengthen_windows, "has another layout of ompi_win_t"),
     ],
 )

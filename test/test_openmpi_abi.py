@@ -12,8 +12,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 DECLARATIONS = "".join(
-    (ROOT / "src/openmpi/base" / name).read_text().replace('#include "abi.h"', "")
-    for name in ["abi.h", "abi_mpi.h"]
+    re.sub(r'#include "abi.*', "", (ROOT / "src/openmpi/base" / name).read_text())
+    for name in ["abi.h", "abi_mpi.h", "abi_message.h", "abi_pmix.h"]
 )
 FUNCTIONS = re.findall(
     r"(?m)^(?!typedef)(?:\w[\w *]*?[ *])?(\w+)\((?!\*)", DECLARATIONS
@@ -33,7 +33,10 @@ FOLDERS = [
 HEADERS = [
     "ompi_config.h",
     "opal/datatype/opal_convertor.h",
+    "opal/datatype/opal_datatype_internal.h",
     "opal/mca/base/mca_base_var.h",
+    "ompi/mca/coll/base/coll_tags.h",
+    "ompi/request/grequest.h",
     "ompi/op/op.h",
     "ompi/runtime/mpiruntime.h",
     "ompi/win/win.h",

@@ -11,39 +11,61 @@ noinst_LTLIBRARIES    += libmcabase.la
 libmcabase_la_LIBADD   = -ldl
 libmcabase_la_SOURCES  = \
 	src/openmpi/base/abi.h \
+	src/openmpi/base/abi_message.h \
 	src/openmpi/base/abi_mpi.h \
+	src/openmpi/base/abi_pmix.h \
 	src/openmpi/base/abi_ucx.h \
 	src/openmpi/base/bind.c \
 	src/openmpi/base/bind.h \
 	src/openmpi/base/datatype.c \
 	src/openmpi/base/datatype.h \
+	src/openmpi/base/peers.c \
+	src/openmpi/base/peers.h \
 	src/openmpi/base/repeat.h \
 	src/openmpi/base/settings.h \
 	src/openmpi/base/stage.c \
 	src/openmpi/base/stage.h
 
-# It has a copy of the plugin's code that tells what a pointer is.
 mca_accelerator_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
-mca_accelerator_ucx_ze_la_LIBADD  = libmcabase.la libabi.la libzeinit.la \
-                                    $(UCX_LDFLAGS) -l:libuct.so -l:libucs.so \
-                                    -l:libucm.so
+mca_accelerator_ucx_ze_la_LIBADD  = libmcabase.la libabi.la $(ZE_LIBS) $(UCX_LDFLAGS) \
+                                    -l:libuct.so -l:libucs.so -l:libucm.so
 mca_accelerator_ucx_ze_la_SOURCES = \
-	src/openmpi/accelerator/blocks.c \
-	src/openmpi/accelerator/blocks.h \
 	src/openmpi/accelerator/component.c \
-	src/openmpi/accelerator/convertor.c \
-	src/openmpi/accelerator/convertor.h \
 	src/openmpi/accelerator/copier.c \
 	src/openmpi/accelerator/copier.h \
 	src/openmpi/accelerator/memory.c \
 	src/openmpi/accelerator/memory.h \
+	src/openmpi/accelerator/plugin.c \
+	src/openmpi/accelerator/plugin.h \
+	src/openmpi/accelerator/scratch.c \
+	src/openmpi/accelerator/scratch.h \
 	src/openmpi/accelerator/status.h \
 	src/openmpi/accelerator/stream.c \
 	src/openmpi/accelerator/stream.h \
+	src/openmpi/base/cache.c \
+	src/openmpi/base/cache.h \
 	src/openmpi/base/layouts.c \
 	src/openmpi/base/layouts.h \
 	src/openmpi/base/redirect.c \
 	src/openmpi/base/redirect.h \
+	src/openmpi/datatype/blocks.c \
+	src/openmpi/datatype/blocks.h \
+	src/openmpi/datatype/convertor.c \
+	src/openmpi/datatype/convertor.h \
+	src/openmpi/datatype/description.c \
+	src/openmpi/datatype/description.h \
+	src/openmpi/datatype/local.c \
+	src/openmpi/datatype/local.h \
+	src/openmpi/datatype/message.c \
+	src/openmpi/datatype/message.h \
+	src/openmpi/datatype/one_sided.c \
+	src/openmpi/datatype/one_sided.h \
+	src/openmpi/datatype/pack.c \
+	src/openmpi/datatype/pack.h \
+	src/openmpi/datatype/pml.c \
+	src/openmpi/datatype/pml.h \
+	src/openmpi/datatype/request.c \
+	src/openmpi/datatype/request.h \
 	src/openmpi/mend/accumulate.c \
 	src/openmpi/mend/accumulate.h \
 	src/openmpi/mend/atomic.c \
@@ -64,15 +86,19 @@ mca_accelerator_ucx_ze_la_SOURCES = \
 	src/openmpi/mend/parts.h \
 	src/openmpi/mend/polling.c \
 	src/openmpi/mend/polling.h \
-	src/openmpi/mend/send.c \
 	src/openmpi/mend/threads.c \
 	src/openmpi/mend/ucc.c \
 	src/openmpi/mend/user.c \
 	src/openmpi/mend/window.c \
-	src/uct/ze/base/ze_base.c \
-	src/uct/ze/base/ze_error.c \
-	src/uct/ze/base/ze_memory.c \
-	src/uct/ze/base/ze_pinned.c
+	src/openmpi/reduce/call.h \
+	src/openmpi/reduce/combine.c \
+	src/openmpi/reduce/combine.h \
+	src/openmpi/reduce/exchange.c \
+	src/openmpi/reduce/exchange.h \
+	src/openmpi/reduce/operation.c \
+	src/openmpi/reduce/operation.h \
+	src/openmpi/reduce/tuned.c \
+	src/openmpi/reduce/tuned.h
 
 mca_op_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 mca_op_ucx_ze_la_LIBADD  = libmcabase.la $(UCX_LDFLAGS) -l:libucs.so

@@ -144,9 +144,9 @@ static bool sim_read_machine(void)
 static bool sim_read_faults(void)
 {
     static const char *const faults[SIM_FAULT_LAST] = {
-            "none",       "kernel-build", "kernel-wrong",
-            "import",     "peer-access",  "compressed",
-            "integrated", "region-wrong", "view-wrong"};
+            "none",        "kernel-build", "kernel-wrong", "import",
+            "peer-access", "compressed",   "integrated",   "region-wrong",
+            "view-wrong",  "no-doubles"};
     static const char *const scopes[SIM_CORRUPT_LAST] = {
             "all", "read", "write", "immediate", "list", "kernel"};
     unsigned fault = SIM_FAULT_NONE, scope = SIM_CORRUPT_ALL;

@@ -167,7 +167,9 @@ sim_zeDeviceGetModuleProperties(ze_device_handle_t device,
 {
     SIM_CLEAR(props);
     props->spirvVersionSupported = ZE_MAKE_VERSION(1, 0);
-    props->flags                 = ZE_DEVICE_MODULE_FLAG_FP64;
+    if (sim_config.fault != SIM_FAULT_NO_DOUBLES) {
+        props->flags = ZE_DEVICE_MODULE_FLAG_FP64;
+    }
     return ZE_RESULT_SUCCESS;
 }
 

@@ -110,6 +110,7 @@ typedef enum {
     SIM_FAULT_INTEGRATED,
     SIM_FAULT_REGION_WRONG,
     SIM_FAULT_VIEW_WRONG,
+    SIM_FAULT_NO_DOUBLES,
     SIM_FAULT_LAST
 } sim_fault_t;
 

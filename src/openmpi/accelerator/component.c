@@ -1,17 +1,21 @@
 /* The entry point of mca_accelerator_ucx_ze. */
 
-#include "blocks.h"
-#include "convertor.h"
 #include "copier.h"
 #include "memory.h"
+#include "scratch.h"
 #include "status.h"
 #include "stream.h"
 
-#include <openmpi/base/bind.h>
+#include <openmpi/base/cache.h>
 #include <openmpi/base/layouts.h>
 #include <openmpi/base/settings.h>
+#include <openmpi/datatype/blocks.h>
+#include <openmpi/datatype/convertor.h>
+#include <openmpi/datatype/local.h>
+#include <openmpi/datatype/one_sided.h>
+#include <openmpi/datatype/pml.h>
 #include <openmpi/mend/mend.h>
-#include <uct/ze/base/ze_base.h>
+#include <openmpi/reduce/tuned.h>
 
 #include <dlfcn.h>
 
@@ -59,7 +63,7 @@ static opal_accelerator_base_module_t mca_ze_accelerator_module = {
         .get_buffer_id          = mca_ze_get_buffer_id,
 };
 
-/* The code that we share with the plugin calls UCX through src/abi. */
+/* The plugin's headers call UCX through src/abi. */
 static int mca_ze_bind_ucx(void)
 {
     static int is_bound;
@@ -79,6 +83,10 @@ static int mca_ze_adapt_open_mpi(void)
     }
     if (mca_ze_objection() == NULL) {
         mca_ze_convertor_redirect();
+        mca_ze_local_redirect();
+        mca_ze_one_sided_redirect();
+        mca_ze_pml_redirect();
+        mca_ze_tuned_redirect();
         mca_ze_mend();
     }
     if (mca_ze_objection() == NULL) {
@@ -115,31 +123,24 @@ static int mca_ze_other_accelerator_starts(void)
 static opal_accelerator_base_module_t *mca_ze_accelerator_init(void)
 {
     if (mca_ze_other_accelerator_starts() || !mca_ze_bind_ucx() ||
-        (mca_ze_copiers_open() != UCS_OK)) {
+        (mca_ze_plugin_open() != UCS_OK)) {
         return NULL;
     }
-
-    /* Where a GPU is likely, the application starts Level Zero. */
-    if (uct_ze_base_prepare() &&
-        (uct_ze_init_has_begun() || !uct_ze_init_may_find_gpu())) {
-        uct_ze_base_start();
-    }
-    if (!uct_ze_may_have_devices() || !mca_ze_adapt_open_mpi() ||
-        (uct_ze_base_open() != UCS_OK)) {
-        mca_ze_copiers_close();
+    if (!mca_ze_adapt_open_mpi()) {
+        mca_ze_plugin_close();
         return NULL;
     }
 
     mca_ze_memory_init();
-    mca_ze_convertor_enable(1);
     return &mca_ze_accelerator_module;
 }
 
 static void mca_ze_accelerator_finalize(opal_accelerator_base_module_t *module)
 {
-    mca_ze_convertor_enable(0);
-    uct_ze_base_close();
+    mca_ze_cache_clear();
     mca_ze_copiers_close();
+    mca_ze_scratch_cleanup();
+    mca_ze_plugin_close();
 }
 
 MCA_ZE_EXPORT opal_accelerator_base_component_t

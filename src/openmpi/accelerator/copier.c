@@ -1,4 +1,5 @@
 #include "copier.h"
+#include "plugin.h"
 
 #include <ucs/sys/math.h>
 
@@ -7,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MCA_ZE_DOMAIN    "ze_cpy"
 #define MCA_ZE_TRANSPORT "ze_copy"
 
 /* The length of a short put is an unsigned int. */
@@ -16,55 +16,9 @@
 
 /* A thread takes an idle copier for each copy, so none waits for another. */
 static struct {
-    uct_md_h md;
     pthread_mutex_t lock; /* guards the list */
     mca_ze_copier_t *idle;
 } mca_ze_copiers = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static ucs_status_t mca_ze_copiers_open_domain(uct_component_h component)
-{
-    uct_component_attr_t attr = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
-    uct_md_config_t *config;
-    ucs_status_t status;
-
-    /* Counting a component's resources would start its driver. */
-    if ((uct_component_query(component, &attr) != UCS_OK) ||
-        (strcmp(attr.name, MCA_ZE_DOMAIN) != 0)) {
-        return UCS_ERR_NO_DEVICE;
-    }
-
-    attr.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT;
-    if ((uct_component_query(component, &attr) != UCS_OK) ||
-        (attr.md_resource_count == 0)) {
-        return UCS_ERR_NO_DEVICE;
-    }
-
-    status = uct_md_config_read(component, NULL, NULL, &config);
-    if (status == UCS_OK) {
-        status = uct_md_open(component, MCA_ZE_DOMAIN, config,
-                             &mca_ze_copiers.md);
-        uct_config_release(config);
-    }
-    return status;
-}
-
-ucs_status_t mca_ze_copiers_open(void)
-{
-    uct_component_h *components;
-    unsigned count;
-    ucs_status_t status = uct_query_components(&components, &count);
-
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    status = UCS_ERR_NO_DEVICE;
-    for (unsigned i = 0; (i < count) && (status != UCS_OK); ++i) {
-        status = mca_ze_copiers_open_domain(components[i]);
-    }
-    uct_release_component_list(components);
-    return status;
-}
 
 static mca_ze_copier_t *mca_ze_copiers_take_idle(void)
 {
@@ -102,7 +56,6 @@ void mca_ze_copiers_close(void)
     while ((copier = mca_ze_copiers_take_idle()) != NULL) {
         mca_ze_copier_destroy(copier);
     }
-    uct_md_close(mca_ze_copiers.md);
 }
 
 static ucs_status_t mca_ze_copier_open_iface(mca_ze_copier_t *copier)
@@ -115,11 +68,11 @@ static ucs_status_t mca_ze_copier_open_iface(mca_ze_copier_t *copier)
     uct_iface_config_t *config;
     ucs_status_t status;
 
-    status = uct_md_iface_config_read(mca_ze_copiers.md, MCA_ZE_TRANSPORT, NULL,
-                                      NULL, &config);
+    status = uct_md_iface_config_read(mca_ze_md, MCA_ZE_TRANSPORT, NULL, NULL,
+                                      &config);
     if (status == UCS_OK) {
-        status = uct_iface_open(mca_ze_copiers.md, copier->worker, &params,
-                                config, &copier->iface);
+        status = uct_iface_open(mca_ze_md, copier->worker, &params, config,
+                                &copier->iface);
         uct_config_release(config);
     }
     return status;

@@ -4,7 +4,7 @@
  * in its counters.
  *
  * A copier is an endpoint with a worker of its own, and one thread at a time
- * may use it. Any thread may copy and move between the open and the close.
+ * may use it. Any thread may copy and move while the plugin is open.
  */
 
 #ifndef MCA_ZE_COPIER_H
@@ -20,8 +20,7 @@ typedef struct mca_ze_copier {
     struct mca_ze_copier *next_idle;
 } mca_ze_copier_t;
 
-/* Fails silently if UCX has not loaded the plugin. */
-ucs_status_t mca_ze_copiers_open(void);
+/* Destroys the idle copiers. */
 void mca_ze_copiers_close(void);
 
 /* Returns NULL on failure. */

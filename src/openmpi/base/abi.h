@@ -29,6 +29,7 @@ enum {
     MCA_ACCELERATOR_TRANSFER_UNSPEC = 0,
 
     CONVERTOR_ACCELERATOR = 0x400000,
+    CONVERTOR_COMPLETED   = 0x8000000,
 
     OPAL_DATATYPE_FLAG_CONTIGUOUS = 0x10,
     OPAL_DATATYPE_FLAG_NO_GAPS    = 0x20,
@@ -109,8 +110,15 @@ int mca_base_var_get_value(int index, const void *storage_p, int *source_p,
 int mca_base_var_set_value(int index, const void *value, size_t size,
                            int source, const char *file);
 
-/* Datatypes. An MPI_Datatype points to a structure that starts with this. */
+/* Datatypes */
 
+typedef struct {
+    size_t unused_room;
+    size_t used;
+    union dt_elem_desc *desc;
+} dt_type_desc_t;
+
+/* An MPI_Datatype points to a structure that starts with this. */
 typedef struct {
     opal_object_t super;
     uint16_t flags;
@@ -119,14 +127,25 @@ typedef struct {
     ptrdiff_t true_ub;
     ptrdiff_t lb;
     ptrdiff_t ub;
-    char unused_description[136];
+    char unused_name_and_description[104];
+    dt_type_desc_t opt_desc;
+    void *unused_counts;
 } opal_datatype_t;
 
 typedef struct {
     opal_object_t super;
-    uint32_t unused_architecture;
+    uint32_t remoteArch;
     uint32_t flags;
-    char unused_state[256];
+    size_t local_size;
+    size_t unused_remote_size;
+    const opal_datatype_t *pDesc;
+    void *unused_description;
+    size_t count;
+    size_t unused_stack_size;
+    void *pBaseBuf;
+    char unused_progress[40];
+    size_t bConverted;
+    char unused_state[152];
 } opal_convertor_t;
 
 opal_convertor_t *opal_convertor_create(int32_t architecture, int32_t mode);
@@ -318,6 +337,8 @@ int ompi_osc_base_get_primitive_type_info(opal_datatype_t *type,
 enum {
     OPAL_COMMON_UCX_MEM_MAP                    = 1,
     OPAL_COMMON_UCX_WPMEM_ADDR_EXCHANGE_DIRECT = 1,
+    OPAL_COMMON_UCX_FLUSH_B                    = 1,
+    OPAL_COMMON_UCX_FLUSH_NB_PREFERRED         = 2,
     OPAL_COMMON_UCX_SCOPE_WORKER               = 1
 };
 
@@ -329,6 +350,8 @@ typedef struct {
 } opal_common_ucx_wpmem_t;
 
 int opal_common_ucx_ctx_flush(void *context, int scope, int target);
+int opal_common_ucx_winfo_flush(void *worker, int target, int kind, int scope,
+                                void **request_p);
 int opal_common_ucx_wpmem_fence(opal_common_ucx_wpmem_t *registration);
 void opal_common_ucx_wpctx_release(void *context);
 int opal_common_ucx_wpmem_create(void *context, void **base_p, size_t size,

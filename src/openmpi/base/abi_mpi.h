@@ -9,21 +9,26 @@
 #include "abi.h"
 
 typedef struct {
-    int unused_envelope[4];
+    int unused_envelope[2];
+    int MPI_ERROR;
+    int _cancelled;
     size_t _ucount;
 } ompi_status_public_t;
 
 enum {
-    MPI_MAX_LIBRARY_VERSION_STRING = 256,
-    MPI_MAX_DATAREP_STRING         = 128,
-    MPI_COMBINER_STRUCT            = 11,
-    MPI_WIN_FLAVOR_DYNAMIC         = 3,
-    OMPI_MPI_STATE_NOT_INITIALIZED = 0,
-    OMPI_MPI_STATE_INIT_COMPLETED  = 2
+    MPI_MAX_LIBRARY_VERSION_STRING  = 256,
+    MPI_MAX_DATAREP_STRING          = 128,
+    MPI_COMBINER_STRUCT             = 11,
+    MPI_WIN_FLAVOR_DYNAMIC          = 3,
+    OMPI_MPI_STATE_NOT_INITIALIZED  = 0,
+    OMPI_MPI_STATE_INIT_COMPLETED   = 2,
+    OMPI_MPI_STATE_FINALIZE_STARTED = 3
 };
 
 int PMPI_Comm_free(void **comm_p);
 int PMPI_Comm_group(void *comm, void **group_p);
+int PMPI_Comm_rank(void *comm, int *rank_p);
+int PMPI_Comm_size(void *comm, int *size_p);
 int PMPI_File_get_view(ompi_file_t *file, long long *start_p,
                        opal_datatype_t **unit_p, opal_datatype_t **type_p,
                        char *representation);
@@ -57,5 +62,6 @@ int PMPI_Type_get_envelope(opal_datatype_t *type, int *num_integers_p,
                            int *num_addresses_p, int *num_types_p,
                            int *combiner_p);
 int PMPI_Wait(void **request_p, ompi_status_public_t *status);
+int PMPI_Waitall(int count, void **requests, ompi_status_public_t *statuses);
 
 #endif

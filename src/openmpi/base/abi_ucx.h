@@ -6,7 +6,7 @@
 #ifndef MCA_ZE_ABI_UCX_H
 #define MCA_ZE_ABI_UCX_H
 
-#include "abi.h"
+#include "abi_message.h"
 
 enum {
     OMPI_OSC_UCX_ATTACH_MAX = 48
@@ -26,7 +26,31 @@ typedef struct {
     ompi_osc_dynamic_win_info_t regions[OMPI_OSC_UCX_ATTACH_MAX];
 } ompi_osc_ucx_state_t;
 
-uint64_t mca_pml_ucx_init_datatype(opal_datatype_t *type);
+int mca_pml_ucx_send(const void *buffer, size_t count,
+                     const opal_datatype_t *type, int peer, int tag, int mode,
+                     void *comm);
+int mca_pml_ucx_isend(const void *buffer, size_t count,
+                      const opal_datatype_t *type, int peer, int tag, int mode,
+                      void *comm, ompi_request_t **request_p);
+int mca_pml_ucx_recv(void *buffer, size_t count, const opal_datatype_t *type,
+                     int peer, int tag, void *comm,
+                     ompi_status_public_t *status);
+int mca_pml_ucx_irecv(void *buffer, size_t count, const opal_datatype_t *type,
+                      int peer, int tag, void *comm,
+                      ompi_request_t **request_p);
+int mca_pml_ucx_mrecv(void *buffer, size_t count, const opal_datatype_t *type,
+                      void **match_p, ompi_status_public_t *status);
+int mca_pml_ucx_imrecv(void *buffer, size_t count, const opal_datatype_t *type,
+                       void **match_p, ompi_request_t **request_p);
+__typeof__(mca_pml_ucx_isend) mca_pml_ucx_isend_init;
+__typeof__(mca_pml_ucx_irecv) mca_pml_ucx_irecv_init;
+int mca_pml_ucx_start(size_t count, ompi_request_t **requests);
+
+int ompi_osc_ucx_get(void *origin, int origin_count,
+                     const opal_datatype_t *origin_type, int target,
+                     ptrdiff_t displacement, int count, opal_datatype_t *type,
+                     ompi_win_t *window);
+__typeof__(ompi_osc_ucx_get) ompi_osc_ucx_put;
 
 int ompi_osc_ucx_dynamic_lock(ompi_osc_base_module_t *module, int target);
 int ompi_osc_ucx_dynamic_unlock(ompi_osc_base_module_t *module, int target);

@@ -85,6 +85,13 @@ int mca_ze_is_selected(void)
                    MCA_ZE_NAME) == 0);
 }
 
+bool mca_ze_uses_pml_ucx(void)
+{
+    return strcmp(mca_ze_ompi.mca_pml_base_selected_component
+                          ->mca_component_name,
+                  "ucx") == 0;
+}
+
 void *mca_ze_object_new(opal_class_t *cls, opal_class_t *parent)
 {
     opal_object_t *object = calloc(1, cls->cls_sizeof);

@@ -10,7 +10,7 @@
 #ifndef MCA_ZE_BIND_H
 #define MCA_ZE_BIND_H
 
-#include "abi_mpi.h"
+#include "abi_pmix.h"
 #include "abi_ucx.h"
 
 /* Open MPI 6.0 has components of its own that are named "ze". */
@@ -32,8 +32,12 @@
 
 /* clang-format off */
 #define MCA_ZE_FUNCTIONS(_) \
+    _(PMIx_Get) \
+    _(PMIx_Put) \
     _(PMPI_Comm_free) \
     _(PMPI_Comm_group) \
+    _(PMPI_Comm_rank) \
+    _(PMPI_Comm_size) \
     _(PMPI_File_get_view) \
     _(PMPI_Grequest_complete) \
     _(PMPI_Grequest_start) \
@@ -52,6 +56,7 @@
     _(PMPI_Type_get_contents) \
     _(PMPI_Type_get_envelope) \
     _(PMPI_Wait) \
+    _(PMPI_Waitall) \
     _(mca_base_var_find_by_name) \
     _(mca_base_var_get_value) \
     _(mca_base_var_register_synonym) \
@@ -59,11 +64,20 @@
     _(mca_io_base_file_select) \
     _(mca_pml_base_bsend_attach) \
     _(mca_pml_base_bsend_detach) \
-    _(mca_pml_ucx_init_datatype) \
+    _(mca_pml_ucx_imrecv) \
+    _(mca_pml_ucx_irecv) \
+    _(mca_pml_ucx_irecv_init) \
+    _(mca_pml_ucx_isend) \
+    _(mca_pml_ucx_isend_init) \
+    _(mca_pml_ucx_mrecv) \
+    _(mca_pml_ucx_recv) \
+    _(mca_pml_ucx_send) \
+    _(mca_pml_ucx_start) \
     _(ompi_comm_create_from_group) \
     _(ompi_comm_nextcid) \
     _(ompi_datatype_get_single_predefined_type_from_args) \
     _(ompi_datatype_sndrcv) \
+    _(ompi_grequest_complete) \
     _(ompi_intercomm_create_from_groups) \
     _(ompi_op_create_user) \
     _(ompi_osc_base_get_primitive_type_info) \
@@ -71,9 +85,12 @@
     _(ompi_osc_find_attached_region_position) \
     _(ompi_osc_ucx_dynamic_lock) \
     _(ompi_osc_ucx_dynamic_unlock) \
+    _(ompi_osc_ucx_get) \
+    _(ompi_osc_ucx_put) \
     _(opal_class_initialize) \
     _(opal_common_ucx_ctx_flush) \
     _(opal_common_ucx_tlocal_fetch_spath) \
+    _(opal_common_ucx_winfo_flush) \
     _(opal_common_ucx_wpctx_release) \
     _(opal_common_ucx_wpmem_create) \
     _(opal_common_ucx_wpmem_fence) \
@@ -86,15 +103,20 @@
     _(opal_convertor_raw) \
     _(opal_convertor_unpack) \
     _(opal_datatype_copy_content_same_ddt) \
+    _(opal_pointer_array_set_item) \
     _(opal_progress) \
+    _(opal_progress_register) \
     _(opal_tsd_tracked_key_set_destructor)
 
 #define MCA_ZE_VARIABLES(_) \
     _(mca_base_component_t, mca_pml_base_selected_component) \
     _(opal_class_t, ompi_file_t_class) \
+    _(opal_datatype_t, ompi_mpi_byte) \
     _(opal_object_t, ompi_mpi_comm_world) \
     _(opal_datatype_t, ompi_mpi_double) \
     _(opal_datatype_t, ompi_mpi_float) \
+    _(opal_datatype_t, ompi_mpi_int) \
+    _(ompi_op_t, ompi_mpi_op_min) \
     _(ompi_op_t, ompi_mpi_op_no_op) \
     _(ompi_op_t, ompi_mpi_op_replace) \
     _(ompi_op_t, ompi_mpi_op_sum) \
@@ -102,11 +124,15 @@
     _(opal_class_t, ompi_op_base_module_t_class) \
     _(opal_class_t, ompi_op_t_class) \
     _(ompi_osc_base_module_t, ompi_osc_ucx_module_template) \
+    _(void, ompi_request_f_to_c_table) \
+    _(ompi_request_t, ompi_request_null) \
+    _(opal_class_t, ompi_request_t_class) \
     _(opal_class_t, ompi_win_t_class) \
     _(opal_accelerator_base_module_t, opal_accelerator) \
     _(opal_accelerator_base_component_t, opal_accelerator_base_selected_component) \
     _(bool, opal_common_ucx_thread_enabled) \
     _(opal_class_t, opal_convertor_t_class) \
+    _(const opal_datatype_t *, opal_datatype_basicDatatypes) \
     _(opal_class_t, opal_datatype_t_class) \
     _(uint32_t, opal_local_arch) \
     _(opal_class_t, opal_mutex_t_class) \
@@ -145,6 +171,9 @@ const char *mca_ze_objection(void);
 
 /* Whether Open MPI has chosen our accelerator component */
 int mca_ze_is_selected(void);
+
+/* Whether it has chosen pml/ucx */
+bool mca_ze_uses_pml_ucx(void);
 
 /* Open MPI's objects. A new one is zeroed, and NULL for lack of memory. */
 void *mca_ze_object_new(opal_class_t *cls, opal_class_t *parent);

@@ -61,6 +61,7 @@ void mca_ze_layouts_check(void)
     MCA_ZE_CHECK_CLASS(opal_tsd_tracked_key_t);
     MCA_ZE_CHECK_CLASS(ompi_op_t);
     MCA_ZE_CHECK_CLASS(ompi_op_base_module_t);
+    MCA_ZE_CHECK_CLASS(ompi_request_t);
     MCA_ZE_CHECK_CLASS(ompi_win_t);
     MCA_ZE_CHECK_CLASS(ompi_file_t);
     mca_ze_layouts_check_datatype();

@@ -10,10 +10,10 @@ static inline int mca_ze_setting_find(const char *name)
 {
     int index;
 
-    return (mca_ze_ompi.mca_base_var_find_by_name(name, &index) ==
-            OPAL_SUCCESS) ?
-                   index :
-                   -1;
+    if (mca_ze_ompi.mca_base_var_find_by_name(name, &index) != OPAL_SUCCESS) {
+        return -1;
+    }
+    return index;
 }
 
 static inline int mca_ze_setting_is_default(int index)

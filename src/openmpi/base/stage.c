@@ -10,8 +10,7 @@
 #define MCA_ZE_STAGE_SIZE ((ptrdiff_t)UCS_MBYTE)
 #define MCA_ZE_MAX_MALLOC (16 * UCS_MBYTE)
 
-/* Going on would leave a wrong result with no error. */
-static void mca_ze_stage_require(int condition, const char *cause)
+void mca_ze_stage_require(int condition, const char *cause)
 {
     if (!condition) {
         ucs_error("ze: cannot reduce operands in GPU memory, as %s", cause);
@@ -44,19 +43,17 @@ static void mca_ze_stage_free(void *buffer, size_t span)
     }
 }
 
-/* A user's gaps may be in use for other data, unlike a pair's padding. */
-static void mca_ze_stage_elements(const opal_datatype_t *type, int count,
-                                  void *dst, void *src)
+/* Open MPI's copy of a datatype ends the process by itself if it fails. */
+void mca_ze_stage_elements(const opal_datatype_t *type, int count, void *dst,
+                           const void *src)
 {
-    int result;
-
-    if (mca_ze_is_predefined(type)) {
-        result = mca_ze_stage_bytes(dst, src, mca_ze_span(type, count));
-    } else {
-        result = mca_ze_ompi.opal_datatype_copy_content_same_ddt(type, count,
-                                                                 dst, src);
+    if (!mca_ze_is_predefined(type)) {
+        mca_ze_ompi.ompi_datatype_sndrcv(src, count, type, dst, count, type);
+        return;
     }
-    mca_ze_stage_require(result >= 0, "a copy failed");
+    mca_ze_stage_require(
+            mca_ze_stage_bytes(dst, src, mca_ze_span(type, count)) >= 0,
+            "a copy failed");
 }
 
 /* `buffers` has NULL for each operand that is in host memory. */
@@ -65,7 +62,6 @@ static void mca_ze_stage_part(const mca_ze_reduction_t *whole,
 {
     const opal_datatype_t *type = whole->type;
     unsigned last               = (whole->num_operands == 2) ? 1 : 2;
-    int has_padding             = (ptrdiff_t)type->size != mca_ze_extent(type);
     mca_ze_reduction_t part     = *whole;
     void *original              = NULL;
 
@@ -80,7 +76,7 @@ static void mca_ze_stage_part(const mca_ze_reduction_t *whole,
 
         part.operands[i] = UCS_PTR_BYTE_OFFSET(
                 buffers[i], -mca_ze_lowest_offset(type, count));
-        if ((i < 2) || has_padding) {
+        if ((i < 2) || mca_ze_has_padding(type)) {
             mca_ze_stage_elements(type, count, part.operands[i], original);
         }
     }

@@ -31,7 +31,23 @@ static inline int mca_ze_stage_bytes(void *dst, const void *src, size_t length)
             src, length, MCA_ACCELERATOR_TRANSFER_UNSPEC);
 }
 
-/* A reduction cannot return an error, so a failure ends the process. */
+/* Whether mca_ze_stage_elements() copies more than the elements' own bytes */
+static inline bool mca_ze_has_padding(const opal_datatype_t *type)
+{
+    return mca_ze_is_predefined(type) &&
+           ((ptrdiff_t)type->size != mca_ze_extent(type));
+}
+
+/*
+ * A reduction cannot return an error, and going on would leave a wrong result.
+ * So in the following, a failure ends the process.
+ */
+void mca_ze_stage_require(int condition, const char *cause);
+
+/* Leaves out a user's gaps, which may hold other data, but not a pair's. */
+void mca_ze_stage_elements(const opal_datatype_t *type, int count, void *dst,
+                           const void *src);
+
 void mca_ze_stage(const mca_ze_reduction_t *reduction);
 
 #endif

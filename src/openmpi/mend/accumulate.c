@@ -2,8 +2,11 @@
 #include "osc.h"
 #include "polling.h"
 
+#include <openmpi/accelerator/memory.h>
 #include <openmpi/base/datatype.h>
 #include <openmpi/base/redirect.h>
+#include <openmpi/datatype/local.h>
+#include <openmpi/datatype/one_sided.h>
 
 #include <ucs/sys/compiler_def.h>
 
@@ -21,6 +24,8 @@ typedef struct mca_ze_accumulation {
     opal_datatype_t *derived;
     opal_datatype_t *padded;
     struct mca_ze_accumulation *outer;
+
+    const uct_ze_device_t *outer_gpu; /* see one_sided.h */
 } mca_ze_accumulation_t;
 
 /* The thread's accumulation of padded pairs. Progress may start another. */
@@ -80,8 +85,8 @@ static int mca_ze_rewrite_origin(mca_ze_accumulation_t *call, ompi_op_t *op)
     if (call->host_origin == NULL) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
-    return mca_ze_ompi.ompi_datatype_sndrcv(
-            origin, origin_count, type, call->host_origin, (int)count, basic);
+    return mca_ze_local_copy(origin, origin_count, type, call->host_origin,
+                             (int)count, basic);
 }
 
 static int mca_ze_derive(int count, opal_datatype_t *element,
@@ -89,8 +94,10 @@ static int mca_ze_derive(int count, opal_datatype_t *element,
 {
     int status = mca_ze_ompi.PMPI_Type_contiguous(count, element, type_p);
 
-    return (status == OPAL_SUCCESS) ? mca_ze_ompi.PMPI_Type_commit(type_p) :
-                                      status;
+    if (status != OPAL_SUCCESS) {
+        return status;
+    }
+    return mca_ze_ompi.PMPI_Type_commit(type_p);
 }
 
 /*
@@ -140,9 +147,19 @@ static int mca_ze_find_basic_type(opal_datatype_t *type,
 static int mca_ze_begin(mca_ze_accumulation_t *call, int target, ompi_op_t *op,
                         const ompi_win_t *window)
 {
+    const uct_ze_device_t *gpu = NULL;
     int status;
 
     mca_ze_polling_pause(window, target);
+
+    /* An origin on a GPU is our only sign that the target is on one too. */
+    if ((op != mca_ze_ompi.ompi_mpi_op_no_op) &&
+        !mca_ze_is_dense(call->type, call->count)) {
+        gpu = mca_ze_owner(
+                UCS_PTR_BYTE_OFFSET(call->origin, call->origin_type->true_lb),
+                1);
+    }
+    call->outer_gpu = mca_ze_one_sided_accumulate(gpu);
     if (op == mca_ze_ompi.ompi_mpi_op_no_op) {
         return OPAL_SUCCESS;
     }
@@ -157,6 +174,7 @@ static int mca_ze_begin(mca_ze_accumulation_t *call, int target, ompi_op_t *op,
 /* osc/ucx is done with the origin when it returns, even with a request. */
 static int mca_ze_end(mca_ze_accumulation_t *call, int status)
 {
+    mca_ze_one_sided_accumulate(call->outer_gpu);
     if (call->padded != NULL) {
         mca_ze_current = call->outer;
         mca_ze_type_release(call->padded);

@@ -6,7 +6,7 @@
 
 #include "parts.h"
 
-#include <string.h>
+#include <ucs/sys/math.h>
 
 /*
  * No receive of the application matches a negative tag. Collectives count down
@@ -23,8 +23,7 @@ static int mca_ze_group_needs_world(void *group)
     int count;
 
     if ((*mca_ze_ompi.ompi_mpi_state != OMPI_MPI_STATE_INIT_COMPLETED) ||
-        (strcmp(mca_ze_ompi.mca_pml_base_selected_component->mca_component_name,
-                "ucx") != 0)) {
+        !mca_ze_uses_pml_ucx()) {
         return 0;
     }
 
@@ -82,7 +81,7 @@ static int mca_ze_group_bridge(void *group, int leader, void *remote_group,
                                            world, &other);
     *other_p = other > own;
     status   = mca_ze_ompi.PMPI_Group_incl(
-            world, 2, *other_p ? (int[]){own, other} : (int[]){other, own},
+            world, 2, (int[]){ucs_min(own, other), ucs_max(own, other)},
             &leaders);
     mca_ze_ompi.PMPI_Group_free(&world);
     if (status != OPAL_SUCCESS) {

@@ -1,6 +1,7 @@
 #include "host_copy.h"
 
 #include <openmpi/base/datatype.h>
+#include <openmpi/datatype/local.h>
 
 /* MPI counts in int, so a longer run is made of runs of this length. */
 #define MCA_ZE_MAX_RUN (1 << 30)
@@ -144,17 +145,15 @@ int mca_ze_host_copy_make(mca_ze_host_copy_t *copy, void *buffer, int count,
     }
 
     mca_ze_object_retain(&type->super);
-    mca_ze_ompi.ompi_datatype_sndrcv(buffer, count, type, copy->bytes, count,
-                                     copy->type);
+    mca_ze_local_copy(buffer, count, type, copy->bytes, count, copy->type);
     return OPAL_SUCCESS;
 }
 
 void mca_ze_host_copy_end(mca_ze_host_copy_t *copy, bool writes_back)
 {
     if (writes_back) {
-        mca_ze_ompi.ompi_datatype_sndrcv(copy->bytes, copy->count, copy->type,
-                                         copy->original, copy->count,
-                                         copy->original_type);
+        mca_ze_local_copy(copy->bytes, copy->count, copy->type, copy->original,
+                          copy->count, copy->original_type);
     }
     mca_ze_object_release(&copy->original_type->super);
     mca_ze_type_release(copy->type);

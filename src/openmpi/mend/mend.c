@@ -9,7 +9,6 @@ void mca_ze_mend(void)
     mca_ze_file_redirect();
     mca_ze_file_end_redirect();
     mca_ze_group_redirect();
-    mca_ze_send_redirect();
     mca_ze_threads_redirect();
     mca_ze_ucc_redirect();
     mca_ze_user_redirect();

@@ -11,7 +11,6 @@ void mca_ze_fence_redirect(void);
 void mca_ze_file_redirect(void);
 void mca_ze_file_end_redirect(void);
 void mca_ze_group_redirect(void);
-void mca_ze_send_redirect(void);
 void mca_ze_threads_redirect(void);
 void mca_ze_ucc_redirect(void);
 void mca_ze_user_redirect(void);

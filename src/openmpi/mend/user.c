@@ -40,12 +40,14 @@ static void mca_ze_user_apply(mca_ze_reduction_t *part)
 static int mca_ze_user_stage(const mca_ze_wrapper_t *wrapper, const void *in,
                              void *inout, int count, void *handle_p)
 {
-    opal_datatype_t *type =
-            (wrapper->op->o_flags & OMPI_OP_FLAGS_FORTRAN_FUNC) ?
-                    mca_ze_ompi.PMPI_Type_f2c(*(int *)handle_p) :
-                    *(opal_datatype_t **)handle_p;
     mca_ze_call_t call = {wrapper->function, handle_p};
+    opal_datatype_t *type;
 
+    if (wrapper->op->o_flags & OMPI_OP_FLAGS_FORTRAN_FUNC) {
+        type = mca_ze_ompi.PMPI_Type_f2c(*(int *)handle_p);
+    } else {
+        type = *(opal_datatype_t **)handle_p;
+    }
     if (!mca_ze_has_gpu_bytes(in, count, type) &&
         !mca_ze_has_gpu_bytes(inout, count, type)) {
         return 0;

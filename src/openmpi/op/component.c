@@ -4,6 +4,7 @@
 #include "predefined.h"
 
 #include <openmpi/base/bind.h>
+#include <openmpi/base/peers.h>
 
 static int mca_ze_op_init_query(bool has_progress_thread, bool has_threads)
 {
@@ -12,6 +13,7 @@ static int mca_ze_op_init_query(bool has_progress_thread, bool has_threads)
     }
 
     mca_ze_defaults_change();
+    mca_ze_peers_announce();
     return OPAL_SUCCESS;
 }
 

@@ -2,13 +2,15 @@
  * mpi_random MEMORY FIRST_SEED NUM_SEEDS: sends random datatypes through each
  * kind of call. For each seed and call, rank 0 prints the two, the number of
  * buffers that changed, and a hash of all ranks' buffers. The last
- * line has the bytes that ze_ipc copied direct and that ze_copy copied.
+ * line has the bytes that ze_ipc copied direct and that ze_copy copied, and
+ * the launches in MPI_Pack, which only the pack kernel can have made.
  *
  * MEMORY is one of memory.h, or "reference" for a run without the components.
  */
 
 #include "../mpi_calls/calls.h"
 #include "../mpi_calls/memory.h"
+#include "../mpi_kernels/trace.h"
 #include "types.h"
 
 #include "tools/common/counters.h"
@@ -34,7 +36,7 @@ typedef struct {
 
 int rank, next, previous;
 static int num_ranks;
-static char *in, *out;
+static char *in, *out, *packed;
 static bool is_reference;
 static MPI_Datatype basic;
 static shape_t from, to;
@@ -49,6 +51,16 @@ static void send(void)
 static void send_to_self(void)
 {
     MPI_Sendrecv(IN, rank, 0, OUT, rank, 0, WORLD, MPI_STATUS_IGNORE);
+}
+
+static void pack(void)
+{
+    int ends[2] = {0};
+
+    is_counting = true;
+    MPI_Pack(IN, packed, LENGTH, &ends[0], WORLD);
+    MPI_Unpack(packed, ends[0], &ends[1], OUT, WORLD);
+    is_counting = false;
 }
 
 static void bcast(void)
@@ -74,15 +86,15 @@ static void alltoall(void)
 static void exclusive_or(void *left, void *right, int *count_p,
                          MPI_Datatype *type_p)
 {
-    static char packed[2][LENGTH];
+    static char both[2][LENGTH];
     int ends[3] = {0};
 
-    MPI_Pack(left, *count_p, *type_p, packed[0], LENGTH, &ends[0], WORLD);
-    MPI_Pack(right, *count_p, *type_p, packed[1], LENGTH, &ends[1], WORLD);
+    MPI_Pack(left, *count_p, *type_p, both[0], LENGTH, &ends[0], WORLD);
+    MPI_Pack(right, *count_p, *type_p, both[1], LENGTH, &ends[1], WORLD);
     for (int i = 0; i < ends[0]; ++i) {
-        packed[1][i] = (char)(packed[1][i] ^ packed[0][i]);
+        both[1][i] = (char)(both[1][i] ^ both[0][i]);
     }
-    MPI_Unpack(packed[1], LENGTH, &ends[2], right, *count_p, *type_p, WORLD);
+    MPI_Unpack(both[1], LENGTH, &ends[2], right, *count_p, *type_p, WORLD);
 }
 
 static void allreduce(void)
@@ -171,17 +183,10 @@ static void write_and_read(void)
 static const struct {
     const char *name;
     void (*run)(void);
-} calls[] = {CALL(send),
-             CALL(send_to_self),
-             CALL(bcast),
-             CALL(gather),
-             CALL(allgather),
-             CALL(alltoall),
-             CALL(allreduce),
-             CALL(put),
-             CALL(get),
-             CALL(accumulate),
-             CALL(get_accumulate),
+} calls[] = {CALL(send),          CALL(send_to_self), CALL(pack),
+             CALL(bcast),         CALL(gather),       CALL(allgather),
+             CALL(alltoall),      CALL(allreduce),    CALL(put),
+             CALL(get),           CALL(accumulate),   CALL(get_accumulate),
              CALL(write_and_read)};
 
 /* Whether a buffer holds a message for each rank */
@@ -285,11 +290,13 @@ int main(int argc, char **argv)
     is_reference = strcmp(argv[1], "reference") == 0;
     memory       = is_reference ? "malloc" : argv[1];
     if (strcmp(memory, "malloc") != 0) {
+        trace_start();
         open_gpus(rank);
     }
 
-    in  = allocate(memory, 0, LENGTH) + MIDDLE;
-    out = allocate(memory, 1, LENGTH) + MIDDLE;
+    in     = allocate(memory, 0, LENGTH) + MIDDLE;
+    out    = allocate(memory, 1, LENGTH) + MIDDLE;
+    packed = allocate(memory, 0, LENGTH);
     MPI_Win_create(out - MIDDLE, LENGTH, 1, MPI_INFO_NULL, WORLD, &window);
     MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
     MPI_File_open(WORLD, "mpi_random.data",
@@ -303,7 +310,7 @@ int main(int argc, char **argv)
     bytes[0] = ze_tool_counter("ze_ipc", "bytes");
     bytes[1] = ze_tool_counter("ze_copy", "bytes");
     if (rank == 0) {
-        printf("%lu %lu\n", bytes[0], bytes[1]);
+        printf("%lu %lu %lu\n", bytes[0], bytes[1], counts[LAUNCHES]);
     }
 
     MPI_File_close(&file);

@@ -230,8 +230,7 @@ static void uct_ze_setup_at_exit(void)
 
     pthread_mutex_lock(&uct_ze_setup.lock);
     uct_ze_setup.is_exiting = 1;
-    uct_ze_setup_for_each(setup)
-    {
+    uct_ze_setup_for_each (setup) {
         uct_ze_setup_join(setup);
     }
     pthread_mutex_unlock(&uct_ze_setup.lock);
@@ -332,14 +331,12 @@ int uct_ze_setup_cleanup(void)
     pthread_mutex_lock(&uct_ze_setup.lock);
     uct_ze_setup_reap();
     is_free = ucs_list_is_empty(&uct_ze_setup.retired);
-    uct_ze_setup_for_each(setup)
-    {
+    uct_ze_setup_for_each (setup) {
         uct_ze_setup_join(setup);
         is_free &= uct_ze_tester_cleanup(&setup->tester);
     }
 
-    uct_ze_setup_for_each(setup)
-    {
+    uct_ze_setup_for_each (setup) {
         if (is_free) {
             UCT_ZE_DESTROY(zeModuleDestroy, setup->module);
             setup->has_passed = 0;

@@ -1,6 +1,6 @@
 #include "blocks.h"
 
-#include <uct/ze/base/ze_memory.h>
+#include <openmpi/accelerator/plugin.h>
 
 #include <ucs/sys/math.h>
 
@@ -30,17 +30,23 @@ static ucs_status_t mca_ze_blocks_wait(mca_ze_blocks_t *blocks)
     return (copier != NULL) ? mca_ze_copier_finish(copier) : UCS_OK;
 }
 
-/* Open MPI ignores what a pack or unpack returns. */
+void mca_ze_blocks_fail(ucs_status_t status)
+{
+    ucs_error("ze: cannot copy the blocks of an MPI datatype: %s",
+              ucs_status_string(status));
+    abort();
+}
+
+void mca_ze_blocks_require(ucs_status_t status)
+{
+    if (status != UCS_OK) {
+        mca_ze_blocks_fail(status);
+    }
+}
+
 void mca_ze_blocks_end(mca_ze_blocks_t *blocks)
 {
-    ucs_status_t status = mca_ze_blocks_wait(blocks);
-
-    if (status != UCS_OK) {
-        ucs_error("ze: cannot copy the blocks of an MPI datatype: %s",
-                  ucs_status_string(status));
-        abort();
-    }
-
+    mca_ze_blocks_require(mca_ze_blocks_wait(blocks));
     free(blocks->window.bytes);
     mca_ze_current_blocks = NULL;
 }
@@ -51,9 +57,10 @@ static ucs_status_t mca_ze_blocks_post(mca_ze_blocks_t *blocks, void *dst,
     if (blocks->copier == NULL) {
         blocks->copier = mca_ze_copier_take();
     }
-    return (blocks->copier != NULL) ?
-                   mca_ze_copier_post(blocks->copier, dst, src, length, NULL) :
-                   UCS_ERR_NO_MEMORY;
+    if (blocks->copier == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    return mca_ze_copier_post(blocks->copier, dst, src, length, NULL);
 }
 
 /*
@@ -69,7 +76,7 @@ static void mca_ze_blocks_read_ahead(mca_ze_blocks_t *blocks, uintptr_t dst,
     size_t span;
 
     if ((stride > MCA_ZE_MAX_STRIDE) || (count < 2) ||
-        (uct_ze_memory_query(src, &memory) != UCS_OK) ||
+        (mca_ze_plugin->query(src, &memory) != UCS_OK) ||
         (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
         return;
     }

@@ -8,7 +8,7 @@
 #ifndef MCA_ZE_BLOCKS_H
 #define MCA_ZE_BLOCKS_H
 
-#include "copier.h"
+#include <openmpi/accelerator/copier.h>
 
 typedef struct {
     uintptr_t packed; /* the contiguous side */
@@ -28,7 +28,12 @@ typedef struct {
 void mca_ze_blocks_begin(mca_ze_blocks_t *blocks, const void *packed,
                          size_t length, int is_packed_on_host);
 
-/* If a copy has failed, this ends the process, as Open MPI would have. */
+/*
+ * Open MPI ignores what a pack or unpack returns. So after a failure these end
+ * the process, as Open MPI would have.
+ */
+_Noreturn void mca_ze_blocks_fail(ucs_status_t status);
+void mca_ze_blocks_require(ucs_status_t status);
 void mca_ze_blocks_end(mca_ze_blocks_t *blocks);
 
 /* As mca_ze_copy(), but a block of the current call may finish at its end. */

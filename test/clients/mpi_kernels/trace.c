@@ -1,0 +1,117 @@
+#include "trace.h"
+
+#include "../mpi_calls/calls.h"
+
+#include "tools/common/gpu.h"
+
+#include <level_zero/layers/zel_tracing_api.h>
+#include <level_zero/layers/zel_tracing_register_cb.h>
+
+#define MAX_LISTS 4096
+
+_Atomic unsigned long counts[NUM_COUNTS];
+_Atomic bool is_counting;
+
+static ze_tool_gpu_t gpu;
+
+/* Each append to an immediate list is a submission. A handle may be reused. */
+static struct {
+    ze_command_list_handle_t _Atomic handle;
+    bool is_immediate;
+} lists[MAX_LISTS];
+static _Atomic unsigned num_lists;
+
+static void note_list(ze_command_list_handle_t handle, bool is_immediate)
+{
+    unsigned index = num_lists++;
+
+    require(index < MAX_LISTS, "there are too many command lists");
+    lists[index].is_immediate = is_immediate;
+    lists[index].handle       = handle;
+}
+
+static void count_append(ze_command_list_handle_t list, int kind)
+{
+    unsigned index = num_lists - 1;
+
+    while (lists[index].handle != list) {
+        --index;
+    }
+    counts[kind] += is_counting;
+    counts[SUBMISSIONS] += is_counting && lists[index].is_immediate;
+}
+
+static bool is_device(const void *address)
+{
+    ze_memory_allocation_properties_t props = {
+            .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
+
+    zeMemGetAllocProperties(gpu.context, address, &props, NULL);
+    return props.type == ZE_MEMORY_TYPE_DEVICE;
+}
+
+static void count_copy(ze_command_list_handle_t list, const void *dst,
+                       const void *src, size_t length)
+{
+    count_append(list, COPIES);
+    if (is_counting && !(is_device(dst) && is_device(src))) {
+        counts[HOST_BYTES] += length;
+    }
+}
+
+#define CALLBACK(_name, _params) \
+    static void _name(ze_command_##_params##_params_t *p, ze_result_t result, \
+                      void *data, void **call_data)
+
+CALLBACK(on_list, list_create)
+{
+    note_list(**p->pphCommandList, false);
+}
+
+CALLBACK(on_immediate_list, list_create_immediate)
+{
+    note_list(**p->pphCommandList, true);
+}
+
+CALLBACK(on_copy, list_append_memory_copy)
+{
+    count_copy(*p->phCommandList, *p->pdstptr, *p->psrcptr, *p->psize);
+}
+
+CALLBACK(on_region, list_append_memory_copy_region)
+{
+    count_copy(*p->phCommandList, *p->pdstptr, *p->psrcptr,
+               (size_t)(*p->pdstRegion)->width * (*p->pdstRegion)->height);
+}
+
+CALLBACK(on_launch, list_append_launch_kernel)
+{
+    count_append(*p->phCommandList, LAUNCHES);
+}
+
+CALLBACK(on_execute, queue_execute_command_lists)
+{
+    counts[SUBMISSIONS] += is_counting;
+}
+
+#define REGISTER(_call, _callback) \
+    zelTracerCommand##_call##RegisterCallback(tracer, ZEL_REGISTER_EPILOGUE, \
+                                              _callback)
+
+void trace_start(void)
+{
+    zel_tracer_desc_t desc = {ZEL_STRUCTURE_TYPE_TRACER_DESC, NULL, &gpu};
+    zel_tracer_handle_t tracer;
+
+    require(ze_tool_gpu_count() > 0, "there is no GPU");
+    require(zelTracerCreate(&desc, &tracer) == ZE_RESULT_SUCCESS,
+            "set ZE_ENABLE_TRACING_LAYER=1");
+    REGISTER(ListCreate, on_list);
+    REGISTER(ListCreateImmediate, on_immediate_list);
+    REGISTER(ListAppendMemoryCopy, on_copy);
+    REGISTER(ListAppendMemoryCopyRegion, on_region);
+    REGISTER(ListAppendLaunchKernel, on_launch);
+    REGISTER(QueueExecuteCommandLists, on_execute);
+    zelTracerSetEnabled(tracer, 1);
+    require(ze_tool_gpu_open(&gpu, 0) == ZE_RESULT_SUCCESS, "there is no GPU");
+}

@@ -1,0 +1,220 @@
+"""What MPI's datatypes and reductions ask of the GPUs, by Level Zero's own count.
+
+test/clients/mpi_kernels checks the bytes. Each count is a sum over all ranks.
+"""
+
+from typing import NamedTuple
+
+import pytest
+from helpers import DRIVER, run
+from mpi_helpers import (
+    ENV,
+    KERNELS,
+    RUN,
+    TRACING,
+    build_client,
+    complaints,
+    mpirun,
+    on_host_driver,
+)
+
+MIB = 1 << 20
+# The CPU's short copies would escape the count.
+BY_GPU = {f"UCX_ZE_COPY_CPU_MAX_{way}_GPU": 0 for way in ["TO", "FROM", "GPU_TO"]}
+PACKED = ["face", "small_field", "irregular"]
+REQUESTS = ["shorter", "freed", "persistent", "matched", "combined"]
+
+
+class Counts(NamedTuple):
+    submissions: int
+    launches: int
+    copies: int
+    host_bytes: int
+
+
+def counts_of(process, cases):
+    lines = [line.split() for line in process.stdout.splitlines()]
+    found = {name: Counts(*map(int, rest)) for name, *rest in lines if name in cases}
+
+    assert list(found) == list(cases)
+    assert "xe emulation" not in process.stderr
+    return found
+
+
+@pytest.fixture(scope="session")
+def client(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kernels")
+    return build_client("openmpi", folder, "mpi_kernels/*.c mpi_calls/memory.c")
+
+
+@pytest.fixture(scope="session")
+def launch(client):
+    def counts(*cases, memory="device", ranks=2, env=None, warning=None, **options):
+        settings = {**TRACING, **BY_GPU, **KERNELS, **(env or {})}
+        process = mpirun(
+            client, memory, *cases, ranks=ranks, env=settings, compiler=True, **options
+        )
+
+        texts = complaints(process)
+        assert [text for text in texts if not (warning and warning in text)] == []
+        assert bool(texts) == bool(warning)
+        return counts_of(process, cases)
+
+    return counts
+
+
+@pytest.fixture(scope="session")
+def usual(launch):
+    """One run of two ranks serves many tests."""
+    cases = [*PACKED, *REQUESTS, "truncated", "cancelled", "plane", "pack"]
+    cases += ["own_share", "put", "get", "accumulate", "maxloc_16k"]
+    return launch(*cases, "allreduce_4k", "allreduce_1m", "allreduce_16m")
+
+
+@pytest.mark.parametrize("case", [*PACKED, *REQUESTS])
+def test_a_type_with_gaps_goes_direct_in_a_few_submissions(usual, case):
+    assert usual[case].submissions <= 12
+    assert usual[case].launches >= 4
+    assert usual[case].host_bytes == 0
+
+
+def test_a_type_without_gaps_is_sent_as_it_lies(usual):
+    assert usual["plane"].submissions == 2
+    assert usual["plane"].host_bytes == 0
+
+
+@pytest.mark.parametrize("case", ["pack", "own_share"])
+def test_a_rank_packs_and_unpacks_with_a_launch_each(usual, case):
+    assert usual[case] == Counts(submissions=4, launches=4, copies=0, host_bytes=0)
+
+
+@pytest.mark.parametrize("case", ["put", "get", "accumulate"])
+def test_one_sided_blocks_reach_the_gpu_in_batches(usual, case):
+    """Each rank moves at least 2,000 blocks. The CPU adds for an accumulation."""
+    assert usual[case].submissions <= 100
+    assert (usual[case].host_bytes > 0) == (case == "accumulate")
+
+
+def test_a_cancelled_receive_unpacks_nothing(usual):
+    assert usual["cancelled"].submissions == 0
+
+
+@pytest.mark.parametrize("case", ["allreduce_1m", "allreduce_16m"])
+def test_a_large_reduction_sends_no_byte_through_the_host(usual, case):
+    assert usual[case].host_bytes == 0
+    assert usual[case].launches >= 2
+
+
+def test_a_short_reduction_copies_down_once_and_up_once(usual):
+    assert usual["allreduce_4k"].submissions == 4
+    # The padding of pairs comes down too, so that it stays as it was.
+    assert usual["maxloc_16k"].submissions == 6
+
+
+def test_each_call_and_operation_runs_on_three_gpus(launch):
+    counts = launch("each_call", "each_operation", "rounding", ranks=3)
+
+    assert [case for case in counts if counts[case].host_bytes > 0] == []
+
+
+@on_host_driver
+def test_a_long_reduction_takes_several_rounds(launch):
+    (counts,) = launch("many_rounds").values()
+
+    assert counts.host_bytes == 0
+
+
+def test_threads_pack_at_once(launch):
+    (counts,) = launch("threads", env={"THREADS": 1}).values()
+
+    assert counts.host_bytes == 0
+
+
+@pytest.mark.parametrize("memory", ["virtual", "two_gpus"])
+def test_the_kernels_take_other_device_memory(launch, memory):
+    counts = launch("face", "rounding", memory=memory, ranks=3)
+
+    assert [case for case in counts if counts[case].host_bytes > 0] == []
+
+
+def test_a_call_does_not_wait_for_work_that_waits_for_it(launch):
+    """A sum has the same bits on the CPU, which the client checks."""
+    env = {"UCX_ZE_IPC_GATHER_WAIT": "300ms"}
+
+    counts = launch("small_field", "rounding", memory="busy", ranks=3, env=env)
+
+    assert counts["small_field"].copies > 0
+    assert counts["rounding"].host_bytes > 0
+
+
+def test_without_kernels_the_results_are_the_same(launch):
+    cases = ["small_field", "persistent", "own_share", "rounding"]
+
+    counts = launch(*cases, ranks=3, env={"UCX_ZE_IPC_GATHER": "n"})
+
+    assert [case for case in counts if counts[case].launches > 0] == []
+
+
+@on_host_driver
+@pytest.mark.parametrize(
+    ("fault", "warning"),
+    [("kernel-wrong", "it failed its check"), ("kernel-build", "could not build")],
+)
+def test_a_kernel_that_cannot_run_is_never_used(launch, fault, warning):
+    env = {"ZE_SIM_FAULT": fault}
+
+    counts = launch("small_field", "rounding", env=env, warning=warning)
+
+    assert [case for case in counts if counts[case].launches > 0] == []
+
+
+@on_host_driver
+def test_gpus_without_doubles_reduce_on_the_cpu_and_still_pack(launch):
+    env = {"ZE_SIM_FAULT": "no-doubles"}
+
+    counts = launch("face", "rounding", env=env, warning="has no doubles")
+
+    assert counts["face"].host_bytes == 0 < counts["rounding"].host_bytes
+
+
+@on_host_driver
+def test_gpus_without_peer_access_are_right(launch):
+    env = {"UCX_ZE_STAGE_PAIRS": "all"}
+
+    counts = launch("face", "allreduce_1m", env=env)
+
+    assert counts["allreduce_1m"].host_bytes >= 2 * MIB
+
+
+@pytest.mark.parametrize(
+    ("memory", "env"),
+    [
+        ("malloc", []),
+        ("managed", []),
+        ("malloc", ["OMPI_MCA_accelerator=^ucx_ze", "OMPI_MCA_coll=^cuda"]),
+    ],
+    ids=["host", "managed", "without_the_components"],
+)
+def test_one_rank_may_differ(client, memory, env):
+    cases = ["small_field", "allreduce_1m"]
+    flags = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any".split()
+
+    process = run(
+        *(RUN, "mpirun", "--bind-to", "none", *flags),
+        *("-n", 2, client, "device", *cases, ":"),
+        *("-n", 1, "env", *env, client, memory, *cases),
+        env={**ENV, **TRACING},
+    )
+
+    assert complaints(process) == []
+    assert counts_of(process, cases)["allreduce_1m"].host_bytes > 0
+
+
+@pytest.mark.skipif(DRIVER != "intel", reason="only that driver emulates GPU Max")
+@pytest.mark.parametrize("hierarchy", ["FLAT", "COMPOSITE"])
+def test_the_kernels_run_on_gpu_max(launch, hierarchy):
+    env = {"ZE_FLAT_DEVICE_HIERARCHY": hierarchy, "XE_EMULATION_REPORT_RACES": 1}
+
+    counts = launch("irregular", "rounding", env=env, gpus="max,max")
+
+    assert [case for case in counts if counts[case].host_bytes > 0] == []
