@@ -115,13 +115,13 @@ class Build:
         run(*self.cc, *options, source, "-o", self.folder / "libze_loader.so")
 
     def write_kernel(self) -> bool:
-        """As in gather.am. Without the tools, each kernel is empty."""
+        """As in kernel.am. Without the tools, each kernel is empty."""
         tools = find_kernel_tools()
         options = [*self.makefile.words("KERNEL_COMPILE"), "-target", "spir64"]
         for name in self.makefile.words("KERNEL_SPIRV"):
             spirv = self.folder / name
             bitcode = spirv.with_suffix(".bc")
-            source = ROOT / "src/uct/ze/engine" / spirv.with_suffix(".cl").name
+            source = ROOT / "src/uct/ze/engine/kernel" / spirv.with_suffix(".cl").name
             if tools is not None:
                 run(tools[0], *options, "-emit-llvm", "-c", source, "-o", bitcode)
                 run(tools[1], "--spirv-max-version=1.0", bitcode, "-o", spirv)

@@ -101,6 +101,9 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/check/ze_tester.h \
 	src/uct/ze/engine/check/ze_work_test.c \
 	src/uct/ze/engine/check/ze_work_test.h \
+	src/uct/ze/engine/kernel/ze_gather.c \
+	src/uct/ze/engine/kernel/ze_gather.h \
+	src/uct/ze/engine/kernel/ze_job.h \
 	src/uct/ze/engine/kernel/ze_kernel.c \
 	src/uct/ze/engine/kernel/ze_kernel.h \
 	src/uct/ze/engine/kernel/ze_run.c \
@@ -117,9 +120,6 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_engine.c \
 	src/uct/ze/engine/ze_engine.h \
 	src/uct/ze/engine/ze_gate.h \
-	src/uct/ze/engine/ze_gather.c \
-	src/uct/ze/engine/ze_gather.h \
-	src/uct/ze/engine/ze_job.h \
 	src/uct/ze/engine/ze_objects.c \
 	src/uct/ze/engine/ze_objects.h \
 	src/uct/ze/engine/ze_region.h \
@@ -222,4 +222,4 @@ libucm_ze_la_LDFLAGS = $(MODULE_LDFLAGS)
 libucm_ze_la_LIBADD  = libabi.la libzeinit.la
 libucm_ze_la_SOURCES = src/ucm/ze/ze_events.c
 
-include src/uct/ze/engine/gather.am
+include src/uct/ze/engine/kernel/kernel.am

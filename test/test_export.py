@@ -91,7 +91,7 @@ def test_every_source_is_copied_unchanged_and_built(exported):
         run(ROOT / "buildlib/version").stdout.strip()
         in (exported / VERSION).read_text()
     )
-    for name in [*copied - {VERSION}, "src/uct/ze/engine/gather.cl"]:
+    for name in [*copied - {VERSION}, "src/uct/ze/engine/kernel/gather.cl"]:
         assert (exported / name).read_bytes() == origin_of(name).read_bytes()
 
 

@@ -14,6 +14,6 @@
                              __nvvm_read_ptx_sreg_ntid_x() : \
                      (ulong)__nvvm_read_ptx_sreg_nctaid_y())
 
-#include <uct/ze/engine/gather.cl>
-#include <uct/ze/engine/pack.cl>
-#include <uct/ze/engine/reduce.cl>
+#include <uct/ze/engine/kernel/gather.cl>
+#include <uct/ze/engine/kernel/pack.cl>
+#include <uct/ze/engine/kernel/reduce.cl>

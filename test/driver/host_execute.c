@@ -12,7 +12,7 @@ typedef unsigned __attribute__((vector_size(16), may_alias)) uint4;
 
 #define uint sim_uint
 #define __global
-#include <uct/ze/engine/gather.cl>
+#include <uct/ze/engine/kernel/gather.cl>
 
 /* Odd, so that only 256 passes through compressed memory add up to nothing */
 #define SIM_GARBLE 0x35

@@ -6,7 +6,7 @@
 
 #include "queue.h"
 
-#include <uct/ze/engine/ze_job.h>
+#include <uct/ze/engine/kernel/ze_job.h>
 
 #include <stdlib.h>
 #include <string.h>

@@ -5,8 +5,8 @@ static void *xe_job_at(uint64_t address, size_t size);
 #define UCT_ZE_AT(_type, _address) \
     (*(_type __attribute__((may_alias)) *)xe_job_at(_address, sizeof(_type)))
 
-#include <uct/ze/engine/pack.cl>
-#include <uct/ze/engine/reduce.cl>
+#include <uct/ze/engine/kernel/pack.cl>
+#include <uct/ze/engine/kernel/reduce.cl>
 
 #include <setjmp.h>
 

@@ -6,7 +6,7 @@
 
 #include <ucs/sys/math.h>
 
-#include <uct/ze/engine/reduce.cl>
+#include <uct/ze/engine/kernel/reduce.cl>
 
 /* About how fast operands reach the host and are combined there */
 #define MCA_ZE_CPU_BANDWIDTH 2e9

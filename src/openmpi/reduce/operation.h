@@ -4,7 +4,7 @@
 #define MCA_ZE_OPERATION_H
 
 #include <openmpi/base/abi.h>
-#include <uct/ze/engine/ze_job.h>
+#include <uct/ze/engine/kernel/ze_job.h>
 
 /* Runs as Open MPI starts. Afterwards any thread may describe. */
 void mca_ze_operations_bind(void);

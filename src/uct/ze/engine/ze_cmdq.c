@@ -17,7 +17,7 @@
 struct uct_ze_cmdq {
     const uct_ze_device_t *device;
     uct_ze_config_t config;
-    uct_ze_gather_t gather;
+    uct_ze_kernel_t kernel;
     uint32_t group;
     uint32_t index;
     int uses_regions;
@@ -62,16 +62,16 @@ uct_ze_cmdq_t *uct_ze_cmdq_create(const uct_ze_device_t *device, uint32_t group,
     return cmdq;
 }
 
-uct_ze_cmdq_t *uct_ze_cmdq_create_for_kernel(uct_ze_gather_t *gather,
+uct_ze_cmdq_t *uct_ze_cmdq_create_for_kernel(uct_ze_kernel_t *kernel,
                                              const uct_ze_config_t *config)
 {
     uct_ze_cmdq_t *cmdq = uct_ze_cmdq_create(
-            gather->device, gather->device->compute_group, 0, config);
+            kernel->device, kernel->device->compute_group, 0, config);
 
     if (cmdq == NULL) {
-        uct_ze_gather_cleanup(gather);
+        uct_ze_kernel_cleanup(kernel);
     } else {
-        cmdq->gather = *gather;
+        cmdq->kernel = *kernel;
     }
     return cmdq;
 }
@@ -96,7 +96,7 @@ void uct_ze_cmdq_destroy(uct_ze_cmdq_t *cmdq)
     }
     UCT_ZE_DESTROY(zeCommandQueueDestroy, cmdq->queue);
     UCT_ZE_DESTROY(zeEventPoolDestroy, cmdq->events);
-    uct_ze_gather_cleanup(&cmdq->gather);
+    uct_ze_kernel_cleanup(&cmdq->kernel);
     ucs_free(cmdq);
 }
 
@@ -247,7 +247,7 @@ static ucs_status_t uct_ze_slot_append_launch(uct_ze_slot_t *slot,
     }
 
     memcpy(slot->table, segments, count * sizeof(*segments));
-    return uct_ze_gather_append(&cmdq->gather, slot->list, slot->table, count,
+    return uct_ze_kernel_append(&cmdq->kernel, slot->list, slot->table, count,
                                 slot->end);
 }
 
@@ -295,7 +295,7 @@ static ucs_status_t uct_ze_slot_run(uct_ze_slot_t *slot,
 
     if (slot->mode == UCT_ZE_MODE_KERNEL) {
         slot->race = (uct_ze_race_t){0};
-        status     = uct_ze_gather_bind(&slot->cmdq->gather, segments, count);
+        status     = uct_ze_kernel_bind(&slot->cmdq->kernel, segments, count);
         if (status != UCS_OK) {
             return status;
         }

@@ -8,7 +8,8 @@
 #define UCT_ZE_CMDQ_H
 
 #include "ze_config.h"
-#include "ze_gather.h"
+
+#include <uct/ze/engine/kernel/ze_kernel.h>
 
 /* Launches that may wait in a busy ring, beyond a worker's max_cmd_lists */
 #define UCT_ZE_EXTRA_LAUNCHES 64
@@ -59,7 +60,7 @@ uct_ze_cmdq_t *uct_ze_cmdq_create(const uct_ze_device_t *device, uint32_t group,
  * A command queue for the kernel's mode. It takes the instance, even if it
  * fails.
  */
-uct_ze_cmdq_t *uct_ze_cmdq_create_for_kernel(uct_ze_gather_t *gather,
+uct_ze_cmdq_t *uct_ze_cmdq_create_for_kernel(uct_ze_kernel_t *kernel,
                                              const uct_ze_config_t *config);
 
 /* From now on, its regular lists use region copies. */

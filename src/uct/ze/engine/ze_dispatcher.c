@@ -3,6 +3,7 @@
 #include "ze_shared.h"
 
 #include <uct/ze/engine/check/ze_region_test.h>
+#include <uct/ze/engine/kernel/ze_gather.h>
 
 /*
  * Intel's driver appends to a regular list in a third of the time that it takes
@@ -75,7 +76,7 @@ uct_ze_dispatcher_kernel_cmdq(uct_ze_dispatcher_t *dispatcher, unsigned count,
 {
     const uct_ze_config_t *config = dispatcher->config;
     ze_module_handle_t module;
-    uct_ze_gather_t gather;
+    uct_ze_kernel_t gather;
 
     /* A GPU that never has the kernel gets a warning only if it is asked for.
      */
@@ -86,7 +87,8 @@ uct_ze_dispatcher_kernel_cmdq(uct_ze_dispatcher_t *dispatcher, unsigned count,
         return NULL;
     }
 
-    module = uct_ze_setup_module(dispatcher->device, is_cross_card, config);
+    module = uct_ze_setup_module(&uct_ze_gather_program, dispatcher->device,
+                                 is_cross_card, config);
     if (module == NULL) {
         int will_come =
                 !uct_ze_setup_has_failed(dispatcher->device, is_cross_card);
@@ -97,8 +99,8 @@ uct_ze_dispatcher_kernel_cmdq(uct_ze_dispatcher_t *dispatcher, unsigned count,
     }
 
     if ((dispatcher->kernel_cmdq == NULL) &&
-        (uct_ze_gather_init(&gather, dispatcher->device, module,
-                            config->gather_share) == UCS_OK)) {
+        (uct_ze_kernel_init(&gather, &uct_ze_gather_program, dispatcher->device,
+                            module, config->gather_share) == UCS_OK)) {
         dispatcher->kernel_cmdq =
                 uct_ze_cmdq_create_for_kernel(&gather, config);
     }

@@ -288,10 +288,10 @@ static int uct_ze_setup_start(const uct_ze_program_t *program,
     return setup->is_working;
 }
 
-ze_module_handle_t uct_ze_setup_program(const uct_ze_program_t *program,
-                                        const uct_ze_device_t *device,
-                                        int is_cross_card,
-                                        const uct_ze_config_t *config)
+ze_module_handle_t uct_ze_setup_module(const uct_ze_program_t *program,
+                                       const uct_ze_device_t *device,
+                                       int is_cross_card,
+                                       const uct_ze_config_t *config)
 {
     const uct_ze_setup_t *setup = &uct_ze_setups[device->index][program->id];
 

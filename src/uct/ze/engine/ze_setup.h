@@ -14,13 +14,10 @@
  * Otherwise it has the rest done, and returns NULL. With GATHER=y it first
  * waits for that, though not for the application's kernels.
  */
-ze_module_handle_t uct_ze_setup_program(const uct_ze_program_t *program,
-                                        const uct_ze_device_t *device,
-                                        int is_cross_card,
-                                        const uct_ze_config_t *config);
-
-#define uct_ze_setup_module(...) \
-    uct_ze_setup_program(&uct_ze_gather_program, __VA_ARGS__)
+ze_module_handle_t uct_ze_setup_module(const uct_ze_program_t *program,
+                                       const uct_ze_device_t *device,
+                                       int is_cross_card,
+                                       const uct_ze_config_t *config);
 
 /* Whether the gather kernel will never come. The user has been told why. */
 int uct_ze_setup_has_failed(const uct_ze_device_t *device, int is_cross_card);

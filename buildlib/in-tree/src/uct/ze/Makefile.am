@@ -7,7 +7,7 @@ EXTRA_DIST    = LICENSE
 
 include $(top_srcdir)/src/uct/ze/flags.am
 include $(top_srcdir)/src/uct/ze/sources.am
-include $(top_srcdir)/src/uct/ze/engine/gather.am
+include $(top_srcdir)/src/uct/ze/engine/kernel/kernel.am
 
 module_LTLIBRARIES   = libuct_ze.la
 libuct_ze_la_SOURCES = $(ZE_FOLDER_FILES)

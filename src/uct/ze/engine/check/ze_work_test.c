@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include <uct/ze/engine/pack.cl>
-#include <uct/ze/engine/reduce.cl>
+#include <uct/ze/engine/kernel/pack.cl>
+#include <uct/ze/engine/kernel/reduce.cl>
 
 #define UCT_ZE_TEST_SIZE     (32UL << 10)
 #define UCT_ZE_TEST_OPERANDS 3

@@ -10,8 +10,9 @@
 #ifndef UCT_ZE_KERNEL_H
 #define UCT_ZE_KERNEL_H
 
+#include "ze_job.h"
+
 #include <uct/ze/base/ze_memory.h>
-#include <uct/ze/engine/ze_job.h>
 
 typedef enum {
     UCT_ZE_PROGRAM_GATHER,

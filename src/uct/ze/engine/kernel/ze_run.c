@@ -6,9 +6,8 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-/* In seconds: until a wait gives up its core, and between checks of the GPU */
-#define UCT_ZE_RUN_SPIN            100e-6
-#define UCT_ZE_RUN_HEALTH_INTERVAL 0.05
+/* Seconds until a wait lets other threads have its core */
+#define UCT_ZE_RUN_SPIN 100e-6
 
 /* All jobs of a GPU share its compute ring, so they may as well take turns. */
 typedef struct {
@@ -16,14 +15,6 @@ typedef struct {
     uct_ze_cmdq_t *cmdq;
     ucs_status_t status; /* an error once the GPU is lost or hung */
 } uct_ze_lane_t;
-
-/* One wait, whose time counts only while the process runs */
-typedef struct {
-    const uct_ze_device_t *device;
-    double last;
-    double waited;
-    double next_check;
-} uct_ze_wait_t;
 
 /* A zeroed mutex is ready for use in glibc. */
 static uct_ze_lane_t uct_ze_lanes[UCT_ZE_MAX_DEVICES][UCT_ZE_NUM_PROGRAMS];
@@ -60,7 +51,7 @@ static ze_module_handle_t uct_ze_run_module(const uct_ze_program_t *program,
          !uct_ze_device_can_rebind(device))) {
         return NULL;
     }
-    return uct_ze_setup_program(program, device, 0, &uct_ze_run_config);
+    return uct_ze_setup_module(program, device, 0, &uct_ze_run_config);
 }
 
 int uct_ze_run_has_kernel(const uct_ze_device_t *device, uct_ze_job_kind_t kind)
@@ -68,133 +59,109 @@ int uct_ze_run_has_kernel(const uct_ze_device_t *device, uct_ze_job_kind_t kind)
     return uct_ze_run_module(uct_ze_run_program(kind), device) != NULL;
 }
 
-static uct_ze_wait_t uct_ze_wait_begin(const uct_ze_device_t *device)
+static ucs_status_t uct_ze_run_fail(const uct_ze_device_t *device,
+                                    ucs_status_t status)
 {
-    return (uct_ze_wait_t){device, uct_ze_seconds(), 0,
-                           UCT_ZE_RUN_HEALTH_INTERVAL};
-}
+    uct_ze_error_t error =
+            (status == UCS_ERR_TIMED_OUT) ? UCT_ZE_ERR_HUNG : UCT_ZE_ERR_LOST;
 
-/* An event on a lost GPU stays "not ready" for ever, so ask the device too. */
-static ucs_status_t uct_ze_wait_step(uct_ze_wait_t *wait, double timeout)
-{
-    double now = uct_ze_seconds();
-
-    wait->waited += ucs_min(now - wait->last, UCT_ZE_RUN_HEALTH_INTERVAL);
-    wait->last = now;
-    if (wait->waited > UCT_ZE_RUN_SPIN) {
-        sched_yield();
-    }
-    if (wait->waited < wait->next_check) {
-        return UCS_OK;
-    }
-
-    wait->next_check = wait->waited + UCT_ZE_RUN_HEALTH_INTERVAL;
-    if (uct_ze_device_status(wait->device) == ZE_RESULT_ERROR_DEVICE_LOST) {
-        UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_ERROR, UCT_ZE_ERR_LOST,
-                         "ze: %s cannot run a kernel", wait->device->name);
-        return UCS_ERR_IO_ERROR;
-    }
-    if (wait->waited > timeout) {
-        UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_ERROR, UCT_ZE_ERR_HUNG,
-                         "ze: %s has not finished a kernel in %g seconds",
-                         wait->device->name, timeout);
-        return UCS_ERR_TIMED_OUT;
-    }
-    return UCS_OK;
-}
-
-/* Returns UCS_ERR_BUSY if the job is yet to be done, as it was given up. */
-static ucs_status_t uct_ze_run_await(const uct_ze_device_t *device,
-                                     uct_ze_slot_t *slot, double patience)
-{
-    uct_ze_wait_t wait  = uct_ze_wait_begin(device);
-    double timeout      = patience + uct_ze_run_config.copy_timeout;
-    ucs_status_t status = UCS_OK;
-
-    while ((status == UCS_OK) &&
-           (uct_ze_slot_query(slot) != ZE_RESULT_SUCCESS)) {
-        if ((wait.waited > patience) && !uct_ze_slot_has_started(slot) &&
-            uct_ze_slot_cancel(slot)) {
-            return UCS_ERR_BUSY;
-        }
-        status = uct_ze_wait_step(&wait, timeout);
-    }
-    return ((status == UCS_OK) && slot->is_cancelled) ? UCS_ERR_BUSY : status;
-}
-
-/* Likewise, also if there is no launch. */
-static ucs_status_t uct_ze_run_launch(uct_ze_lane_t *lane,
-                                      const uct_ze_device_t *device,
-                                      const uct_ze_work_t *work, double seconds)
-{
-    const uct_ze_program_t *program = uct_ze_run_program(work->job.kind);
-    const uct_ze_config_t *config   = &uct_ze_run_config;
-    ze_module_handle_t module       = uct_ze_run_module(program, device);
-    uct_ze_kernel_t kernel;
-    uct_ze_slot_t *slot;
-    ucs_status_t status;
-
-    if ((lane->cmdq == NULL) && (module != NULL) &&
-        (uct_ze_kernel_init(&kernel, program, device, module,
-                            config->gather_share) == UCS_OK)) {
-        lane->cmdq = uct_ze_cmdq_create_for_kernel(&kernel, config);
-    }
-    if (lane->cmdq == NULL) {
-        return UCS_ERR_BUSY;
-    }
-
-    if (uct_ze_cmdq_is_blocked(lane->cmdq)) {
-        status = UCS_ERR_BUSY;
-    } else if (uct_ze_cmdq_submit(lane->cmdq, UCT_ZE_MODE_KERNEL,
-                                  &work->job.row, 1, &slot) == UCS_OK) {
-        status = uct_ze_run_await(device, slot, config->gather_wait + seconds);
-    } else {
-        return UCS_ERR_BUSY;
-    }
-
-    uct_ze_status_add(UCT_ZE_STATUS_KERNEL_LAUNCHES, status == UCS_OK);
-    uct_ze_status_add(UCT_ZE_STATUS_KERNEL_HELD_UP, status == UCS_ERR_BUSY);
+    UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_ERROR, error,
+                     "ze: %s has not finished a kernel", device->name);
+    uct_ze_device_note_status(device, status);
     return status;
 }
 
 /*
- * Arc B does not fence a launch's signal, which may thus have been under way as
- * we gave the launch up. It has arrived by the end of the fallback.
+ * A launch that starts after all may do any part of the job, with the same
+ * bytes, and must end before we return. Arc B does not fence its signal, but
+ * one that was under way as we took the row has arrived after the fallback.
  */
-static ucs_status_t uct_ze_run_outlast(uct_ze_lane_t *lane,
-                                       const uct_ze_device_t *device)
+static ucs_status_t uct_ze_run_await(const uct_ze_device_t *device,
+                                     uct_ze_slot_t *launch, double patience,
+                                     const uct_ze_fallback_t *fallback)
 {
-    uct_ze_wait_t wait  = uct_ze_wait_begin(device);
-    ucs_status_t status = UCS_OK;
+    double timeout = patience + uct_ze_run_config.copy_timeout;
+    double start   = uct_ze_seconds();
+    ze_result_t result;
 
-    while ((status == UCS_OK) && (lane->cmdq != NULL) &&
-           uct_ze_cmdq_runs_cancelled(lane->cmdq)) {
-        status = uct_ze_wait_step(&wait, uct_ze_run_config.copy_timeout);
+    while ((result = uct_ze_slot_query(launch)) != ZE_RESULT_SUCCESS) {
+        double waited       = uct_ze_seconds() - start;
+        ucs_status_t status = uct_ze_slot_check_health(launch, result, timeout);
+
+        if (status != UCS_INPROGRESS) {
+            return uct_ze_run_fail(device, status);
+        }
+        if (waited > UCT_ZE_RUN_SPIN) {
+            sched_yield();
+        }
+        if ((waited <= patience) || (launch->num_rows == 0) ||
+            uct_ze_slot_has_started(launch)) {
+            continue;
+        }
+
+        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_HELD_UP, 1);
+        uct_ze_slot_take_rows(launch, 1);
+        fallback->run(fallback->arg);
+        if (!uct_ze_slot_has_started(launch)) {
+            uct_ze_slot_abandon(launch);
+            return UCS_OK;
+        }
     }
-    return status;
+
+    uct_ze_status_add(UCT_ZE_STATUS_KERNEL_LAUNCHES, launch->num_rows);
+    return UCS_OK;
+}
+
+/* Returns NULL while the kernel is not ready. */
+static uct_ze_cmdq_t *uct_ze_run_cmdq(uct_ze_lane_t *lane,
+                                      const uct_ze_program_t *program,
+                                      const uct_ze_device_t *device)
+{
+    ze_module_handle_t module = uct_ze_run_module(program, device);
+    uct_ze_kernel_t kernel;
+
+    if ((lane->cmdq == NULL) && (module != NULL) &&
+        (uct_ze_kernel_init(&kernel, program, device, module,
+                            uct_ze_run_config.gather_share) == UCS_OK)) {
+        lane->cmdq = uct_ze_cmdq_create_for_kernel(&kernel, &uct_ze_run_config);
+    }
+    return lane->cmdq;
+}
+
+static ucs_status_t
+uct_ze_run_on(uct_ze_cmdq_t *cmdq, const uct_ze_device_t *device,
+              const uct_ze_work_t *work, const uct_ze_fallback_t *fallback)
+{
+    double patience = fallback->seconds;
+    uct_ze_slot_t *launch;
+
+    if ((cmdq != NULL) && !uct_ze_cmdq_is_blocked(cmdq)) {
+        patience += uct_ze_run_config.gather_wait;
+    }
+    if ((cmdq == NULL) ||
+        (uct_ze_cmdq_submit(cmdq, UCT_ZE_MODE_KERNEL, &work->job.row, 1,
+                            &launch) != UCS_OK)) {
+        fallback->run(fallback->arg);
+        return UCS_OK;
+    }
+    return uct_ze_run_await(device, launch, patience, fallback);
 }
 
 ucs_status_t uct_ze_run(const uct_ze_device_t *device,
                         const uct_ze_work_t *work,
                         const uct_ze_fallback_t *fallback)
 {
-    uct_ze_lane_t *lane = &uct_ze_lanes[device->index]
-                                       [uct_ze_run_program(work->job.kind)->id];
+    const uct_ze_program_t *program = uct_ze_run_program(work->job.kind);
+    uct_ze_lane_t *lane             = &uct_ze_lanes[device->index][program->id];
     ucs_status_t status;
 
     pthread_mutex_lock(&lane->lock);
+    if (lane->status == UCS_OK) {
+        lane->status = uct_ze_run_on(uct_ze_run_cmdq(lane, program, device),
+                                     device, work, fallback);
+    }
     status = lane->status;
-    if (status == UCS_OK) {
-        status = uct_ze_run_launch(lane, device, work, fallback->seconds);
-    }
-    if (status == UCS_ERR_BUSY) {
-        fallback->run(fallback->arg);
-        status = uct_ze_run_outlast(lane, device);
-    }
-    lane->status = status;
     pthread_mutex_unlock(&lane->lock);
-
-    uct_ze_device_note_status(device, status);
     return status;
 }
 

@@ -28,7 +28,7 @@ int uct_ze_run_has_kernel(const uct_ze_device_t *device,
  * Takes the fallback if the kernel cannot do the job, or has waited behind the
  * application's work for as long as the fallback takes. An error means that the
  * GPU is lost or hung, and has been logged. The fallback may run only jobs of
- * the other kernel, and only if this is a reduction.
+ * the pack kernel, and only if this is a reduction.
  */
 ucs_status_t uct_ze_run(const uct_ze_device_t *device,
                         const uct_ze_work_t *work,

@@ -7,7 +7,7 @@
 #ifndef UCT_ZE_JOB_H
 #define UCT_ZE_JOB_H
 
-#include "ze_segment.h"
+#include "../ze_segment.h"
 
 #define UCT_ZE_PACK_KERNEL   "uct_ze_pack"
 #define UCT_ZE_REDUCE_KERNEL "uct_ze_reduce"

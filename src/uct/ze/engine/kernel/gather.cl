@@ -4,7 +4,7 @@
  * segments.
  */
 
-#include "ze_segment.h"
+#include "../ze_segment.h"
 
 /*
  * Copies `_count` elements; neighbouring work-items take neighbouring ones.

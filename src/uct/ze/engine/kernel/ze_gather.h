@@ -1,0 +1,10 @@
+/* The gather kernel, which copies each row of its table. */
+
+#ifndef UCT_ZE_GATHER_H
+#define UCT_ZE_GATHER_H
+
+#include "ze_kernel.h"
+
+extern const uct_ze_program_t uct_ze_gather_program;
+
+#endif
