@@ -30,6 +30,7 @@ class Counts(NamedTuple):
     launches: int
     copies: int
     host_bytes: int
+    direct_bytes: int
 
 
 def counts_of(process, cases):
@@ -75,17 +76,28 @@ def usual(launch):
 def test_a_type_with_gaps_goes_direct_in_a_few_submissions(usual, case):
     assert usual[case].submissions <= 12
     assert usual[case].launches >= 4
-    assert usual[case].host_bytes == 0
+    assert usual[case].host_bytes == 0 < usual[case].direct_bytes
+
+
+def test_a_face_moves_only_its_own_bytes(usual):
+    assert usual["face"].direct_bytes == 2 * 64 * 64 * 8
+
+
+def test_a_collective_may_start_our_persistent_requests(launch):
+    """Open MPI uses those from four ranks on."""
+    (counts,) = launch("collective", ranks=4).values()
+
+    assert counts.host_bytes == 0 < counts.direct_bytes
 
 
 def test_a_type_without_gaps_is_sent_as_it_lies(usual):
     assert usual["plane"].submissions == 2
-    assert usual["plane"].host_bytes == 0
+    assert usual["plane"].direct_bytes == 2 * 66 * 66 * 8
 
 
 @pytest.mark.parametrize("case", ["pack", "own_share"])
 def test_a_rank_packs_and_unpacks_with_a_launch_each(usual, case):
-    assert usual[case] == Counts(submissions=4, launches=4, copies=0, host_bytes=0)
+    assert usual[case] == Counts(4, launches=4, copies=0, host_bytes=0, direct_bytes=0)
 
 
 @pytest.mark.parametrize("case", ["put", "get", "accumulate"])
@@ -99,10 +111,12 @@ def test_a_cancelled_receive_unpacks_nothing(usual):
     assert usual["cancelled"].submissions == 0
 
 
-@pytest.mark.parametrize("case", ["allreduce_1m", "allreduce_16m"])
-def test_a_large_reduction_sends_no_byte_through_the_host(usual, case):
-    assert usual[case].host_bytes == 0
-    assert usual[case].launches >= 2
+@pytest.mark.parametrize("mib", [1, 16])
+def test_a_large_reduction_sends_no_byte_through_the_host(usual, mib):
+    counts = usual[f"allreduce_{mib}m"]
+
+    assert counts.host_bytes == 0
+    assert counts.direct_bytes == 2 * mib * MIB
 
 
 def test_a_short_reduction_copies_down_once_and_up_once(usual):
@@ -112,14 +126,15 @@ def test_a_short_reduction_copies_down_once_and_up_once(usual):
 
 
 def test_each_call_and_operation_runs_on_three_gpus(launch):
-    counts = launch("each_call", "each_operation", "rounding", ranks=3)
+    """The first case warms up, and so leaves out the plugin's test copies."""
+    counts = launch("rounding", "each_call", "each_operation", ranks=3)
 
     assert [case for case in counts if counts[case].host_bytes > 0] == []
 
 
 @on_host_driver
 def test_a_long_reduction_takes_several_rounds(launch):
-    (counts,) = launch("many_rounds").values()
+    counts = launch("allreduce_16m", "many_rounds")["many_rounds"]
 
     assert counts.host_bytes == 0
 

@@ -36,6 +36,7 @@ HEADERS = [
     "opal/datatype/opal_datatype_internal.h",
     "opal/mca/base/mca_base_var.h",
     "ompi/mca/coll/base/coll_tags.h",
+    "ompi/mca/pml/pml.h",
     "ompi/request/grequest.h",
     "ompi/op/op.h",
     "ompi/runtime/mpiruntime.h",

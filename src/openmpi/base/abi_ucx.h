@@ -26,6 +26,10 @@ typedef struct {
     ompi_osc_dynamic_win_info_t regions[OMPI_OSC_UCX_ATTACH_MAX];
 } ompi_osc_ucx_state_t;
 
+typedef struct {
+    void *unused_functions[20];
+} mca_pml_ucx_module_t; /* which goes on */
+
 int mca_pml_ucx_send(const void *buffer, size_t count,
                      const opal_datatype_t *type, int peer, int tag, int mode,
                      void *comm);

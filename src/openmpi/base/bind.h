@@ -124,6 +124,7 @@
     _(opal_class_t, ompi_op_base_module_t_class) \
     _(opal_class_t, ompi_op_t_class) \
     _(ompi_osc_base_module_t, ompi_osc_ucx_module_template) \
+    _(mca_pml_ucx_module_t, ompi_pml_ucx) \
     _(void, ompi_request_f_to_c_table) \
     _(ompi_request_t, ompi_request_null) \
     _(opal_class_t, ompi_request_t_class) \

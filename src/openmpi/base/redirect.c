@@ -75,3 +75,17 @@ void mca_ze_redirect(ucm_reloc_patch_t *patch, void *function)
         mca_ze_objection_note("does not let us redirect", patch->symbol);
     }
 }
+
+void mca_ze_redirect_slot(void **table, size_t count, const char *name,
+                          void *function)
+{
+    const void *original = mca_ze_lookup(name);
+
+    for (size_t i = 0; i < count; ++i) {
+        if ((table[i] == original) || (table[i] == function)) {
+            table[i] = function;
+            return;
+        }
+    }
+    mca_ze_objection_note("has no slot for", name);
+}

@@ -31,6 +31,19 @@
         } \
     } while (0)
 
+/*
+ * For a function that Open MPI both calls and keeps in one of its tables. UCX
+ * changes only one of a library's references to a symbol.
+ */
+#define MCA_ZE_REDIRECT_WITH_TABLE(_name, _function, _table, _size) \
+    do { \
+        MCA_ZE_REDIRECT(_name, _function); \
+        mca_ze_redirect_slot((void **)(_table), (_size) / sizeof(void *), \
+                             #_name, _function); \
+    } while (0)
+
+void mca_ze_redirect_slot(void **table, size_t count, const char *name,
+                          void *function);
 void mca_ze_redirect(ucm_reloc_patch_t *patch, void *function);
 
 /*

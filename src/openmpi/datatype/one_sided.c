@@ -145,8 +145,12 @@ static int mca_ze_get(void *origin, int origin_count,
 
 void mca_ze_one_sided_redirect(void)
 {
-    MCA_ZE_REDIRECT(ompi_osc_ucx_put, mca_ze_put);
-    MCA_ZE_REDIRECT(ompi_osc_ucx_get, mca_ze_get);
+    ompi_osc_base_module_t *table = mca_ze_ompi.ompi_osc_ucx_module_template;
+
+    MCA_ZE_REDIRECT_WITH_TABLE(ompi_osc_ucx_put, mca_ze_put, table,
+                               sizeof(*table));
+    MCA_ZE_REDIRECT_WITH_TABLE(ompi_osc_ucx_get, mca_ze_get, table,
+                               sizeof(*table));
     MCA_ZE_REDIRECT(opal_common_ucx_ctx_flush, mca_ze_flush);
     MCA_ZE_REDIRECT(opal_common_ucx_winfo_flush, mca_ze_flush_worker);
 }

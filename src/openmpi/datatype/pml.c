@@ -180,5 +180,7 @@ void mca_ze_pml_redirect(void)
     MCA_ZE_REDIRECT(mca_pml_ucx_irecv_init, mca_ze_irecv_init);
     MCA_ZE_REDIRECT(mca_pml_ucx_mrecv, mca_ze_mrecv);
     MCA_ZE_REDIRECT(mca_pml_ucx_imrecv, mca_ze_imrecv);
-    MCA_ZE_REDIRECT(mca_pml_ucx_start, mca_ze_request_start);
+    MCA_ZE_REDIRECT_WITH_TABLE(mca_pml_ucx_start, mca_ze_request_start,
+                               mca_ze_ompi.ompi_pml_ucx,
+                               sizeof(mca_pml_ucx_module_t));
 }

@@ -97,11 +97,11 @@ void measure(void (*step)(void *arg), void *arg)
     }
 
     MPI_Barrier(WORLD);
-    is_counting = true;
+    trace_count(true);
     MPI_Barrier(WORLD);
     step(arg);
     MPI_Barrier(WORLD);
-    is_counting = false;
+    trace_count(false);
     MPI_Barrier(WORLD);
 
     if (release != NULL) {
@@ -138,8 +138,9 @@ static void report(const char *name)
     MPI_Allreduce(MPI_IN_PLACE, sums, NUM_COUNTS, MPI_UNSIGNED_LONG, MPI_SUM,
                   WORLD);
     if (rank == 0) {
-        printf("%s %lu %lu %lu %lu\n", name, sums[SUBMISSIONS], sums[LAUNCHES],
-               sums[COPIES], sums[HOST_BYTES]);
+        printf("%s %lu %lu %lu %lu %lu\n", name, sums[SUBMISSIONS],
+               sums[LAUNCHES], sums[COPIES], sums[HOST_BYTES],
+               sums[DIRECT_BYTES]);
         fflush(stdout);
     }
 }

@@ -176,9 +176,9 @@ static void check(reduction_t r, bool is_measured)
     if (is_measured) {
         measure(call, &r);
     } else {
-        is_counting = true;
+        trace_count(true);
         call(&r);
-        is_counting = false;
+        trace_count(false);
     }
 
     for (size_t at = 0; at < share * r.extent; at += r.extent) {

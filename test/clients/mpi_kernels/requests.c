@@ -201,6 +201,26 @@ static void combined(void)
     run(isendrecv, WORDS);
 }
 
+/* Open MPI starts the persistent requests of this call by a way of its own. */
+static void alltoallv(void *arg)
+{
+    const pair_t *pair = arg;
+    int to[num_ranks], from[num_ranks], places[num_ranks];
+
+    for (int i = 0; i < num_ranks; ++i) {
+        to[i]     = i == next;
+        from[i]   = i == previous;
+        places[i] = 0;
+    }
+    MPI_Alltoallv(pair->in.buffer, to, places, pair->type, pair->out.buffer,
+                  from, places, pair->type, WORLD);
+}
+
+static void collective(void)
+{
+    run(alltoallv, WORDS);
+}
+
 static void *exchange_often(void *arg)
 {
     pair_t pair = *(pair_t *)arg;
@@ -239,6 +259,6 @@ static void threads(void)
 }
 
 const kernel_case_t request_cases[] = {
-        CASE(shorter),  CASE(truncated),  CASE(cancelled),
-        CASE(freed),    CASE(persistent), CASE(matched),
-        CASE(combined), CASE(threads),    {NULL, NULL}};
+        CASE(shorter),    CASE(truncated), CASE(cancelled), CASE(freed),
+        CASE(persistent), CASE(matched),   CASE(combined),  CASE(collective),
+        CASE(threads),    {NULL, NULL}};

@@ -2,6 +2,7 @@
 
 #include "../mpi_calls/calls.h"
 
+#include "tools/common/counters.h"
 #include "tools/common/gpu.h"
 
 #include <level_zero/layers/zel_tracing_api.h>
@@ -10,8 +11,8 @@
 #define MAX_LISTS 4096
 
 _Atomic unsigned long counts[NUM_COUNTS];
-_Atomic bool is_counting;
 
+static _Atomic bool is_counting;
 static ze_tool_gpu_t gpu;
 
 /* Each append to an immediate list is a submission. A handle may be reused. */
@@ -114,4 +115,13 @@ void trace_start(void)
     REGISTER(QueueExecuteCommandLists, on_execute);
     zelTracerSetEnabled(tracer, 1);
     require(ze_tool_gpu_open(&gpu, 0) == ZE_RESULT_SUCCESS, "there is no GPU");
+}
+
+void trace_count(bool is_on)
+{
+    long sign = is_on ? -1 : 1;
+
+    counts[HOST_BYTES] += sign * ze_tool_counter("ze_ipc", "relayed_bytes");
+    counts[DIRECT_BYTES] += sign * ze_tool_counter("ze_ipc", "bytes");
+    is_counting = is_on;
 }

@@ -10,14 +10,17 @@ enum {
     SUBMISSIONS,
     LAUNCHES,
     COPIES,
-    HOST_BYTES, /* that were copied to or from anything but device memory */
+    HOST_BYTES,   /* that were copied to or from anything but device memory */
+    DIRECT_BYTES, /* by the count of ze_ipc, which adds its relayed ones above
+                   */
     NUM_COUNTS
 };
 
 extern _Atomic unsigned long counts[NUM_COUNTS];
-extern _Atomic bool is_counting;
 
 /* Needs ZE_ENABLE_TRACING_LAYER=1, and comes before the first command list. */
 void trace_start(void);
+
+void trace_count(bool is_on);
 
 #endif

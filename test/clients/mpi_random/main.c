@@ -57,10 +57,10 @@ static void pack(void)
 {
     int ends[2] = {0};
 
-    is_counting = true;
+    trace_count(true);
     MPI_Pack(IN, packed, LENGTH, &ends[0], WORLD);
     MPI_Unpack(packed, ends[0], &ends[1], OUT, WORLD);
-    is_counting = false;
+    trace_count(false);
 }
 
 static void bcast(void)
