@@ -69,6 +69,7 @@ class Result(NamedTuple):
             "direct": self.ze_ipc > 0,
             "relayed": self.relayed > 0,
             "staged": self.ze_ipc + self.relayed == 0 and self.ze_copy > 0,
+            "local": self.ze_ipc + self.relayed == 0,
             "either": self.ze_ipc + self.ze_copy + self.relayed > 0,
         }[path]
 
