@@ -5,6 +5,7 @@
  */
 
 #include "cuda_api.h"
+#include "memory.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -21,6 +22,7 @@ struct sim_stream {
     sim_ring_t *ring;
     CUevent end; /* of its work, once another stream's has followed */
     bool is_submitting;
+    bool is_drained; /* by the last command of this submission */
 };
 
 static const char sim_gather_ptx[] = {
@@ -160,6 +162,21 @@ static bool sim_cuda_run(CUstream stream, const sim_command_t *command)
     }
 }
 
+/* CUDA returns from a copy to ordinary memory only when that is done. */
+static bool sim_cuda_has_waited(const sim_command_t *command)
+{
+    bool has_waited;
+
+    if ((command->opcode != SIM_COPY) || !command->has_ordinary_memory) {
+        return false;
+    }
+
+    pthread_rwlock_rdlock(&sim_memory_lock);
+    has_waited = sim_object_find(command->dst) == NULL;
+    pthread_rwlock_unlock(&sim_memory_lock);
+    return has_waited;
+}
+
 ze_result_t sim_stream_submit(sim_stream_t *stream,
                               const sim_command_t *command)
 {
@@ -172,7 +189,14 @@ ze_result_t sim_stream_submit(sim_stream_t *stream,
         }
         ring->last            = stream;
         stream->is_submitting = true;
+        stream->is_drained    = false;
     }
+
+    if (stream->is_drained && (command->opcode == SIM_WRITE)) {
+        *(_Atomic uint32_t *)command->dst = command->length;
+        return ZE_RESULT_SUCCESS;
+    }
+    stream->is_drained = sim_cuda_has_waited(command);
     return sim_cuda_run(ring->stream, command) ? ZE_RESULT_SUCCESS :
                                                  ZE_RESULT_ERROR_DEVICE_LOST;
 }

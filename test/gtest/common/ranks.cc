@@ -46,15 +46,6 @@ Notes *own_notes;
 std::mutex expectations_lock;
 std::list<ExpectLog *> expectations;
 
-/* Intel's driver needs its compiler even to make a list for computing. */
-bool runs_kernels()
-{
-    const char *compiler = getenv("XE_EMULATION_COMPILER");
-
-    return (driver_name() != "intel") ||
-           ((compiler != nullptr) && (strcmp(compiler, "1") == 0));
-}
-
 ucs_log_func_rc_t check_log(const char *file, unsigned line,
                             const char *function, ucs_log_level_t level,
                             const ucs_log_component_config_t *config,
@@ -364,6 +355,15 @@ void need_fault_injection()
     if ((driver_name() != "host") && (driver_name() != "cuda")) {
         skip_test("injects a fault, which only the software driver can");
     }
+}
+
+/* Intel's driver needs its compiler even to make a list for computing. */
+bool runs_kernels()
+{
+    const char *compiler = getenv("XE_EMULATION_COMPILER");
+
+    return (driver_name() != "intel") ||
+           ((compiler != nullptr) && (strcmp(compiler, "1") == 0));
 }
 
 void need_kernels()

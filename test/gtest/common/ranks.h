@@ -133,6 +133,8 @@ std::string driver_name();
 /* Skips the test unless the driver is ours, and so can inject faults. */
 void need_fault_injection();
 
+bool runs_kernels();
+
 /* Skips the test where the driver cannot run a kernel. */
 void need_kernels();
 

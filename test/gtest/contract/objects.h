@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <fstream>
 #include <thread>
 
 /* A structure of Level Zero's, empty but for its type and its extension */
@@ -342,6 +343,28 @@ struct Gate : Engine {
         return has_waited;
     }
 };
+
+/* Whether the driver takes it for host memory of its own */
+inline bool is_pinned(const Gpu &gpu, const void *address)
+{
+    auto props = blank<ze_memory_allocation_properties_t>(
+            ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
+
+    zeMemGetAllocProperties(gpu.context, address, &props, nullptr);
+    return props.type == ZE_MEMORY_TYPE_HOST;
+}
+
+inline bool balances_numa()
+{
+    return std::ifstream("/proc/sys/kernel/numa_balancing").get() > '0';
+}
+
+inline void need_settled_pages()
+{
+    if (balances_numa()) {
+        skip_test("nothing is pinned while Linux's NUMA balancing is on");
+    }
+}
 
 /* An in-order list of the compute engine whose copies go as SYCL's do */
 struct SyclQueue {

@@ -6,6 +6,7 @@
 
 #include <common/ucp.h>
 #include <common/uct.h>
+#include <contract/objects.h>
 #include <contract/simulated.h>
 
 #include <csignal>
@@ -129,6 +130,8 @@ struct Route {
     bool is_range            = false;
     bool skips_import        = false; /* whose calls another sweep has failed */
     ucs_memory_type_t remote = UCS_MEMORY_TYPE_ZE_DEVICE;
+    ucs_memory_type_t local  = UCS_MEMORY_TYPE_ZE_DEVICE;
+    bool holds_ring          = false; /* the importer's compute ring */
 };
 
 const Route immediate = {2, {}, "bytes"}, list = {4, {}, "bytes", false, true},
@@ -150,6 +153,24 @@ const Route immediate = {2, {}, "bytes"}, list = {4, {}, "bytes", false, true},
             range   = {1, {}, "bytes", true},
             pinned  = {1, {}, "bytes", false, false, UCS_MEMORY_TYPE_ZE_HOST};
 
+const Route registered = {4,
+                          {},
+                          "bytes",
+                          false,
+                          true,
+                          UCS_MEMORY_TYPE_ZE_DEVICE,
+                          UCS_MEMORY_TYPE_HOST};
+
+const Route raced = {
+        1,
+        {{"UCX_ZE_IPC_GATHER", "y"}, {"UCX_ZE_IPC_GATHER_WAIT", "0"}},
+        "kernel_held_up",
+        false,
+        true,
+        UCS_MEMORY_TYPE_ZE_DEVICE,
+        UCS_MEMORY_TYPE_ZE_DEVICE,
+        true};
+
 bool is_full_sweep()
 {
     return getenv("ZE_TEST_FULL_SWEEP") != nullptr;
@@ -163,14 +184,22 @@ bool crosses_cards(const Route &route)
     return (&route == &immediate) || (&route == &relayed) || is_full_sweep();
 }
 
-/* Either one allocation, or two pieces with their border in the middle */
+/*
+ * Either one allocation, or two pieces with their border in the middle.
+ * Ordinary host memory is large enough to be pinned at once.
+ */
 struct Memory {
     static constexpr size_t piece = 64 * KiB;
 
     Memory(Gpu &gpu, bool is_range, uint64_t seed, ucs_memory_type_t type)
         : region(gpu,
                  is_range ? pieces.emplace(gpu, 2, 0, piece).data :
-                            buffer.emplace(gpu, 2 * piece, seed, type).data,
+                            buffer.emplace(gpu,
+                                           (type == UCS_MEMORY_TYPE_HOST) ?
+                                                   MiB :
+                                                   2 * piece,
+                                           seed, type)
+                                    .data,
                  2 * piece, type)
     {
         region.fill(seed);
@@ -281,8 +310,7 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
                                 pieces;
     Gpu gpu(crosses_cards(route) ? rank.index : 0);
     Memory memory(gpu, route.is_range, seeds[rank.index],
-                  (rank.index == EXPORTER) ? route.remote :
-                                             UCS_MEMORY_TYPE_ZE_DEVICE);
+                  (rank.index == EXPORTER) ? route.remote : route.local);
     ExpectLog gave_up("Restart the process", ExpectLog::perhaps),
             stuck("its check did not finish", ExpectLog::perhaps),
             any("", ExpectLog::perhaps);
@@ -291,10 +319,25 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
 
     {
         Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
+        std::optional<Gate> gate;
+        ucp_mem_h local = nullptr;
 
         if (route.skips_import && (operation != SEND)) {
             ucp.share(memory.region);
             rank.meet();
+        }
+        if ((route.local == UCS_MEMORY_TYPE_HOST) && (rank.index == IMPORTER)) {
+            MUST(ze_tool_link_register(&ucp, memory.region.data, MiB, &local));
+        }
+        if (route.holds_ring && (rank.index == IMPORTER)) {
+            while (ze_tool_counter("ze_ipc", "kernel_launches") == 0) {
+                MUST(finish_all(ucp, {ucp.get(memory.region, pieces[0])}));
+            }
+            memory.region.fill(seeds[IMPORTER]);
+            gate.emplace(gpu, compute_group);
+        }
+        if (route.holds_ring) {
+            ucp.barrier();
         }
         if (rank.index == victim) {
             sweep.arm();
@@ -308,6 +351,16 @@ void try_transfer(const Rank &rank, const Sweep &sweep, Operation operation,
         status = move(ucp, operation, memory.region, posted);
         sweep.disarm();
         rank.meet();
+        if (local != nullptr) {
+            EXPECT_TRUE(is_pinned(gpu, memory.region.data) ||
+                        sweep.has_failed_a_call());
+            MUST(ucp_mem_unmap(ucp.context, local));
+        }
+
+        /* The second gate follows our launches in the ring. */
+        if (gate) {
+            gate.emplace(gpu, compute_group);
+        }
         if (!sweep.has_failed_a_call() && (rank.index == 0)) {
             EXPECT_GT(ze_tool_counter("ze_ipc", route.counter), 0U);
         }
@@ -342,6 +395,11 @@ void sweep_transfer(Operation usual, const Route &route, Side victim)
                     quick(route.environment));
         };
 
+        /* These two prepare themselves with a key. */
+        if ((operation == SEND) &&
+            ((&route == &registered) || (&route == &raced))) {
+            continue;
+        }
         if ((operation == usual) || is_full_sweep()) {
             SCOPED_TRACE("operation " + std::to_string(operation));
             Sweep::run(trial);
@@ -362,6 +420,19 @@ TEST_WITH(ONE_DRIVER, sweep, put_by_a_regular_list)
 TEST_WITH(ONE_DRIVER, sweep, get_by_the_kernel)
 {
     sweep_transfer(GET, kernel, IMPORTER);
+}
+
+TEST_WITH(ONE_DRIVER, sweep, get_into_host_memory_that_is_being_pinned)
+{
+    if (balances_numa()) {
+        GTEST_SKIP() << "nothing is pinned while Linux's NUMA balancing is on";
+    }
+    sweep_transfer(GET, registered, IMPORTER);
+}
+
+TEST_WITH(ONE_DRIVER, sweep, put_beside_a_held_compute_ring)
+{
+    sweep_transfer(PUT, raced, IMPORTER);
 }
 
 TEST_WITH(ONE_DRIVER, sweep, relayed_receive)

@@ -1,11 +1,13 @@
 #include "player.h"
 
+#include <contract/objects.h>
 #include <relay/relay.h>
 
 #include <array>
 #include <csignal>
 #include <list>
 #include <memory>
+#include <optional>
 #include <poll.h>
 #include <sched.h>
 #include <set>
@@ -55,6 +57,8 @@ private:
     std::array<uct_ep_h, num_players> eps = {};
     std::map<uint64_t, uct_mem_h> memhs;
     std::map<uint64_t, Remote> keys;
+    std::optional<Gate> gate;
+    uint64_t num_pinned = 0;
 };
 
 void Process::connect(unsigned peer, const std::string &address)
@@ -129,7 +133,11 @@ ucs_status_t Process::post(const Order &order, const std::string &text)
     uct.ep = eps.at(order.peer);
     for (size_t at = 0; (at < text.size()) && (status == UCS_INPROGRESS);
          at += sizeof(block)) {
-        memcpy(&block, &text[at], sizeof(block));
+        /* Half the buffers get their blocks in descending order. */
+        memcpy(&block,
+               &text[(order.id % 2 == 0) ? at :
+                                           text.size() - sizeof(block) - at],
+               sizeof(block));
         status = (order.verb == Verb::get) ?
                          uct.get(local + block.offset, block.length,
                                  remote.address + block.position,
@@ -138,6 +146,8 @@ ucs_status_t Process::post(const Order &order, const std::string &text)
                                  remote.address + block.offset,
                                  remote.bundle.rkey);
     }
+    num_pinned += (memories.at(order.id).type == UCS_MEMORY_TYPE_HOST) &&
+                  is_pinned(gpu, local);
     return status;
 }
 
@@ -217,6 +227,14 @@ Answer Process::obey(const Order &order, const std::string &text)
     case Verb::spin:
         uct_worker_progress(uct.worker);
         break;
+    case Verb::hold:
+        gate.reset();
+        if ((order.id != 0) && runs_kernels()) {
+            gate.emplace(gpu, compute_group);
+        }
+        return {UCS_OK, uct.counter("kernel_held_up")};
+    case Verb::pins:
+        return {UCS_OK, num_pinned};
     case Verb::flush:
         return {flush(), uct.counter("bytes") + uct.counter("relayed_bytes")};
     case Verb::quiesce:

@@ -41,8 +41,10 @@ enum class Verb : uint8_t {
     get,
     fence,
     progress,
-    spin,    /* progresses until the next order */
-    flush,   /* all endpoints; gives the bytes that ze_ipc has moved */
+    hold,  /* the compute ring, if `id` is set; gives the batches that raced */
+    pins,  /* gives how many operations have met pinned ordinary memory */
+    spin,  /* progresses until the next order */
+    flush, /* all endpoints; gives the bytes that ze_ipc has moved */
     quiesce, /* returns once it serves no channel */
     measure, /* gives a Usage, once it maps nothing of any peer */
     quit

@@ -77,6 +77,12 @@ void Director::allocate()
         world.allocate(owner, Kind::device, (2 * MiB) + below(2));
     } else if (choice < 14) {
         world.allocate(owner, Kind::pieces, (2 + below(4)) * piece_size);
+    } else if (is_relaying && (choice == 14) && (below(3) != 0)) {
+        const size_t size = MiB + below(2 * MiB);
+
+        /* Its first copy pins it, in the players that see both cards. */
+        world.allocate(1 + (owner % 2), Kind::host, size);
+        world.reg({world.allocations.back(), 0, size});
     } else {
         world.allocate(owner, (choice == 14) ? Kind::host : Kind::ze_host,
                        size_up_to(256 * KiB));
@@ -181,6 +187,8 @@ void Director::step()
         world.reconnect(player);
     } else if (choice < 430) {
         world.stall(player);
+    } else if (choice < 450) {
+        world.hold_ring(player, below(2) == 0);
     } else {
         transfer();
     }
@@ -271,6 +279,9 @@ void direct(uint64_t seed, double seconds)
     }
     EXPECT_GT(world.done["bytes by ze_ipc"], 0U);
     EXPECT_GT(world.done["deregister under a put"], 0U);
+    if (driver_name() == "host") {
+        EXPECT_GT(world.done["most batches of one player that raced"], 0U);
+    }
     if (is_relaying) {
         EXPECT_GT(world.done["most bytes that one player relayed via the host"],
                   0U);
@@ -293,8 +304,10 @@ void run_model(bool relays)
                (seconds != nullptr) ? std::stod(seconds) : 0);
     };
 
-    /* With few lists, batches also wait, and the warm-up makes all of them. */
+    /* With few lists, batches also wait, and the warm-up makes all of them.
+     * Most bursts are short. */
     run_alone(body, {{"UCX_ZE_IPC_MAX_CMD_LISTS", "4"},
+                     {"UCX_ZE_IPC_GATHER_MIN_COUNT", "2"},
                      {"UCX_ZE_IPC_RELAY_SIZE", "2m"}});
 }
 

@@ -556,6 +556,17 @@ void World::reconnect(unsigned player)
     ++done["reconnect"];
 }
 
+/* As the application's kernels do. No step may wait for that ring. */
+void World::hold_ring(unsigned player, bool is_held)
+{
+    for (const auto &[name, order] :
+         {std::pair{"most batches of one player that raced",
+                    Order{Verb::hold, is_held}},
+          {"most bursts of one player with a pin", Order{Verb::pins}}}) {
+        done[name] = std::max(done[name], ask(player, order).value);
+    }
+}
+
 /* Far shorter than the peers' timeout */
 void World::stall(unsigned player)
 {
@@ -600,6 +611,7 @@ void World::clear()
 {
     for (unsigned player = 0; player < num_players; ++player) {
         flush(player);
+        hold_ring(player, false);
     }
     while (!allocations.empty()) {
         free(allocations.back(), false);

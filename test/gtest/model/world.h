@@ -80,6 +80,7 @@ public:
     void progress(unsigned player);
     void flush(unsigned player);
     void reconnect(unsigned player);
+    void hold_ring(unsigned player, bool is_held);
     void stall(unsigned player);
     void restart(unsigned player);
 

@@ -23,7 +23,7 @@
 #define UCT_ZE_RACE_ROW_BYTES (64UL << 10)
 
 /* In seconds, after the driver has refused a submission of the race */
-#define UCT_ZE_RACE_RETRY 1.0
+#define UCT_ZE_RACE_MIN_PAUSE 0.01
 
 struct uct_ze_dispatcher {
     const uct_ze_device_t *device;
@@ -340,14 +340,22 @@ static int uct_ze_race_is_on(uct_ze_dispatcher_t *dispatcher,
     return race->cmdq != NULL;
 }
 
+/* The pauses grow, as each refusal is logged. */
+static void uct_ze_race_pause(uct_ze_slot_t *launch)
+{
+    launch->race.starts_at =
+            uct_ze_seconds() + UCT_ZE_RACE_MIN_PAUSE + launch->waited;
+}
+
 /*
  * Rows that a copy engine has cannot be called back, so it gets them only right
  * after an empty list has passed its ring. The first of those may have waited
  * for one step of the application, which has queued the next behind it.
  */
 static int uct_ze_race_finds_ring_free(uct_ze_dispatcher_t *dispatcher,
-                                       uct_ze_race_t *race)
+                                       uct_ze_slot_t *launch)
 {
+    uct_ze_race_t *race  = &launch->race;
     uct_ze_slot_t *probe = uct_ze_cmdq_blocker(race->cmdq);
 
     if (probe != NULL) {
@@ -363,7 +371,7 @@ static int uct_ze_race_finds_ring_free(uct_ze_dispatcher_t *dispatcher,
         uct_ze_slot_abandon(probe);
         ++race->num_probes;
     } else {
-        race->starts_at = uct_ze_seconds() + UCT_ZE_RACE_RETRY;
+        uct_ze_race_pause(launch);
     }
     return 0;
 }
@@ -387,7 +395,7 @@ static void uct_ze_race_take_rows(uct_ze_dispatcher_t *dispatcher,
     race->num_probes = 0;
     if (uct_ze_dispatcher_copy(dispatcher, race->cmdq, UCT_ZE_MODE_LIST,
                                end - count, count, &race->rows) != UCS_OK) {
-        race->starts_at = uct_ze_seconds() + UCT_ZE_RACE_RETRY;
+        uct_ze_race_pause(launch);
         return;
     }
 
@@ -408,7 +416,7 @@ static int uct_ze_race_step(uct_ze_dispatcher_t *dispatcher,
                             uct_ze_slot_t *launch)
 {
     if (!uct_ze_race_is_on(dispatcher, launch) ||
-        !uct_ze_race_finds_ring_free(dispatcher, &launch->race) ||
+        !uct_ze_race_finds_ring_free(dispatcher, launch) ||
         uct_ze_slot_has_started(launch)) {
         return 0;
     }

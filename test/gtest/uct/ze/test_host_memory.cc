@@ -13,9 +13,7 @@ namespace
 
 constexpr size_t size = 4 * MiB;
 
-const Environment by_kernel = {{"UCX_ZE_IPC_GATHER", "y"},
-                               {"ZE_AFFINITY_MASK", ""},
-                               {"ZE_ENABLE_VALIDATION_LAYER", ""}};
+const Environment by_kernel = {{"UCX_ZE_IPC_GATHER", "y"}};
 
 void *map_pages(size_t length, void *address = nullptr)
 {
@@ -39,29 +37,11 @@ struct Pages : Region {
     }
 };
 
-/* As the driver sees it */
-bool is_pinned(const Gpu &gpu, const void *address)
-{
-    auto props = blank<ze_memory_allocation_properties_t>(
-            ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
-
-    zeMemGetAllocProperties(gpu.context, address, &props, nullptr);
-    return props.type == ZE_MEMORY_TYPE_HOST;
-}
-
-/* Pins need UCX's hooks, and a Linux that leaves pages where they are. */
-Environment pinning(Environment environment = by_kernel)
-{
-    environment.emplace("UCX_ZE_IPC_PIN_MAX_SIZE", "inf");
-    return environment;
-}
-
+/* With one card, only large ranges are pinned. */
 void need_pins()
 {
     need_two_gpus();
-#ifdef __SANITIZE_THREAD__
-    skip_test("UCX's memory hooks are off under ThreadSanitizer");
-#endif
+    need_settled_pages();
 }
 
 /* Both ways, between the local buffer and the remote one */
@@ -121,7 +101,7 @@ TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
         }
     };
 
-    run_alone(body, pinning());
+    run_alone(body, by_kernel);
 }
 
 /* Gets blocks into the region's start, and says whether the kernel did. */
@@ -161,7 +141,7 @@ TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
         EXPECT_FALSE(gets_by_kernel(self, host));
     };
 
-    run_initiator(size, body, pinning());
+    run_initiator(size, body, by_kernel);
 }
 
 TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
@@ -190,7 +170,7 @@ TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
         }
     };
 
-    run_initiator(size, body, pinning());
+    run_initiator(size, body, by_kernel);
 }
 
 TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
@@ -220,7 +200,7 @@ TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
         }
     };
 
-    run_initiator(size, body, pinning());
+    run_initiator(size, body, by_kernel);
 }
 
 /* Two registrations share a page, and the first has odd pages at its end. */
@@ -260,9 +240,7 @@ TEST_WITH(ONE_SETUP | ARC_B, host_memory,
         }
     };
 
-    run_initiator(size, body,
-                  pinning({{"ZE_AFFINITY_MASK", ""},
-                           {"ZE_ENABLE_VALIDATION_LAYER", ""}}));
+    run_initiator(size, body);
 }
 
 TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, host_memory,
@@ -295,6 +273,7 @@ TEST_WITH(ONE_SETUP | ARC_B | GIBIBYTES, host_memory,
 {
     auto body = [](const Rank &) {
         need_simulated_arc();
+        need_settled_pages();
         Gpu gpu(0);
         Buffer device(gpu, size, 1);
         Uct uct("ze_ipc");
@@ -313,9 +292,7 @@ TEST_WITH(ONE_SETUP | ARC_B | GIBIBYTES, host_memory,
         }
     };
 
-    run_alone(body,
-              pinning(uncompressed({{"ZE_AFFINITY_MASK", "0"},
-                                    {"ZE_ENABLE_VALIDATION_LAYER", ""}})));
+    run_alone(body, uncompressed({{"ZE_AFFINITY_MASK", "0"}}));
 }
 
 } // namespace
