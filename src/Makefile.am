@@ -122,6 +122,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/engine/ze_gate.h \
 	src/uct/ze/engine/ze_objects.c \
 	src/uct/ze/engine/ze_objects.h \
+	src/uct/ze/engine/ze_poll.c \
+	src/uct/ze/engine/ze_poll.h \
 	src/uct/ze/engine/ze_region.h \
 	src/uct/ze/engine/ze_relay.c \
 	src/uct/ze/engine/ze_relay.h \

@@ -1,4 +1,5 @@
 #include "ze_batch.h"
+#include "ze_poll.h"
 
 #include <string.h>
 
@@ -272,7 +273,7 @@ ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
     if (uct_ze_batch_is_with_owner(batch)) {
         status = batch->method.relay->ask_owner(batch->method.relay, batch);
     } else {
-        status = uct_ze_dispatcher_test(batch->dispatcher, batch->slot);
+        status = uct_ze_poll(batch->dispatcher, batch->slot);
     }
     return uct_ze_batch_go_on(runner, batch, status);
 }

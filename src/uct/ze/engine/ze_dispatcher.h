@@ -1,7 +1,6 @@
 /*
- * Runs lists of segments on one GPU, by the cheapest mode and on the engine
- * that suits each, and notices when that GPU is lost or hangs. One thread at a
- * time may use a dispatcher.
+ * Starts lists of segments on one GPU, by the cheapest mode and on the engine
+ * that suits each. One thread at a time may use a dispatcher.
  */
 
 #ifndef UCT_ZE_DISPATCHER_H
@@ -35,7 +34,15 @@ typedef struct {
     unsigned long cpu_bytes; /* those of `bytes` that no batch carried */
 } uct_ze_counters_t;
 
-typedef struct uct_ze_dispatcher uct_ze_dispatcher_t;
+typedef struct {
+    const uct_ze_device_t *device;
+    const uct_ze_config_t *config;
+    uct_ze_counters_t *counters;
+    ucs_status_t status; /* an error once the GPU is lost or hung */
+    size_t rows_taken;   /* from launches, since one last ran */
+    uct_ze_cmdq_t *kernel_cmdq;
+    uct_ze_cmdq_t *cmdqs[1 + UCT_ZE_MAX_LINK_ENGINES]; /* the main one first */
+} uct_ze_dispatcher_t;
 
 /* The configuration and the counters must outlive the dispatcher. */
 uct_ze_dispatcher_t *uct_ze_dispatcher_create(const uct_ze_device_t *device,
@@ -53,11 +60,16 @@ ucs_status_t uct_ze_dispatcher_submit(uct_ze_dispatcher_t *dispatcher,
                                       int is_cross_card,
                                       uct_ze_slot_t **slot_p);
 
-/*
- * Any result but UCS_INPROGRESS ends the submission. After UCS_ERR_TIMED_OUT,
- * and no other error, the GPU may yet touch the memory.
- */
-ucs_status_t uct_ze_dispatcher_test(uct_ze_dispatcher_t *dispatcher,
-                                    uct_ze_slot_t *slot);
+/* The command queue of the copy engine that is next, or NULL */
+uct_ze_cmdq_t *uct_ze_dispatcher_cmdq(uct_ze_dispatcher_t *dispatcher,
+                                      int is_cross_card);
+
+/* Submits to such a command queue, with region copies where they serve. */
+ucs_status_t uct_ze_dispatcher_copy(uct_ze_dispatcher_t *dispatcher,
+                                    uct_ze_cmdq_t *cmdq, uct_ze_mode_t mode,
+                                    const uct_ze_segment_t *segments,
+                                    unsigned count, uct_ze_slot_t **slot_p);
+
+void uct_ze_dispatcher_count_held_up(uct_ze_dispatcher_t *dispatcher);
 
 #endif
