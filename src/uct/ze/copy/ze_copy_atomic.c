@@ -2,7 +2,7 @@
 #include "ze_copy_staging.h"
 
 #include <uct/ze/base/ze_memory.h>
-#include <uct/ze/engine/ze_dispatcher.h>
+#include <uct/ze/engine/ze_poll.h>
 
 #include <pthread.h>
 
@@ -62,7 +62,7 @@ static ucs_status_t uct_ze_atomic_copy(const uct_ze_device_t *device,
     }
 
     do {
-        status = uct_ze_dispatcher_test(*dispatcher, slot);
+        status = uct_ze_poll(*dispatcher, slot);
     } while (status == UCS_INPROGRESS);
     return status;
 }
