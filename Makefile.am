@@ -1,11 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src $(PREFIX_CPPFLAGS) $(SYSCALL_CPPFLAGS) \
-              $(ASSERT_CPPFLAGS)
-AM_CFLAGS   = -std=gnu11 -pthread -fvisibility=hidden $(WARNINGS)
 AM_CXXFLAGS = -std=c++17 -pthread $(WARNINGS)
-
-ZE_LIBS = $(ZE_LDFLAGS) -lze_loader
 
 # A library that is only ever loaded from the build tree. Libtool builds a
 # shared one only if it is told a folder to install it in.
@@ -21,6 +16,8 @@ noinst_LTLIBRARIES =
 noinst_PROGRAMS    =
 
 include src/Makefile.am
+include src/abi/check/check.am
+include src/uct/ze/engine/kernel/kernel.am
 include src/tools/Makefile.am
 include src/openmpi/Makefile.am
 include test/driver/Makefile.am

@@ -1,7 +1,8 @@
 """Compiles the modules and the tools for the wheel.
 
 Those who install from a git URL may have no autotools and no make, so this calls
-the compiler itself. The lists of sources and the flags are those of Makefile.am.
+the compiler itself. It has no list of sources or flags of its own, and takes
+automake's from the files in LISTS.
 """
 
 import importlib.metadata
@@ -18,6 +19,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).resolve().parent.parent
+LISTS = "src/Makefile.am", "src/tools/Makefile.am", "src/uct/ze/engine/kernel/kernel.am"
 LOADER = "libze_loader.so.1"
 LOADER_HEADERS = "ze_api.h", "ze_ddi.h", "zes_api.h", "loader/ze_loader.h"
 UCX_LIBRARIES = "libucp.so.0", "libuct.so.0", "libucs.so.0", "libucm.so.0"
@@ -27,7 +29,7 @@ MODULE_ENDINGS = ".so", ".so.0", ".so.0.0.0"
 
 
 def run(*command: str | Path) -> None:
-    subprocess.run(command, check=True)
+    subprocess.run(command, check=True, cwd=ROOT)
 
 
 def setting(name: str, default: str = "") -> list[str]:
@@ -35,33 +37,30 @@ def setting(name: str, default: str = "") -> list[str]:
 
 
 class Makefile:
-    """The variables that Makefile.am and its includes set outside of any "if"."""
+    """The variables of LISTS. What configure would fill in is empty."""
 
     def __init__(self) -> None:
-        self.variables: dict[str, list[str]] = {}
-        self.read("Makefile.am")
+        self.variables = {"srcdir": ".", "top_srcdir": "."}
+        for file in LISTS:
+            for line in (ROOT / file).read_text().replace("\\\n", " ").splitlines():
+                if line.startswith(("if ", "include ")):
+                    raise SystemExit(f"ucx-ze: {file} must not have '{line}'.")
+                left, equals, value = line.partition("=")
+                name = left.rstrip(" +")
+                if equals and name.isidentifier():
+                    before = self.variables.get(name, "")
+                    self.variables[name] = f"{before} {value}".strip()
 
-    def read(self, name: str) -> None:
-        depth = 0
-        for line in (ROOT / name).read_text().replace("\\\n", " ").splitlines():
-            depth += line.startswith("if ") - line.startswith("endif")
-            assignment = re.fullmatch(r"(\w+) *\+?=(.*)", line)
-            if depth == 0 and assignment:
-                words = self.variables.setdefault(assignment[1], [])
-                words += assignment[2].split()
-            elif depth == 0 and line.startswith("include "):
-                self.read(line.split()[1])
+    def expand(self, name: str) -> str:
+        text, *references = self.variables.get(name, "").split("$(")
+        for reference in references:
+            inner, _, rest = reference.partition(")")
+            text += self.expand(inner) + rest
+        return text
 
     def words(self, name: str) -> list[str]:
-        """What configure would fill in is empty."""
-        words = []
-        for word in self.variables.get(name.replace(".", "_"), []):
-            reference = re.fullmatch(r"\$\((\w+)\)", word)
-            if reference:
-                words += self.words(reference[1])
-            else:
-                words.append(re.sub(r"\$\((top_)?srcdir\)", lambda _: str(ROOT), word))
-        return words
+        """Paths are relative to ROOT."""
+        return self.expand(name.replace(".", "_")).split()
 
     def inputs(self, target: str) -> list[str]:
         """Its C files and -l options, with those of its convenience libraries."""
@@ -114,20 +113,20 @@ class Build:
         options = "-shared", "-O0", "-fvisibility=default", f"-Wl,-soname,{LOADER}"
         run(*self.cc, *options, source, "-o", self.folder / "libze_loader.so")
 
-    def write_kernel(self) -> bool:
-        """As in kernel.am. Without the tools, each kernel is empty."""
+    def write_kernels(self) -> bool:
+        """As in kernel.am. Without the tools, the kernels are empty."""
         tools = find_kernel_tools()
         options = [*self.makefile.words("KERNEL_COMPILE"), "-target", "spir64"]
         for name in self.makefile.words("KERNEL_SPIRV"):
             spirv = self.folder / name
             bitcode = spirv.with_suffix(".bc")
-            source = ROOT / "src/uct/ze/engine/kernel" / spirv.with_suffix(".cl").name
+            source = f"{self.makefile.expand('KERNEL_FOLDER')}/{spirv.stem}.cl"
+            code = b""
             if tools is not None:
                 run(tools[0], *options, "-emit-llvm", "-c", source, "-o", bitcode)
                 run(tools[1], "--spirv-max-version=1.0", bitcode, "-o", spirv)
-
-            code = b"" if tools is None else spirv.read_bytes()
-            Path(f"{spirv}.inc").write_text("".join(f"{n}," for n in code))
+                code = spirv.read_bytes()
+            (self.folder / f"{name}.inc").write_text("".join(f"{n}," for n in code))
         return tools is not None
 
     def object(self, source: str) -> Path:
@@ -199,7 +198,7 @@ class Hook(BuildHookInterface[Any]):
         self.scratch = tempfile.TemporaryDirectory()
         build = Build(Path(self.scratch.name), self.metadata.version)
         build.write_loader()
-        if not build.write_kernel():
+        if not build.write_kernels():
             self.app.display_warning(
                 "ucx-ze: without clang and llvm-spirv there is no gather kernel, and "
                 "copy engines carry small blocks too"

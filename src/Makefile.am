@@ -1,3 +1,10 @@
+# The wheel is built from this file too, without automake, so it only sets
+# variables: see python/build_hook.py.
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src $(PREFIX_CPPFLAGS) $(SYSCALL_CPPFLAGS) \
+              $(ASSERT_CPPFLAGS)
+AM_CFLAGS   = -std=gnu11 -pthread -fvisibility=hidden $(WARNINGS)
+ZE_LIBS     = $(ZE_LDFLAGS) -lze_loader
+
 # The three modules. They leave no symbol undefined and name no UCX library:
 # see src/abi/abi.h. UCX looks for the ending of its own file name, which is
 # .so.0 as installed and .so.0.0.0 in a wheel; this version gives both.
@@ -35,18 +42,6 @@ libabi_la_SOURCES   = \
 	src/abi/uct_v2.h \
 	src/abi/ucx.h \
 	src/abi/workarounds.c
-
-EXTRA_DIST += src/abi/check/compare.sh src/abi/check/layout.c
-
-if HAVE_UCX_SOURCE
-BUILT_SOURCES += abi.checked
-CLEANFILES    += abi.checked
-
-abi.checked: $(libabi_la_SOURCES) src/abi/check/layout.c $(UCX_SOURCE)/config.h
-	$(AM_V_GEN)$(srcdir)/src/abi/check/compare.sh '$(UCX_SOURCE)' '$(CC)' \
-	    $(UCX_CPPFLAGS) $(CPPFLAGS)
-	$(AM_V_at)touch $@
-endif
 
 noinst_LTLIBRARIES += libzeinit.la
 libzeinit_la_LIBADD  = $(ZE_LIBS)
@@ -223,5 +218,3 @@ libuct_ze_la_SOURCES = \
 libucm_ze_la_LDFLAGS = $(MODULE_LDFLAGS)
 libucm_ze_la_LIBADD  = libabi.la libzeinit.la
 libucm_ze_la_SOURCES = src/ucm/ze/ze_events.c
-
-include src/uct/ze/engine/kernel/kernel.am

@@ -1,3 +1,5 @@
+# Like src/Makefile.am, this only sets variables.
+
 # For a plain -lucp, libtool would read libucp.la. In PyPI's libucx that file
 # names folders of the machine that built it.
 UCP_LIBS = $(UCX_LDFLAGS) -l:libucp.so -l:libuct.so -l:libucs.so -l:libucm.so
