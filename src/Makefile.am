@@ -184,6 +184,7 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/mpi/ze_mpi.h \
 	src/uct/ze/record/ze_record.c \
 	src/uct/ze/record/ze_record.h \
+	src/uct/ze/status/ze_counters.h \
 	src/uct/ze/status/ze_file.h \
 	src/uct/ze/status/ze_status.c \
 	src/uct/ze/status/ze_status.h \

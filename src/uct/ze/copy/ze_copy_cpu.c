@@ -142,8 +142,7 @@ int uct_ze_copy_cpu_try(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer)
         return 0;
     }
 
-    engine->runner.counters.bytes += length;
-    engine->runner.counters.cpu_bytes += length;
-    uct_ze_status_add(ep->sequence.counter, length);
+    uct_ze_count_bytes(&engine->runner.counters, ep->sequence.counter, length);
+    uct_ze_count(&engine->runner.counters, UCT_ZE_COUNT_CPU_BYTES, length);
     return 1;
 }

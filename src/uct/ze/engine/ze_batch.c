@@ -78,8 +78,8 @@ static ucs_status_t uct_ze_batch_submit(uct_ze_runner_t *runner,
         return status;
     }
 
-    runner->counters.segments += batch->num_segments;
-    runner->counters.batches += 1;
+    uct_ze_count(&runner->counters, UCT_ZE_COUNT_SEGMENTS, batch->num_segments);
+    uct_ze_count(&runner->counters, UCT_ZE_COUNT_BATCHES, 1);
     return UCS_INPROGRESS;
 }
 
@@ -324,13 +324,14 @@ void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
     if (batch->method.relay != NULL) {
         --batch->method.relay->users;
     }
-    if ((batch->status == UCS_OK) && (batch->num_runs > 0)) {
-        uct_ze_status_add((batch->method.relay != NULL) ?
-                                  UCT_ZE_STATUS_RELAYED :
-                                  batch->runs[0].sequence->counter,
-                          batch->bytes);
-        *((batch->method.relay != NULL) ? &runner->counters.relayed_bytes :
-                                          &runner->counters.bytes) +=
-                batch->bytes;
+    if ((batch->status != UCS_OK) || (batch->num_runs == 0)) {
+        return;
+    }
+    if (batch->method.relay != NULL) {
+        uct_ze_count(&runner->counters, UCT_ZE_COUNT_RELAYED_BYTES,
+                     batch->bytes);
+    } else {
+        uct_ze_count_bytes(&runner->counters, batch->runs[0].sequence->counter,
+                           batch->bytes);
     }
 }

@@ -68,8 +68,8 @@ uct_ze_dispatcher_kernel_cmdq(uct_ze_dispatcher_t *dispatcher, unsigned count,
         int will_come =
                 !uct_ze_setup_has_failed(dispatcher->device, is_cross_card);
 
-        dispatcher->counters->kernel_not_ready += will_come;
-        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_NOT_READY, will_come);
+        uct_ze_count(dispatcher->counters, UCT_ZE_COUNT_KERNEL_NOT_READY,
+                     will_come);
         return NULL;
     }
 
@@ -136,8 +136,7 @@ uct_ze_cmdq_t *uct_ze_dispatcher_cmdq(uct_ze_dispatcher_t *dispatcher,
 
 void uct_ze_dispatcher_count_held_up(uct_ze_dispatcher_t *dispatcher)
 {
-    ++dispatcher->counters->kernel_held_up;
-    uct_ze_status_add(UCT_ZE_STATUS_KERNEL_HELD_UP, 1);
+    uct_ze_count(dispatcher->counters, UCT_ZE_COUNT_KERNEL_HELD_UP, 1);
 }
 
 static int uct_ze_dispatcher_launch(uct_ze_dispatcher_t *dispatcher,
@@ -179,7 +178,8 @@ ucs_status_t uct_ze_dispatcher_copy(uct_ze_dispatcher_t *dispatcher,
 
     status = uct_ze_cmdq_submit(cmdq, mode, segments, count, slot_p);
     if (status == UCS_OK) {
-        dispatcher->counters->region_segments += (*slot_p)->region_segments;
+        uct_ze_count(dispatcher->counters, UCT_ZE_COUNT_REGION_SEGMENTS,
+                     (*slot_p)->region_segments);
     }
     return status;
 }

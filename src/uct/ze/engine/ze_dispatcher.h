@@ -8,6 +8,8 @@
 
 #include "ze_cmdq.h"
 
+#include <uct/ze/status/ze_counters.h>
+
 /* Each allows fewer modes than those before it. */
 typedef enum {
     UCT_ZE_KIND_SMALL, /* short, and between GPU buffers: fit for the kernel */
@@ -17,22 +19,6 @@ typedef enum {
     UCT_ZE_KIND_PINNED,  /* other memory that the driver allocated */
     UCT_ZE_KIND_PAGEABLE /* one side is ordinary host memory */
 } uct_ze_kind_t;
-
-typedef struct {
-    unsigned long bytes;           /* copied directly, without error */
-    unsigned long relayed_bytes;   /* through a relay, without error */
-    unsigned long segments;        /* after neighbours were joined */
-    unsigned long region_segments; /* of those, moved by region copies */
-    unsigned long batches;         /* each with one event or fence */
-    unsigned long kernel_launches; /* batches that the gather kernel ran */
-
-    /* Batches fit for the kernel of which copy engines ran some, as it was */
-    unsigned long kernel_not_ready; /* still being built or checked */
-    unsigned long kernel_held_up;   /* behind the application's work */
-
-    unsigned long copy_ring_held_up; /* long waits for a copy engine */
-    unsigned long cpu_bytes; /* those of `bytes` that no batch carried */
-} uct_ze_counters_t;
 
 typedef struct {
     const uct_ze_device_t *device;

@@ -53,13 +53,13 @@ static void uct_ze_poll_ring(uct_ze_dispatcher_t *dispatcher,
         return;
     }
 
-    if (dispatcher->counters->copy_ring_held_up++ == 0) {
+    if (dispatcher->counters->of[UCT_ZE_COUNT_COPY_RING_HELD_UP] == 0) {
         ucs_diag("ze: copies on %s wait behind other work of its copy engine. "
                  "SYCL queues its own copies there, behind its kernels, unless "
                  "UR_L0_V2_FORCE_DISABLE_COPY_OFFLOAD=1 is set.",
                  dispatcher->device->name);
     }
-    uct_ze_status_add(UCT_ZE_STATUS_COPY_RING_HELD_UP, 1);
+    uct_ze_count(dispatcher->counters, UCT_ZE_COUNT_COPY_RING_HELD_UP, 1);
 }
 
 static ucs_status_t uct_ze_poll_copy(uct_ze_dispatcher_t *dispatcher,
@@ -211,8 +211,8 @@ static ucs_status_t uct_ze_poll_launch(uct_ze_dispatcher_t *dispatcher,
     result = uct_ze_slot_query(launch);
     if (result == ZE_RESULT_SUCCESS) {
         dispatcher->rows_taken = 0;
-        dispatcher->counters->kernel_launches += launch->num_rows > 0;
-        uct_ze_status_add(UCT_ZE_STATUS_KERNEL_LAUNCHES, launch->num_rows > 0);
+        uct_ze_count(dispatcher->counters, UCT_ZE_COUNT_LAUNCHES,
+                     launch->num_rows > 0);
         return UCS_OK;
     }
 

@@ -7,18 +7,12 @@
 #include <uct/ze/engine/check/ze_probe.h>
 
 #include <ucs/sys/uid.h>
-#include <ucs/vfs/base/vfs_cb.h>
 #include <ucs/vfs/base/vfs_obj.h>
 
 #include <ze_version.h>
 
 #include <string.h>
 #include <unistd.h>
-
-#define UCT_ZE_PUBLISH_COUNTER(_engine, _name) \
-    ucs_vfs_obj_add_ro_file(_engine, ucs_vfs_show_primitive, \
-                            &(_engine)->runner.counters._name, \
-                            UCS_VFS_TYPE_ULONG, #_name)
 
 atomic_int uct_ze_ipc_presence;
 
@@ -298,16 +292,7 @@ static void uct_ze_iface_publish_counters(uct_ze_engine_t *engine,
                                           const char *transport)
 {
     ucs_vfs_obj_add_dir(NULL, engine, "uct/ze/%s/%p", transport, engine);
-    UCT_ZE_PUBLISH_COUNTER(engine, bytes);
-    UCT_ZE_PUBLISH_COUNTER(engine, relayed_bytes);
-    UCT_ZE_PUBLISH_COUNTER(engine, cpu_bytes);
-    UCT_ZE_PUBLISH_COUNTER(engine, segments);
-    UCT_ZE_PUBLISH_COUNTER(engine, region_segments);
-    UCT_ZE_PUBLISH_COUNTER(engine, batches);
-    UCT_ZE_PUBLISH_COUNTER(engine, kernel_launches);
-    UCT_ZE_PUBLISH_COUNTER(engine, kernel_not_ready);
-    UCT_ZE_PUBLISH_COUNTER(engine, kernel_held_up);
-    UCT_ZE_PUBLISH_COUNTER(engine, copy_ring_held_up);
+    uct_ze_counters_publish(engine, &engine->runner.counters);
 }
 
 ucs_status_t

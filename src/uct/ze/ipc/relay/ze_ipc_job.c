@@ -280,8 +280,9 @@ static uct_ze_error_t uct_ze_ipc_job_wait(uct_ze_ipc_job_t *job)
     while (uct_ze_engine_progress(engine) > 0) {
     }
     ucs_list_del(&job->sequence.link);
-    uct_ze_ipc_served_launches += engine->runner.counters.kernel_launches;
-    engine->runner.counters.kernel_launches = 0;
+    uct_ze_ipc_served_launches +=
+            engine->runner.counters.of[UCT_ZE_COUNT_LAUNCHES];
+    engine->runner.counters.of[UCT_ZE_COUNT_LAUNCHES] = 0;
     return uct_ze_error_of(job->sequence.status);
 }
 
