@@ -103,11 +103,11 @@ static int uct_ze_copy_is_first(atomic_int *was_told)
  */
 static int uct_ze_copy_tell_fault(unsigned met, int is_for_request)
 {
-    static atomic_int of_lack, of_release, of_stranger;
-    int is_our_lack             = uct_ze_ipc_presence == UCT_ZE_IPC_LEFT_OUT;
-    int has_lack                = is_our_lack || (met & UCT_ZE_COPY_LACKS_IPC);
-    uct_ze_status_tally_t tally = uct_ze_status_tally();
-    int has_stranger            = is_for_request && (tally.strangers > 0);
+    static atomic_int of_lack, of_release, of_unreached;
+    int is_our_lack = uct_ze_ipc_presence == UCT_ZE_IPC_LEFT_OUT;
+    int has_lack    = is_our_lack || (met & UCT_ZE_COPY_LACKS_IPC);
+    uct_ze_status_peer_counts_t peers = uct_ze_status_peer_counts();
+    int has_unreached                 = is_for_request && (peers.unreached > 0);
 
     if (has_lack && uct_ze_copy_is_first(&of_lack)) {
         UCT_ZE_LOG_FALLBACK(
@@ -129,7 +129,7 @@ static int uct_ze_copy_tell_fault(unsigned met, int is_for_request)
     }
 
     /* That peer knows the causes, and has warned. */
-    if (has_stranger && uct_ze_copy_is_first(&of_stranger)) {
+    if (has_unreached && uct_ze_copy_is_first(&of_unreached)) {
         UCT_ZE_LOG_FALLBACK(
                 UCS_LOG_LEVEL_DIAG, "a peer cannot reach this process",
                 "ze_copy: a process in another container has our memory staged "
@@ -137,8 +137,8 @@ static int uct_ze_copy_tell_fault(unsigned met, int is_for_request)
                 "UCX_ZE_IPC_SOCKET_DIR, and one user or "
                 "UCX_ZE_IPC_ANY_USER=y.");
     }
-    return has_lack || has_stranger || (met & UCT_ZE_COPY_OTHER_RELEASE) ||
-           (tally.staged > 0);
+    return has_lack || has_unreached || (met & UCT_ZE_COPY_OTHER_RELEASE) ||
+           (peers.staged > 0);
 }
 
 static void uct_ze_copy_count_segment(size_t length)

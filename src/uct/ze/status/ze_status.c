@@ -29,7 +29,7 @@ static struct {
     int fd;
     uint64_t uses;
     uint32_t pid_namespace;
-    atomic_int num_staged, num_strangers;
+    atomic_int num_staged, num_unreached;
     const char *formats[UCT_ZE_STATUS_MAX_FALLBACKS];
 } uct_ze_status = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -117,7 +117,7 @@ void uct_ze_status_start(void)
     uct_ze_status_lock();
     uct_ze_status.pid_namespace = uct_ze_namespace("pid");
     uct_ze_status.num_staged    = 0;
-    uct_ze_status.num_strangers = 0;
+    uct_ze_status.num_unreached = 0;
     uct_ze_status.fd            = fd;
     uct_ze_status_page          = page;
     uct_ze_status_unlock();
@@ -170,14 +170,14 @@ static void uct_ze_status_count_peer(const uct_ze_status_peer_t *peer, int sign)
         uct_ze_status.num_staged += sign;
     } else if ((peer->paths == 0) && !peer->is_client &&
                (peer->pid_namespace != uct_ze_status.pid_namespace)) {
-        uct_ze_status.num_strangers += sign;
+        uct_ze_status.num_unreached += sign;
     }
 }
 
-uct_ze_status_tally_t uct_ze_status_tally(void)
+uct_ze_status_peer_counts_t uct_ze_status_peer_counts(void)
 {
-    return (uct_ze_status_tally_t){uct_ze_status.num_staged,
-                                   uct_ze_status.num_strangers};
+    return (uct_ze_status_peer_counts_t){uct_ze_status.num_staged,
+                                         uct_ze_status.num_unreached};
 }
 
 /* A new process may have an old one's PID, and a request tells no id. */

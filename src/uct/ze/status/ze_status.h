@@ -70,10 +70,10 @@ void uct_ze_status_note_endpoints(uct_ze_status_name_t peer, int change);
 /* Of the peers to which we have endpoints. Reading takes no lock. */
 typedef struct {
     int staged;    /* whose memory we have to stage */
-    int strangers; /* in other containers, with whom no key has worked */
-} uct_ze_status_tally_t;
+    int unreached; /* in other containers, with whom no key has worked */
+} uct_ze_status_peer_counts_t;
 
-uct_ze_status_tally_t uct_ze_status_tally(void);
+uct_ze_status_peer_counts_t uct_ze_status_peer_counts(void);
 
 /*
  * Lists a fallback with its message. A repeat only counts, if the cause was
