@@ -334,25 +334,18 @@ static void uct_ze_base_in_child(void)
     uct_ze_base_after_fork();
 }
 
-static void uct_ze_base_prepare_once(void)
+int uct_ze_base_prepare(void)
 {
     if (getentropy(&uct_ze_base.process_id, sizeof(uint64_t)) != 0) {
         ucs_error("ze: the kernel gives no random numbers: %m");
-        return;
+        return 0;
     }
     if (pthread_atfork(uct_ze_base_before_fork, uct_ze_base_after_fork,
                        uct_ze_base_in_child) != 0) {
         ucs_warn("ze: cannot register for fork");
     }
     uct_ze_base_is_waiting = 1;
-}
-
-int uct_ze_base_prepare(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, uct_ze_base_prepare_once);
-    return uct_ze_may_have_devices();
+    return 1;
 }
 
 static void uct_ze_discover(void)
@@ -482,8 +475,12 @@ static ucs_status_t uct_ze_create_contexts(void)
 }
 
 /* Without contexts for those who have the base open, it shows no GPU. */
-static void uct_ze_base_show_devices(int is_last_try)
+void uct_ze_base_start(int is_last_try)
 {
+    if (!uct_ze_base_is_waiting) {
+        return;
+    }
+
     uct_ze_discover();
     if (uct_ze_base.has_missed_devices && !is_last_try) {
         return;
@@ -503,27 +500,6 @@ static void uct_ze_base_show_devices(int is_last_try)
         uct_ze_base_is_waiting = !is_last_try;
     }
     pthread_mutex_unlock(&uct_ze_base.lock);
-}
-
-void uct_ze_base_try_start(void)
-{
-    if (uct_ze_base_prepare() && uct_ze_base_is_waiting) {
-        uct_ze_base_show_devices(0);
-    }
-}
-
-static void uct_ze_base_start_once(void)
-{
-    if (uct_ze_base_prepare() && uct_ze_base_is_waiting) {
-        uct_ze_base_show_devices(1);
-    }
-}
-
-void uct_ze_base_start(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, uct_ze_base_start_once);
 }
 
 ucs_status_t uct_ze_base_open(void)

@@ -97,16 +97,14 @@ uct_ze_check(ucs_log_level_t level, const char *function, ze_result_t result)
 /* From uct_ze_base_prepare() until the end of uct_ze_base_start() */
 extern _Atomic int uct_ze_base_is_waiting;
 
-/* Comes before all else, and starts nothing. Returns whether the base is
- * usable. */
-int uct_ze_base_prepare(void);
-
-/* Starts Level Zero and finds the GPUs, once. */
-void uct_ze_base_start(void);
-
-/* Likewise, but goes on waiting if the driver fails. No start may overlap it.
+/*
+ * These two are for tl/ze_start.c alone. The first comes once before all else,
+ * starts nothing, and returns whether the base is usable. The second starts
+ * Level Zero and finds the GPUs. If the driver fails and this is not the last
+ * try, the base goes on waiting.
  */
-void uct_ze_base_try_start(void);
+int uct_ze_base_prepare(void);
+void uct_ze_base_start(int is_last_try);
 
 unsigned uct_ze_num_devices(void);
 

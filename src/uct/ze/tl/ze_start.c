@@ -5,65 +5,71 @@
 #include <pthread.h>
 #include <unistd.h>
 
-static pthread_mutex_t uct_ze_start_lock = PTHREAD_MUTEX_INITIALIZER;
-static uct_ze_abi_trap_t uct_ze_start_traps[2]; /* under that lock */
-static pid_t uct_ze_start_pid;                  /* that set them */
-
 /*
- * Held through the application's first call and through the start. Where zeInit
- * and zeInitDrivers overlap, the loader sets itself up twice.
+ * The lock is held through the application's first call too. Where zeInit and
+ * zeInitDrivers overlap, the loader sets itself up twice.
  */
-static pthread_mutex_t uct_ze_start_turn = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic int uct_ze_start_is_done;
+static struct {
+    pthread_mutex_t lock;
+    uct_ze_abi_trap_t traps[2];
+    pid_t pid; /* that set them */
+    void (*_Atomic listener)(void);
+} uct_ze_starter = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-_Atomic int uct_ze_start_is_due;
-
-static void (*_Atomic uct_ze_start_listener)(void);
+_Atomic uct_ze_start_state_t uct_ze_start_state;
 
 void uct_ze_start_notify(void (*started)(void))
 {
-    uct_ze_start_listener = started;
+    uct_ze_starter.listener = started;
 }
 
-/* No thread gets past a trap, and so to GPU memory, while the cache is on. */
+/*
+ * No thread gets past a trap, and so to GPU memory, while the cache is on. The
+ * caller of this and the next holds the lock.
+ */
 static void uct_ze_start_let_pass(void)
 {
-    pthread_mutex_lock(&uct_ze_start_lock);
-    uct_ze_start_is_due = 1;
-    if (uct_ze_start_traps[0].function != NULL) {
+    if (uct_ze_start_state >= UCT_ZE_START_DUE) {
+        return;
+    }
+
+    uct_ze_start_state = UCT_ZE_START_DUE;
+    if (uct_ze_starter.traps[0].function != NULL) {
         uct_ze_abi_bypass_memtype_cache();
     }
-    uct_ze_abi_trap_remove(&uct_ze_start_traps[0]);
-    uct_ze_abi_trap_remove(&uct_ze_start_traps[1]);
-    pthread_mutex_unlock(&uct_ze_start_lock);
+    uct_ze_abi_trap_remove(&uct_ze_starter.traps[0]);
+    uct_ze_abi_trap_remove(&uct_ze_starter.traps[1]);
 }
 
-/* The caller has the turn. */
-static void uct_ze_start_now(void)
+/* Unless this is the last try, a driver that fails leaves the start due. */
+static void uct_ze_start_try(int is_last_try)
 {
     void (*started)(void);
 
-    if (uct_ze_start_is_done) {
+    if (uct_ze_start_state == UCT_ZE_START_DONE) {
         return;
     }
 
     uct_ze_start_let_pass();
-    uct_ze_base_start();
-    uct_ze_record_update();
+    uct_ze_base_start(is_last_try);
+    if (uct_ze_base_is_waiting) {
+        return;
+    }
 
-    started = uct_ze_start_listener;
+    uct_ze_record_update();
+    started = uct_ze_starter.listener;
     if (started != NULL) {
         started();
     }
-    uct_ze_start_is_done = 1;
+    uct_ze_start_state = UCT_ZE_START_DONE;
 }
 
 void uct_ze_start(void)
 {
-    if (!uct_ze_start_is_done) {
-        pthread_mutex_lock(&uct_ze_start_turn);
-        uct_ze_start_now();
-        pthread_mutex_unlock(&uct_ze_start_turn);
+    if (uct_ze_start_state != UCT_ZE_START_DONE) {
+        pthread_mutex_lock(&uct_ze_starter.lock);
+        uct_ze_start_try(1);
+        pthread_mutex_unlock(&uct_ze_starter.lock);
     }
 }
 
@@ -75,7 +81,7 @@ int uct_ze_start_is_over(void)
 
 static void uct_ze_start_before_trap(void)
 {
-    pthread_mutex_lock(&uct_ze_start_turn);
+    pthread_mutex_lock(&uct_ze_starter.lock);
     uct_ze_start_let_pass();
 }
 
@@ -85,13 +91,10 @@ static void uct_ze_start_before_trap(void)
  */
 static void uct_ze_start_after_trap(void)
 {
-    if (getpid() == uct_ze_start_pid) {
-        uct_ze_base_try_start();
+    if (getpid() == uct_ze_starter.pid) {
+        uct_ze_start_try(0);
     }
-    if (!uct_ze_base_is_waiting) {
-        uct_ze_start_now();
-    }
-    pthread_mutex_unlock(&uct_ze_start_turn);
+    pthread_mutex_unlock(&uct_ze_starter.lock);
 }
 
 /* The application's call comes first, as if we were not there. */
@@ -117,44 +120,39 @@ static ze_result_t uct_ze_on_zeInitDrivers(uint32_t *count,
     return result;
 }
 
-/* The thread that had the turn is not in the child. */
+/* The thread that had the lock is not in the child. */
 static void uct_ze_start_in_child(void)
 {
-    pthread_mutex_init(&uct_ze_start_turn, NULL);
-}
-
-static int uct_ze_start_set_traps(void)
-{
-    int are_set;
-
-    pthread_mutex_lock(&uct_ze_start_lock);
-    uct_ze_start_pid = getpid();
-    pthread_atfork(NULL, NULL, uct_ze_start_in_child);
-    are_set = uct_ze_abi_trap_set(&uct_ze_start_traps[0], "zeInit",
-                                  uct_ze_on_zeInit) &&
-              uct_ze_abi_trap_set(&uct_ze_start_traps[1], "zeInitDrivers",
-                                  uct_ze_on_zeInitDrivers);
-    pthread_mutex_unlock(&uct_ze_start_lock);
-    return are_set;
+    pthread_mutex_init(&uct_ze_starter.lock, NULL);
 }
 
 /*
  * Where no GPU is likely, the start finds that out at no cost. A thread may
- * begin while the traps are set.
+ * begin while the traps are being set.
  */
-static void uct_ze_start_decide(void)
+static int uct_ze_start_can_wait(void)
 {
-    if (!uct_ze_base_prepare() || uct_ze_init_has_begun() ||
-        !uct_ze_init_may_find_gpu() || !uct_ze_start_set_traps() ||
-        uct_ze_init_has_begun()) {
-        uct_ze_start();
-    }
+    return uct_ze_base_prepare() && !uct_ze_init_has_begun() &&
+           uct_ze_init_may_find_gpu() &&
+           uct_ze_abi_trap_set(&uct_ze_starter.traps[0], "zeInit",
+                               uct_ze_on_zeInit) &&
+           uct_ze_abi_trap_set(&uct_ze_starter.traps[1], "zeInitDrivers",
+                               uct_ze_on_zeInitDrivers) &&
+           !uct_ze_init_has_begun();
 }
 
 void uct_ze_start_prepare(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, uct_ze_start_decide);
-    uct_ze_start_if_due();
+    pthread_mutex_lock(&uct_ze_starter.lock);
+    if (uct_ze_start_state == UCT_ZE_START_UNDECIDED) {
+        uct_ze_starter.pid = getpid();
+        pthread_atfork(NULL, NULL, uct_ze_start_in_child);
+        if (uct_ze_start_can_wait()) {
+            uct_ze_start_state = UCT_ZE_START_WAITS;
+        }
+    }
+    if (uct_ze_start_state != UCT_ZE_START_WAITS) {
+        uct_ze_start_try(1);
+    }
+    pthread_mutex_unlock(&uct_ze_starter.lock);
 }

@@ -10,8 +10,15 @@
 
 #include <uct/ze/base/ze_base.h>
 
-/* Whether a thread has reached a trap, or has asked for the start */
-extern _Atomic int uct_ze_start_is_due;
+/* It only moves forward. */
+typedef enum {
+    UCT_ZE_START_UNDECIDED,
+    UCT_ZE_START_WAITS, /* for the application's first call */
+    UCT_ZE_START_DUE,   /* a thread has made that, or has asked for the start */
+    UCT_ZE_START_DONE
+} uct_ze_start_state_t;
+
+extern _Atomic uct_ze_start_state_t uct_ze_start_state;
 
 /* Waits for the application, or starts at once where we might miss that. */
 void uct_ze_start_prepare(void);
@@ -23,7 +30,8 @@ void uct_ze_start(void);
  */
 static inline void uct_ze_start_if_due(void)
 {
-    if (ucs_unlikely(uct_ze_base_is_waiting) && uct_ze_start_is_due) {
+    if (ucs_unlikely(uct_ze_base_is_waiting) &&
+        (uct_ze_start_state == UCT_ZE_START_DUE)) {
         uct_ze_start();
     }
 }
