@@ -73,6 +73,8 @@ int sim_object_export(sim_object_t *object, unsigned index)
                                      &object->physical->backing :
                                      &object->backing;
     sim_part_t *part       = &backing->parts[index];
+    ze_memory_type_t type =
+            (object->physical != NULL) ? object->physical->type : object->type;
 
     /* Linux makes no dma-buf of the caller's own pages. */
     if (backing->is_borrowed) {
@@ -82,7 +84,7 @@ int sim_object_export(sim_object_t *object, unsigned index)
     if (part->export == NULL) {
         int fd = (part->stale_fd != 0) ?
                          part->stale_fd :
-                         sim_backend_export(object->type, backing, index);
+                         sim_backend_export(type, backing, index);
 
         if ((fd < 0) || !sim_export_create(part, index == 0, fd)) {
             return -1;

@@ -126,13 +126,22 @@ ze_result_t sim_zexMemGetIpcHandles(ze_context_handle_t context,
                                     ze_ipc_mem_handle_t *handles)
 {
     ze_result_t result = ZE_RESULT_ERROR_INVALID_ARGUMENT;
-    sim_object_t *object;
+    sim_object_t *object, unmapped = {.type = ZE_MEMORY_TYPE_DEVICE};
 
     /* As Intel's driver does, for importers that use pidfd_getfd under Yama */
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 
     pthread_rwlock_wrlock(&sim_memory_lock);
     object = sim_object_find((uintptr_t)pointer);
+
+    /* Its handle calls all physical memory device memory. */
+    if ((object == NULL) && (sim_release() >= SIM_RELEASE_26_27)) {
+        unmapped.physical = sim_physical_find(pointer);
+    }
+    if (unmapped.physical != NULL) {
+        unmapped.backing = unmapped.physical->backing;
+        object           = &unmapped;
+    }
     if (object != NULL) {
         /* Intel's fills an array even where the count came as 0. */
         sim_list_size(count, handles, sim_count_handles(object));

@@ -187,7 +187,13 @@ int sim_part_file_create(const sim_part_t *part)
     int fd;
 
     if ((sim_config.ledger == NULL) || !part->is_on_gpu) {
-        return sim_part_write(memfd_create("software-gpu", MFD_CLOEXEC), part);
+        fd = sim_part_write(
+                memfd_create("software-gpu", MFD_CLOEXEC | MFD_ALLOW_SEALING),
+                part);
+
+        /* As a dma-buf, it keeps its size. */
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW);
+        return fd;
     }
     if (!sim_ledger_open(&ledger)) {
         return -1;

@@ -14,7 +14,9 @@
 
 typedef struct _ze_physical_mem_handle_t {
     sim_backing_t backing;
+    ze_memory_type_t type;
     sim_device_t *device;
+    LIST_ENTRY(_ze_physical_mem_handle_t) link;
     int import_fd; /* which it closes in the end, as Intel's does */
     bool is_mapped;
 } sim_physical_t;
@@ -57,6 +59,9 @@ sim_object_t *sim_object_create(ze_memory_type_t type, sim_device_t *device,
                                 const sim_backing_t *backing);
 void sim_object_destroy(sim_object_t *object);
 sim_object_t *sim_object_find(uintptr_t address);
+
+/* Returns NULL if that is no handle of physical memory. */
+sim_physical_t *sim_physical_find(const void *handle);
 
 /* The one with the next lower id, or for NULL that with the highest */
 sim_object_t *sim_object_before(const sim_object_t *object);

@@ -166,6 +166,18 @@ ze_result_t sim_zeVirtualMemGetAccessAttribute(
                                    ZE_RESULT_ERROR_INVALID_ARGUMENT;
 }
 
+static LIST_HEAD(, _ze_physical_mem_handle_t) sim_physicals;
+
+sim_physical_t *sim_physical_find(const void *handle)
+{
+    sim_physical_t *physical = LIST_FIRST(&sim_physicals);
+
+    while ((physical != NULL) && (physical != handle)) {
+        physical = LIST_NEXT(physical, link);
+    }
+    return physical;
+}
+
 ze_result_t sim_zePhysicalMemCreate(ze_context_handle_t context,
                                     ze_device_handle_t device,
                                     ze_physical_mem_desc_t *desc,
@@ -173,6 +185,10 @@ ze_result_t sim_zePhysicalMemCreate(ze_context_handle_t context,
 {
     const ze_external_memory_import_fd_t *import = sim_find_extension(
             desc->pNext, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD);
+    ze_memory_type_t type =
+            (desc->flags & ZE_PHYSICAL_MEM_FLAG_ALLOCATE_ON_HOST) ?
+                    ZE_MEMORY_TYPE_HOST :
+                    ZE_MEMORY_TYPE_DEVICE;
     sim_physical_t *physical;
     sim_backing_t backing;
     ze_result_t result;
@@ -181,25 +197,28 @@ ze_result_t sim_zePhysicalMemCreate(ze_context_handle_t context,
         return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
     }
 
-    result = (import != NULL) ?
-                     sim_backing_import(ZE_MEMORY_TYPE_DEVICE, device,
-                                        &import->fd, 1, desc->size, &backing) :
-                     sim_backing_create(ZE_MEMORY_TYPE_DEVICE, device,
-                                        desc->size, 1, 0, &backing);
+    result = (import != NULL) ? sim_backing_import(type, device, &import->fd, 1,
+                                                   desc->size, &backing) :
+                                sim_backing_create(type, device, desc->size, 1,
+                                                   0, &backing);
     if (result != ZE_RESULT_SUCCESS) {
         return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
     }
 
     physical = malloc(sizeof(*physical));
     if (physical == NULL) {
-        sim_backing_destroy(ZE_MEMORY_TYPE_DEVICE, &backing);
+        sim_backing_destroy(type, &backing);
         return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     }
 
     *physical =
             (sim_physical_t){.backing   = backing,
+                             .type      = type,
                              .device    = device,
                              .import_fd = (import != NULL) ? import->fd : -1};
+    pthread_rwlock_wrlock(&sim_memory_lock);
+    LIST_INSERT_HEAD(&sim_physicals, physical, link);
+    pthread_rwlock_unlock(&sim_memory_lock);
     ++sim_live.physical_memories;
     if (import != NULL) {
         sim_count_import(device, 1);
@@ -219,13 +238,14 @@ ze_result_t sim_zePhysicalMemDestroy(ze_context_handle_t context,
     /* As in Intel's driver, only a put closes what was exported of it. */
     pthread_rwlock_wrlock(&sim_memory_lock);
     sim_backing_abandon_exports(&physical->backing);
+    LIST_REMOVE(physical, link);
     pthread_rwlock_unlock(&sim_memory_lock);
 
     if (physical->backing.is_imported) {
         close(physical->import_fd);
         sim_count_import(physical->device, -1);
     }
-    sim_backing_destroy(ZE_MEMORY_TYPE_DEVICE, &physical->backing);
+    sim_backing_destroy(physical->type, &physical->backing);
     free(physical);
     --sim_live.physical_memories;
     return ZE_RESULT_SUCCESS;

@@ -89,7 +89,7 @@ static int fuzz_is_due(const uct_ze_ipc_request_t *request)
     case UCT_ZE_IPC_ASK_PROBE:
         return request->argument == 0;
     case UCT_ZE_IPC_ASK_CHANNEL:
-        return request->argument <= 1;
+        return request->argument <= UCT_ZE_IPC_ON_GPU;
     default:
         return 0;
     }

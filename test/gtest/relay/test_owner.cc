@@ -28,7 +28,14 @@ void sleep_until_met(const Rank &rank, Uct &, Buffer &buffer, uct_mem_h)
     EXPECT_TRUE(buffer.holds());
 }
 
-/* Each buffer counts once, however often it is mapped. */
+/* Under an earlier release of the driver, the buffer is a file. */
+Environment by_file(Environment environment = {})
+{
+    environment.emplace("ZE_SIM_HANDLE", "opaque-a");
+    return on_software_driver(through_host(environment));
+}
+
+/* Each file counts once, however often it is mapped. */
 size_t count_relay_mappings()
 {
     std::ifstream maps("/proc/self/maps");
@@ -339,8 +346,7 @@ TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, relay_owner,
         await(is_gone);
     };
 
-    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
-              through_host());
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)}, by_file());
 }
 
 /* A driver that sees one card keeps freed memory for the next allocation. */
@@ -361,8 +367,53 @@ TEST(relay_owner, the_application_never_gets_the_buffer_of_a_closed_channel)
         allocate(buffer.gpu);
     };
 
-    run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
-              through_host({{"UCX_ZE_IPC_RELAY_SIZE", "4m"}}));
+    for (const auto &environment :
+         {through_host({{"UCX_ZE_IPC_RELAY_SIZE", "4m"}}),
+          by_file({{"UCX_ZE_IPC_RELAY_SIZE", "4m"}})}) {
+        run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
+                  environment);
+    }
+}
+
+/* A GPU would have a file as the process's own pages, which Linux may move. */
+TEST(relay_owner, a_host_buffer_is_the_drivers_own_memory)
+{
+    for (auto remote : {device, host}) {
+        run_pair(
+                [=](const Rank &rank) {
+                    need_two_cards();
+                    Gpu gpu(rank.index);
+                    Buffer buffer(gpu, 5 * MiB, 0,
+                                  (rank.index == 0) ? device : remote);
+                    ExpectLog log("relayed or staged", ExpectLog::perhaps);
+                    Ucp ucp(rank);
+
+                    expect_relayed(ucp, buffer, via_host);
+                    EXPECT_EQ(count_relay_mappings(), 0U);
+                    EXPECT_EQ(owner_counter("channels"), rank.index);
+                    rank.meet();
+                },
+                through_host());
+    }
+}
+
+TEST_WITH(ONE_DRIVER, relay_owner, a_peer_that_cannot_import_that_gets_a_file)
+{
+    auto body = [](const Rank &rank) {
+        if (rank.index == 0) {
+            setenv("ZE_SIM_HANDLE", "raw-2", 1);
+        }
+        Gpu gpu(rank.index);
+        Buffer buffer(gpu, 5 * MiB, 0);
+        ExpectLog log("relayed or staged", ExpectLog::perhaps);
+        Ucp ucp(rank);
+
+        expect_relayed(ucp, buffer, via_host);
+        EXPECT_EQ(count_relay_mappings(), 1U);
+        rank.meet();
+    };
+
+    run_pair(body, on_software_driver(through_host()));
 }
 
 void tell_pid_and_pause(const Rank &rank, Uct &, Buffer &, uct_mem_h)
@@ -390,7 +441,8 @@ TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, relay_owner,
     };
 
     run_ranks(
-            {initiator_of(MiB, body), owner_of(MiB, host, tell_pid_and_pause)});
+            {initiator_of(MiB, body), owner_of(MiB, host, tell_pid_and_pause)},
+            by_file());
 }
 
 TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, relay_owner,
@@ -556,9 +608,8 @@ TEST_WITH(ONE_DRIVER | ENDS_ABRUPTLY, relay_owner,
     };
 
     run_ranks({initiator_of(MiB, body), owner_of(MiB, device, own)},
-              on_software_driver(
-                      through_host({{"UCX_ZE_IPC_TIMEOUT", "200ms"},
-                                    {"UCX_ZE_IPC_RELAY_MAX_SIZE", "1m"}})));
+              by_file({{"UCX_ZE_IPC_TIMEOUT", "200ms"},
+                       {"UCX_ZE_IPC_RELAY_MAX_SIZE", "1m"}}));
 }
 
 TEST_WITH(ONE_DRIVER, relay_owner, an_owner_whose_gpu_is_lost_gives_an_error)
@@ -724,7 +775,7 @@ TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, relay_owner,
         await([] { return owner_counter("channels") == 0; });
     };
 
-    run_ranks({initiator_of(MiB, body), owner_of(MiB, host, own)});
+    run_ranks({initiator_of(MiB, body), owner_of(MiB, host, own)}, by_file());
 }
 
 } // namespace

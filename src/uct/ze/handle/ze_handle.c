@@ -35,6 +35,9 @@ typedef struct {
 #define UCT_ZE_HANDLE_A_COMPRESSED 54
 #define UCT_ZE_HANDLE_B_COMPRESSED 62
 
+/* An earlier release may ignore the flag for host memory, and take a GPU's. */
+#define UCT_ZE_HANDLE_HOST_PAGES_FROM UCT_ZE_BUILD(39122)
+
 #define UCT_ZE_HANDLE_KNOWN_GOOD 1024
 
 /* At most, until two in a row agree */
@@ -289,6 +292,43 @@ uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
     if (error != UCT_ZE_OK) {
         uct_ze_fds_close(&object->fds);
     }
+    return error;
+}
+
+/*
+ * Not by zeMemAllocHost: the driver would give that memory to the application
+ * after our free, while a peer may still write to it.
+ */
+uct_ze_error_t uct_ze_handle_make_host(const uct_ze_device_t *device,
+                                       size_t size, uct_ze_object_t *object)
+{
+    ze_physical_mem_desc_t desc = {
+            .stype = ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC,
+            .flags = ZE_PHYSICAL_MEM_FLAG_ALLOCATE_ON_HOST,
+            .size  = size};
+    uct_ze_memory_t memory = {.driver = device->driver};
+    ze_physical_mem_handle_t physical;
+    uct_ze_handle_t marked = {0};
+    uct_ze_error_t error;
+
+    if ((device->driver->version < UCT_ZE_HANDLE_HOST_PAGES_FROM) ||
+        (UCT_ZE_TRY(zePhysicalMemCreate, device->driver->context,
+                    device->handle, &desc, &physical) != UCS_OK)) {
+        return UCT_ZE_ERR_DRIVER;
+    }
+
+    memory.base =
+            (uintptr_t)uct_ze_handle_unwrap(ZEL_HANDLE_PHYSICAL_MEM, physical);
+    error = uct_ze_handle_take(&memory, object);
+    UCT_ZE_TRY(zePhysicalMemDestroy, device->driver->context, physical);
+
+    /* The driver calls it device memory. Only an opaque handle has the flag. */
+    if (object->has_flag) {
+        marked.fields.memory_kind = UCT_ZE_HANDLE_KIND_HOST;
+    } else {
+        marked.fields.pid = UCT_ZE_HANDLE_KIND_HOST;
+    }
+    object->handle = marked.handle;
     return error;
 }
 

@@ -31,6 +31,14 @@ uct_ze_error_t uct_ze_handle_export(const uct_ze_memory_t *memory,
 uct_ze_error_t uct_ze_handle_export_own(const uct_ze_memory_t *memory,
                                         uct_ze_object_t *object);
 
+/*
+ * Makes host memory whose pages Linux never moves, and which lasts as long as
+ * its descriptor or an import does. Only this driver's version reads the
+ * handle.
+ */
+uct_ze_error_t uct_ze_handle_make_host(const uct_ze_device_t *device,
+                                       size_t size, uct_ze_object_t *object);
+
 /* Whether the driver would show another card of this process the right bytes */
 uct_ze_error_t uct_ze_handle_check_for_peer(const uct_ze_memory_t *memory);
 

@@ -6,81 +6,27 @@
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_table.h>
 #include <uct/ze/status/ze_file.h>
+#include <uct/ze/tl/pin/ze_pin.h>
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/statfs.h>
 
-/* ZE_extension_external_memmap_sysmem, which older headers lack */
-#define UCT_ZE_STRUCTURE_TYPE_MEMMAP ((ze_structure_type_t)0x00020037)
-
-typedef struct {
-    ze_structure_type_t stype;
-    const void *next;
-    void *address;
-    uint64_t size;
-} uct_ze_memmap_desc_t;
+/* Linux's headers have it from 5.3. */
+#define UCT_ZE_DMA_BUF_MAGIC 0x444d4142
 
 /*
- * Up to 26.31, Intel's driver with one GPU keeps pinned pages after their free,
- * though we unmap them, and gives them to the application's next
- * zeMemAllocHost. It keeps nothing larger than this.
+ * A file is mapped again and again, until the driver would not keep its pin.
+ * Unpinned, the buffer is ordinary host memory to the copy engines.
  */
-#define UCT_ZE_LAST_TO_KEEP_PINNED UCT_ZE_BUILD(39395)
-#define UCT_ZE_MAX_KEPT_SIZE       (256UL << 20)
-
-static int uct_ze_driver_keeps_pinned(const uct_ze_device_t *device)
-{
-    const uct_ze_device_t *other;
-
-    for (unsigned i = 0; (other = uct_ze_device_at(i)) != NULL; ++i) {
-        if ((other->driver == device->driver) &&
-            (other->ordinal != device->ordinal)) {
-            return 0;
-        }
-    }
-    return device->driver->version <= UCT_ZE_LAST_TO_KEEP_PINNED;
-}
-
-/*
- * Intel's driver can do this from 25.40, and only for the first GPU of a
- * context. Unpinned, the buffer is ordinary host memory to the copy engines.
- */
-static void uct_ze_ipc_buffer_pin(uct_ze_ipc_buffer_t *buffer)
-{
-    ze_context_desc_t for_one     = {.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC};
-    uct_ze_memmap_desc_t memmap   = {UCT_ZE_STRUCTURE_TYPE_MEMMAP, NULL,
-                                     (void *)buffer->address, buffer->span};
-    ze_host_mem_alloc_desc_t desc = {
-            .stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, .pNext = &memmap};
-    ze_device_handle_t device = buffer->device->handle;
-    void *pinned              = NULL;
-
-    if (UCT_ZE_TRY(zeContextCreateEx, buffer->device->driver->handle, &for_one,
-                   1, &device, &buffer->context) != UCS_OK) {
-        return;
-    }
-
-    if (UCT_ZE_TRY(zeMemAllocHost, buffer->context, &desc, buffer->span, 0,
-                   &pinned) == UCS_OK) {
-        /* A driver that ignores the extension gives other memory. */
-        if (pinned == memmap.address) {
-            buffer->kind = UCT_ZE_IPC_BUFFER_PINNED;
-            return;
-        }
-        UCT_ZE_TRY(zeMemFree, buffer->context, pinned);
-    }
-    UCT_ZE_TRY(zeContextDestroy, buffer->context);
-}
-
-/* The file is mapped again and again, until the driver would not keep it. */
 static uct_ze_error_t uct_ze_ipc_buffer_map(uct_ze_ipc_buffer_t *buffer, int fd)
 {
+    const uct_ze_device_t *device = buffer->device;
     char *address;
 
-    buffer->span = buffer->size;
-    if ((buffer->device != NULL) && (buffer->size <= UCT_ZE_MAX_KEPT_SIZE) &&
-        uct_ze_driver_keeps_pinned(buffer->device)) {
-        buffer->span += UCT_ZE_MAX_KEPT_SIZE;
+    buffer->span = ucs_max(buffer->size, UCT_ZE_PIN_LARGE_PAGE);
+    if ((device != NULL) && uct_ze_pin_is_kept(device, buffer->span)) {
+        buffer->span += UCT_ZE_PIN_MAX_KEPT;
     }
 
     address =
@@ -98,29 +44,71 @@ static uct_ze_error_t uct_ze_ipc_buffer_map(uct_ze_ipc_buffer_t *buffer, int fd)
 
     /* A forked child would keep the memory, and could read later transfers. */
     madvise(address, buffer->span, MADV_DONTFORK);
-    buffer->kind    = UCT_ZE_IPC_BUFFER_HOST;
+    buffer->kind    = UCT_ZE_IPC_BUFFER_MAPPED;
     buffer->address = (uintptr_t)address;
-    if (buffer->device != NULL) {
-        uct_ze_ipc_buffer_pin(buffer);
+    if ((device != NULL) &&
+        uct_ze_pin_ask_driver(device->driver, buffer->address, buffer->span)) {
+        buffer->kind = UCT_ZE_IPC_BUFFER_PINNED;
     }
     return UCT_ZE_OK;
 }
 
-/* The seals keep a peer from shrinking the file under our copies. */
-static uct_ze_error_t uct_ze_ipc_buffer_create_host(uct_ze_ipc_buffer_t *buffer,
-                                                    uct_ze_fds_t *fds)
+static uct_ze_error_t uct_ze_ipc_buffer_import(uct_ze_ipc_buffer_t *buffer,
+                                               const uct_ze_ipc_offer_t *offer,
+                                               const uct_ze_fds_t *fds)
 {
-    int fd = memfd_create("ucx-ze-relay", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    const ze_ipc_mem_handle_t handle = offer->handle;
+    uct_ze_error_t error;
 
-    if (fd < 0) {
-        return UCT_ZE_ERR_NO_FDS;
+    if ((offer->driver_version != buffer->device->driver->version) &&
+        !uct_ze_handle_is_portable(&handle)) {
+        return UCT_ZE_ERR_NO_IMPORT;
     }
 
-    *fds = (uct_ze_fds_t){1, {fd}};
-    return ((uct_ze_file_grow(fd, buffer->size) == 0) &&
-            (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)) ?
-                   uct_ze_ipc_buffer_map(buffer, fd) :
-                   UCT_ZE_ERR_NO_MEMORY;
+    error = uct_ze_handle_open(buffer->device, &handle, fds, buffer->size,
+                               &buffer->address);
+    if (error != UCT_ZE_OK) {
+        return error;
+    }
+    if (uct_ze_handle_make_resident(buffer->device, buffer->address,
+                                    buffer->size) != UCS_OK) {
+        uct_ze_closer_close(buffer->device, buffer->address);
+        return UCT_ZE_ERR_NO_ACCESS;
+    }
+
+    buffer->kind = UCT_ZE_IPC_BUFFER_IMPORT;
+    return UCT_ZE_OK;
+}
+
+/* No peer can shrink a dma-buf or a sealed file under our copies. */
+static int uct_ze_ipc_buffer_keeps_size(int fd, size_t size)
+{
+    struct statfs system;
+
+    if ((fstatfs(fd, &system) == 0) &&
+        (system.f_type == UCT_ZE_DMA_BUF_MAGIC)) {
+        return lseek(fd, 0, SEEK_END) == (off_t)size;
+    }
+    return uct_ze_ipc_sealed_size(fd) == (off_t)size;
+}
+
+uct_ze_error_t uct_ze_ipc_buffer_open(uct_ze_ipc_buffer_t *buffer,
+                                      const uct_ze_device_t *device,
+                                      const uct_ze_ipc_offer_t *offer,
+                                      const uct_ze_fds_t *fds)
+{
+    *buffer = (uct_ze_ipc_buffer_t){
+            .place = offer->place, .size = offer->size, .device = device};
+    if (!uct_ze_ipc_relay_size_is_valid(offer->size)) {
+        return UCT_ZE_ERR_PROTOCOL;
+    }
+    if ((offer->place != UCT_ZE_IPC_IN_FILE) && (device != NULL)) {
+        return uct_ze_ipc_buffer_import(buffer, offer, fds);
+    }
+    if (!uct_ze_ipc_buffer_keeps_size(fds->at[0], offer->size)) {
+        return UCT_ZE_ERR_PROTOCOL;
+    }
+    return uct_ze_ipc_buffer_map(buffer, fds->at[0]);
 }
 
 /* A full GPU may show only as the memory is bound. */
@@ -149,55 +137,43 @@ uct_ze_error_t uct_ze_ipc_buffer_create(uct_ze_ipc_buffer_t *buffer,
                                         uct_ze_ipc_offer_t *offer,
                                         uct_ze_fds_t *fds)
 {
+    const uct_ze_device_t *maker =
+            (device != NULL) ? device : uct_ze_device_at(0);
     uct_ze_object_t object;
+    int fd;
 
-    *buffer = (uct_ze_ipc_buffer_t){.size = offer->size, .device = device};
-    offer->is_on_gpu = offer->is_on_gpu &&
-                       uct_ze_ipc_buffer_create_on_gpu(buffer, &object);
-    if (!offer->is_on_gpu) {
-        return uct_ze_ipc_buffer_create_host(buffer, fds);
+    *buffer = (uct_ze_ipc_buffer_t){
+            .place = offer->place, .size = offer->size, .device = device};
+    offer->driver_version = (maker != NULL) ? maker->driver->version : 0;
+    if ((offer->place == UCT_ZE_IPC_ON_GPU) &&
+        uct_ze_ipc_buffer_create_on_gpu(buffer, &object)) {
+        offer->handle = object.handle;
+        *fds          = object.fds;
+        return UCT_ZE_OK;
     }
 
-    offer->handle = object.handle;
-    *fds          = object.fds;
-    return UCT_ZE_OK;
-}
-
-static uct_ze_error_t uct_ze_ipc_buffer_import(uct_ze_ipc_buffer_t *buffer,
-                                               ze_ipc_mem_handle_t handle,
-                                               const uct_ze_fds_t *fds)
-{
-    uct_ze_error_t error = uct_ze_handle_open(buffer->device, &handle, fds,
-                                              buffer->size, &buffer->address);
-
-    if (error != UCT_ZE_OK) {
-        return error;
-    }
-    if (uct_ze_handle_make_resident(buffer->device, buffer->address,
-                                    buffer->size) != UCS_OK) {
-        uct_ze_closer_close(buffer->device, buffer->address);
-        return UCT_ZE_ERR_NO_ACCESS;
+    if ((offer->place != UCT_ZE_IPC_IN_FILE) && (maker != NULL) &&
+        (uct_ze_handle_make_host(maker, offer->size, &object) == UCT_ZE_OK)) {
+        offer->place  = UCT_ZE_IPC_IN_DRIVER;
+        offer->handle = object.handle;
+        *fds          = object.fds;
+        if (uct_ze_ipc_buffer_open(buffer, device, offer, fds) == UCT_ZE_OK) {
+            return UCT_ZE_OK;
+        }
+        uct_ze_fds_close(fds);
     }
 
-    buffer->kind = UCT_ZE_IPC_BUFFER_IMPORT;
-    return UCT_ZE_OK;
-}
-
-uct_ze_error_t uct_ze_ipc_buffer_open(uct_ze_ipc_buffer_t *buffer,
-                                      const uct_ze_device_t *device,
-                                      const uct_ze_ipc_offer_t *offer,
-                                      const uct_ze_fds_t *fds)
-{
-    *buffer = (uct_ze_ipc_buffer_t){.size = offer->size, .device = device};
-    if (!uct_ze_ipc_relay_size_is_valid(offer->size)) {
-        return UCT_ZE_ERR_PROTOCOL;
+    fd = memfd_create("ucx-ze-relay", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0) {
+        return UCT_ZE_ERR_NO_FDS;
     }
-    if (offer->is_on_gpu) {
-        return uct_ze_ipc_buffer_import(buffer, offer->handle, fds);
+    *fds         = (uct_ze_fds_t){1, {fd}};
+    offer->place = UCT_ZE_IPC_IN_FILE;
+    if ((uct_ze_file_grow(fd, offer->size) != 0) ||
+        (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0)) {
+        return UCT_ZE_ERR_NO_MEMORY;
     }
-    return (uct_ze_ipc_sealed_size(fds->at[0]) == (off_t)offer->size) ?
-                   uct_ze_ipc_buffer_map(buffer, fds->at[0]) :
-                   UCT_ZE_ERR_PROTOCOL;
+    return uct_ze_ipc_buffer_open(buffer, device, offer, fds);
 }
 
 void uct_ze_ipc_buffer_release(uct_ze_ipc_buffer_t *buffer)
@@ -206,10 +182,9 @@ void uct_ze_ipc_buffer_release(uct_ze_ipc_buffer_t *buffer)
 
     switch (buffer->kind) {
     case UCT_ZE_IPC_BUFFER_PINNED:
-        UCT_ZE_TRY(zeMemFree, buffer->context, address);
-        UCT_ZE_TRY(zeContextDestroy, buffer->context);
+        uct_ze_free_memory(buffer->device, address);
         /* fall through */
-    case UCT_ZE_IPC_BUFFER_HOST:
+    case UCT_ZE_IPC_BUFFER_MAPPED:
         munmap(address, buffer->span);
         break;
     case UCT_ZE_IPC_BUFFER_DEVICE:
@@ -233,11 +208,11 @@ static void uct_ze_ipc_buffer_release_copy(void *copy)
 
 void uct_ze_ipc_buffer_release_soon(uct_ze_ipc_buffer_t *buffer)
 {
-    uct_ze_ipc_buffer_t *copy =
-            (buffer->kind > UCT_ZE_IPC_BUFFER_HOST) ?
-                    ucs_calloc(1, sizeof(*copy), "ze_ipc_buffer") :
-                    NULL;
+    uct_ze_ipc_buffer_t *copy = NULL;
 
+    if (buffer->kind > UCT_ZE_IPC_BUFFER_MAPPED) {
+        copy = ucs_malloc(sizeof(*copy), "ze_ipc_buffer");
+    }
     if (copy == NULL) {
         uct_ze_ipc_buffer_release(buffer);
         return;
@@ -250,12 +225,9 @@ void uct_ze_ipc_buffer_release_soon(uct_ze_ipc_buffer_t *buffer)
 
 uct_ze_kind_t uct_ze_ipc_buffer_copy_kind(const uct_ze_ipc_buffer_t *buffer)
 {
-    switch (buffer->kind) {
-    case UCT_ZE_IPC_BUFFER_HOST:
+    if (buffer->kind == UCT_ZE_IPC_BUFFER_MAPPED) {
         return UCT_ZE_KIND_PAGEABLE;
-    case UCT_ZE_IPC_BUFFER_PINNED:
-        return UCT_ZE_KIND_SMALL_HOST;
-    default:
-        return UCT_ZE_KIND_SMALL;
     }
+    return (buffer->place == UCT_ZE_IPC_ON_GPU) ? UCT_ZE_KIND_SMALL :
+                                                  UCT_ZE_KIND_SMALL_HOST;
 }

@@ -1,7 +1,10 @@
 /*
- * The buffer of a channel, which both processes reach: plain memory on the
- * owner's GPU, or shared host memory that each pins for its own GPU. The owner
- * creates it, and the initiator opens it. Any thread may copy with it.
+ * The buffer of a channel, which both processes reach. The owner creates it,
+ * and the initiator opens it. Any thread may copy with it.
+ *
+ * In host memory, it is the driver's if the owner's can make that. A file has
+ * to be pinned as the process's own pages, and each time that Linux moves one
+ * of those, all of the process's work on the GPU stops.
  */
 
 #ifndef UCT_ZE_IPC_BUFFER_H
@@ -10,9 +13,10 @@
 #include <uct/ze/engine/ze_dispatcher.h>
 #include <uct/ze/ipc/wire/ze_ipc_key.h>
 
+/* How this process holds it */
 typedef enum {
     UCT_ZE_IPC_BUFFER_NONE,
-    UCT_ZE_IPC_BUFFER_HOST,
+    UCT_ZE_IPC_BUFFER_MAPPED,
     UCT_ZE_IPC_BUFFER_PINNED,
     UCT_ZE_IPC_BUFFER_DEVICE,
     UCT_ZE_IPC_BUFFER_IMPORT
@@ -20,16 +24,16 @@ typedef enum {
 
 typedef struct {
     uct_ze_ipc_buffer_kind_t kind;
+    uint8_t place;
     uintptr_t address;
     size_t size;
     size_t span; /* of the addresses at which a host buffer repeats */
     const uct_ze_device_t *device; /* that copies, or NULL for the CPU */
-    ze_context_handle_t context;   /* in which it is pinned */
 } uct_ze_ipc_buffer_t;
 
 /*
- * Makes what the offer describes, or else a host buffer, and completes the
- * offer. The caller closes the descriptors.
+ * Makes it in the place of the offer or a lesser one, and completes the offer.
+ * The caller closes the descriptors.
  */
 uct_ze_error_t uct_ze_ipc_buffer_create(uct_ze_ipc_buffer_t *buffer,
                                         const uct_ze_device_t *device,

@@ -158,9 +158,10 @@ static ucs_status_t uct_ze_ipc_channel_ask(uct_ze_relay_t *relay,
         return UCS_INPROGRESS;
     }
 
-    error = (*answer != 0) ?
-                    uct_ze_ipc_error_of(*answer, UCT_ZE_ERR_PEER_COPY) :
-                    channel->error;
+    error = channel->error;
+    if (*answer != 0) {
+        error = uct_ze_ipc_error_of(*answer, UCT_ZE_ERR_PEER_COPY);
+    }
     channel->ordered &= ~bit;
     *answer = 0;
     if (error == UCT_ZE_OK) {
@@ -174,13 +175,20 @@ static ucs_status_t uct_ze_ipc_channel_ask(uct_ze_relay_t *relay,
 
 static uct_ze_error_t uct_ze_ipc_channel_map(uct_ze_ipc_channel_t *channel,
                                              const uct_ze_ipc_key_t *key,
-                                             const uct_ze_ipc_call_t *call)
+                                             const uct_ze_ipc_call_t *call,
+                                             uint8_t best)
 {
-    const uct_ze_fds_t fds = uct_ze_ipc_call_fds(call);
-    uct_ze_error_t error   = uct_ze_ipc_buffer_open(
-            &channel->buffer, channel->local, &call->reply.offer, &fds);
+    const uct_ze_ipc_offer_t *offer = &call->reply.offer;
+    const uct_ze_fds_t fds          = uct_ze_ipc_call_fds(call);
+    uct_ze_error_t error;
 
-    if ((error == UCT_ZE_OK) && call->reply.offer.is_on_gpu) {
+    if (offer->place > best) {
+        return UCT_ZE_ERR_PROTOCOL;
+    }
+
+    error = uct_ze_ipc_buffer_open(&channel->buffer, channel->local, offer,
+                                   &fds);
+    if ((error == UCT_ZE_OK) && (offer->place == UCT_ZE_IPC_ON_GPU)) {
         error = uct_ze_ipc_probe_pair(key, channel->remote.card,
                                       channel->local);
     }
@@ -191,13 +199,15 @@ static void uct_ze_ipc_channel_set_up(uct_ze_ipc_channel_t *channel,
                                       const uct_ze_ipc_key_t *key)
 {
     const uct_ze_ipc_buffer_t *buffer = &channel->buffer;
-    int is_on_gpu = buffer->kind == UCT_ZE_IPC_BUFFER_IMPORT;
+    int is_on_gpu                     = buffer->place == UCT_ZE_IPC_ON_GPU;
 
     channel->super.buffer    = buffer->address;
     channel->super.slot_size = buffer->size / UCT_ZE_RELAY_SLOTS;
-    channel->method.kind     = ucs_max(
-            uct_ze_ipc_buffer_copy_kind(buffer),
-            channel->is_local_on_gpu ? UCT_ZE_KIND_SMALL : UCT_ZE_KIND_PINNED);
+    channel->method.kind     = uct_ze_ipc_buffer_copy_kind(buffer);
+    if (!channel->is_local_on_gpu) {
+        channel->method.kind =
+                ucs_max(channel->method.kind, UCT_ZE_KIND_PINNED);
+    }
     channel->method.is_cross_card =
             is_on_gpu && (channel->local->card != channel->remote.card);
     uct_ze_ipc_key_note_path(key, UCT_ZE_STATUS_RELAYED);
@@ -210,40 +220,53 @@ static void uct_ze_ipc_channel_set_up(uct_ze_ipc_channel_t *channel,
     pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
 }
 
-/* For the key in an unpacked one */
-static uct_ze_error_t uct_ze_ipc_key_refusal(const uct_ze_ipc_key_t *key)
+/* Takes the key in an unpacked one. */
+static uct_ze_error_t uct_ze_ipc_channel_connect(uct_ze_ipc_channel_t *channel,
+                                                 const uct_ze_ipc_key_t *key,
+                                                 uint8_t best)
 {
     const uct_ze_ipc_mapping_t *mapping =
             ucs_container_of(key, uct_ze_ipc_rkey_t, key)->mapping;
+    uct_ze_ipc_call_t call = {0};
+    uct_ze_error_t error;
 
-    return (mapping != NULL) ? mapping->imports.refusal : UCT_ZE_OK;
+    if (mapping != NULL) {
+        call.cause = mapping->imports.refusal;
+    }
+    error = uct_ze_ipc_call(&call, key, UCT_ZE_IPC_ASK_CHANNEL, best);
+    if (error != UCT_ZE_OK) {
+        return error;
+    }
+
+    error = uct_ze_ipc_channel_map(channel, key, &call, best);
+    uct_ze_ipc_call_end(&call);
+    if (error == UCT_ZE_OK) {
+        channel->line = call.line;
+        uct_ze_ipc_channel_set_up(channel, key);
+        return UCT_ZE_OK;
+    }
+
+    uct_ze_ipc_buffer_release_soon(&channel->buffer);
+    close(call.line.sock);
+    return error;
 }
 
-static uct_ze_error_t uct_ze_ipc_channel_connect(uct_ze_ipc_channel_t *channel,
-                                                 const uct_ze_ipc_key_t *key,
-                                                 int wants_gpu)
+/* Two CPUs need no driver, and any process can use a file. */
+static uct_ze_error_t
+uct_ze_ipc_channel_connect_host(uct_ze_ipc_channel_t *channel,
+                                const uct_ze_ipc_key_t *key)
 {
-    uct_ze_ipc_call_t call = {.cause = uct_ze_ipc_key_refusal(key)};
-    uct_ze_error_t error =
-            uct_ze_ipc_call(&call, key, UCT_ZE_IPC_ASK_CHANNEL, wants_gpu);
+    uct_ze_error_t error;
 
-    if (error != UCT_ZE_OK) {
-        return error;
+    if ((channel->local != NULL) || !key->is_host) {
+        channel->buffer.place = UCT_ZE_IPC_IN_FILE;
+        error = uct_ze_ipc_channel_connect(channel, key, UCT_ZE_IPC_IN_DRIVER);
+        if ((error == UCT_ZE_OK) ||
+            (channel->buffer.place == UCT_ZE_IPC_IN_FILE)) {
+            return error;
+        }
     }
-
-    error = (call.reply.offer.is_on_gpu && !wants_gpu) ?
-                    UCT_ZE_ERR_PROTOCOL :
-                    uct_ze_ipc_channel_map(channel, key, &call);
-    uct_ze_ipc_call_end(&call);
-    if (error != UCT_ZE_OK) {
-        uct_ze_ipc_buffer_release_soon(&channel->buffer);
-        close(call.line.sock);
-        return error;
-    }
-
-    channel->line = call.line;
-    uct_ze_ipc_channel_set_up(channel, key);
-    return UCT_ZE_OK;
+    return uct_ze_ipc_channel_connect(channel, key, UCT_ZE_IPC_IN_FILE);
 }
 
 /* With peer access, a buffer on the owner's GPU saves one crossing. */
@@ -257,13 +280,15 @@ uct_ze_ipc_channel_connect_best(uct_ze_ipc_channel_t *channel,
     if (channel->is_local_on_gpu && !key->is_host &&
         (uct_ze_pair_check(channel->local, remote->card,
                            uct_ze_ipc_object_owner(remote)) == UCT_ZE_OK)) {
-        error = uct_ze_ipc_channel_connect(channel, key, 1);
+        error = uct_ze_ipc_channel_connect(channel, key, UCT_ZE_IPC_ON_GPU);
         if (!uct_ze_error_is_of_pair(error)) {
             return error;
         }
-        uct_ze_pair_report(channel->local, remote->card, error);
+        if (channel->buffer.place == UCT_ZE_IPC_ON_GPU) {
+            uct_ze_pair_report(channel->local, remote->card, error);
+        }
     }
-    return uct_ze_ipc_channel_connect(channel, key, 0);
+    return uct_ze_ipc_channel_connect_host(channel, key);
 }
 
 /* With the lock. Returns whether it is closed, which a user prevents. */
@@ -336,8 +361,8 @@ static ucs_status_t uct_ze_ipc_channel_ask_buffer(uct_ze_relay_t *relay,
 
     if (error == UCT_ZE_OK) {
         uct_ze_ipc_channel_sweep(channel->iface);
-        error = uct_ze_ipc_channel_connect(channel,
-                                           uct_ze_ipc_run_key(batch->runs), 0);
+        error = uct_ze_ipc_channel_connect_host(
+                channel, uct_ze_ipc_run_key(batch->runs));
     }
     if (error == UCT_ZE_ERR_BUSY) {
         channel->pause =
@@ -411,16 +436,16 @@ static int uct_ze_ipc_channel_joins(const uct_ze_ipc_channel_t *channel,
                                     const uct_ze_memory_t *local)
 {
     static const ze_device_uuid_t host;
+    const void *remote = &host;
 
+    if (rkey->mapping != NULL) {
+        remote = &rkey->mapping->imports.object.device;
+    }
     return (channel->owner.id == rkey->key.exporter.id) &&
            (channel->local == local->device) &&
            (channel->is_local_on_gpu ==
             (local->type == UCS_MEMORY_TYPE_ZE_DEVICE)) &&
-           (memcmp(&channel->remote.device,
-                   (rkey->mapping != NULL) ?
-                           &rkey->mapping->imports.object.device :
-                           &host,
-                   sizeof(host)) == 0);
+           (memcmp(&channel->remote.device, remote, sizeof(host)) == 0);
 }
 
 uct_ze_error_t

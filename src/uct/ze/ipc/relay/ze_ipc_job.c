@@ -4,7 +4,6 @@
 #include <uct/ze/ipc/export/ze_ipc_grant.h>
 #include <uct/ze/ipc/export/ze_ipc_server.h>
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -121,7 +120,10 @@ static uct_ze_error_t uct_ze_ipc_job_admit(uct_ze_ipc_job_t *job)
     return error;
 }
 
-/* For a sandbox that refuses the calls below. A pipe takes a page at least. */
+/*
+ * Where the calls below fail, in a sandbox or between two mappings of a driver.
+ * A pipe takes a page at least.
+ */
 static int uct_ze_ipc_copy_by_pipe(const struct iovec *to,
                                    const struct iovec *from, unsigned count)
 {
@@ -148,15 +150,19 @@ static int uct_ze_ipc_copy_by_pipe(const struct iovec *to,
 
 /*
  * Linux makes the copy, so that pages that are unmapped, protected or cut off
- * their file give an error and no signal. It treats the "local" side as any
- * system call's buffer, and so reaches a driver's mappings there too.
+ * their file give an error and no signal. It reaches a driver's mappings only
+ * on the "local" side, which it treats as any system call's buffer.
  */
 static uct_ze_error_t uct_ze_ipc_job_copy_by_cpu(uct_ze_ipc_job_t *job,
                                                  const uct_ze_ipc_row_t *rows,
                                                  unsigned count)
 {
     struct iovec own[IOV_MAX], slot[IOV_MAX];
-    int is_get    = job->order->is_get;
+    const struct iovec *to   = job->order->is_get ? slot : own;
+    const struct iovec *from = job->order->is_get ? own : slot;
+    const struct iovec *local =
+            (job->buffer->place == UCT_ZE_IPC_IN_FILE) ? own : slot;
+    pid_t self    = (pid_t)syscall(SYS_gettid);
     size_t length = 0;
     ssize_t copied;
 
@@ -167,14 +173,13 @@ static uct_ze_error_t uct_ze_ipc_job_copy_by_cpu(uct_ze_ipc_job_t *job,
         length += rows[i].length;
     }
 
-    copied = (is_get ? process_vm_writev : process_vm_readv)(
-            (pid_t)syscall(SYS_gettid), own, count, slot, count, 0);
-    if ((copied < 0) && (errno != EFAULT) &&
-        uct_ze_ipc_copy_by_pipe(is_get ? slot : own, is_get ? own : slot,
-                                count)) {
-        copied = (ssize_t)length;
+    if (local == to) {
+        copied = process_vm_readv(self, to, count, from, count, 0);
+    } else {
+        copied = process_vm_writev(self, from, count, to, count, 0);
     }
-    if (copied != (ssize_t)length) {
+    if ((copied != (ssize_t)length) &&
+        !uct_ze_ipc_copy_by_pipe(to, from, count)) {
         return UCT_ZE_ERR_HOLE;
     }
 
@@ -331,10 +336,10 @@ uct_ze_error_t uct_ze_ipc_job_run(uct_ze_ipc_order_t *order,
         uct_ze_ipc_grant_end_use(job.grants[i]);
     }
 
-    if (error == UCT_ZE_OK) {
-        *((buffer->kind == UCT_ZE_IPC_BUFFER_DEVICE) ?
-                  &uct_ze_ipc_served_via_gpu :
-                  &uct_ze_ipc_served_via_host) += job.bytes;
+    if ((error == UCT_ZE_OK) && (buffer->place == UCT_ZE_IPC_ON_GPU)) {
+        uct_ze_ipc_served_via_gpu += job.bytes;
+    } else if (error == UCT_ZE_OK) {
+        uct_ze_ipc_served_via_host += job.bytes;
     }
 
     /* An engine gives up on a GPU for good, and other peers' jobs come next. */

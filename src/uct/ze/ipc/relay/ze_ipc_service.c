@@ -97,7 +97,10 @@ static size_t uct_ze_ipc_service_room(pid_t peer, size_t left)
     ucs_list_for_each (served, &uct_ze_ipc_service.served, link) {
         taken += (served->peer == peer) ? served->size : 0;
     }
-    return (taken > 0) ? ucs_min(left, half - ucs_min(taken, half)) : left;
+    if (taken == 0) {
+        return left;
+    }
+    return ucs_min(left, half - ucs_min(taken, half));
 }
 
 /* Asks for the oldest buffer of that peer, or of any. */
@@ -238,14 +241,14 @@ uct_ze_ipc_service_answer(uct_ze_ipc_client_t *client,
     const uct_ze_device_t *device = grant->memory.device;
     uct_ze_ipc_reply_t *reply     = message->data;
     int is_host                   = grant->key.is_host;
+    uint8_t best_place = is_host ? UCT_ZE_IPC_IN_DRIVER : UCT_ZE_IPC_ON_GPU;
 
     uct_ze_ipc_service_meet(&request->sender);
     if ((request->question == UCT_ZE_IPC_ASK_OPEN) &&
         (grant->key.object == UCT_ZE_IPC_OBJECT_HOST)) {
         return UCT_ZE_OK;
     }
-    if (uct_ze_ipc_is_exiting &&
-        (!is_host || (request->question != UCT_ZE_IPC_ASK_CHANNEL))) {
+    if (uct_ze_ipc_is_exiting && !is_host) {
         return UCT_ZE_ERR_GONE;
     }
 
@@ -263,8 +266,9 @@ uct_ze_ipc_service_answer(uct_ze_ipc_client_t *client,
 
     if ((request->question == UCT_ZE_IPC_ASK_CHANNEL) &&
         uct_ze_ipc_config_relays() && (is_host || (device != NULL)) &&
-        (request->argument <= !is_host)) {
-        reply->offer.is_on_gpu = request->argument;
+        (request->argument <= best_place)) {
+        reply->offer.place =
+                uct_ze_ipc_is_exiting ? UCT_ZE_IPC_IN_FILE : request->argument;
         return uct_ze_ipc_service_open(client, uct_ze_ipc_client_pid(client),
                                        device, &reply->offer, fds);
     }

@@ -84,7 +84,8 @@ enum {
     UCT_ZE_IPC_ASK_OPEN = 1,
     UCT_ZE_IPC_ASK_PROBE, /* of the allocation's card; see ze_probe.h */
 
-    /* With 1 for a buffer on the GPU. Its socket stays; see ze_ipc_relay.h. */
+    /* With the best place for its buffer. Its socket stays; see ze_ipc_relay.h.
+     */
     UCT_ZE_IPC_ASK_CHANNEL
 };
 
@@ -133,10 +134,19 @@ typedef struct {
     ze_ipc_mem_handle_t handle;
 } UCS_S_PACKED uct_ze_ipc_object_t;
 
+/* Where a channel's buffer is. An owner that cannot offer one tries those
+ * above. */
+enum {
+    UCT_ZE_IPC_IN_FILE,   /* a sealed memfd */
+    UCT_ZE_IPC_IN_DRIVER, /* host memory of the owner's driver */
+    UCT_ZE_IPC_ON_GPU     /* that of the key */
+};
+
 /* The buffer of a channel */
 typedef struct {
     uint64_t size;
-    uint8_t is_on_gpu; /* of the key, or else a sealed memfd */
+    uint8_t place;
+    uint32_t driver_version;
     ze_ipc_mem_handle_t handle;
 } UCS_S_PACKED uct_ze_ipc_offer_t;
 

@@ -158,7 +158,7 @@ static int uct_ze_releaser_adopt(uct_ze_pin_t *pin, size_t max_size)
     return is_adopted;
 }
 
-static int uct_ze_driver_keeps_pinned(const uct_ze_device_t *device)
+int uct_ze_pin_is_kept(const uct_ze_device_t *device, size_t size)
 {
     const uct_ze_device_t *other;
 
@@ -168,27 +168,28 @@ static int uct_ze_driver_keeps_pinned(const uct_ze_device_t *device)
             return 0;
         }
     }
-    return device->driver->version <= UCT_ZE_LAST_TO_KEEP_PINNED;
+    return (size <= UCT_ZE_PIN_MAX_KEPT) &&
+           (device->driver->version <= UCT_ZE_LAST_TO_KEEP_PINNED);
 }
 
-static int uct_ze_pin_ask_driver(const uct_ze_pin_t *pin)
+int uct_ze_pin_ask_driver(const uct_ze_driver_t *driver, uintptr_t base,
+                          size_t size)
 {
     ze_host_mem_alloc_desc_t desc = {
             .stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC,
             .flags = UCT_ZE_USE_HOST_POINTER};
-    void *address = (void *)pin->range.base;
+    void *address = (void *)base;
 
-    if (UCT_ZE_TRY(zeMemAllocHost, pin->driver->context, &desc, pin->range.size,
-                   0, &address) != UCS_OK) {
+    if (UCT_ZE_TRY(zeMemAllocHost, driver->context, &desc, size, 0, &address) !=
+        UCS_OK) {
         return 0;
     }
 
     /* A driver that ignores the flag gives other memory. */
-    if (address != (void *)pin->range.base) {
-        UCT_ZE_TRY(zeMemFree, pin->driver->context, address);
+    if (address != (void *)base) {
+        UCT_ZE_TRY(zeMemFree, driver->context, address);
         return 0;
     }
-    uct_ze_status_add(UCT_ZE_STATUS_PINNED_BYTES, pin->range.size);
     return 1;
 }
 
@@ -198,7 +199,7 @@ int uct_ze_pin(const uct_ze_device_t *device, uintptr_t base, size_t size,
     uct_ze_pin_t *pin;
     int is_pinned;
 
-    if ((size <= UCT_ZE_PIN_MAX_KEPT) && uct_ze_driver_keeps_pinned(device)) {
+    if (uct_ze_pin_is_kept(device, size)) {
         return 0;
     }
 
@@ -222,7 +223,8 @@ int uct_ze_pin(const uct_ze_device_t *device, uintptr_t base, size_t size,
                                UCM_EVENT_VM_UNMAPPED, UCT_ZE_PIN_EVENT_PRIORITY,
                                uct_ze_pin_on_unmap, &pin->range) == UCS_OK;
     is_pinned = pin->has_handler && uct_ze_pages_suit_a_pin(base, size) &&
-                uct_ze_pin_ask_driver(pin);
+                uct_ze_pin_ask_driver(pin->driver, base, size);
+    uct_ze_status_add(UCT_ZE_STATUS_PINNED_BYTES, is_pinned ? size : 0);
 
     pin->is_pinned  = is_pinned;
     pin->is_settled = 1;

@@ -23,6 +23,13 @@
  */
 #define UCT_ZE_PIN_MAX_KEPT (256UL << 20)
 
+/* Whether the device's driver would keep a range of that size */
+int uct_ze_pin_is_kept(const uct_ze_device_t *device, size_t size);
+
+/* For pages that the plugin maps itself, and frees before it unmaps them */
+int uct_ze_pin_ask_driver(const uct_ze_driver_t *driver, uintptr_t base,
+                          size_t size);
+
 /*
  * Pins whole pages for all GPUs of the device's driver, unless all pins would
  * be larger than `max_size`. Returns whether it did.
