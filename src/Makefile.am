@@ -166,7 +166,6 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/wire/ze_ipc_config.h \
 	src/uct/ze/ipc/wire/ze_ipc_key.c \
 	src/uct/ze/ipc/wire/ze_ipc_key.h \
-	src/uct/ze/ipc/wire/ze_ipc_keyset.c \
 	src/uct/ze/ipc/wire/ze_ipc_keyset.h \
 	src/uct/ze/ipc/wire/ze_ipc_relay.h \
 	src/uct/ze/ipc/wire/ze_ipc_socket.c \

@@ -357,7 +357,8 @@ TEST_WITH(ONE_DRIVER, lifetime,
 TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, lifetime,
           host_memory_is_served_in_an_exit_handler)
 {
-    auto own = [](const Rank &rank) {
+    ucs_memory_type_t type;
+    auto own = [&](const Rank &rank) {
         static const Rank *peer = &rank;
 
         MUST(atexit([] {
@@ -366,7 +367,7 @@ TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, lifetime,
             Rank::vanish();
         }));
         Gpu gpu(1);
-        Buffer buffer(gpu, size, peer_seed, UCS_MEMORY_TYPE_HOST);
+        Buffer buffer(gpu, size, peer_seed, type);
         Uct uct("ze_ipc");
 
         uct.connect(rank);
@@ -374,15 +375,24 @@ TEST_WITH(ONE_SETUP | ENDS_ABRUPTLY, lifetime,
         exit(EXIT_FAILURE);
     };
     auto read = [](const Rank &rank) {
-        Initiator self(rank, size);
+        Gpu gpu(0);
+        Buffer local(gpu, size, own_seed);
+        Uct uct("ze_ipc");
+
+        uct.connect(rank);
+        const auto address    = rank.receive<uint64_t>();
+        const std::string key = rank.receive_bytes();
 
         rank.meet();
-        EXPECT_TRUE(self.uct.reads(self.local, self.remote, peer_seed));
-        EXPECT_EQ(self.uct.counter("relayed_bytes"), size);
+        EXPECT_TRUE(uct.reads(local, Remote(address, key), peer_seed));
+        EXPECT_EQ(uct.counter("relayed_bytes"), size);
         rank.meet();
     };
 
-    run_ranks({read, own});
+    for (auto each : {UCS_MEMORY_TYPE_HOST, UCS_MEMORY_TYPE_ZE_HOST}) {
+        type = each;
+        run_ranks({read, own});
+    }
 }
 
 /* Each endpoint reads a host buffer, which only a relay reaches. */

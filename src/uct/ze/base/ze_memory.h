@@ -41,6 +41,13 @@ static inline uintptr_t uct_ze_memory_name(const uct_ze_memory_t *memory)
     return ((memory->id + 1) * UCT_ZE_MAX_DRIVERS) + memory->driver->index;
 }
 
+static inline int uct_ze_memory_equals(const uct_ze_memory_t *first,
+                                       const uct_ze_memory_t *second)
+{
+    return (first->id == second->id) && (first->driver == second->driver) &&
+           (first->base == second->base) && (first->size == second->size);
+}
+
 /* Whether it lies in a reservation of virtual memory, mapped or not */
 int uct_ze_memory_is_virtual(uintptr_t address);
 

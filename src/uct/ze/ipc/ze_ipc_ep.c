@@ -362,10 +362,11 @@ static size_t uct_ze_ipc_extent(size_t length, size_t repeats, size_t stride)
     if ((length == 0) || (repeats == 0)) {
         return 0;
     }
-    return (__builtin_mul_overflow(repeats - 1, stride, &extent) ||
-            __builtin_add_overflow(extent, length, &extent)) ?
-                   SIZE_MAX :
-                   extent;
+    if (__builtin_mul_overflow(repeats - 1, stride, &extent) ||
+        __builtin_add_overflow(extent, length, &extent)) {
+        return SIZE_MAX;
+    }
+    return extent;
 }
 
 /* The arrays of a scatter list, of which the last two may be NULL */
@@ -395,12 +396,14 @@ static ucs_status_t uct_ze_ipc_ep_check_sgl(uct_ze_ep_t *ep,
     ucs_status_t status = UCS_OK;
 
     for (size_t i = 0; (i < count) && (status == UCS_OK); ++i) {
-        status = uct_ze_ipc_ep_check_remote(
-                ep, sgl->rkeys[i], sgl->remote_addrs[i],
-                (sgl->counts == NULL) ?
-                        sgl->lengths[i] :
-                        uct_ze_ipc_extent(sgl->lengths[i], sgl->counts[i],
-                                          uct_ze_ipc_sgl_stride(sgl, i)));
+        size_t length = sgl->lengths[i];
+
+        if (sgl->counts != NULL) {
+            length = uct_ze_ipc_extent(length, sgl->counts[i],
+                                       uct_ze_ipc_sgl_stride(sgl, i));
+        }
+        status = uct_ze_ipc_ep_check_remote(ep, sgl->rkeys[i],
+                                            sgl->remote_addrs[i], length);
     }
     return status;
 }
@@ -445,13 +448,15 @@ uct_ze_ipc_ep_post_sgl(uct_ep_h tl_ep, const uct_ze_ipc_sgl_t *sgl,
     }
 
     for (size_t i = 0; (i < count) && !UCS_STATUS_IS_ERR(status); ++i) {
-        status = ((sgl->counts == NULL) &&
-                  uct_ze_engine_try_add(
-                          engine, &ep->sequence, uct_ze_ipc_hold(sgl->rkeys[i]),
-                          is_get, (uintptr_t)sgl->buffers[i],
-                          sgl->remote_addrs[i], sgl->lengths[i])) ?
-                         UCS_INPROGRESS :
-                         uct_ze_ipc_ep_add_element(ep, sgl, i, is_get, status);
+        if ((sgl->counts == NULL) &&
+            uct_ze_engine_try_add(engine, &ep->sequence,
+                                  uct_ze_ipc_hold(sgl->rkeys[i]), is_get,
+                                  (uintptr_t)sgl->buffers[i],
+                                  sgl->remote_addrs[i], sgl->lengths[i])) {
+            status = UCS_INPROGRESS;
+        } else {
+            status = uct_ze_ipc_ep_add_element(ep, sgl, i, is_get, status);
+        }
     }
     return uct_ze_ep_end(ep, status, comp);
 }

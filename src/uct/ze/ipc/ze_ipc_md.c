@@ -341,7 +341,7 @@ uct_ze_ipc_md_open(uct_component_h component, const char *name,
     status = uct_ze_ipc_process_open(
             (md->config_status == UCS_OK) ? &config->process : NULL,
             md->device);
-    if (status != UCS_OK) {
+    if (md->config_status == UCS_OK) {
         md->config_status = status;
     }
     return UCS_OK;

@@ -49,8 +49,7 @@ static void uct_ze_ipc_process_at_exit(void)
 static pthread_mutex_t *const uct_ze_ipc_locks[] = {
         &uct_ze_ipc_process.lock, &uct_ze_ipc_channels_lock,
         &uct_ze_ipc_service_lock, &uct_ze_ipc_cache_lock,
-        &uct_ze_ipc_server_lock,  &uct_ze_ipc_grant_lock,
-        &uct_ze_ipc_rkeys_lock};
+        &uct_ze_ipc_server_lock,  &uct_ze_ipc_grant_lock};
 
 static void uct_ze_ipc_process_before_fork(void)
 {
@@ -125,15 +124,6 @@ static void uct_ze_ipc_process_register(void)
     }
 }
 
-static void uct_ze_ipc_process_start(void)
-{
-    uct_ze_ipc_cache_start();
-    uct_ze_ipc_service_start();
-    if (uct_ze_num_devices() > 0) {
-        uct_ze_ipc_process_start_timer();
-    }
-}
-
 void uct_ze_ipc_process_need_watch(void)
 {
     if (uct_ze_num_devices() > 0) {
@@ -145,34 +135,30 @@ void uct_ze_ipc_process_need_watch(void)
     pthread_mutex_unlock(&uct_ze_ipc_process.lock);
 }
 
-static void uct_ze_ipc_process_stop(void)
-{
-    uct_ze_ipc_process_stop_timer();
-    uct_ze_ipc_server_stop();
-    uct_ze_ipc_service_stop();
-    uct_ze_ipc_grant_stop();
-    uct_ze_ipc_cache_stop();
-}
-
 ucs_status_t uct_ze_ipc_process_open(const uct_ze_ipc_config_t *config,
                                      const uct_ze_device_t *device)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    ucs_status_t status =
-            (config != NULL) ? uct_ze_ipc_config_check(config) : UCS_OK;
+    ucs_status_t status        = UCS_ERR_INVALID_PARAM;
+
+    if (config != NULL) {
+        status = uct_ze_ipc_config_check(config);
+    }
 
     pthread_once(&once, uct_ze_ipc_process_register);
     pthread_mutex_lock(&uct_ze_ipc_process.lock);
     if (uct_ze_ipc_process.users++ == 0) {
-        if ((config != NULL) && (status == UCS_OK)) {
+        if (status == UCS_OK) {
             uct_ze_ipc_config_set(config);
         }
         uct_ze_ipc_rkey_set_device(device);
-        uct_ze_ipc_process_start();
-    } else if ((config != NULL) && (status == UCS_OK)) {
+        uct_ze_ipc_cache_start();
+        uct_ze_ipc_service_start();
+    } else if (status == UCS_OK) {
         uct_ze_ipc_config_compare(config);
     }
     pthread_mutex_unlock(&uct_ze_ipc_process.lock);
+    uct_ze_ipc_process_on_start();
     return status;
 }
 
@@ -180,7 +166,11 @@ void uct_ze_ipc_process_close(void)
 {
     pthread_mutex_lock(&uct_ze_ipc_process.lock);
     if (--uct_ze_ipc_process.users == 0) {
-        uct_ze_ipc_process_stop();
+        uct_ze_ipc_process_stop_timer();
+        uct_ze_ipc_server_stop();
+        uct_ze_ipc_service_stop();
+        uct_ze_ipc_grant_stop();
+        uct_ze_ipc_cache_stop();
     }
     pthread_mutex_unlock(&uct_ze_ipc_process.lock);
 }

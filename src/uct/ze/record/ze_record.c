@@ -54,13 +54,6 @@ static int uct_ze_record_compare(const void *first, const void *second)
     return left->base - right->base >= right->size;
 }
 
-static int uct_ze_record_is_same(const uct_ze_memory_t *first,
-                                 const uct_ze_memory_t *second)
-{
-    return (first->id == second->id) && (first->driver == second->driver) &&
-           (first->base == second->base) && (first->size == second->size);
-}
-
 /* Any entry that overlaps the range. The caller holds the lock. */
 static uct_ze_record_entry_t *uct_ze_record_find(const uct_ze_memory_t *range)
 {
@@ -118,7 +111,7 @@ static int uct_ze_record_end(uct_ze_record_entry_t ended)
 
     entry = uct_ze_record_find(&ended.memory);
     if ((entry != NULL) &&
-        uct_ze_record_is_same(&entry->memory, &ended.memory)) {
+        uct_ze_memory_equals(&entry->memory, &ended.memory)) {
         if (entry->times_set != ended.times_set) {
             return 0;
         }
@@ -146,7 +139,7 @@ ucs_status_t uct_ze_record_mark(uct_ze_record_user_t user,
 
     pthread_mutex_lock(&uct_ze_record.lock);
     while (((entry = uct_ze_record_find(memory)) != NULL) &&
-           !uct_ze_record_is_same(&entry->memory, memory)) {
+           !uct_ze_memory_equals(&entry->memory, memory)) {
         uct_ze_record_end(*entry);
     }
 
@@ -206,7 +199,7 @@ static int uct_ze_record_check_next(void)
         pthread_mutex_lock(&uct_ze_record.lock);
         entry = uct_ze_record_find(&checked.memory);
         if ((entry != NULL) &&
-            uct_ze_record_is_same(&entry->memory, &checked.memory)) {
+            uct_ze_memory_equals(&entry->memory, &checked.memory)) {
             uct_ze_record_end(*entry);
         }
         pthread_mutex_unlock(&uct_ze_record.lock);

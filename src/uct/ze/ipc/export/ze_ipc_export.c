@@ -1,5 +1,6 @@
 #include "ze_ipc_export.h"
 #include "ze_ipc_memh.h"
+#include "ze_ipc_server.h"
 
 #include <uct/ze/engine/check/ze_probe.h>
 #include <uct/ze/handle/ze_handle.h>
@@ -9,37 +10,28 @@
 static uct_ze_error_t uct_ze_ipc_export_fail(const uct_ze_memory_t *memory,
                                              uct_ze_error_t error)
 {
+    /* A relay needs descriptors too. */
+    int relays = uct_ze_ipc_config_relays() && (error != UCT_ZE_ERR_NO_FDS);
+
     /* The application's own pages, which the driver only pins, have no handle.
      */
-    if ((memory->device == NULL) && uct_ze_ipc_config_relays()) {
+    if (memory->device == NULL) {
         UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_DIAG, error,
-                         "ze_ipc: the host buffer at 0x%lx is relayed",
+                         "ze_ipc: cannot export the host buffer at 0x%lx",
                          memory->base);
-        return UCT_ZE_OK;
-    }
-
-    /* Such memory cannot be staged either. */
-    if ((memory->device != NULL) && uct_ze_device_is_lost(memory->device)) {
+    } else if (uct_ze_device_is_lost(memory->device)) {
         UCT_ZE_WARN_ERROR(UCT_ZE_ERR_LOST,
                           "ze_ipc: peers cannot map the memory of %s",
                           memory->device->name);
-        return UCT_ZE_ERR_HOLE;
-    }
-
-    /* A relay needs descriptors too. */
-    if (uct_ze_ipc_config_relays() && (error != UCT_ZE_ERR_NO_FDS)) {
+        return UCT_ZE_ERR_HOLE; /* as it cannot be staged either */
+    } else {
         UCT_ZE_WARN_ERROR(error,
-                          "ze_ipc: cannot export the buffer at 0x%lx, so its "
-                          "data is relayed or staged",
-                          memory->base);
-        return UCT_ZE_OK;
+                          "ze_ipc: cannot export the buffer at 0x%lx, so %s",
+                          memory->base,
+                          relays ? "its data is relayed or staged" :
+                                   "peers stage it through the host");
     }
-
-    UCT_ZE_WARN_ERROR(error,
-                      "ze_ipc: cannot export the buffer at 0x%lx, so peers "
-                      "stage it through the host",
-                      memory->base);
-    return error;
+    return relays ? UCT_ZE_OK : error;
 }
 
 static uct_ze_error_t uct_ze_ipc_export(const uct_ze_memory_t *memory,
@@ -48,6 +40,12 @@ static uct_ze_error_t uct_ze_ipc_export(const uct_ze_memory_t *memory,
 {
     uct_ze_object_t object;
     uct_ze_error_t error;
+
+    if (uct_ze_ipc_is_exiting && (memory->device == NULL)) {
+        *description = (uct_ze_ipc_object_t){
+                .base = memory->base, .size = memory->size, .is_relayed = 1};
+        return UCT_ZE_OK;
+    }
 
     if (!uct_ze_ipc_memory_lasts(memory)) {
         return UCT_ZE_ERR_WITHDRAWN;

@@ -106,8 +106,7 @@ static int uct_ze_ipc_grant_link(uct_ze_ipc_grant_t *grant)
         *count = 0;
     }
 
-    if (uct_ze_ipc_keyset_add(&grant->memh->allocations, &grant->key) !=
-        UCS_OK) {
+    if (!uct_ze_ipc_keyset_add(&grant->memh->allocations, &grant->key)) {
         return 0;
     }
     ucs_hlist_add_head(grants, &grant->link);
@@ -243,10 +242,11 @@ uct_ze_ipc_grant_find(const uct_ze_ipc_ticket_t *ticket)
     for (size_t i = 0; i < sizeof(ticket->secret); ++i) {
         difference |= ticket->secret[i] ^ grant->key.ticket.secret[i];
     }
-    return ((difference == 0) && uct_ze_ipc_grant_holds(grant) &&
-            (ticket->serial == grant->key.ticket.serial)) ?
-                   grant :
-                   NULL;
+    difference |= ticket->serial ^ grant->key.ticket.serial;
+    if ((difference != 0) || !uct_ze_ipc_grant_holds(grant)) {
+        return NULL;
+    }
+    return grant;
 }
 
 uct_ze_ipc_grant_t *uct_ze_ipc_grant_use(const uct_ze_ipc_ticket_t *ticket)
@@ -333,7 +333,7 @@ int uct_ze_ipc_memory_lasts(const uct_ze_memory_t *memory)
     uct_ze_memory_t now;
 
     return (uct_ze_memory_query(memory->base, &now) == UCS_OK) &&
-           uct_ze_ipc_memory_equals(&now, memory);
+           uct_ze_memory_equals(&now, memory);
 }
 
 /* Withdraws all grants of the allocation, and returns one or NULL. */
@@ -348,7 +348,7 @@ uct_ze_ipc_grant_withdraw_all(const uct_ze_memory_t *memory)
     }
     ucs_hlist_for_each(grant, &kh_value(&uct_ze_ipc_grants.by_base, at), link)
     {
-        if (uct_ze_ipc_memory_equals(&grant->memory, memory)) {
+        if (uct_ze_memory_equals(&grant->memory, memory)) {
             uct_ze_ipc_grant_withdraw(grant);
             found = grant;
         }

@@ -96,17 +96,4 @@ static inline int uct_ze_ipc_grant_holds(const uct_ze_ipc_grant_t *grant)
     return uct_ze_ipc_grant_table.entries[grant->key.ticket.entry] != 0;
 }
 
-static inline uint64_t uct_ze_ipc_object_id(const uct_ze_memory_t *memory)
-{
-    return UCT_ZE_IPC_OBJECT_FIRST + (memory->id * UCT_ZE_MAX_DRIVERS) +
-           memory->driver->index;
-}
-
-static inline int uct_ze_ipc_memory_equals(const uct_ze_memory_t *first,
-                                           const uct_ze_memory_t *second)
-{
-    return (first->driver == second->driver) && (first->id == second->id) &&
-           (first->base == second->base) && (first->size == second->size);
-}
-
 #endif

@@ -5,8 +5,6 @@
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/record/ze_record.h>
 
-#include <search.h>
-
 /* A tree of the registrations that UCP has cached, under the grants' lock */
 static void *uct_ze_ipc_cached;
 
@@ -50,33 +48,37 @@ int uct_ze_ipc_memh_is_cached(const void *handle)
     return is_cached;
 }
 
-static uct_ze_ipc_grant_t *uct_ze_ipc_grant_of(void *key)
+/* The first of an allocation in the range, or NULL. Under the lock. */
+static uct_ze_ipc_grant_t *uct_ze_ipc_memh_grant(const uct_ze_ipc_memh_t *memh,
+                                                 uint64_t address,
+                                                 uint64_t length)
 {
-    return ucs_container_of(key, uct_ze_ipc_grant_t, key);
+    void *key = uct_ze_ipc_keyset_find(&memh->allocations, address, length);
+
+    return key; /* with which a grant begins */
 }
 
 ucs_status_t uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh)
 {
-    uct_ze_ipc_keyset_t *allocations = &memh->allocations;
-    ucs_status_t status              = UCS_OK;
-    double deadline                  = 0;
+    ucs_status_t status = UCS_OK;
+    uct_ze_ipc_grant_t *grant;
+    double deadline = 0;
 
     /* All at once, so that no access begins while we wait for another. */
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
     memh->has_ended = 1;
-    for (size_t i = 0; i < allocations->count; ++i) {
-        uct_ze_ipc_grant_withdraw(uct_ze_ipc_grant_of(allocations->keys[i]));
+    for (uint64_t last = 0;
+         (grant = uct_ze_ipc_memh_grant(memh, last + 1, ~last)) != NULL;
+         last = grant->key.base + (grant->key.size - 1)) {
+        uct_ze_ipc_grant_withdraw(grant);
     }
     for (size_t i = 0; i < ucs_static_array_size(memh->ranges); ++i) {
         if (memh->ranges[i] != NULL) {
             uct_ze_ipc_grant_end(memh->ranges[i], &deadline);
         }
     }
-    while (allocations->count > 0) {
-        void *last = allocations->keys[allocations->count - 1];
-
-        if (uct_ze_ipc_grant_end(uct_ze_ipc_grant_of(last), &deadline) !=
-            UCS_OK) {
+    while ((grant = uct_ze_ipc_memh_grant(memh, 1, UINT64_MAX)) != NULL) {
+        if (uct_ze_ipc_grant_end(grant, &deadline) != UCS_OK) {
             status = UCS_ERR_TIMED_OUT;
         }
     }
@@ -85,7 +87,6 @@ ucs_status_t uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh)
     }
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
 
-    uct_ze_ipc_keyset_cleanup(allocations);
     ucs_free(memh);
     return status;
 }
@@ -114,14 +115,12 @@ static uct_ze_error_t uct_ze_ipc_memh_range(uct_ze_ipc_memh_t *memh,
 static uct_ze_ipc_grant_t *uct_ze_ipc_memh_find(uct_ze_ipc_memh_t *memh,
                                                 const uct_ze_memory_t *memory)
 {
-    uct_ze_ipc_key_t *key;
+    uct_ze_ipc_grant_t *grant;
     double deadline = 0;
 
-    while ((key = uct_ze_ipc_keyset_find(&memh->allocations, memory->base,
-                                         memory->size)) != NULL) {
-        uct_ze_ipc_grant_t *grant = uct_ze_ipc_grant_of(key);
-
-        if (uct_ze_ipc_memory_equals(&grant->memory, memory) &&
+    while ((grant = uct_ze_ipc_memh_grant(memh, memory->base, memory->size)) !=
+           NULL) {
+        if (uct_ze_memory_equals(&grant->memory, memory) &&
             uct_ze_ipc_grant_holds(grant)) {
             return grant;
         }
@@ -159,7 +158,7 @@ static uct_ze_error_t uct_ze_ipc_memh_key(uct_ze_ipc_memh_t *memh,
     is_new = grant == NULL;
     if (is_new) {
         error = uct_ze_ipc_grant_create(memh, memory,
-                                        uct_ze_ipc_object_id(memory), &grant);
+                                        uct_ze_memory_name(memory), &grant);
     }
     if (error == UCT_ZE_OK) {
         *key = grant->key;
@@ -197,34 +196,26 @@ uct_ze_error_t uct_ze_ipc_memh_piece(uct_ze_ipc_memh_t *memh, uint64_t address,
     return uct_ze_ipc_memh_key(memh, &memory, 1, key);
 }
 
-/* Gives the first piece that has a grant in the range, and returns its size. */
-static size_t uct_ze_ipc_memh_next_piece(uct_ze_ipc_memh_t *memh,
-                                         uint64_t address, uint64_t end,
-                                         uct_ze_memory_t *memory)
-{
-    uct_ze_ipc_key_t *key;
-
-    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    key = uct_ze_ipc_keyset_find(&memh->allocations, address, end - address);
-    *memory = (key != NULL) ? uct_ze_ipc_grant_of(key)->memory :
-                              (uct_ze_memory_t){0};
-    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
-    return memory->size;
-}
-
 /* Importers go on using the pieces they know, until those are withdrawn. */
 static void uct_ze_ipc_memh_check_pieces(uct_ze_ipc_memh_t *memh,
                                          uint64_t address, uint64_t end)
 {
-    uct_ze_memory_t piece;
+    const uct_ze_ipc_grant_t *grant;
 
-    for (; (address < end) &&
-           (uct_ze_ipc_memh_next_piece(memh, address, end, &piece) > 0);
-         address = piece.base + piece.size) {
+    pthread_mutex_lock(&uct_ze_ipc_grant_lock);
+    while ((address < end) &&
+           ((grant = uct_ze_ipc_memh_grant(memh, address, end - address)) !=
+            NULL)) {
+        const uct_ze_memory_t piece = grant->memory;
+
+        pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
         if (!uct_ze_ipc_memory_lasts(&piece)) {
             uct_ze_ipc_grant_on_free(&piece);
         }
+        address = piece.base + piece.size;
+        pthread_mutex_lock(&uct_ze_ipc_grant_lock);
     }
+    pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
 }
 
 /* With no relay, a peer that meets a piece with no handle has no fallback. */

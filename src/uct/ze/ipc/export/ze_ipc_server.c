@@ -174,10 +174,10 @@ static void uct_ze_ipc_client_receive(uct_ze_ipc_client_t *client,
 static int uct_ze_ipc_socket_option(int sock, int name)
 {
     socklen_t length = sizeof(int);
-    int value;
+    int value        = -1;
 
-    return (getsockopt(sock, SOL_SOCKET, name, &value, &length) == 0) ? value :
-                                                                        -1;
+    getsockopt(sock, SOL_SOCKET, name, &value, &length);
+    return value;
 }
 
 /* We write to nothing else in a client's name. */
@@ -258,14 +258,13 @@ static void uct_ze_ipc_server_receive(void)
 /* Lets go of the lock meanwhile. Returns whether anything came. */
 static int uct_ze_ipc_server_await_event(void)
 {
-    int timeout = (uct_ze_ipc_server.num_free > UCT_ZE_IPC_SPARE_THREADS) ?
-                          UCT_ZE_IPC_THREAD_IDLE_MS :
-                          -1;
+    int may_end = uct_ze_ipc_server.num_free > UCT_ZE_IPC_SPARE_THREADS;
     int epoll   = uct_ze_ipc_server.epoll;
     struct epoll_event event;
 
     pthread_mutex_unlock(&uct_ze_ipc_server_lock);
-    if (epoll_wait(epoll, &event, 1, timeout) != 1) {
+    if (epoll_wait(epoll, &event, 1,
+                   may_end ? UCT_ZE_IPC_THREAD_IDLE_MS : -1) != 1) {
         pthread_mutex_lock(&uct_ze_ipc_server_lock);
         return 0;
     }
@@ -363,11 +362,10 @@ static void uct_ze_ipc_server_add_thread(void)
     sigdelset(&blocked, SIGBUS);
     sigdelset(&blocked, SIGSYS);
     pthread_sigmask(SIG_SETMASK, &blocked, &old);
-    if (pthread_create(&thread, NULL, uct_ze_ipc_server_work, NULL) == 0) {
-        if (uct_ze_ipc_server.num_threads++ == 0) {
-            pthread_setname_np(thread, "ze_ipc"); /* later ones inherit it */
-        }
+    if (ucs_pthread_create(&thread, uct_ze_ipc_server_work, NULL, "ze_ipc") ==
+        UCS_OK) {
         pthread_detach(thread);
+        ++uct_ze_ipc_server.num_threads;
         ++uct_ze_ipc_server.num_free;
     }
     pthread_sigmask(SIG_SETMASK, &old, NULL);

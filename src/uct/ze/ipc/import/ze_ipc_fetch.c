@@ -41,9 +41,10 @@ static unsigned uct_ze_ipc_state(const uct_ze_ipc_key_t *key)
 {
     uint64_t known = *uct_ze_ipc_known(key);
 
-    return ((known ^ key->exporter.id) <= UCT_ZE_IPC_STATE_MASK) ?
-                   (known & UCT_ZE_IPC_STATE_MASK) :
-                   UCT_ZE_IPC_UNKNOWN;
+    if ((known ^ key->exporter.id) > UCT_ZE_IPC_STATE_MASK) {
+        return UCT_ZE_IPC_UNKNOWN;
+    }
+    return known & UCT_ZE_IPC_STATE_MASK;
 }
 
 static void uct_ze_ipc_note_outcome(const uct_ze_ipc_key_t *key,
@@ -240,15 +241,20 @@ static uct_ze_error_t uct_ze_ipc_by_pidfd(uct_ze_ipc_call_t *call,
 static const char *uct_ze_ipc_cause(uct_ze_error_t error, int number,
                                     char *text, size_t max)
 {
-    return (error == UCT_ZE_ERR_SYSTEM) ? strerror_r(number, text, max) :
-                                          uct_ze_errors[error].cause;
+    if (error == UCT_ZE_ERR_SYSTEM) {
+        return strerror_r(number, text, max);
+    }
+    return uct_ze_errors[error].cause;
 }
 
 /* Host memory may never meet a GPU, so the user hears nothing of it. */
 static ucs_log_level_t uct_ze_ipc_level(const uct_ze_ipc_key_t *key,
                                         char *has_warned)
 {
-    return key->is_host ? UCS_LOG_LEVEL_DIAG : uct_ze_warning_level(has_warned);
+    if (key->is_host) {
+        return UCS_LOG_LEVEL_DIAG;
+    }
+    return uct_ze_warning_level(has_warned);
 }
 
 /* These two are causes that the user would meet next, after curing `error`. */
@@ -367,8 +373,8 @@ static int uct_ze_ipc_reply_fits(const uct_ze_ipc_call_t *call,
         !uct_ze_ipc_key_has(given, address) ||
         (memcmp(&given->exporter, &key->exporter,
                 offsetof(uct_ze_ipc_exporter_t, pid_namespace)) != 0) ||
-        !uct_ze_ipc_object_is_valid(object, given) ||
-        (object->is_relayed ? (num_fds != 2) : (num_fds < 3))) {
+        !uct_ze_ipc_object_is_valid(object, given) || (num_fds < 2) ||
+        ((num_fds == 2) != (object->is_relayed != 0))) {
         return 0;
     }
     if (key->object == UCT_ZE_IPC_OBJECT_PIECES) {
@@ -383,7 +389,9 @@ static uct_ze_error_t uct_ze_ipc_call_check(const uct_ze_ipc_call_t *call,
                                             const uct_ze_ipc_request_t *request)
 {
     const uct_ze_ipc_message_t *message = &call->message;
+    int is_probe = request->question == UCT_ZE_IPC_ASK_PROBE;
     uct_ze_error_t error;
+    int fits;
 
     if ((message->length != sizeof(call->reply)) ||
         (call->reply.checksum != uct_ze_ipc_reply_checksum(&call->reply))) {
@@ -396,9 +404,8 @@ static uct_ze_error_t uct_ze_ipc_call_check(const uct_ze_ipc_call_t *call,
     }
 
     error = uct_ze_ipc_error_of(call->reply.answer,
-                                (request->question == UCT_ZE_IPC_ASK_PROBE) ?
-                                        UCT_ZE_ERR_UNCHECKED :
-                                        UCT_ZE_ERR_PEER_EXPORT);
+                                is_probe ? UCT_ZE_ERR_UNCHECKED :
+                                           UCT_ZE_ERR_PEER_EXPORT);
     if (error != UCT_ZE_OK) {
         return error;
     }
@@ -406,13 +413,12 @@ static uct_ze_error_t uct_ze_ipc_call_check(const uct_ze_ipc_call_t *call,
         return UCT_ZE_ERR_NO_FDS;
     }
     if (request->question != UCT_ZE_IPC_ASK_OPEN) {
-        return (message->num_fds - 1 < UCT_ZE_MAX_TILES) ? UCT_ZE_OK :
-                                                           UCT_ZE_ERR_PROTOCOL;
+        fits = (message->num_fds > 0) && (message->num_fds <= UCT_ZE_MAX_TILES);
+    } else {
+        fits = (key->object == UCT_ZE_IPC_OBJECT_HOST) ||
+               uct_ze_ipc_reply_fits(call, key, request->argument);
     }
-    return ((key->object == UCT_ZE_IPC_OBJECT_HOST) ||
-            uct_ze_ipc_reply_fits(call, key, request->argument)) ?
-                   UCT_ZE_OK :
-                   UCT_ZE_ERR_PROTOCOL;
+    return fits ? UCT_ZE_OK : UCT_ZE_ERR_PROTOCOL;
 }
 
 static uct_ze_error_t uct_ze_ipc_call_receive(uct_ze_ipc_call_t *call)
@@ -507,12 +513,12 @@ uct_ze_ipc_call_within(uct_ze_ipc_call_t *call, const uct_ze_ipc_key_t *key,
     uct_ze_ipc_note_outcome(key, error);
     if (is_dialled && (uct_ze_errors[error].effect == UCT_ZE_STAGE) &&
         (error != UCT_ZE_OK) && (error != UCT_ZE_ERR_BUSY)) {
-        /* An owner that cannot export has told the user why. */
-        ucs_log_level_t level =
-                (error == UCT_ZE_ERR_PEER_EXPORT) ?
-                        UCS_LOG_LEVEL_DIAG :
-                        uct_ze_ipc_level(key, &has_warned[error]);
+        ucs_log_level_t level = UCS_LOG_LEVEL_DIAG;
 
+        /* An owner that cannot export has told the user why. */
+        if (error != UCT_ZE_ERR_PEER_EXPORT) {
+            level = uct_ze_ipc_level(key, &has_warned[error]);
+        }
         UCT_ZE_LOG_FALLBACK(level, uct_ze_errors[error].cause,
                             "ze_ipc: the memory of process %u on %.64s is "
                             "staged, as %s. %s%s",

@@ -6,14 +6,6 @@
 
 static const uct_ze_device_t *_Atomic uct_ze_ipc_set_device;
 
-/* A rendezvous unpacks a key for each message. Keys may outlive all else. */
-static struct {
-    ucs_status_t status;
-    UCT_ZE_ABI_PADDED(ucs_mpool_t) mpool;
-} uct_ze_ipc_rkeys = {.status = UCS_ERR_NO_MEMORY};
-
-pthread_mutex_t uct_ze_ipc_rkeys_lock = PTHREAD_MUTEX_INITIALIZER;
-
 void uct_ze_ipc_rkey_set_device(const uct_ze_device_t *device)
 {
     uct_ze_ipc_set_device = device;
@@ -24,6 +16,18 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_of(void *key)
     return ucs_container_of(key, uct_ze_ipc_rkey_t, key);
 }
 
+static void uct_ze_ipc_rkey_drop_pieces(uct_ze_ipc_rkey_t *rkey,
+                                        uint64_t address, uint64_t length)
+{
+    uct_ze_ipc_key_t *piece;
+
+    while ((piece = uct_ze_ipc_keyset_find(&rkey->pieces, address, length)) !=
+           NULL) {
+        uct_ze_ipc_keyset_remove(&rkey->pieces, piece);
+        uct_ze_hold_release(&uct_ze_ipc_rkey_of(piece)->hold);
+    }
+}
+
 static void uct_ze_ipc_rkey_destroy(uct_ze_hold_t *hold)
 {
     uct_ze_ipc_rkey_t *rkey = ucs_container_of(hold, uct_ze_ipc_rkey_t, hold);
@@ -31,28 +35,9 @@ static void uct_ze_ipc_rkey_destroy(uct_ze_hold_t *hold)
     if (rkey->mapping != NULL) {
         uct_ze_ipc_cache_put(&rkey->user, rkey->mapping);
     }
-    for (size_t i = 0; i < rkey->pieces.count; ++i) {
-        uct_ze_hold_release(&uct_ze_ipc_rkey_of(rkey->pieces.keys[i])->hold);
-    }
-    uct_ze_ipc_keyset_cleanup(&rkey->pieces);
+    uct_ze_ipc_rkey_drop_pieces(rkey, 0, UINT64_MAX);
     pthread_mutex_destroy(&rkey->lock);
-
-    pthread_mutex_lock(&uct_ze_ipc_rkeys_lock);
-    ucs_mpool_put(rkey);
-    pthread_mutex_unlock(&uct_ze_ipc_rkeys_lock);
-}
-
-static ucs_status_t uct_ze_ipc_rkey_init_pool(void)
-{
-    static const ucs_mpool_ops_t ops = {.chunk_alloc   = ucs_mpool_chunk_malloc,
-                                        .chunk_release = ucs_mpool_chunk_free};
-    UCT_ZE_ABI_PADDED(ucs_mpool_params_t) params;
-
-    ucs_mpool_params_reset(&params.known);
-    params.known.elem_size = sizeof(uct_ze_ipc_rkey_t);
-    params.known.ops       = &ops;
-    params.known.name      = "ze_ipc_rkeys";
-    return ucs_mpool_init(&params.known, &uct_ze_ipc_rkeys.mpool.known);
+    ucs_free(rkey);
 }
 
 /* Its hold starts as not valid. */
@@ -60,16 +45,7 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
                                                  ucs_sys_device_t sys_dev)
 {
     static const _Atomic uint64_t zero;
-    uct_ze_ipc_rkey_t *rkey = NULL;
-
-    pthread_mutex_lock(&uct_ze_ipc_rkeys_lock);
-    if (uct_ze_ipc_rkeys.status != UCS_OK) {
-        uct_ze_ipc_rkeys.status = uct_ze_ipc_rkey_init_pool();
-    }
-    if (uct_ze_ipc_rkeys.status == UCS_OK) {
-        rkey = ucs_mpool_get(&uct_ze_ipc_rkeys.mpool.known);
-    }
-    pthread_mutex_unlock(&uct_ze_ipc_rkeys_lock);
+    uct_ze_ipc_rkey_t *rkey = ucs_malloc(sizeof(*rkey), "ze_ipc_rkey");
 
     if (rkey != NULL) {
         *rkey = (uct_ze_ipc_rkey_t){
@@ -201,7 +177,10 @@ static uct_ze_error_t uct_ze_ipc_rkey_map(uct_ze_ipc_rkey_t *rkey,
             error = uct_ze_ipc_cache_get(&rkey->user, call, &rkey->mapping);
         }
     }
-    return (error == UCT_ZE_OK) ? uct_ze_ipc_rkey_find_path(rkey, call) : error;
+    if (error != UCT_ZE_OK) {
+        return error;
+    }
+    return uct_ze_ipc_rkey_find_path(rkey, call);
 }
 
 static uct_ze_error_t
@@ -209,7 +188,7 @@ uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
                           uct_ze_ipc_call_t *call, uct_ze_ipc_rkey_t **piece_p)
 {
     const uct_ze_ipc_key_t range = uct_ze_ipc_key_as_range(&rkey->key);
-    uct_ze_ipc_key_t key         = range, *old;
+    uct_ze_ipc_key_t key         = range;
     uct_ze_error_t error         = UCT_ZE_OK;
     uct_ze_ipc_rkey_t *piece;
 
@@ -222,12 +201,7 @@ uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
         return error;
     }
 
-    while ((old = uct_ze_ipc_keyset_find(&rkey->pieces, key.base, key.size)) !=
-           NULL) {
-        uct_ze_ipc_keyset_remove(&rkey->pieces, old);
-        uct_ze_hold_release(&uct_ze_ipc_rkey_of(old)->hold);
-    }
-
+    uct_ze_ipc_rkey_drop_pieces(rkey, key.base, key.size);
     piece = uct_ze_ipc_rkey_create(&key, rkey->sys_dev);
     if (piece == NULL) {
         return UCT_ZE_ERR_NO_MEMORY;
@@ -235,7 +209,7 @@ uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
 
     error = uct_ze_ipc_rkey_map(piece, call);
     if ((error == UCT_ZE_OK) &&
-        (uct_ze_ipc_keyset_add(&rkey->pieces, &piece->key) != UCS_OK)) {
+        !uct_ze_ipc_keyset_add(&rkey->pieces, &piece->key)) {
         error = UCT_ZE_ERR_NO_MEMORY;
     }
     if (error != UCT_ZE_OK) {
@@ -247,24 +221,21 @@ uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
     return UCT_ZE_OK;
 }
 
-/* Whether the grant holds by which a key that has a table asks for pieces */
-static uct_ze_error_t uct_ze_ipc_rkey_test_range(const uct_ze_ipc_rkey_t *rkey)
-{
-    const uct_ze_ipc_ticket_t ticket =
-            uct_ze_ipc_key_as_range(&rkey->key).ticket;
-
-    return uct_ze_ipc_table_test(rkey->table, ticket.entry, ticket.serial);
-}
-
 /* Other memory may be mapped in the place of a piece that was withdrawn. */
 static uct_ze_error_t
 uct_ze_ipc_rkey_renew(uct_ze_ipc_rkey_t *rkey, const uct_ze_ipc_rkey_t *old,
                       uint64_t address, uct_ze_ipc_rkey_t **piece_p)
 {
     uct_ze_ipc_call_t call = {0};
-    uct_ze_error_t error =
-            (old->table != NULL) ? uct_ze_ipc_rkey_test_range(old) : UCT_ZE_OK;
+    uct_ze_error_t error   = UCT_ZE_OK;
 
+    /* The grant must hold by which a key that has a table asks for pieces. */
+    if (old->table != NULL) {
+        const uct_ze_ipc_ticket_t ticket =
+                uct_ze_ipc_key_as_range(&old->key).ticket;
+
+        error = uct_ze_ipc_table_test(old->table, ticket.entry, ticket.serial);
+    }
     if (error == UCT_ZE_OK) {
         error = uct_ze_ipc_rkey_add_piece(rkey, address, &call, piece_p);
     }

@@ -17,9 +17,6 @@
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_keyset.h>
 
-/* Guards the pool of keys. Take it after any other lock. */
-extern pthread_mutex_t uct_ze_ipc_rkeys_lock;
-
 typedef enum {
     UCT_ZE_IPC_RKEY_RELAYED, /* by its owner */
     UCT_ZE_IPC_RKEY_MAPPED,  /* on each GPU that can, and relayed for others */

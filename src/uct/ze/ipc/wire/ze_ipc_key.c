@@ -58,8 +58,10 @@ uct_ze_error_t uct_ze_ipc_error_of(uint8_t answer, uct_ze_error_t if_cannot)
     if ((answer == 0) || (answer > UCT_ZE_IPC_CANNOT)) {
         return UCT_ZE_ERR_PROTOCOL;
     }
-    return (answer == UCT_ZE_IPC_CANNOT) ? if_cannot :
-                                           uct_ze_ipc_errors[answer];
+    if (answer == UCT_ZE_IPC_CANNOT) {
+        return if_cannot;
+    }
+    return uct_ze_ipc_errors[answer];
 }
 
 uct_ze_ipc_key_t uct_ze_ipc_key_as_range(const uct_ze_ipc_key_t *key)

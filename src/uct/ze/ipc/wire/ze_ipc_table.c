@@ -69,10 +69,10 @@ off_t uct_ze_ipc_sealed_size(int fd)
     int seals = fcntl(fd, F_GET_SEALS);
     struct stat info;
 
-    return ((seals >= 0) && (seals & F_SEAL_SHRINK) &&
-            (fstat(fd, &info) == 0)) ?
-                   info.st_size :
-                   -1;
+    if ((seals < 0) || !(seals & F_SEAL_SHRINK) || (fstat(fd, &info) != 0)) {
+        return -1;
+    }
+    return info.st_size;
 }
 
 int uct_ze_ipc_table_has_puts(const uct_ze_ipc_table_t *table, uint32_t entry)
@@ -149,6 +149,7 @@ static uct_ze_error_t uct_ze_ipc_table_take_row(uct_ze_ipc_table_t *table,
                                                 int fd)
 {
     size_t row = 0;
+    off_t end;
 
     while (!uct_ze_ipc_lock_byte(table->lock_fd, 1 + row, F_WRLCK)) {
         if (++row == UCT_ZE_IPC_MAX_ROWS) {
@@ -157,11 +158,11 @@ static uct_ze_error_t uct_ze_ipc_table_take_row(uct_ze_ipc_table_t *table,
     }
 
     /* The seal makes this fail if the file is longer already. */
-    if ((uct_ze_file_grow(fd, uct_ze_ipc_row_offset(row + 1)) != 0) &&
-        (uct_ze_ipc_sealed_size(fd) < uct_ze_ipc_row_offset(row + 1))) {
-        return uct_ze_file_may_have(uct_ze_ipc_row_offset(row + 1)) ?
-                       UCT_ZE_ERR_SYSTEM :
-                       UCT_ZE_ERR_FILE_SIZE;
+    end = uct_ze_ipc_row_offset(row + 1);
+    if ((uct_ze_file_grow(fd, end) != 0) &&
+        (uct_ze_ipc_sealed_size(fd) < end)) {
+        return uct_ze_file_may_have(end) ? UCT_ZE_ERR_SYSTEM :
+                                           UCT_ZE_ERR_FILE_SIZE;
     }
     fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
               uct_ze_ipc_row_offset(row), UCT_ZE_IPC_ROW_SIZE);
