@@ -6,6 +6,7 @@
 #include <common/uct.h>
 #include <contract/kernel.h>
 
+#include <csignal>
 #include <optional>
 
 namespace
@@ -40,6 +41,38 @@ void get_blocks(Initiator &self, const char *when)
     EXPECT_TRUE(self.local.holds(blocks));
     EXPECT_EQ(self.uct.counter("bytes") - bytes, 2 * MiB);
     EXPECT_EQ(self.uct.counter("kernel_launches"), launches);
+}
+
+/* Intel's driver moves managed memory from a handler that it sets at first use.
+ */
+TEST_WITH(COMPUTE | ONE_SETUP, guest, managed_memory_survives_the_kernels_build)
+{
+    auto body = [](const Rank &rank) {
+        struct sigaction action = {};
+
+        need_kernels();
+        signal(SIGSEGV, SIG_DFL);
+        Initiator self(rank, size);
+
+        self.uct.get(self.local, self.remote, scatter(8, 64, peer_seed));
+        MUST(self.uct.flush());
+        await([&] {
+            sigaction(SIGSEGV, nullptr, &action);
+            return (action.sa_handler != SIG_DFL) || (driver_name() != "intel");
+        });
+
+        Buffer managed(self.gpu, size, own_seed, UCS_MEMORY_TYPE_ZE_MANAGED);
+        self.await_kernel();
+        EXPECT_TRUE(self.uct.reads(managed, self.remote, peer_seed));
+        *static_cast<volatile char *>(managed.data) = 1;
+        rank.meet();
+    };
+    auto own = [](const Rank &rank) {
+        need_kernels();
+        offer(rank);
+    };
+
+    run_ranks({body, own});
 }
 
 void get_beside_a_held_ring(Initiator &self)

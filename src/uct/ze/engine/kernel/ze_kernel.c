@@ -2,6 +2,8 @@
 
 #include <uct/ze/engine/ze_objects.h>
 
+#include <signal.h>
+
 #define UCT_ZE_KERNEL_MAX_GROUP_SIZE 256
 
 /* For a GPU that does not say how many work-items it runs at once */
@@ -36,6 +38,28 @@ const char *uct_ze_program_obstacle(const uct_ze_program_t *program,
     return NULL;
 }
 
+static void uct_ze_die_by_signal(int number)
+{
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+/*
+ * While SIGSEGV has no handler, Intel's compiler sets one for each build, and
+ * then restores the default. That would remove the handler by which the driver
+ * moves managed memory, if another thread has first allocated some meanwhile.
+ * So we set one that does as the default does.
+ */
+static void uct_ze_keep_compiler_off_signals(void)
+{
+    struct sigaction action;
+
+    if ((sigaction(SIGSEGV, NULL, &action) == 0) &&
+        (action.sa_handler == SIG_DFL)) {
+        signal(SIGSEGV, uct_ze_die_by_signal);
+    }
+}
+
 ucs_status_t uct_ze_program_build(const uct_ze_program_t *program,
                                   const uct_ze_device_t *device,
                                   ze_module_handle_t *module_p)
@@ -47,9 +71,13 @@ ucs_status_t uct_ze_program_build(const uct_ze_program_t *program,
             .pInputModule = program->spirv,
             .pBuildFlags  = "-ze-opt-greater-than-4GB-buffer-required"};
     ze_module_handle_t module = NULL;
-    ucs_status_t status = UCT_ZE_TRY(zeModuleCreate, device->driver->context,
-                                     device->handle, &desc, &module, NULL);
+    ucs_status_t status;
 
+    if (device->is_intel) {
+        uct_ze_keep_compiler_off_signals();
+    }
+    status = UCT_ZE_TRY(zeModuleCreate, device->driver->context, device->handle,
+                        &desc, &module, NULL);
     *module_p = (status == UCS_OK) ? module : NULL;
     return status;
 }
