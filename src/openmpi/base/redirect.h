@@ -1,6 +1,6 @@
 /*
  * Sends Open MPI's calls of a function to ours, for the life of the process.
- * That is for what no framework offers; docs/dev/openmpi.md lists each case.
+ * That is for what no framework offers.
  * Redirecting happens as Open MPI starts, on one thread.
  */
 
