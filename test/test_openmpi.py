@@ -1,6 +1,7 @@
 """Open MPI's components: their module, their defaults, and when they stay out."""
 
 import io
+import os
 import re
 import struct
 
@@ -168,6 +169,16 @@ def test_a_users_setting_in_a_file_wins(host_program, tmp_path):
 )
 def test_the_components_stay_out_silently(host_program, env):
     assert_stays_out_silently(host_program, env)
+
+
+@on_host_driver
+def test_another_libmpi_on_the_search_path_is_not_taken(host_program, tmp_path):
+    """As for a program whose run path avoids its distribution's Open MPI"""
+    compile_c("", tmp_path / LIBMPI.name, "-shared")
+    path = f"{os.environ['LD_LIBRARY_PATH']}:{tmp_path}"
+    env = {"LD_LIBRARY_PATH": path, "LD_PRELOAD": LIBMPI}
+
+    assert choices(host_program, env) == ("ucx_ze", True, "ucx")
 
 
 def with_changed_libmpi(folder, change):

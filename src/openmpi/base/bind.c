@@ -1,11 +1,12 @@
 #include "bind.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define MCA_ZE_LIBRARY "libmpi.so.40"
+#define MCA_ZE_LIBRARY "/libmpi.so.40"
 #define MCA_ZE_VERSION "Open MPI v5.0."
 
 #define MCA_ZE_FUNCTION_ROW(_name)        {#_name, (void **)&mca_ze_ompi._name},
@@ -59,10 +60,21 @@ const char *mca_ze_objection(void)
     return (mca_ze_reason[0] != '\0') ? mca_ze_reason : NULL;
 }
 
+/* Given only the name, UCX's hook of dlopen() may find another Open MPI's. */
+static int mca_ze_find_library(struct dl_phdr_info *info, size_t size,
+                               void *path_p)
+{
+    *(const char **)path_p = info->dlpi_name;
+    return strstr(info->dlpi_name, MCA_ZE_LIBRARY) != NULL;
+}
+
 int mca_ze_bind(void)
 {
-    if (mca_ze_library == NULL) {
-        mca_ze_library = dlopen(MCA_ZE_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+    const char *path;
+
+    if ((mca_ze_library == NULL) &&
+        dl_iterate_phdr(mca_ze_find_library, (void *)&path)) {
+        mca_ze_library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
     }
     if ((mca_ze_library == NULL) || !mca_ze_version_fits()) {
         return OPAL_ERR_NOT_AVAILABLE;
