@@ -24,14 +24,18 @@
 #define UCT_ZE_ABI_TYPE_HAS_EP  0x10 /* above the request's id */
 #define UCT_ZE_ABI_REQUEST_BITS 40
 
+/* In the ids of requests that UCP ends by itself as their endpoint fails */
+#define UCT_ZE_ABI_ID_IS_NO_ADDRESS 1
+
 static struct {
     /* UCP's own */
-    ucp_am_handler_t put, get, atomic;
+    ucp_am_handler_t put, get, atomic, reply;
     void (*pack)(void *worker, void *to, const void *from, size_t length,
                  unsigned type);
     void (*unpack)(void *worker, void *to, const void *from, size_t length,
                    ucs_memory_type_t type);
     void (*destroy_ep)(void *ep);
+    void (*abort)(void *request, ucs_status_t status);
 } uct_ze_abi_requests;
 
 int uct_ze_abi_blame_request(ucs_status_t status)
@@ -212,6 +216,48 @@ static void uct_ze_abi_destroy_ep(void *ep)
     uct_ze_abi_requests.destroy_ep(ep);
 }
 
+/*
+ * Without error handling, which atomics rule out, UCP completes nothing as an
+ * endpoint fails. So a fetch gets a reply to no request, whose value is the
+ * request's id. Only a peer with the plugin makes anything of that.
+ */
+static ucs_status_t uct_ze_abi_refuse_atomic(uct_am_callback_t handle,
+                                             uct_ze_abi_receiver_t receiver,
+                                             ucp_request_hdr_t from)
+{
+    uint64_t id = from.req_id;
+    struct {
+        ucp_atomic_req_hdr_t header;
+        char operand[sizeof(id)];
+    } fetch = {{(uintptr_t)&id,
+                {from.ep_id, UCT_ZE_ABI_NO_REQUEST},
+                sizeof(id),
+                UCT_ATOMIC_OP_ADD},
+               {0}};
+
+    if ((id != 0) && !(id & UCT_ZE_ABI_ID_IS_NO_ADDRESS)) {
+        handle(receiver.arg, &fetch, sizeof(fetch), 0);
+    }
+    return uct_ze_abi_refuse_id(receiver, from.ep_id);
+}
+
+static ucs_status_t uct_ze_abi_reply(uct_am_callback_t handle,
+                                     uct_ze_abi_receiver_t receiver, void *data,
+                                     size_t length, unsigned flags)
+{
+    uint64_t id_and_value[2] = {0};
+
+    if (length == sizeof(id_and_value)) {
+        memcpy(id_and_value, data, length);
+    }
+    if (id_and_value[0] != UCT_ZE_ABI_NO_REQUEST) {
+        return handle(receiver.arg, data, length, flags);
+    }
+    uct_ze_abi_requests.abort((void *)id_and_value[1],
+                              UCS_ERR_CONNECTION_RESET);
+    return UCS_OK;
+}
+
 /* UCP still sends the reply, as it repeats the operation on the old value. */
 static ucs_status_t uct_ze_abi_atomic(uct_am_callback_t handle,
                                       uct_ze_abi_receiver_t receiver,
@@ -233,7 +279,7 @@ static ucs_status_t uct_ze_abi_atomic(uct_am_callback_t handle,
     if (uct_ze_abi_id_is_refused(receiver, request.header.req.ep_id) ||
         ((atomic.size != sizeof(uint32_t)) &&
          (atomic.size != sizeof(uint64_t)))) {
-        return uct_ze_abi_refuse_id(receiver, request.header.req.ep_id);
+        return uct_ze_abi_refuse_atomic(handle, receiver, request.header.req);
     }
 
     memcpy(&atomic.operands[0], request.operands, atomic.size);
@@ -243,7 +289,7 @@ static ucs_status_t uct_ze_abi_atomic(uct_am_callback_t handle,
         return handle(receiver.arg, data, length, flags);
     }
     if (status != UCS_OK) {
-        return uct_ze_abi_refuse_id(receiver, request.header.req.ep_id);
+        return uct_ze_abi_refuse_atomic(handle, receiver, request.header.req);
     }
 
     request.header.address = (uintptr_t)&old;
@@ -267,6 +313,8 @@ UCT_ZE_ABI_CALLBACK(get, cb)
 UCT_ZE_ABI_CALLBACK(get, proxy_cb)
 UCT_ZE_ABI_CALLBACK(atomic, cb)
 UCT_ZE_ABI_CALLBACK(atomic, proxy_cb)
+UCT_ZE_ABI_CALLBACK(reply, cb)
+UCT_ZE_ABI_CALLBACK(reply, proxy_cb)
 
 static void uct_ze_abi_replace(const char *name, ucp_am_handler_t *original,
                                uct_am_callback_t cb, uct_am_callback_t proxy_cb)
@@ -321,6 +369,13 @@ static void uct_ze_abi_hook_requests(void)
     uct_ze_abi_replace("ucp_am_handler_UCP_AM_ID_ATOMIC_REQ",
                        &uct_ze_abi_requests.atomic, uct_ze_abi_atomic_cb,
                        uct_ze_abi_atomic_proxy_cb);
+    uct_ze_abi_requests.abort =
+            uct_ze_abi_symbol("libucp", "ucp_proto_request_bcopy_id_abort");
+    if (uct_ze_abi_requests.abort != NULL) {
+        uct_ze_abi_replace("ucp_am_handler_UCP_AM_ID_ATOMIC_REP",
+                           &uct_ze_abi_requests.reply, uct_ze_abi_reply_cb,
+                           uct_ze_abi_reply_proxy_cb);
+    }
 }
 
 void uct_ze_abi_intercept_requests(const uct_ze_abi_request_ops_t *ops)

@@ -269,9 +269,10 @@ TEST(lifetime, a_put_to_pages_that_cannot_be_written_fails_and_spares_the_owner)
     }
 }
 
-/* Atomics need an endpoint without error handling, which completes nothing. */
+/* Atomics need an endpoint without error handling, which UCP cannot close then.
+ */
 TEST_WITH(ENDS_ABRUPTLY, lifetime,
-          an_atomic_after_a_free_fails_the_endpoint_and_spares_the_owner)
+          an_atomic_after_a_free_fails_and_spares_the_owner)
 {
     run_pair([](const Rank &rank) {
         Gpu gpu(rank.index);
@@ -299,7 +300,7 @@ TEST_WITH(ENDS_ABRUPTLY, lifetime,
             await([&] {
                 return (ucp_worker_progress(ucp.worker), ucp.failure != UCS_OK);
             });
-            EXPECT_NE(ucp_request_check_status(request), UCS_OK);
+            EXPECT_EQ(ucp.wait(request), UCS_ERR_CONNECTION_RESET);
             EXPECT_EQ(old, 7U);
         }
         ucp.serve();
