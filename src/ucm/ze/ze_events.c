@@ -73,10 +73,12 @@ static int ucm_ze_loader_runs(ze_context_handle_t context)
     ze_memory_allocation_properties_t props = {
             .stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
 
-    if ((context == NULL) ?
-                !uct_ze_init_has_begun() :
-                (zeMemGetAllocProperties(context, &props, &props, NULL) ==
-                 ZE_RESULT_ERROR_UNINITIALIZED)) {
+    if ((context == NULL) && !uct_ze_init_has_begun()) {
+        return 0;
+    }
+    if ((context != NULL) &&
+        (zeMemGetAllocProperties(context, &props, &props, NULL) ==
+         ZE_RESULT_ERROR_UNINITIALIZED)) {
         return 0;
     }
     pthread_once(&once, ucm_ze_find_next);

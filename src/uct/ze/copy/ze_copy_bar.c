@@ -202,8 +202,10 @@ static uct_ze_error_t uct_ze_bar_test_round(uct_ze_tester_t *tester,
         return error;
     }
     uct_ze_copy_bar_read(found, window + 1, size);
-    return (memcmp(found, wanted + 1, size) == 0) ? UCT_ZE_OK :
-                                                    UCT_ZE_ERR_CORRUPT;
+    if (memcmp(found, wanted + 1, size) == 0) {
+        return UCT_ZE_OK;
+    }
+    return UCT_ZE_ERR_CORRUPT;
 }
 
 /* The second round shows a cache that still holds the first. */
@@ -224,8 +226,10 @@ static uct_ze_error_t uct_ze_bar_test(uct_ze_tester_t *tester)
 
     window = (char *)(tester->scratch + object.shift);
     error  = uct_ze_bar_test_round(tester, window, 0);
-    return (error == UCT_ZE_OK) ? uct_ze_bar_test_round(tester, window, 1) :
-                                  error;
+    if (error != UCT_ZE_OK) {
+        return error;
+    }
+    return uct_ze_bar_test_round(tester, window, 1);
 }
 
 static const uct_ze_once_t uct_ze_bar_once = {

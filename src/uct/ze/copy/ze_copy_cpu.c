@@ -39,8 +39,10 @@ static size_t uct_ze_cpu_limit(const uct_ze_config_t *config,
     if (!uct_ze_cpu_is_device(src)) {
         return uct_ze_cpu_is_device(dst) ? config->cpu_max_to_gpu : 0;
     }
-    return uct_ze_cpu_is_device(dst) ? config->cpu_max_gpu_to_gpu :
-                                       config->cpu_max_from_gpu;
+    if (uct_ze_cpu_is_device(dst)) {
+        return config->cpu_max_gpu_to_gpu;
+    }
+    return config->cpu_max_from_gpu;
 }
 
 /* Returns NULL if the CPU cannot reach it. */

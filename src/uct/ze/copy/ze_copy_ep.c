@@ -78,8 +78,10 @@ static ucs_status_t uct_ze_copy_ep_short(uct_ep_h tl_ep,
     if (uct_ze_ep_iface(ep)->may_be_ucps) {
         uct_ze_drain_note_short_copy(transfer.remote, transfer.length);
     }
-    return ucs_likely(status == UCS_OK) ? UCS_OK :
-                                          uct_ze_copy_ep_fail(ep, status);
+    if (ucs_likely(status == UCS_OK)) {
+        return UCS_OK;
+    }
+    return uct_ze_copy_ep_fail(ep, status);
 }
 
 ucs_status_t uct_ze_copy_ep_put_short(uct_ep_h ep, const void *buffer,

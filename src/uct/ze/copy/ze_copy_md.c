@@ -277,9 +277,10 @@ static ucs_status_t
 uct_ze_copy_mkey_pack(uct_md_h md, uct_mem_h memh, void *address, size_t length,
                       const uct_md_mkey_pack_params_t *params, void *packed)
 {
-    return (uct_ze_md_pack_flags(params) & UCT_MD_MKEY_PACK_FLAG_EXPORT) ?
-                   UCS_ERR_UNSUPPORTED :
-                   UCS_OK;
+    if (uct_ze_md_pack_flags(params) & UCT_MD_MKEY_PACK_FLAG_EXPORT) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    return UCS_OK;
 }
 
 static void uct_ze_copy_md_close(uct_md_h md)

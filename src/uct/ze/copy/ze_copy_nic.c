@@ -101,8 +101,10 @@ static int uct_ze_copy_nic_takes_whole(const uct_ze_memory_t *memory)
     /* UCP would be served from a cached range that no NIC has registered. */
     uct_ze_copy_nic_forget(memory);
 
-    error = (marks & UCT_ZE_NIC_TAKES) ? UCT_ZE_OK :
-                                         uct_ze_copy_nic_examine(memory);
+    error = UCT_ZE_OK;
+    if (!(marks & UCT_ZE_NIC_TAKES)) {
+        error = uct_ze_copy_nic_examine(memory);
+    }
     if (error != UCT_ZE_OK) {
         ucs_info("ze_copy: no NIC gets the buffer at 0x%lx, so between nodes "
                  "it is staged, as %s. %s",

@@ -87,14 +87,15 @@ uct_ze_method_t uct_ze_runner_relay(uct_ze_runner_t *runner,
                                     const uct_ze_device_t *near,
                                     const uct_ze_device_t *far)
 {
-    uct_ze_relay_t *relay = &runner->relays[far->index];
+    uct_ze_relay_t *relay  = &runner->relays[far->index];
+    uct_ze_method_t method = {near, relay, UCT_ZE_KIND_PINNED, 0};
 
+    /* The buffer is the far driver's, and ordinary memory to any other. */
+    if (near->driver != far->driver) {
+        method.kind = UCT_ZE_KIND_PAGEABLE;
+    }
     uct_ze_relay_init_local(relay, far);
-    return (uct_ze_method_t){near, relay,
-                             (near->driver == far->driver) ?
-                                     UCT_ZE_KIND_PINNED :
-                                     UCT_ZE_KIND_PAGEABLE,
-                             0};
+    return method;
 }
 
 void uct_ze_runner_cleanup(uct_ze_runner_t *runner)
@@ -145,7 +146,11 @@ static ucs_status_t uct_ze_batch_start_leg(uct_ze_runner_t *runner,
         uct_ze_segment_t *segment = &runner->leg[i];
 
         *segment = batch->segments[i];
-        *((batch->leg == 1) ? &segment->dst : &segment->src) = at;
+        if (batch->leg == 1) {
+            segment->dst = at;
+        } else {
+            segment->src = at;
+        }
         at += uct_ze_relay_space(segment->length);
     }
     return uct_ze_batch_submit(
@@ -225,9 +230,10 @@ static ucs_status_t uct_ze_batch_run(uct_ze_runner_t *runner,
     }
 
     /* Runs lie in the slot by their order, so none may go without the rest. */
-    return (batch->runs[0].sequence->status == UCS_OK) ?
-                   uct_ze_batch_start_leg(runner, batch) :
-                   UCS_ERR_CANCELED;
+    if (batch->runs[0].sequence->status == UCS_OK) {
+        return uct_ze_batch_start_leg(runner, batch);
+    }
+    return UCS_ERR_CANCELED;
 }
 
 /* Takes the status of what has run so far, and returns that of the batch. */

@@ -109,10 +109,11 @@ static ucs_status_t uct_ze_cmdq_drain(uct_ze_cmdq_t *cmdq, ucs_status_t failure)
                                      (uint64_t)timeout_ns :
                                      UINT64_MAX);
 
-    return ((result == ZE_RESULT_SUCCESS) ||
-            (result == ZE_RESULT_ERROR_DEVICE_LOST)) ?
-                   failure :
-                   UCS_ERR_TIMED_OUT;
+    if ((result == ZE_RESULT_SUCCESS) ||
+        (result == ZE_RESULT_ERROR_DEVICE_LOST)) {
+        return failure;
+    }
+    return UCS_ERR_TIMED_OUT;
 }
 
 static ucs_status_t uct_ze_slot_need_events(uct_ze_slot_t *slot)
@@ -270,9 +271,11 @@ static ucs_status_t uct_ze_slot_run_list(uct_ze_slot_t *slot,
         return status;
     }
 
-    status = (slot->mode == UCT_ZE_MODE_KERNEL) ?
-                     uct_ze_slot_append_launch(slot, segments, count) :
-                     uct_ze_slot_append_to_list(slot, segments, count);
+    if (slot->mode == UCT_ZE_MODE_KERNEL) {
+        status = uct_ze_slot_append_launch(slot, segments, count);
+    } else {
+        status = uct_ze_slot_append_to_list(slot, segments, count);
+    }
     if (status == UCS_OK) {
         status = UCT_ZE_CALL(zeCommandListClose, slot->list);
     }

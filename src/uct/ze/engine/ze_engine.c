@@ -147,9 +147,10 @@ static void uct_ze_engine_submit(uct_ze_engine_t *engine)
 
 static size_t uct_ze_gather_max_size(const uct_ze_config_t *config)
 {
-    return (config->gather_max_size == UCS_MEMUNITS_AUTO) ?
-                   (size_t)(uct_ze_pair_bandwidth() * UCT_ZE_BLOCK_SECONDS) :
-                   config->gather_max_size;
+    if (config->gather_max_size == UCS_MEMUNITS_AUTO) {
+        return (size_t)(uct_ze_pair_bandwidth() * UCT_ZE_BLOCK_SECONDS);
+    }
+    return config->gather_max_size;
 }
 
 /* Over a link, copy engines keep up with large blocks. */
@@ -158,13 +159,16 @@ static void uct_ze_batch_spare_kernel(uct_ze_batch_t *batch,
 {
     uct_ze_method_t *method = &batch->method;
 
-    if ((method->kind == UCT_ZE_KIND_SMALL_HOST) ||
-        ((method->kind == UCT_ZE_KIND_SMALL) && method->is_cross_card)) {
-        method->kind = ((config->gather == UCS_YES) ||
-                        (batch->bytes / batch->num_segments <=
-                         uct_ze_gather_max_size(config))) ?
-                               UCT_ZE_KIND_SMALL :
-                               UCT_ZE_KIND_PINNED;
+    if ((method->kind != UCT_ZE_KIND_SMALL_HOST) &&
+        ((method->kind != UCT_ZE_KIND_SMALL) || !method->is_cross_card)) {
+        return;
+    }
+
+    if ((config->gather == UCS_YES) || (batch->bytes / batch->num_segments <=
+                                        uct_ze_gather_max_size(config))) {
+        method->kind = UCT_ZE_KIND_SMALL;
+    } else {
+        method->kind = UCT_ZE_KIND_PINNED;
     }
 }
 
@@ -210,9 +214,11 @@ static uct_ze_batch_t *uct_ze_engine_open(uct_ze_engine_t *engine)
     }
 
     /* An idle GPU gets work early, and the next batch while it does that. */
-    engine->open_limit = ucs_min(size, (engine->num_running == 0) ?
-                                               engine->config.first_batch_size :
-                                               2 * engine->open_limit);
+    if (engine->num_running == 0) {
+        engine->open_limit = ucs_min(size, engine->config.first_batch_size);
+    } else {
+        engine->open_limit = ucs_min(size, 2 * engine->open_limit);
+    }
 
     memset(batch, 0, sizeof(*batch));
     batch->number      = ++engine->last_opened;
@@ -239,10 +245,11 @@ static uct_ze_run_t *uct_ze_batch_run_for(uct_ze_batch_t *batch,
     }
 
     run = &batch->runs[batch->num_runs - 1];
-    return ((run->sequence == sequence) && (run->hold == copy->hold) &&
-            (run->is_get == copy->is_get)) ?
-                   run :
-                   NULL;
+    if ((run->sequence == sequence) && (run->hold == copy->hold) &&
+        (run->is_get == copy->is_get)) {
+        return run;
+    }
+    return NULL;
 }
 
 static int uct_ze_method_is_spread(const uct_ze_method_t *method)
@@ -408,9 +415,11 @@ ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
         return uct_ze_engine_add_relayed(engine, sequence, *copy);
     }
 
-    status = ucs_likely(length < engine->config.bulk_thresh) ?
-                     uct_ze_engine_push(engine, sequence, copy) :
-                     uct_ze_engine_push_bulk(engine, sequence, *copy);
+    if (ucs_likely(length < engine->config.bulk_thresh)) {
+        status = uct_ze_engine_push(engine, sequence, copy);
+    } else {
+        status = uct_ze_engine_push_bulk(engine, sequence, *copy);
+    }
     return (status == UCS_OK) ? (ssize_t)length : status;
 }
 
@@ -511,15 +520,19 @@ static UCS_F_ALWAYS_INLINE void uct_ze_waiter_complete(uct_ze_engine_t *engine,
                                                        uct_ze_waiter_t waiter)
 {
     uct_completion_t *comp = waiter.comp;
+    ucs_status_t status;
 
     if (ucs_unlikely(comp == NULL)) {
         return;
     }
 
-    uct_completion_update_status(
-            comp, ucs_likely(waiter.sequence != NULL) ?
-                          uct_ze_status_note_result(waiter.sequence->status) :
-                          uct_ze_failures_report(&engine->failures));
+    /* Only a flush of all has no sequence. */
+    if (ucs_likely(waiter.sequence != NULL)) {
+        status = uct_ze_status_note_result(waiter.sequence->status);
+    } else {
+        status = uct_ze_failures_report(&engine->failures);
+    }
+    uct_completion_update_status(comp, status);
     if (--comp->count == 0) {
         UCT_ZE_GATE_CALL_OUT(engine, comp->func(comp));
     }
@@ -531,10 +544,10 @@ static void uct_ze_engine_retire(uct_ze_engine_t *engine, uct_ze_batch_t *batch)
     int is_oldest = ucs_list_is_first(&engine->done, &batch->link);
 
     ucs_assert(batch->status != UCS_INPROGRESS);
-    if (engine->newest == batch) {
-        engine->newest =
-                is_oldest ? NULL :
-                            ucs_list_prev(&batch->link, uct_ze_batch_t, link);
+    if ((engine->newest == batch) && is_oldest) {
+        engine->newest = NULL;
+    } else if (engine->newest == batch) {
+        engine->newest = ucs_list_prev(&batch->link, uct_ze_batch_t, link);
     }
     if (is_oldest) {
         engine->last_retired = batch->number;
@@ -557,9 +570,10 @@ uint64_t uct_ze_engine_step(uct_ze_engine_t *engine)
     if (ucs_list_is_empty(unfinished)) {
         unfinished = &engine->waiting;
     }
-    return ucs_list_is_empty(unfinished) ?
-                   UINT64_MAX :
-                   ucs_list_head(unfinished, uct_ze_batch_t, link)->number;
+    if (ucs_list_is_empty(unfinished)) {
+        return UINT64_MAX;
+    }
+    return ucs_list_head(unfinished, uct_ze_batch_t, link)->number;
 }
 
 void uct_ze_engine_wait(uct_ze_engine_t *engine)

@@ -300,8 +300,10 @@ ze_module_handle_t uct_ze_setup_module(const uct_ze_program_t *program,
            (config->gather == UCS_YES) && !setup->tester.is_held_up) {
         usleep(UCT_ZE_SETUP_POLL_US);
     }
-    return uct_ze_setup_is_ready(setup, device, is_cross_card) ? setup->module :
-                                                                 NULL;
+    if (uct_ze_setup_is_ready(setup, device, is_cross_card)) {
+        return setup->module;
+    }
+    return NULL;
 }
 
 void uct_ze_setup_retire(uct_ze_cmdq_t *cmdq)

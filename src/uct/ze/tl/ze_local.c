@@ -46,18 +46,22 @@ static uct_ze_error_t uct_ze_local_check(const uct_ze_device_t *device,
                                          const uct_ze_memory_t *memory)
 {
     const uct_ze_device_t *owner = memory->device;
-    uct_ze_error_t error =
-            (device->driver == owner->driver) ?
-                    uct_ze_pair_check(device, owner->card, owner) :
-                    UCT_ZE_ERR_TWO_DRIVERS;
+    uct_ze_error_t error;
 
+    if (device->driver != owner->driver) {
+        return UCT_ZE_ERR_TWO_DRIVERS;
+    }
+
+    error = uct_ze_pair_check(device, owner->card, owner);
     if ((error != UCT_ZE_OK) || (device->card == owner->card)) {
         return error;
     }
 
     error = uct_ze_handle_check_for_peer(memory);
-    return (error == UCT_ZE_OK) ? uct_ze_probe_check_local(device, owner) :
-                                  error;
+    if (error != UCT_ZE_OK) {
+        return error;
+    }
+    return uct_ze_probe_check_local(device, owner);
 }
 
 uct_ze_method_t uct_ze_local_method(uct_ze_engine_t *engine,

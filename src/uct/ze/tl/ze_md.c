@@ -73,9 +73,10 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
     md->super.component = component;
     md->device          = uct_ze_device_by_ordinal(device_ordinal);
     md->has_base        = (status == UCS_OK);
-    md->config_status = md->has_base ?
-                                uct_ze_pair_stage(config->shared.stage_pairs) :
-                                status;
+    md->config_status   = status;
+    if (md->has_base) {
+        md->config_status = uct_ze_pair_stage(config->shared.stage_pairs);
+    }
 
     /* Failing would leave UCX to take GPU memory for host memory. */
     if (uct_ze_settings_check(&component->md_config, config) != UCS_OK) {

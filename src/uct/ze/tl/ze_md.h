@@ -48,8 +48,10 @@ void uct_ze_md_close(uct_md_h md);
 static inline unsigned
 uct_ze_md_pack_flags(const uct_md_mkey_pack_params_t *params)
 {
-    return (params->field_mask & UCT_MD_MKEY_PACK_FIELD_FLAGS) ? params->flags :
-                                                                 0;
+    if (params->field_mask & UCT_MD_MKEY_PACK_FIELD_FLAGS) {
+        return params->flags;
+    }
+    return 0;
 }
 
 #endif

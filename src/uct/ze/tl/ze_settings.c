@@ -62,16 +62,19 @@ static double uct_ze_parse_number(const char *text, const uct_ze_unit_t *units)
     char *end;
     double number = strtod(text, &end);
 
-    return (end == text) ?
-                   NAN :
-                   number * uct_ze_unit_factor(units, end + strspn(end, " "));
+    if (end == text) {
+        return NAN;
+    }
+    return number * uct_ze_unit_factor(units, end + strspn(end, " "));
 }
 
 static double uct_ze_setting_limit(const uct_ze_setting_t *setting,
                                    double number)
 {
-    return ((number >= setting->min) && (number <= setting->max)) ? number :
-                                                                    NAN;
+    if ((number >= setting->min) && (number <= setting->max)) {
+        return number;
+    }
+    return NAN;
 }
 
 static unsigned long uct_ze_parse_ulong(const uct_ze_setting_t *setting,
@@ -88,10 +91,11 @@ static unsigned long uct_ze_parse_ulong(const uct_ze_setting_t *setting,
     if ((number < 0) || (number >= 0x1p63)) {
         return UCS_ULUNITS_INF;
     }
-    return (isnan(number) ||
-            (is_count && (number != (double)(unsigned long)number))) ?
-                   UCT_ZE_BAD_ULONG :
-                   (unsigned long)number;
+    if (isnan(number) ||
+        (is_count && (number != (double)(unsigned long)number))) {
+        return UCT_ZE_BAD_ULONG;
+    }
+    return (unsigned long)number;
 }
 
 static double uct_ze_parse_double(const uct_ze_setting_t *setting,
@@ -106,9 +110,10 @@ static double uct_ze_parse_double(const uct_ze_setting_t *setting,
     if (strcasecmp(text, "auto") == 0) {
         return UCS_CONFIG_DBL_AUTO;
     }
-    return ucs_config_sscanf_bw(text, &rate, NULL) ?
-                   uct_ze_setting_limit(setting, rate) :
-                   NAN;
+    if (ucs_config_sscanf_bw(text, &rate, NULL)) {
+        return uct_ze_setting_limit(setting, rate);
+    }
+    return NAN;
 }
 
 static int uct_ze_parse_int(const uct_ze_setting_t *setting, const char *text)
@@ -117,14 +122,16 @@ static int uct_ze_parse_int(const uct_ze_setting_t *setting, const char *text)
     int index;
 
     if (setting->kind == UCT_ZE_SETTING_ENUM) {
-        return ucs_config_sscanf_enum(text, &index,
-                                      (const void *)setting->names) ?
-                       index :
-                       UCT_ZE_BAD_INT;
+        if (ucs_config_sscanf_enum(text, &index,
+                                   (const void *)setting->names)) {
+            return index;
+        }
+        return UCT_ZE_BAD_INT;
     }
-    return (isnan(word) || ((word > UCS_YES) && !setting->has_auto)) ?
-                   UCT_ZE_BAD_INT :
-                   (int)word;
+    if (isnan(word) || ((word > UCS_YES) && !setting->has_auto)) {
+        return UCT_ZE_BAD_INT;
+    }
+    return (int)word;
 }
 
 static int uct_ze_setting_is_ulong(const uct_ze_setting_t *setting)
@@ -163,9 +170,10 @@ static int uct_ze_setting_is_bad(const uct_ze_setting_t *setting,
     if (uct_ze_setting_is_ulong(setting)) {
         return *(const unsigned long *)value == UCT_ZE_BAD_ULONG;
     }
-    return uct_ze_setting_is_int(setting) ?
-                   (*(const int *)value == UCT_ZE_BAD_INT) :
-                   isnan(*(const double *)value);
+    if (uct_ze_setting_is_int(setting)) {
+        return *(const int *)value == UCT_ZE_BAD_INT;
+    }
+    return isnan(*(const double *)value);
 }
 
 int uct_ze_setting_write(char *text, size_t max, const void *value,
@@ -182,10 +190,11 @@ int uct_ze_setting_write(char *text, size_t max, const void *value,
             [UCT_ZE_SETTING_ENUM]    = ucs_config_sprintf_enum};
     const uct_ze_setting_t *setting = type;
 
-    return uct_ze_setting_is_bad(setting, value) ?
-                   snprintf(text, max, "invalid") :
-                   writers[setting->kind](text, max, value,
-                                          (const void *)setting->names);
+    if (uct_ze_setting_is_bad(setting, value)) {
+        return snprintf(text, max, "invalid");
+    }
+    return writers[setting->kind](text, max, value,
+                                  (const void *)setting->names);
 }
 
 ucs_status_t uct_ze_setting_clone(const void *from, void *to, const void *type)

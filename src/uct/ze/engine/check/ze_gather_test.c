@@ -49,10 +49,11 @@ static uct_ze_error_t uct_ze_gather_test_round(uct_ze_tester_t *tester,
     }
 
     error = uct_ze_tester_copy(tester, table, UCT_ZE_TEST_SEGMENTS);
-    return ((error == UCT_ZE_OK) &&
-            (memcmp(data->result, data->expected, UCT_ZE_TEST_SIZE) != 0)) ?
-                   UCT_ZE_ERR_CORRUPT :
-                   error;
+    if ((error == UCT_ZE_OK) &&
+        (memcmp(data->result, data->expected, UCT_ZE_TEST_SIZE) != 0)) {
+        return UCT_ZE_ERR_CORRUPT;
+    }
+    return error;
 }
 
 /* The second round shows a cache that still holds the first. */

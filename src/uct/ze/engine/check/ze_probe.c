@@ -205,10 +205,11 @@ static uct_ze_error_t uct_ze_probe_test_read(uct_ze_tester_t *tester,
                                    UCT_ZE_PROBE_PATTERN};
     uct_ze_error_t error = uct_ze_probe_round(tester, UINT32_MAX, &read, 1);
 
-    return ((error == UCT_ZE_OK) &&
-            !uct_ze_probe_holds(tester->host, UCT_ZE_PROBE_PATTERN, 0)) ?
-                   UCT_ZE_ERR_CORRUPT :
-                   error;
+    if ((error == UCT_ZE_OK) &&
+        !uct_ze_probe_holds(tester->host, UCT_ZE_PROBE_PATTERN, 0)) {
+        return UCT_ZE_ERR_CORRUPT;
+    }
+    return error;
 }
 
 static uct_ze_error_t uct_ze_probe_test_write(uct_ze_tester_t *tester,
@@ -231,11 +232,12 @@ static uct_ze_error_t uct_ze_probe_test_write(uct_ze_tester_t *tester,
             (uct_ze_segment_t[]){{page, written, UCT_ZE_PROBE_PAGE},
                                  {read_back, page, UCT_ZE_PROBE_PAGE}},
             2);
-    return ((error == UCT_ZE_OK) &&
-            !uct_ze_probe_holds(tester->host + UCT_ZE_PROBE_PAGE,
-                                UCT_ZE_PROBE_PAGE, seed)) ?
-                   UCT_ZE_ERR_CORRUPT :
-                   error;
+    if ((error == UCT_ZE_OK) &&
+        !uct_ze_probe_holds(tester->host + UCT_ZE_PROBE_PAGE, UCT_ZE_PROBE_PAGE,
+                            seed)) {
+        return UCT_ZE_ERR_CORRUPT;
+    }
+    return error;
 }
 
 uct_ze_error_t uct_ze_probe_test(uct_ze_tester_t *tester, uintptr_t probe)
@@ -334,8 +336,10 @@ static uct_ze_error_t uct_ze_prober_check(const uct_ze_device_t *device,
         error = uct_ze_handle_open(device, &plain, fds, UCT_ZE_PROBE_SIZE,
                                    &probed.probe);
     }
-    return (error == UCT_ZE_OK) ? uct_ze_prober_run(prober, device, probed) :
-                                  error;
+    if (error != UCT_ZE_OK) {
+        return error;
+    }
+    return uct_ze_prober_run(prober, device, probed);
 }
 
 static uct_ze_error_t uct_ze_probe_check(const uct_ze_device_t *device,
@@ -348,10 +352,11 @@ static uct_ze_error_t uct_ze_probe_check(const uct_ze_device_t *device,
     pthread_mutex_lock(lock);
     error = uct_ze_prober_check(device, probed, fds);
     pthread_mutex_unlock(lock);
-    return ((error == UCT_ZE_OK) || (error == UCT_ZE_ERR_CORRUPT) ||
-            (error == UCT_ZE_ERR_HUNG)) ?
-                   error :
-                   UCT_ZE_ERR_UNCHECKED;
+    if ((error == UCT_ZE_OK) || (error == UCT_ZE_ERR_CORRUPT) ||
+        (error == UCT_ZE_ERR_HUNG)) {
+        return error;
+    }
+    return UCT_ZE_ERR_UNCHECKED;
 }
 
 uct_ze_error_t uct_ze_probe_check_import(const uct_ze_device_t *device,
