@@ -42,6 +42,7 @@ spec:
         - {name: UCX_ZE_IPC_SOCKET_DIR, value: /run/ucx-ze}
         - {name: NEOReadDebugKeys, value: "1"}
         - {name: RenderCompressedBuffersEnabled, value: "0"}
+        - {name: UR_L0_V2_FORCE_DISABLE_COPY_OFFLOAD, value: "1"}
         - {name: UCX_TCP_TX_SEG_SIZE, value: 64k}
         - {name: HOME, value: /tmp}
         - {name: USER, value: server}
@@ -115,6 +116,7 @@ spec:
         - {name: UCX_ZE_IPC_SOCKET_DIR, value: /run/ucx-ze}
         - {name: NEOReadDebugKeys, value: "1"}
         - {name: RenderCompressedBuffersEnabled, value: "0"}
+        - {name: UR_L0_V2_FORCE_DISABLE_COPY_OFFLOAD, value: "1"}
         - {name: UCX_TCP_TX_SEG_SIZE, value: 64k}
         - {name: HOME, value: /tmp}
         - {name: USER, value: server}

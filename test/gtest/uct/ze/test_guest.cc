@@ -16,6 +16,14 @@ constexpr size_t size = 4 * MiB;
 
 const Environment default_wait = {{"UCX_ZE_IPC_GATHER_WAIT", ""}};
 
+void need_set_up_beside_a_held_ring()
+{
+    need_kernels();
+    if (driver_name() == "cuda") {
+        skip_test("CUDA waits for a held ring as it sets a kernel up or down");
+    }
+}
+
 void offer(const Rank &rank)
 {
     Gpu gpu(1);
@@ -77,7 +85,7 @@ TEST_WITH(COMPUTE | ONE_SETUP, guest, managed_memory_survives_the_kernels_build)
 
 void get_beside_a_held_ring(Initiator &self)
 {
-    need_kernels();
+    need_set_up_beside_a_held_ring();
     for (const auto &[when, cause] :
          {std::pair{"as the first transfer", "kernel_not_ready"},
           {"later", "kernel_held_up"}}) {
@@ -141,7 +149,7 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
           a_launch_that_was_given_up_holds_up_no_free_and_no_close)
 {
     auto body = [](Initiator &self) {
-        need_kernels();
+        need_set_up_beside_a_held_ring();
         const auto blocks = scatter(512, 4 * KiB, peer_seed);
 
         self.await_kernel();
@@ -301,7 +309,7 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest, ucx_closes_beside_a_held_compute_ring)
 {
     for (bool is_warm : {false, true}) {
         auto initiate = [=](const Rank &rank) {
-            need_kernels();
+            need_set_up_beside_a_held_ring();
             Initiator self(rank, size);
 
             if (is_warm) {
