@@ -58,13 +58,14 @@ def parse_options() -> argparse.Namespace:
     add("--num-threads", type=int, default=0, help="NIXL's num_threads (0)")
     add("--no-progress-thread", action="store_true")
     add("--sgl", action="store_true", help="repeat each WRITE as a scatter list")
+    add("--offload", action="store_true", help="repeat from and to host memory")
     add("--tcp", action="store_true", help="as between nodes, and host memory too")
     add("--json", action="store_true", help="print one object, not a table")
     options = parser.parse_args()
     if options.repeats < 1 or options.num_threads < 0:
         parser.error("--repeats must be positive, and --num-threads not negative")
-    if options.tcp and options.sgl:
-        parser.error("--tcp and --sgl exclude each other")
+    if options.tcp and (options.sgl or options.offload):
+        parser.error("--tcp excludes --sgl and --offload")
     return options
 
 
@@ -195,6 +196,9 @@ def run_side(role: int, pipe: Connection, options: argparse.Namespace) -> Record
         results += rows
         if options.tcp:
             results += measure_agent(role, pipe, shape, options, BOTH, Host())[0]
+        if options.offload:
+            near = Host() if role == INITIATOR else None
+            results += measure_agent(role, pipe, shape, options, BOTH, near)[0]
         if options.sgl:
             results.append(measure_lists(role, pipe, shape, options))
 
@@ -218,6 +222,8 @@ def print_table(report: Record) -> None:
         path = "ze_ipc" if row["direct"] else "NOT direct"
         if report["tcp"]:
             path = "{memory} over TCP"
+        elif row["memory"] == Host.kind:
+            path += ", with the initiator's host memory"
         if row["sgl"]:
             path += ", scatter list" if row["sgl_posted"] else ", NOT a scatter list"
         line = f"{work} {figure if row['verified'] else 'WRONG BYTES'}, {path}"

@@ -88,11 +88,12 @@ class Side:
         )
 
         ours = self.descriptors()
-        metadata, theirs = self.exchange((self.agent.get_agent_metadata(), ours))
+        offer = self.agent.get_agent_metadata(), ours, self.gpu.kind
+        metadata, theirs, their_kind = self.exchange(offer)
         if self.role == INITIATOR:
             peer = self.agent.add_remote_agent(metadata)
             self.local = self.agent.prep_xfer_dlist("", ours, self.gpu.kind)
-            self.remote = self.agent.prep_xfer_dlist(peer, theirs, self.gpu.kind)
+            self.remote = self.agent.prep_xfer_dlist(peer, theirs, their_kind)
 
     def descriptors(self) -> Words:
         """Every block. Intel's addresses have the top bit set, so not int64."""

@@ -212,6 +212,16 @@ def test_the_benchmark_repeats_each_write_as_a_scatter_list():
 
 
 @on_one_driver
+def test_the_benchmark_offloads_to_registered_host_memory():
+    rows = json.loads(bench("--offload", "--json").stdout)["results"]
+
+    assert [(row["op"], row["memory"]) for row in rows] == [
+        (op, memory) for memory in ("VRAM", "DRAM") for op in ("READ", "WRITE")
+    ]
+    assert all(row["verified"] and row["direct"] for row in rows)
+
+
+@on_one_driver
 def test_the_benchmark_verifies_each_row():
     report = json.loads(bench("--shape", "2x3x65536", "--json").stdout)
 
