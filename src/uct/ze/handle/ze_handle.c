@@ -306,9 +306,9 @@ uct_ze_error_t uct_ze_handle_make_host(const uct_ze_device_t *device,
             .stype = ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC,
             .flags = ZE_PHYSICAL_MEM_FLAG_ALLOCATE_ON_HOST,
             .size  = size};
-    uct_ze_memory_t memory = {.driver = device->driver};
-    ze_physical_mem_handle_t physical;
-    uct_ze_handle_t marked = {0};
+    uct_ze_memory_t memory            = {.driver = device->driver};
+    ze_physical_mem_handle_t physical = NULL;
+    uct_ze_handle_t marked            = {0};
     uct_ze_error_t error;
 
     if ((device->driver->version < UCT_ZE_HANDLE_HOST_PAGES_FROM) ||
