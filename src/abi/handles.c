@@ -19,6 +19,7 @@
 #include "ucp.h"
 
 #include <pthread.h>
+#include <string.h>
 
 /* The registration of memory that UCP has allocated */
 typedef struct {
@@ -143,9 +144,11 @@ static ucs_status_t uct_ze_abi_register_handle(void *context, ucp_mem_t *handle,
         return status;
     }
 
-    /* Without the cache, the application's handles look like UCP's own. */
+    /* Without the cache, only the purpose tells these from a send's handles. */
     if ((handle->parent == NULL) || (handle->parent == handle)) {
-        uct_ze_abi_handles.lists_all &= !uct_ze_abi_is_ours(handle->mem_type);
+        if (strcmp(purpose, UCP_MEM_MAP_PURPOSE) == 0) {
+            uct_ze_abi_list(handle);
+        }
         return UCS_OK;
     }
 

@@ -173,8 +173,7 @@ static void uct_ze_abi_pack(void *worker, void *to, const void *from,
         return;
     }
 
-    /* Peers may have the same id for their gets, and it is lost to any of them.
-     */
+    /* Peers' gets may have the same id, and it is lost to any of them. */
     while ((get != NULL) && (header.req_id != UCT_ZE_ABI_NO_REQUEST)) {
         uct_ze_abi_rendezvous_fail(get);
         get = uct_ze_abi_rendezvous_of_reply(worker, (uintptr_t)from, &header);

@@ -166,6 +166,8 @@ TEST_WITH(ONE_SETUP, exit,
 /* The handler is registered before UCX opens, or else before Level Zero. */
 void expect_transfer_at_exit(bool is_before_ucx, size_t direct)
 {
+    static Rank *own_rank;
+    static Gpu *gpu;
     static Ucp *ucp;
     static Buffer *local;
     static size_t expected;
@@ -176,6 +178,7 @@ void expect_transfer_at_exit(bool is_before_ucx, size_t direct)
             ucp->transfer(*local, {0, MiB, seeds[0], 0});
             EXPECT_EQ(ucp->direct_bytes(), expected);
             delete ucp;
+            delete own_rank;
         }).join();
         if (testing::Test::HasFailure()) {
             _exit(EXIT_FAILURE);
@@ -185,9 +188,11 @@ void expect_transfer_at_exit(bool is_before_ucx, size_t direct)
     expected = direct;
     expect_silent_exit([=](const Rank &rank) {
         MUST(is_before_ucx ? atexit(transfer) : 0);
-        ucp = new Ucp(*new Rank(rank), UCP_ERR_HANDLING_MODE_PEER);
+        own_rank = new Rank(rank);
+        ucp      = new Ucp(*own_rank, UCP_ERR_HANDLING_MODE_PEER);
         MUST(is_before_ucx ? 0 : atexit(transfer));
-        local = new Buffer(*new Gpu(rank.index), MiB, seeds[rank.index]);
+        gpu   = new Gpu(rank.index);
+        local = new Buffer(*gpu, MiB, seeds[rank.index]);
     });
 }
 

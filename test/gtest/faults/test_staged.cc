@@ -121,11 +121,14 @@ TEST(staged, each_of_overlapping_registrations_keeps_its_own_range_in_reach)
         ucp.serve();
     };
 
+    Environment without_cache = staged;
+
+    without_cache["UCX_RCACHE_ENABLE"] = "n";
     run_pair(body, staged);
+    run_pair(body, without_cache);
 }
 
-/* A flush counts replies, and a later put's must not pass for the first one's.
- */
+/* A flush counts replies, so a later put's could pass for the first one's. */
 TEST(staged, a_flush_after_a_failed_put_fails_and_no_later_put_lands)
 {
     auto body = [](const Rank &rank) {
