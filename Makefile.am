@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CXXFLAGS = -std=c++17 -pthread $(WARNINGS)

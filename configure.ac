@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 AC_PREREQ([2.69])
 AC_INIT([ucx-ze], [0.2.0])
 AC_CONFIG_AUX_DIR([build-aux])

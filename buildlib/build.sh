@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Builds in .build/obj and installs into .build/install.
 # CONFIGURE_FLAGS adds to configure's arguments.
 

@@ -1,4 +1,6 @@
 #!/usr/bin/env bash
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Builds the project in the ways that buildlib/run does not.
 set -euo pipefail
 here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")

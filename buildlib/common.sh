@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Paths and messages for the scripts in this folder. All that they fetch or
 # build goes under .build; standard output is left to the user's command.
 

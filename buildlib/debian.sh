@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Fetches programs and libraries from a Debian suite that is newer than this
 # machine. Needs common.sh, fetch.sh and a finished build.
 : "${work:?}"

@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Fetches the pinned dependencies. Needs common.sh.
 : "${root:?}" "${work:?}"
 

@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Runs programs on Intel's own Level Zero driver, over the emulated kernel in
 # test/xe. Needs common.sh, debian.sh and run's prepend.
 # XE_EMULATION_COMPILER=1 adds Intel's graphics compiler, and ocloc to PATH.

@@ -1,4 +1,6 @@
 #!/bin/sh
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Installs or removes the modules: modules.sh install|uninstall FOLDER NAME...
 # make runs it in the build folder. FOLDER may hold UCX's own modules of the
 # same names, and none of those is ever written over or removed.

@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Puts one of conda-forge's MPIs on PATH, set to send through UCX. Needs
 # common.sh, fetch.sh and run's prepend.
 : "${root:?}" "${work:?}"

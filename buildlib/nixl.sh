@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Fetches a Python with NIXL's wheel. Needs common.sh and fetch.sh.
 : "${work:?}"
 

@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Runs programs on Debian's UCX 1.23, whatever they were built with. Needs
 # common.sh, debian.sh and run's prepend.
 : "${work:?}" "${debian_libs:?}"

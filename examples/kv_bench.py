@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Times KV transfers between two NIXL agents, from posting until NIXL says DONE.
 
 Exits with 1 if a byte was wrong, ze_ipc did not carry them all, or NIXL did not

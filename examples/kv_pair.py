@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Two NIXL agents in two processes, each with a KV cache whose bytes it can check.
 
 A transfer moves half of each region's blocks, scattered differently on each side.

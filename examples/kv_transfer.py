@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """A decode process pulls a prompt's KV cache from a prefill process's GPU.
 
 Run it with: buildlib/run buildlib/nixl examples/kv_transfer.py

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """A halo exchange and an allreduce on GPU memory, with mpi4py and dpctl.
 
     buildlib/run mpirun -n 4 buildlib/mpi4py examples/mpi_halo.py

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The plugin's counters, read from whichever UCX this process has loaded."""
 
 import ctypes

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Level Zero device memory through ctypes, in place of PyTorch's XPU tensors."""
 
 import ctypes

@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 dnl Finds what the plugin and its tests are built with.
 
 dnl ZE_LOCATE(VAR, DIR, PACKAGE, LIBRARY)

@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 dnl Sets moduledir, the folder that the modules are installed in.
 AC_DEFUN([ZE_CHOOSE_MODULEDIR], [
     AC_ARG_ENABLE([beside-ucx],

@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 dnl --with-ucx-src: checks src/abi against the private headers of a UCX tree.
 
 AC_DEFUN([ZE_CHECK_UCX_SOURCE], [

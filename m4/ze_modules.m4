@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 dnl What the modules need of the machine, here and in UCX's tree alike.
 
 dnl Linux 5.6 has these calls, but not every C library's headers.

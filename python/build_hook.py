@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Compiles the modules and the tools for the wheel.
 
 Those who install from a git URL may have no autotools and no make, so this calls

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The wheel's version, for pyproject.toml."""
 
 import subprocess

@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 # The wheel is built from this file too, without automake, so it only sets
 # variables: see python/build_hook.py.
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src $(PREFIX_CPPFLAGS) $(SYSCALL_CPPFLAGS) \

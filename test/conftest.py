@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """buildlib/test runs these tests inside buildlib/run, which names the driver."""
 
 import pytest

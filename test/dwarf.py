@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Reads types, constants and prototypes from a binary's debug information."""
 
 from elftools.elf.elffile import ELFFile

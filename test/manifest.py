@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Reads the pods of examples/kubernetes/pods.yaml."""
 
 import re

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Reads the recipes of docs/serving.md, so that the tests run what it says."""
 
 import os

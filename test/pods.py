@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The pods of examples/kubernetes/pods.yaml, built from namespaces.
 
 Each has its own network, PIDs, IPC, host name and mounts, and sees one card. A veth

@@ -1,4 +1,6 @@
 #!/bin/sh
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Moves scattered blocks between two processes with the ucx_ze_bench on PATH,
 # which fails if a byte is wrong or ze_ipc did not carry it. The caller chooses
 # the driver and the modules.

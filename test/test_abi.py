@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Compares all that src/abi declares with the installed UCX's debug information."""
 
 import re

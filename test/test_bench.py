@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """ucx_ze_bench: what it reports, and that it fails when it should."""
 
 import json

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """buildlib/run, buildlib/builds.sh and configure."""
 
 import os

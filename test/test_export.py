@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """buildlib/export-to-ucx, on a stand-in for a checkout of UCX."""
 
 import os

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """A short run of each fuzzer, from a fixed seed."""
 
 import re

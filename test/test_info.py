@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """ucx_ze_info, on the run's driver and on the software driver's machines."""
 
 import json

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Installing from a git URL and from the tarball, and what each leaves behind."""
 
 import json

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The SPIR-V that is built into the plugin, which no software driver runs."""
 
 import os

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The shape of the source tree, as docs/dev/design.md describes it."""
 
 import re

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The manual's links, and the names of its pages elsewhere, lead somewhere."""
 
 import re

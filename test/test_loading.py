@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """How UCX finds the modules, and what they do in a UCX that they do not know."""
 
 import json

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Open MPI and MPICH, launched as docs/mpi.md says."""
 
 import functools

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Each row of the table in docs/mpi.md, against the same calls on host memory."""
 
 import functools

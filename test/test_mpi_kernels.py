@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """What MPI's datatypes and reductions ask of the GPUs, by Level Zero's own count.
 
 test/clients/mpi_kernels checks the bytes. Each count is a sum over all ranks.

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Random datatypes with the components, against Open MPI without them.
 
 MPI_RANDOM_SEEDS="FIRST COUNT" tries other seeds.

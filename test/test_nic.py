@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Beside the NIC's stand-in, what the googletest program cannot arrange."""
 
 import pytest

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """NIXL's wheel from PyPI, with the UCX inside it, and the programs in examples."""
 
 import json

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Open MPI's components: their module, their defaults, and when they stay out."""
 
 import io

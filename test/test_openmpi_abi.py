@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Compares all that src/openmpi declares with the headers of Debian's Open MPI."""
 
 import re

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Correct programs that Open MPI gets wrong on UCX or on GPU memory, if unmended."""
 
 import pytest

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """UCX's own ucx_perftest on Level Zero memory."""
 
 import re

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The manifest's two pods, on one node and on two, as docs/serving.md has them."""
 
 import json

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Failures that users of other GPU transports have reported, and our tests for each."""
 
 import re

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """ucx_ze_info --pid, on two processes that wait between their transfers."""
 
 import contextlib

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Runs each googletest case in the set-ups that it says it needs."""
 
 import re

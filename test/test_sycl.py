@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Memory from SYCL's allocator, under NIXL and beside a NIC."""
 
 import json

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """What UCX's log levels show of the plugin's work."""
 
 import re

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The same binaries on Debian's UCX 1.23, which ships ze modules of its own."""
 
 import json

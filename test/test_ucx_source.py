@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """--with-ucx-src, on a stand-in for a UCX tree whose private headers are ours."""
 
 import os

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The wheel, in new virtual environments outside the checkout, beside NIXL's."""
 
 import fcntl

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Draws bandwidth against block size: plot.py < BENCHMARK.json > PLOT.svg
 
 The input is what `ucx_ze_bench --json` prints. Only verified gets are drawn.

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Adds the plugin's modules to UCX_PLUGIN_PATH, after the user's own folders.
 
 ucx_ze.pth imports this as each Python starts, before any UCX reads its settings.

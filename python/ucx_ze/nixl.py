@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Finds the UCX that this environment's NIXL will load, and loads neither."""
 
 import importlib

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Starts the tools. In the wheel they name no UCX library, and get one preloaded."""
 
 import importlib.metadata

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * All that the modules use of UCX beyond its installed headers. Only this
  * folder knows UCX's version.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The handle that ucp_mem_map() returns shares its registrations with UCP's
  * cache, which keeps them after ucp_mem_unmap(). A domain that calls its memory

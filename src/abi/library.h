@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Finds the libraries of the UCX that loaded this module, which need not be in
  * the global scope, nor the only UCX in the process. Calls nothing of UCX.

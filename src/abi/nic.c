@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What UCP needs beside a NIC, whose registration keeps GPU memory allocated.
  *

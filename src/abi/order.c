@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * libuct has functions that do nothing but call one slot of a table. Each gets
  * a made-up table here, in which only the slot where we expect it says yes. The

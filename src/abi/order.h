@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Finds out from UCX's own code where it keeps each operation of a transport.
  */
 

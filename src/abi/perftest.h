@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * How a kind of memory plugs into ucx_perftest. A structure that ends in
  * unused_rest is only the start of UCX's, and is never allocated here.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Intel's driver puts small allocations at the very top of the address space.
  * ucs_pgtable_search_range() steps through addresses, and there a step can wrap

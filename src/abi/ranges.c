@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A range's level is the least n above 0 for which its length is at most 2^n.
  * Ranges of one level share a bucket if they start in the same block of that

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Ranges of addresses, which may overlap and repeat. A set starts zeroed, and
  * has no lock of its own.

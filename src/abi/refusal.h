@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Fails the endpoint of a peer whose emulated request cannot be carried out.
  * Only the thread that holds an endpoint's worker may name that endpoint.

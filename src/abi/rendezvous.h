@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Peers' puts and gets by rendezvous, as UCX 1.23 makes the large ones. Their
  * memory may go at any time, and UCP then aborts or ignores the failed copy. So

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Where no lane reaches the memory, UCP emulates a peer's put, get or atomic by
  * active messages. Its handlers abort if a staging copy fails, and carry out an

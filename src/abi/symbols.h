@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Every UCX function that the modules call. The modules link with no undefined
  * symbols, so a call to one that is missing here fails the build.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Registration and base classes, whose calling rules are private to UCX. */
 
 #include "abi.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* A jump over the start of a function, which can be taken away again. */
 
 #include "abi.h"

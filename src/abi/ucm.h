@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* How a source of memory events plugs into libucm. */
 
 #ifndef UCT_ZE_ABI_UCM_H

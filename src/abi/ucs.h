@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What we use of libucs beyond its installed headers. The names are UCX's, so
  * that test/test_abi.py finds each in UCX's debug information.

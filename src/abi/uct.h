@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * How a transport plugs into libuct. Members named unused_* only hold a place;
  * a void pointer in an operation stands for parameters that we never read.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The parameter structures of UCT's second API, whose header UCX does not
  * install. Members named unused_* only hold a place.

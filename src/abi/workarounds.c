@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Keeps clear of the faults of UCX that the plugin would otherwise meet. A
  * workaround that did not take effect says so, with what the user can do.

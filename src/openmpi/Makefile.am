@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 # Open MPI's components. They name no library of Open MPI, and are never
 # unloaded, as Open MPI's calls are redirected into them. Where the prefix is
 # not Open MPI's, "make install openmpidir=DIR" chooses another folder.

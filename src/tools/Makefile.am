@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 # Like src/Makefile.am, this only sets variables.
 
 # For a plain -lucp, libtool would read libucp.la. In PyPI's libucx that file

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * For LD_AUDIT: gives the plugin a UCX whose structures are longer. A preload
  * would not do, as the plugin looks its functions up in libucs itself.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * mpi_accelerator CASE: checks one behaviour of Open MPI's components, with
  * two GPUs. Most cases call the accelerator module as Open MPI would, as no

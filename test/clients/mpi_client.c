@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * mpi_client CASE...: moves patterns between ranks as an MPI application would.
  *

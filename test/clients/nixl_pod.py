@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """nixl_pod.py ROLE SOCKET: one of two agents that a test starts apart.
 
 For each line READ or WRITE on its standard input, the initiator moves 80 blocks of

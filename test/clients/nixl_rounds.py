@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """An agent adds a peer, reads and removes it, many times; prints JSON.
 
 Each process sees one card, whose memory is compressed and so is relayed.

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """READs and WRITEs between two NIXL agents; prints what both saw, as JSON.
 
 The target acts the moment a notification comes. After a WRITE it checks its

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * status_client RANK SOCKET: a process to look into. Rank 1 offers a buffer of
  * 4 MiB. For each line on its standard input, rank 0 gets 16 blocks of 4 KiB

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Prints the memory events that UCX gets for an allocation and a free by SYCL."""
 
 import ctypes

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Device memory from SYCL's allocator, which is also what PyTorch's comes from."""
 
 import ctypes

@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 # The software driver, with one library for each back end.
 SIM_LDFLAGS = $(TEST_LIBRARY_LDFLAGS) -Wl,-z,nodelete
 

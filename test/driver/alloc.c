@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Allocating, freeing and asking about memory, with Intel's pools and reuse. */
 
 #include "compression.h"

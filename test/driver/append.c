@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The commands that a list takes, but for kernels. */
 
 #include "memory.h"

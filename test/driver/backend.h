@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What the driver needs from the hardware that stands in for a GPU. Each
  * library links one back end. Any thread may call these functions, but only one

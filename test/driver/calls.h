@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Counts the calls that reach the driver, and fails those that a test chose.
  * Any thread may call these functions.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Compressed device memory, as on Arc B. No byte is really compressed. The
  * memory knows whether it counts as compressed, each object knows whether it

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The machine that the driver poses as, and helpers that all parts use. */
 
 #include "ledger.h"

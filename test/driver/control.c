@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Counts, and what a test may do to a device. */
 
 #include "calls.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What a test may ask of the software driver, on its host back end. All of it
  * concerns the calling process only, and any thread may call it.

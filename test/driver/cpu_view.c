@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The CPU's view of device memory. Like Intel's driver, we refuse only what is
  * compressed, and otherwise succeed even where the view is of no use.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "cuda_api.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The CUDA driver, opened at run time so that the back end builds and links
  * without it. All simulated GPUs share the first NVIDIA GPU.

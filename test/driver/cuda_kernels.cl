@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The kernels for NVIDIA, where no library has OpenCL's built-ins. */
 
 #define get_local_id(_dim)   __nvvm_read_ptx_sreg_tid_x()

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The CUDA back end's memory. Device memory comes from CUDA's virtual memory
  * calls, which export real descriptors; host and shared memory is a pinned

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The CUDA back end's streams. As on an Intel GPU, an event is a word in host
  * memory that the GPU writes, and all streams of an engine feed one ring. A

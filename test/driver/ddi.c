@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The tables and names through which the driver is called. On the host back end
  * each call passes sim_calls_enter first; the other is timed, and goes

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Loaders before 1.33 refuse a driver that lacks any table they know. The list
  * comes from the Level Zero headers, and ddi.c overrides the tables it fills.

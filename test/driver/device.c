@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The driver, its devices and its contexts: what they say about themselves. */
 
 #include "calls.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Events and fences: each is a word of host memory that streams can write.
  * SYCL's second adapter uses counter-based events, which nobody resets. Only

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The descriptors that the driver owns, one for each exported part. */
 
 #include "memory.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What Intel's driver has beyond the Level Zero headers that we build with. */
 
 #ifndef SIM_EXTENSIONS_H

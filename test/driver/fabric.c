@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * How devices reach each other. Each device is a vertex, and shares its handle
  * with it. MDFI joins the tiles of a card, and Xe Link all cards of a PVC

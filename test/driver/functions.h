@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The Level Zero functions that the driver has. The loader answers for all
  * others with "unsupported feature".

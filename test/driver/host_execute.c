@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "host_execute.h"
 #include "compression.h"
 #include "host_job.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Carries out commands on the CPU. Any thread may call this. */
 
 #ifndef SIM_HOST_EXECUTE_H

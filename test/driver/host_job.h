@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Runs the source of the pack kernel and of the reduction kernel on the CPU. */
 
 #ifndef SIM_HOST_JOB_H

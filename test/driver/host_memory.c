@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The host back end's memory: a sparse file for each part of an object. Device
  * memory gets addresses like those of an Intel GPU, at which the CPU faults.

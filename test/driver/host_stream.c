@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The host back end's streams. As in Intel's driver, all streams of an engine
  * feed one ring. Nothing runs when it is submitted. Each look at unfinished

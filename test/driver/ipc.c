@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* IPC handles, in each layout that Intel's driver has had, and in one more. */
 
 #include "compression.h"

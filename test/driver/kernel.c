@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Modules and kernels. The driver has no compiler: it knows the plugin's
  * kernels by name, and each back end has them built in, from the same source as

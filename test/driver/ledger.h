@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The files that hold the host back end's memory, and what all processes with
  * the same ZE_SIM_STATE use of each tile. Any thread may call these functions.

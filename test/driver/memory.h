@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The objects behind allocations. One lock guards them all; whoever calls a
  * function here holds it, for writing if the function changes anything.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Which tiles hold device memory, and how full they are. Any thread may call
  * these functions.

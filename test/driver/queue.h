@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Command queues and lists. An immediate list is a list with its own queue. */
 
 #ifndef SIM_QUEUE_H

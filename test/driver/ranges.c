@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The parts are in a treap, whose every node knows the widest gap below it. */
 
 #include "ranges.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Hands out parts of an address range, always the lowest that fits, so that a
  * freed address comes back at once. Each call takes logarithmic time. The

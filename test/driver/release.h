@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The release of Intel's driver that each handle layout poses as, and the
  * releases at which its behaviour changed. Any thread may call this.

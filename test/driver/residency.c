@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What a device may touch, and whose memory is resident on it. Residency covers
  * a whole allocation or mapping, of any kind. It comes from:

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A Level Zero driver in software, loaded by the real loader. It is as
  * unforgiving as a GPU: device addresses fault on the CPU, work finishes later

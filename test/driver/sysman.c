@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * As much of sysman as tells free memory. Like Intel's after zesInit, it has
  * handles of its own, and lists whole cards, also those that a mask hides, in

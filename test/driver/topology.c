@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Which cards and tiles the process sees, under ZE_FLAT_DEVICE_HIERARCHY and
  * ZE_AFFINITY_MASK. As in Intel's driver, the order of a mask does not matter,

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Virtual memory. As in Intel's driver:
  * - Pages are 64 KiB for sizes below 2 MiB, and 2 MiB from there on.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What the fuzzers share: the plugin, linked in, over the software driver, and
  * an exporter of real keys. Secrets differ from run to run, so an input is a

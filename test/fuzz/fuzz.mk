@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 # Builds the fuzzers. buildlib/fuzz runs it in .build/fuzzers, with ROOT set.
 WORK    = $(ROOT)/.build
 RUNTIME = $(WORK)/runtime

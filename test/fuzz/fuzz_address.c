@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Asks whether altered and truncated addresses are reachable, and connects. */
 
 #include "fuzz.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Unpacks and uses altered keys of a live exporter. */
 
 #include "fuzz.h"

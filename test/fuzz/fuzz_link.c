@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Sends bytes to the link of a tool, as another pod could. Only the framing is
  * ours: UCP parses the address and the key, and trusts them.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Parses texts in the place of /proc/self/maps. */
 
 #include "fuzz.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Sends altered orders to our own relay, and checks what it has copied. */
 
 #include "fuzz.h"

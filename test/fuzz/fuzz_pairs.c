@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Parses values of UCX_ZE_STAGE_PAIRS. */
 
 #include "fuzz.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Imports from a stand-in exporter, which answers as the input says. */
 
 #include "fuzz.h"

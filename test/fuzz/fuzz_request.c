@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Sends altered requests, with all sorts of descriptors, to our own server. */
 
 #include "fuzz.h"

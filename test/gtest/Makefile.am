@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 # Built by "make check", and run by buildlib/test.
 if HAVE_GTEST
 check_PROGRAMS   += ze_gtest

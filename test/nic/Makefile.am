@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 # In a folder of its own, as UCX loads all modules of one that it is given.
 check_LTLIBRARIES += test/nic/libuct_nic.la
 

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A stand-in for an RDMA NIC, as a UCT module with the attributes of UCX's IB
  * domain. It has puts and gets alone, and opens no socket.

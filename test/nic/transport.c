@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The interface and its endpoints. Each operation is done as it is posted. */
 
 #include "nic.h"

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """Stands in for vLLM's engine: it drives the scheduler-side connector and workers."""
 
 import json

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """A worker's KV cache on its GPU, with bytes that a test can tell apart."""
 
 from ctypes import byref, c_size_t, c_void_p

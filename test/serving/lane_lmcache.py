@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """LMCache's channel over the plugin, with the manual's two files."""
 
 import manual

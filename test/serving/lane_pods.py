@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The manifest against Kubernetes' schema, and the alerts in a real Prometheus."""
 
 import json

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """SGLang's KV manager over the plugin, as the manual starts it."""
 
 import manual

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """vLLM's NixlConnector over the plugin, as the manual and the manifest start it."""
 
 import contextlib

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """One side of LMCache: its channel, opened as its back end for prefill opens it."""
 
 from types import SimpleNamespace

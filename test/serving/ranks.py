@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """The processes of one server. Each has an object, whose methods a test calls."""
 
 import contextlib

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """One rank of SGLang: its KV manager, with what the scheduler would give it."""
 
 import argparse

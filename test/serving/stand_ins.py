@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """All that stands in for the parts of vLLM which need PyTorch's build for XPU.
 
 Import it before the rest of vLLM, which reads the platform as it is imported.

@@ -1,3 +1,4 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
 """One rank of an engine: vLLM's worker-side connector, in a process of its own."""
 
 import numpy as np

@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 check_LTLIBRARIES += libxe_emulation.la
 check_PROGRAMS    += xe_backdate
 EXTRA_DIST        += test/xe/interpose.map

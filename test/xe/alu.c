@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * An engine's arithmetic, from which the driver builds the scheduler that it
  * puts in GPU Max's rings.

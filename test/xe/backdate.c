@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * xe_backdate FILE...: lets ELF files that were linked with a newer glibc than
  * this machine's load on it, by editing what they ask the dynamic linker for.

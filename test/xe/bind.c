@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The ioctls that make address spaces and bind memory into them. A bind is
  * complete when its ioctl returns.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The copy engine's commands. Pitches are stored minus one, and so are the
  * widths and heights of the commands that count in bytes.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The ioctls that describe the card, all of whose memory is visible to the CPU.
  * The models on xe have one tile.

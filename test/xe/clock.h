@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The GPU's clock, and the pace at which memory is polled. Any thread may
  * call these.

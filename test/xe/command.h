@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What the interpreter knows of the GPUs' commands: a table for each family,
  * and helpers for their handlers. Handlers run on the thread of their stream.

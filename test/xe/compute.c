@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The compute engine's commands. Everything around a kernel works; the kernel
  * itself is machine code for the GPU and does not run. The plugin's own

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The handlers of i915's ioctls, both Linux's own and those of Intel's
  * out-of-tree driver. xe_ioctl calls them with the node locked. Where xe has

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The i915 ioctls that describe the card, all of whose memory is visible to the
  * CPU.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The i915 ioctls that make contexts, submit batches to them and wait for the
  * end. The driver gives a context one engine, so it is a queue here.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The i915 ioctls that make buffer objects and address spaces, and bind the one
  * into the other.

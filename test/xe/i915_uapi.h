@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The part of the i915 interface that the emulation answers. Names with INTEL
  * are those of Intel's out-of-tree driver, whose header no distribution has.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The C library functions through which the driver reaches the kernel.
  * Every program under buildlib/run has them, on all its threads, so whatever

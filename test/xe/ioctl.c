@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ioctl.h"
 #include "i915.h"
 #include "report.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The kernel's side of a render node. Any thread may call xe_ioctl and
  * xe_gem_open_offset. Everything here returns a negative errno on failure.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "job.h"
 
 static void *xe_job_at(uint64_t address, size_t size);

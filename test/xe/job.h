@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Plays a launch of the plugin's pack kernel or reduction kernel, by running
  * its source on the CPU. Called on the thread of a stream.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Plays the plugin's kernels: does what their source says, without running
  * the machine code. Called on the thread of a stream.

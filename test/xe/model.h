@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The GPUs that the emulation can pose as, in terms that both kernel interfaces
  * share. Any thread may call these.

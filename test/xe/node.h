@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Open render nodes: which fds are ours, and what the driver has made through
  * each. Any thread may call these. A node's tables need its lock.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Buffer objects. Each is a sealed memfd, which also serves as its dma-buf:
  * it has a size and an inode, and lives until the last process lets go of it.

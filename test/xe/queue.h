@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * An execution queue, and the thread that plays its engine. Batches cannot
  * run inside the ioctl: the driver submits a ring that waits on a semaphore

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The environment variables that switch parts of the emulation on. Any thread
  * may ask.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The command interpreter: fetches and runs the commands of a batch, one at
  * a time. A stream belongs to the thread of its queue.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Gives out the ids by which the driver names things. As in the kernel, the
  * lowest free id is next, and 0 is never one. The caller does the locking.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The part of Linux's xe interface that the emulation answers. It is declared
  * here because distributions older than Linux 6.8 have no header for it.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A GPU address space: what is bound where, and every access of the engines
  * to it. Any thread that holds a reference may call these.

@@ -1,4 +1,6 @@
 #!/bin/sh
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+#
 # Checks src/abi against the private headers of a configured UCX tree, and
 # names each field that differs.
 #

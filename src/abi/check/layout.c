@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Lists each size, offset and constant of UCX that the plugin relies on, as
  * comments in the compiler's assembly output. compare.sh compiles it against

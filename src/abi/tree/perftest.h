@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* How a kind of memory plugs into ucx_perftest. */
 
 #ifndef UCT_ZE_ABI_PERFTEST_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* UCP's memory handle, and the active messages by which it emulates RMA. */
 
 #ifndef UCT_ZE_ABI_UCP_H

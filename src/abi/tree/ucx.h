@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* In UCX's tree, the modules include its headers and link to its libraries. */
 
 #ifndef UCT_ZE_ABI_UCX_H

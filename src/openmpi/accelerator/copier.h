@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Copies through the plugin's transport ze_copy, by UCT's public interface. So
  * they get its choice of GPU, its check of each pair and its timeout, and show

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "memory.h"
 
 static uct_ze_fixed_t mca_ze_fixed;

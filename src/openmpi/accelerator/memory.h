@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What a pointer is, and what the GPUs are, from the plugin's own tables. Most
  * of these are slots of the accelerator module. A device id is the index of a

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The plugin that UCX has loaded, whose view of the GPUs we share. */
 
 #ifndef MCA_ZE_PLUGIN_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Device memory for packed messages and for operands. It comes from a few
  * allocations that stay until Open MPI ends, as each costs peers a mapping, and

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Turns a status of UCX into one of Open MPI. */
 
 #ifndef MCA_ZE_STATUS_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Streams of copies that run in order, and events that mark a place in one.
  * These are slots of the accelerator module. A stream serves all GPUs, as the

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The layouts, constants and prototypes of Open MPI 5.0 that the components
  * use, under Open MPI's own names. Packages need not ship its internal headers.

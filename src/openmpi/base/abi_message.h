@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What the components use of Open MPI's requests, and of the inside of its
  * datatypes, on the terms of abi_mpi.h.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What the components use of Open MPI's mpi.h, on the terms of abi.h. A file
  * cannot include both this and mpi.h.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What the components use of PMIx's standard interface, on the terms of abi.h.
  */
 

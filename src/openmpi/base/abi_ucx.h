@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What the components use of pml/ucx and osc/ucx in Open MPI 5.0. No package
  * has those headers, so the one layout here is checked as a window is created.

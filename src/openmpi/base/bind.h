@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Binds a component to the Open MPI that loaded it. The components name no
  * library of Open MPI as a dependency, so they build without one, and load

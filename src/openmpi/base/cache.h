@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Keeps one value of ours with an object of Open MPI, for as long as that
  * lives. Any thread that has a reference to the object may ask for it.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "datatype.h"
 
 /* This many questions cost about as much as starting to list the blocks. */

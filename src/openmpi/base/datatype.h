@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Where the bytes of a datatype lie. Any thread may call these functions. */
 
 #ifndef MCA_ZE_DATATYPE_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Compares abi.h with the Open MPI that is running, as it starts. */
 
 #ifndef MCA_ZE_LAYOUTS_H

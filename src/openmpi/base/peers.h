@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Which other ranks of this node have the components. A job may have ranks that
  * lack them, and those know only Open MPI's own collectives.

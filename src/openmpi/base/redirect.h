@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Sends Open MPI's calls of a function to ours, for the life of the process.
  * That is for what no framework offers.

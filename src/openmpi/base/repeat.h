@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Open MPI does not tell a reduction function which table entry it was called
  * for, so each entry needs a function of its own. These macros call another for

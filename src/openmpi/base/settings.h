@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Reads Open MPI's settings, as it starts. */
 
 #ifndef MCA_ZE_SETTINGS_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Runs a reduction that is written for the CPU on operands in GPU memory, by
  * way of host buffers. Any thread may call these functions.

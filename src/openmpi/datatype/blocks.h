@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The copies of one pack or unpack. Open MPI asks for a synchronous copy of
  * each block of a datatype, but needs none of them before the call returns. So

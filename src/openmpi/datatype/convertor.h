@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Tells Open MPI's datatype engine where a datatype's bytes really lie, and
  * hands each pack and unpack to pack.h or to blocks.h. The redirected calls may

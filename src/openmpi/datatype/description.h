@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A datatype as the pack kernel takes it: a tree with a node for each loop and
  * for each run of evenly spaced blocks. It is made once, and lives as long as

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Copies from one datatype to another within a rank, as a collective does with
  * the rank's own share. Open MPI would wait for each block, or go through the

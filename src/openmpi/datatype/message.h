@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The buffer of one send or receive, as pml/ucx should get it. Left alone, that
  * takes every type with gaps through the host, and so some without. Others

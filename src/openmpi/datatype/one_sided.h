@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Keeps the blocks of a put, get or accumulation together, so that ze_ipc can
  * give a thousand of them to the GPU at once. osc/ucx posts each by itself. The

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Packs and unpacks a datatype, from its start. Any thread may call these
  * functions. Open MPI has no way to report their failure, so that of a GPU ends

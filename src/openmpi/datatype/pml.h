@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Passes the sends and receives of pml/ucx through message.h. The redirected
  * calls may come from any thread.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The request of a message that is packed on a GPU. It stands in front of
  * pml/ucx's, and completes once Open MPI's progress has closed the message. A

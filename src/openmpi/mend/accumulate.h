@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Rewrites each accumulation into a form that osc/ucx gets right. Left alone it
  * ignores the origin's true lower bound, reads a single element with the CPU,

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Lets MPI_Fetch_and_op() and MPI_Compare_and_swap() take operands in GPU
  * memory. Open MPI's one-sided components read those with the CPU, and ask no

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Lets a dynamic window of osc/ucx take more than 48 attachments. We keep them
  * ourselves, and write the table that peers fetch. While they fit, it has

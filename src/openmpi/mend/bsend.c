@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Open MPI keeps its allocator's records in the buffer of MPI_Buffer_attach(),
  * so host memory stands in for a buffer on a GPU. The application may not look

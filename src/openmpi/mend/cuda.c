@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * coll/cuda stages reductions for any accelerator, and copies the wrong bytes
  * if a datatype has a lower bound. It has no setting that turns it off once it

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Under MPI_THREAD_MULTIPLE, osc/ucx sends from many workers and receives on
  * one. UCP's fence may wait for the peer while it progresses only its own

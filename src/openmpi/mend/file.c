@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Gives MPI-IO a host copy of a buffer that has bytes in GPU memory. ROMIO and
  * ompio's collective algorithms touch buffers with the CPU, and ompio's own

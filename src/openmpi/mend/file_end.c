@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * ompio repeats an asynchronous read until it has all of its bytes, and so for
  * ever at the end of a file. Non-blocking and split calls read that way.

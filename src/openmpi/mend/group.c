@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * pml/ucx refuses MPI_Comm_create_from_group() and its form for two groups, as
  * it cannot number a communicator that has no parent. After MPI_Init() we lend

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "host_copy.h"
 
 #include <openmpi/base/datatype.h>

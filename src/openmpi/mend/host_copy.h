@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A copy on the host of some elements of any datatype. It has the same basic
  * elements in the same order, without the gaps, so it serves any

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Mends what Open MPI gets wrong on UCX, or on GPU memory. A mend is right
  * whether or not the components end up in use, so none is ever undone.

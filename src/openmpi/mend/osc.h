@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What the mends of windows share. Any thread may call these functions. */
 
 #ifndef MCA_ZE_OSC_H

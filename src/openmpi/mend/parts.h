@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The mends that nothing but mend.c calls. Each file says what it mends. */
 
 #ifndef MCA_ZE_PARTS_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Without a NIC, a peer's operation on a window waits for the owner's progress.
  * osc/ucx makes none in the calls by which a rank polls its own window, or only

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * osc/ucx gives each thread a worker for each window, and tears it down as the
  * thread ends. That races with the other threads' calls, and waits for peers

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * UCC knows no Intel GPU, and takes its memory for the host's. The ranks of a
  * collective need not have the same kind of buffer, so none of them can fall

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Gives the functions of MPI_Op_create() their operands in host memory. The op
  * framework does not see those functions, so each is wrapped as its operation

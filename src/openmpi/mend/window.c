@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Puts the mends of one-sided calls into the table of each new window. */
 
 #include "accumulate.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The entry point of mca_op_ucx_ze. */
 
 #include "defaults.h"

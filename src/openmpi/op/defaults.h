@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Has Open MPI choose the components that suit the plugin, where nobody has set
  * anything else. It belongs to the op component because Open MPI starts that

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The op module for MPI's predefined reductions. It sits on top of the
  * functions that Open MPI has chosen, and stages their operands where needed.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* One blocking reduction among ranks, as coll/tuned gets it. */
 
 #ifndef MCA_ZE_CALL_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Combines arrays in device memory: with the reduction kernel, or else with the
  * same code on the CPU. Any thread may call this. Other ranks wait for the

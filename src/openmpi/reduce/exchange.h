@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A reduction among the GPUs of one node. Each rank gets its share of every
  * other rank's input, from all at once, combines those in the order of the

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* MPI's operations and types, as the reduction kernel knows them. */
 
 #ifndef MCA_ZE_OPERATION_H

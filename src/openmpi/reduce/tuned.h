@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Chooses how a blocking reduction on GPU memory runs. We stand in front of
  * coll/tuned's fixed rules, so another component, or rules that the user has

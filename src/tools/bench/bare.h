@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Copies by the driver alone, to compare with. Failures are fatal. */
 
 #ifndef BENCH_BARE_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * ucx_ze_bench: moves scattered blocks between two processes as NIXL does.
  *

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A model that is being served: steps of 20 ms, back to back on the process's
  * compute ring, each queued while the one before runs. A step holds the ring as

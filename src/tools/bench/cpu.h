@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Copies that the CPU makes through a GPU's BAR. They are ze_copy's short
  * copies, called without UCP, so the plugin decides whether that memory can be

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * CUDA memory on the first NVIDIA GPU, for the comparison with cuda_ipc. The
  * driver is opened at run time. Any failure here ends the process.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What one process holds of a path: its links, and its buffers for the current
  * row. All processes of a path call these together. Failures are fatal.

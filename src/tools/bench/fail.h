@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Ends a process of the benchmark that cannot go on. */
 
 #ifndef BENCH_FAIL_H

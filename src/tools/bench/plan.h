@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* A row with the places of its blocks */
 
 #ifndef BENCH_PLAN_H

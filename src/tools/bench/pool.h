@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * One process's GPU buffers for a row, in Level Zero or CUDA memory. Any
  * failure here ends the process.

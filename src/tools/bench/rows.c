@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Turns the options into the paths and the rows of a run. */
 
 #include "cpu.h"

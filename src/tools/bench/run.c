@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Times and checks every row of one path. All of its processes run this. */
 
 #include "busy.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The blocks of a row that go to one peer, as one of UCP's scatter lists */
 
 #ifndef BENCH_SGL_H

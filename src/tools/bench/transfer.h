@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* One transfer, as the initiator makes it. Failures are fatal. */
 
 #ifndef BENCH_TRANSFER_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Lets paths that all stay open use the machine one at a time. There is no
  * lock, as any of their processes may be killed.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Blocks that move between a buffer of the initiator, end 0, and one of the
  * target, end 1: where they lie, how they are posted, and whether they arrived.

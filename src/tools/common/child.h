@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Child processes that may crash or hang. A process that has started a GPU
  * driver cannot fork, so a tool's own process leaves the driver to them.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "counters.h"
 
 #include <ucs/vfs/base/vfs_obj.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Reads the plugin's counters, which it publishes in UCX's virtual files. */
 
 #ifndef ZE_TOOL_COUNTERS_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A GPU as any Level Zero application uses it, in a context of its own. Needs
  * nothing of UCX at run time. Any thread may use an open GPU.

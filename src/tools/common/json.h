@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Writes one JSON value to standard output, indented. `key` is NULL for the
  * outermost value, and for an element of an array.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A UCP connection between two processes that share a socket, over which they
  * exchange addresses and keys. One thread at a time may use a link.

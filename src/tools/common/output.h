@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Keeps standard output for a tool's report. UCX logs there as it is loaded and
  * unloaded, so outside of main() that goes to standard error.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Bytes that differ with their position and with a seed. */
 
 #ifndef ZE_TOOL_PATTERN_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Gives each ordered pair of GPUs two new processes, and then two more that
  * each see only their own GPU. A lost GPU or a crash then costs one run, and

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The copies of one pair. Rank 0 gets and puts; rank 1 only calls progress. */
 
 #include "info.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What ucx_ze_info finds out. All of it lies in memory that is shared with the
  * child processes that do the finding, so it holds no pointers into their

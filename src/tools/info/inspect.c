@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Finds and reads the status page of a running process, which takes no part. */
 
 #include "status.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Asks Level Zero about its loader, its drivers, their GPUs and their links. */
 
 #include "info.h"

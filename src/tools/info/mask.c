@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Finds the ZE_AFFINITY_MASK that shows each GPU alone. An entry of a mask
  * names a card or a tile, by the hierarchy, and counts those that the user has

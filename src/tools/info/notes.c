@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What would keep other pods from going direct to this one. A process that sees
  * one GPU is likely a pod's, and its own copies show none of this.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Starts UCX as an application does, and if the plugin's transports are then
  * missing, finds the first cause. Each step returns whether all is well so far.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Checks the path to the ucx_ze_info of another pod, as a server's transfers
  * would take it. The two meet over TCP, as all else may be what is missing.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The status of running processes, in Prometheus's text format */
 
 #include "status.h"

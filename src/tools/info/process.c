@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Starts child processes, and ends a process that cannot go on. */
 
 #include "info.h"

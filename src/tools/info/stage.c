@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Reads and writes UCX_ZE_STAGE_PAIRS, which names pairs of different cards. */
 
 #include "info.h"

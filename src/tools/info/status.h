@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The status of a running process, for --pid. */
 
 #ifndef INFO_STATUS_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Says what a pair's copies amount to, why, and what the user can do. */
 
 #include "info.h"

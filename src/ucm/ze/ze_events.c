@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * libucm_ze: tells UCX of Level Zero allocations and frees, so that it drops
  * registrations, and ze_ipc its exports, as soon as memory is freed.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The entry point of libuct_ze. */
 
 #include <ze_version.h>

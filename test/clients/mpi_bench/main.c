@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * mpi_bench MEMORY CALL SIZE...: times a call on doubles, for any MPI. It
  * prints each size with the microseconds that the call takes, in the best of

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The benchmark's memory, and what an application would do with it by itself */
 
 #ifndef MPI_BENCH_MEMORY_H

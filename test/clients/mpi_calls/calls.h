@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The cases of mpi_calls. A case makes some MPI calls on two buffers, and knows
  * nothing of where they are. All ranks run it together.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* MPI-IO, in the current folder. Each rank reads what the next one wrote. */
 
 #include "calls.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * mpi_calls MEMORY SIZE,SIZE... CASE...: checks on four ranks that MPI calls
  * leave the same bytes in MEMORY as in host memory. Without arguments it lists

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The buffers of the MPI clients, which last until the process ends. */
 
 #ifndef MPI_CALLS_MEMORY_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Point-to-point calls, and packing. Each rank sends to the next. */
 
 #include "calls.h"

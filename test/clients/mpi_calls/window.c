@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * One-sided calls. The window is the output buffer, and the origin's operands
  * and results lie in the input buffer.

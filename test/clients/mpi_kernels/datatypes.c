@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Datatypes in each kind of call. The CPU's MPI_Unpack() makes the model. */
 
 #include "kernels.h"

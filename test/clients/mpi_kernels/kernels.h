@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The cases of mpi_kernels. Each checks its own bytes, on all ranks at once. */
 
 #ifndef MPI_KERNELS_H

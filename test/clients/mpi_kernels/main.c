@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * mpi_kernels MEMORY CASE...: runs cases that the pack kernel and the reduction
  * kernel serve. For each, rank 0 prints its name, and the counts of trace.h as

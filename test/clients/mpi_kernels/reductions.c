@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Reductions. MPI_Reduce_local() on host memory makes the model. */
 
 #include "kernels.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What a program may do with the request of a message that a kernel packs */
 
 #include "kernels.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Counts what the process asks of Level Zero, with the loader's tracing layer.
  */
 

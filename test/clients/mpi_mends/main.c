@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * mpi_mends MEMORY CASE: runs one case on two or more ranks. Rank 0 then prints
  * the bytes that ze_ipc copied direct and that ze_copy copied, on all ranks.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The cases of mpi_mends. Each is a correct program that Open MPI gets wrong on
  * UCX or on GPU memory unless it is mended, and checks its own results.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Datatypes that mix kinds of memory, files, and communicators. */
 
 #include "mends.h"

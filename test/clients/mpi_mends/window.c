@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* One-sided calls, on two ranks. */
 
 #include "mends.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * mpi_random MEMORY FIRST_SEED NUM_SEEDS: sends random datatypes through each
  * kind of call. For each seed and call, rank 0 prints the two, the number of

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Random datatypes. Equal seeds give equal types on every rank and run. */
 
 #ifndef MPI_RANDOM_TYPES_H

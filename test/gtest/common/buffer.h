@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The application's side of a test: its GPU, and buffers with known bytes. */
 
 #ifndef TEST_BUFFER_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What a container does to a rank. All of it lasts for the rank's life. */
 
 #ifndef TEST_CONTAINERS_H

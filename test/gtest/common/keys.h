@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Packed keys of ze_ipc, for tests that change them. */
 
 #ifndef TEST_KEYS_H

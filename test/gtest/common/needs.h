@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What a test needs of those who run it. A plain TEST runs in every set-up, on
  * every driver, and under the sanitizers. `ze_gtest --list-needs` prints each

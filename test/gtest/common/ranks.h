@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Runs a test's body in forked processes, its ranks. The test program itself
  * never starts UCX or a driver, so each test may set the environment first, and

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Two ranks on a machine that a test driver poses as. */
 
 #ifndef TEST_SEATS_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Two ranks connected through UCP, which chooses the transports. */
 
 #ifndef TEST_UCP_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* One transport, opened through UCT itself, so that nothing can fall back. */
 
 #ifndef TEST_UCT_H

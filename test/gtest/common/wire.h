@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The tests' own end of ze_ipc's sockets, which keeps to no rule. */
 
 #ifndef TEST_WIRE_H

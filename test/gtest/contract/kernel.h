@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The gather kernel, for tests that use the driver directly. */
 
 #ifndef TEST_KERNEL_H

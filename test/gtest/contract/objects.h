@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Level Zero objects for tests that use the driver directly. */
 
 #ifndef TEST_OBJECTS_H

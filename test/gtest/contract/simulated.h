@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The software driver's controls and shared state, for any test. */
 
 #ifndef TEST_SIMULATED_H

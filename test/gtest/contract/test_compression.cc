@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The contract for compressed memory: who gets it, and who can then read it. */
 
 #include "objects.h"

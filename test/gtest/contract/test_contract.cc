@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Each behaviour of Level Zero that the plugin relies on. No UCX takes part.
  * The suite runs on Intel's driver and on ours; where they differ, ours is

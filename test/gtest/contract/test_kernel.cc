@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The contract for launching the gather kernel, and for what must be resident.
  * On Intel's driver it needs XE_EMULATION_COMPILER=1.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The contract for virtual, large and plentiful memory, and for its figures. */
 
 #include "objects.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The contract for the order of work, and for what waits for it. */
 
 #include "objects.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What the software driver promises beyond the contract: to forgive nothing. */
 
 #include "objects.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The contract for mappings at an offset, and for telling reservations. */
 
 #include "objects.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What may happen between two steps of a transfer. */
 
 #include <common/uct.h>

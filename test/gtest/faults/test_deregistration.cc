@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Once a local buffer is deregistered, the application may reuse it. */
 
 #include <common/containers.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What the application's other threads may do while a buffer is exported. */
 
 #include <common/seats.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Closing, exiting and forking while the plugin is at work. */
 
 #include <common/seats.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What a registration's end means to peers, and what peers cannot do to an
  * owner. Rank 1 owns the buffer, and the cases use UCP as it comes.

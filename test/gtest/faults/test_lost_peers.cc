@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Peers that are killed or stopped, GPUs that fail, and descriptors that run
  * out.

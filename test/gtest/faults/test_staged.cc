@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Puts and gets that UCP stages, as between nodes without RDMA. Its messages
  * carry an address and no key. Rank 1 owns the buffer.

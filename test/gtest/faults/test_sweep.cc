@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Fails each driver call of start-up and of a transfer in turn, alone and with
  * all after it. The end is an error or the right bytes, and nothing stays

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * One process of the model test. It sleeps until it is given an order, carries
  * that out through UCT, and knows nothing of what the result should be.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Chooses random steps for the world, and sees that nothing piles up. */
 
 #include "world.h"

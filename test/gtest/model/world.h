@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The players, and the reference: what each buffer must hold, and what each key
  * must or may do. Every function gives its orders, updates the reference, and

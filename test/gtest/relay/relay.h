@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What the tests of the relay share. */
 
 #ifndef TEST_RELAY_H

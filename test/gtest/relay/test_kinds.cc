@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Each kind of memory that cannot be imported, through UCP, its owner asleep.
  */

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The owner's half: its checks, its bounds, and peers that misbehave. */
 
 #include "relay.h"

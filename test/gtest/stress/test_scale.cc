@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Many buffers, peers and blocks: a tenth of each, unless at full load. */
 
 #include "usage.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Work that is spread over the threads of one process. */
 
 #include "usage.h"

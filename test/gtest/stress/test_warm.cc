@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What a transfer no longer costs once its buffers have been used. */
 
 #include <common/containers.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What a process holds, and how much load a test puts on it. */
 
 #ifndef TEST_USAGE_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The events that libucm_ze gives to UCX. */
 
 #include <common/buffer.h>

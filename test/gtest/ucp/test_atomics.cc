@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* UCP's atomic operations on device memory. It has none in peer error mode. */
 
 #include <common/ucp.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Memory that Intel's driver compresses, with each card in its own process. */
 
 #include <common/seats.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Ranks in namespaces of their own, and under a container's seccomp filter. */
 
 #include <common/containers.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Where ze_ipc cannot carry the bytes, UCP stages them or reports an error. */
 
 #include <common/seats.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* A program that uses no GPU works with the plugin loaded, and past it. */
 
 #include <common/seats.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* ucp_rkey_ptr() gives the application a peer's memory for its own copies. */
 
 #include <common/seats.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Allocations, offsets and copies that 32 bits cannot hold. */
 
 #include <common/ucp.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Level Zero starts when the application needs it, and not with UCX. */
 
 #include <common/seats.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* UCP beside a stand-in for an RDMA NIC, within a node and as between two. */
 
 #include <common/seats.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Virtual memory that maps a part of its physical object. */
 
 #include <common/seats.h>

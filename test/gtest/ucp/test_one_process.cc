@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Workers of one process copy directly, and import nothing. */
 
 #include <common/ucp.h>

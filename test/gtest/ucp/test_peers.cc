@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Pairs of GPUs that cannot, or must not, reach each other. */
 
 #include <common/seats.h>

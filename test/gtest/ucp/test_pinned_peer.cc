@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* A peer's ze-host memory is imported, and copied once. */
 
 #include <common/seats.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Machines of several cards and tiles, which the test drivers pose as. */
 
 #include <common/containers.h>

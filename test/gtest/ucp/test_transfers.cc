@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Transfers through UCP: the bytes are right, and ze_ipc carried all of them.
  */

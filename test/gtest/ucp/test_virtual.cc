@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Virtual memory: ranges of many physical pieces, as PyTorch's allocator has.
  */

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* libucx_perftest_ze: gives ucx_perftest the three Level Zero memory types. */
 
 #include "ze_args.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Lets "ze" stand for "ze-device" in ucx_perftest's -m and -a options. */
 
 #ifndef UCX_PERF_ZE_ARGS_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The process's Level Zero drivers and GPUs. Any thread may call these
  * functions. The tables are empty until uct_ze_base_start() fills them, and

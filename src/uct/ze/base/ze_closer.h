@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Closes imports on a thread of its own. Intel's driver has a close wait for
  * any launch of the application that could reach the memory indirectly, as

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Why memory cannot be exported, imported or copied: what follows from each
  * error, and what the user is told. Any thread may call these functions.

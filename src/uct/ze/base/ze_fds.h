@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The dma-bufs of an object: one, or one for each tile that it spans. */
 
 #ifndef UCT_ZE_FDS_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_init.h"
 
 #include <stdbool.h> /* which ze_loader.h of 1.32 needs first */

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Starts Level Zero. It uses nothing of UCX, so any module may call it at any
  * time, from any thread.

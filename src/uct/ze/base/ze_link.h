@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What joins two GPUs, and its nominal speed. It uses nothing of UCX. It never
  * asks about peer access, which makes the driver import a trial page, so a link

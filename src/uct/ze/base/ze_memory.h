@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What a pointer is. The answer always comes from the drivers, as no hook sees
  * what was allocated before it. Any thread may call these functions while the

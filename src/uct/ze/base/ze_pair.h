@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Whether one GPU may touch the memory of another card, and what to tell the
  * user where it may not. Any thread may call these functions.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The ranges of the application's host memory that a driver has pinned for us;
  * see tl/ze_pin.h. The driver calls those its own host memory, and we must not.

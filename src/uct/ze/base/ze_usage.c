@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_usage.h"
 #include "ze_init.h"
 #include "ze_link.h"

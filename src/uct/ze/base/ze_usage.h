@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * How much memory a GPU has, and how much of it is free. It uses nothing of
  * UCX, so any module may call it at any time, from any thread. It is slow, and

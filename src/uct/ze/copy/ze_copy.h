@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * ze_copy: detects and allocates Level Zero memory, and copies it within one
  * process. UCP stages through it wherever a transport cannot reach a GPU. Any

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Carries out UCP's atomic operations on this process's device memory. Each is
  * a read and a write by a copy engine, under one lock of the process, so all

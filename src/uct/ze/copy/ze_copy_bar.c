@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_copy_bar.h"
 
 #include <uct/ze/base/ze_pair.h>

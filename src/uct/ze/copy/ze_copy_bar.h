@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Where the CPU finds device memory, through the card's PCI BAR, once a test
  * has shown that it may. Any thread may call these functions while the base is

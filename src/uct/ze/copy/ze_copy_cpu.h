@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Short copies that the CPU makes by itself, with no command list and no event.
  * See ze_tl.h for who may call this.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_copy_ep.h"
 #include "ze_copy_cpu.h"
 #include "ze_copy_staging.h"

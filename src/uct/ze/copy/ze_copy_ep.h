@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The operations of ze_copy, whose "remote" addresses are local too. */
 
 #ifndef UCT_ZE_COPY_EP_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_copy.h"
 #include "ze_copy_atomic.h"
 #include "ze_copy_ep.h"

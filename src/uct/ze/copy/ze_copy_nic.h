@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Which memory a NIC may register, and the dma-bufs for that. Any thread may
  * call these functions while a memory domain of ze_copy is open.

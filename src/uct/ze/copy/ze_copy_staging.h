@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Tells why UCP stages device data: in the counters, and where a setting would
  * help, in the log. UCP does not say for whom it makes a staging copy, so this

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * One submission's worth of copies, from its start on a GPU to its end. Only
  * the thread that holds the worker may call these functions.

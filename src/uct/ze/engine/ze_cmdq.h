@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Submissions to one engine of a GPU, with the driver's objects for each. Those
  * are made when they are first needed. One thread at a time may use a command

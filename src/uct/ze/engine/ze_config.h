@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* How an engine works, as its interface's settings say. */
 
 #ifndef UCT_ZE_CONFIG_H

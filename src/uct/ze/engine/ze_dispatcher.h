@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Starts lists of segments on one GPU, by the cheapest mode and on the engine
  * that suits each. One thread at a time may use a dispatcher.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Gathers copies into batches, runs them, and completes operations in the order
  * they were posted. Each interface owns one engine, and only the thread that

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Lets any thread borrow an engine from the thread that holds its worker, which
  * takes no lock for that. The holder enters the gate around each use of the

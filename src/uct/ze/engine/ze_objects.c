@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_objects.h"
 
 /* Fills *_handle_p, which stays NULL if the driver fails. */

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Creates Level Zero objects in the one form that the engine uses. */
 
 #ifndef UCT_ZE_OBJECTS_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Follows a dispatcher's submission to its end. It has a copy engine race a
  * launch that waits, and notices when the GPU is lost or hangs. The thread that

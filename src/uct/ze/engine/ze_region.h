@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Finds the segments that one region copy can move: those of one length at a
  * constant stride on each side, as unequal tensor parallelism makes them. A

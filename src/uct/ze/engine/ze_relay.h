@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A relay carries copies that no GPU of this process can make in one step. Its
  * batches run in two legs through a slot of its buffer: the near leg touches

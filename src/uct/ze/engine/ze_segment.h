@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* One contiguous copy, as both the host and the gather kernel see it. */
 
 #ifndef UCT_ZE_SEGMENT_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_sequence.h"
 
 void uct_ze_sequence_init(uct_ze_sequence_t *sequence,

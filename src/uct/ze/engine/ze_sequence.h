@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A sequence is the operations of one endpoint, as the engine sees them. They
  * complete in order, and fail together and for good. Only the thread that holds

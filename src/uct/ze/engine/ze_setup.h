@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Builds each kernel and checks it, once for each GPU, on a thread of its own.
  * Any thread may call these functions.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Keeps the base open, and with it what all workers share on each GPU: the
  * probes and the gather kernel. Any thread may call these functions.

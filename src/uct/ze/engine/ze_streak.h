@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A streak is the end of the open batch, for as long as its blocks have one
  * endpoint, key, direction, length and local allocation. All that was found out

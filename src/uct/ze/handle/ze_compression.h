@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * When Intel's driver compresses device memory. Whoever maps such memory as
  * plain reads and writes wrong bytes, with no error. Any thread may call these

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_handle.h"
 #include "ze_compression.h"
 #include "ze_parts.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * IPC handles, whose layout only this module knows. Any thread may call these
  * functions while the base is open.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * ze_ipc: puts and gets that reach the memory of a process on this machine,
  * where either side is a GPU's. Any thread may call the memory domain and the

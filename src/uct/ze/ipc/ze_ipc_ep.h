@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The operations of ze_ipc. See ze_tl.h for who may call them. */
 
 #ifndef UCT_ZE_IPC_EP_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What ze_ipc keeps for the whole process while any memory domain is open: its
  * settings, the watch over imports and channels, and its conduct at fork

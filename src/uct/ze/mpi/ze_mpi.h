@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What the plugin offers the components for Open MPI beyond UCT's interface:
  * its view of the GPUs, and its kernels. The components find the table by name,

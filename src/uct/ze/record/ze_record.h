@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The record of the allocations that the plugin has handed out, and the one
  * place that learns of their end: from UCX's memory hooks, from a periodic

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What an engine counts. One call counts an event for that engine, in UCX's
  * virtual file system, and for the process, on its status page. Only the thread

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Files in memory, which `ulimit -f` limits like any other. */
 
 #ifndef UCT_ZE_FILE_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Writes the process's status page. Any thread may call these functions, under
  * any lock. They do nothing while there is no page, as in a forked child.

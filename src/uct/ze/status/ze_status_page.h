@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What a process shows of itself to ucx_ze_info --pid: the contents of a memfd
  * that the tool finds in /proc/PID/fd. The process writes it as things happen,

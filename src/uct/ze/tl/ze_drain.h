@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Ends the copies of a local buffer as it is deregistered, after which the
  * application may reuse it. Any thread may call these functions.

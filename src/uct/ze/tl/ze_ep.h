@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The endpoint of both transports. See ze_tl.h for who may call it. */
 
 #ifndef UCT_ZE_EP_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_iface.h"
 #include "ze_drain.h"
 #include "ze_ep.h"

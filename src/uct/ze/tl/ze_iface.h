@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What the interfaces of ze_copy and ze_ipc share: progress, flush, wake-up and
  * error reports, on top of one engine. See ze_tl.h for who may call in.

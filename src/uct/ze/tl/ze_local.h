@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Copies whose two sides are both in this process: all of ze_copy's, and those
  * of ze_ipc within the process. See ze_tl.h for who may call this.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_md.h"
 #include "ze_settings.h"
 #include "ze_start.h"

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What the memory domains of both transports share. Any thread may call it. */
 
 #ifndef UCT_ZE_MD_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The types of the plugin's settings, and the interface settings that ze_copy
  * and ze_ipc share. Any thread may call these functions.

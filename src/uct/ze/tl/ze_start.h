@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Starts the plugin's use of GPUs when the application starts Level Zero, and
  * no sooner. Until then the process opens no GPU, may still set the driver's

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The interface, endpoint and address of both transports. As everywhere in UCT,
  * only the thread that holds the worker uses them.

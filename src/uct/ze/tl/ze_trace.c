@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_trace.h"
 
 static const uct_ze_iface_t *uct_ze_trace_iface(uct_ep_h ep)

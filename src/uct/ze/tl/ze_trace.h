@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Logs each put and get at UCX's level "data". The interface gets other
  * operations for that as it opens, so that tracing costs nothing when off.

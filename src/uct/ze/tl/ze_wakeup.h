@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Lets a worker's thread sleep. Level Zero has no descriptor for completions,
  * so it may sleep for long only with nothing in flight, and then only a new

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What uct.h and uct_v2.h promise, where UCP itself would not notice. */
 
 #include <common/ucp.h>

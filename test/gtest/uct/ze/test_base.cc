@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The GPUs as UCX comes to know them. */
 
 #include <common/uct.h>

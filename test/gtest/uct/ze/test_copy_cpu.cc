@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Short copies that the CPU makes through a mapping, and those it must not. */
 
 #include <common/containers.h>

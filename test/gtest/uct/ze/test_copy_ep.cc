@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* ze_copy's puts and gets. */
 
 #include <common/uct.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Batching, ordering, back-pressure, wake-up and failure, seen through ze_ipc.
  */

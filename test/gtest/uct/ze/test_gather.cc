@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* When the gather kernel runs, and what happens where it cannot. */
 
 #include <common/uct.h>

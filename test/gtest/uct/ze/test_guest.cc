@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The application's own work holds up an engine, and goes on only once our
  * transfer is done. A transfer that waited for it would wait for ever.

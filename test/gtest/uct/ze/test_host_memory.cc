@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Small blocks between a GPU and the process's own host memory */
 
 #include <common/uct.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* A deregistration that invalidates calls back only once no put can land. */
 
 #include <common/uct.h>

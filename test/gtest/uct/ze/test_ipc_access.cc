@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Whom an exporter serves, and that no client can keep it from the others. */
 
 #include <common/containers.h>

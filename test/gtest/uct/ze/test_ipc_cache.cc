@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The importer's cache: what it maps, keeps and lets go. */
 
 #include <common/keys.h>

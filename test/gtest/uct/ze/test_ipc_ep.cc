@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* ze_ipc's puts and gets: their forms, and what they refuse. */
 
 #include <common/uct.h>

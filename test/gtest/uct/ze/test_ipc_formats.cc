@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What an importer makes of damaged keys, and of an exporter's wrong answers.
  */

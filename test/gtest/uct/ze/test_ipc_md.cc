@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* ze_ipc's keys: making them, unpacking them, and taking them back. */
 
 #include <common/keys.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Blocks at a constant stride reach a copy engine as one region copy. */
 
 #include <common/uct.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* A peer's memory is resident only where, and only while, it is used. */
 
 #include <common/uct.h>

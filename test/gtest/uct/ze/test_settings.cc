@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* A setting is read as its user meant it, or a message names it. */
 
 #include <common/ucp.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The life of the status page. test/test_status.py checks what it shows. */
 
 #include <common/uct.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* A block that follows its like takes a short path, and is checked no less. */
 
 #include <common/uct.h>

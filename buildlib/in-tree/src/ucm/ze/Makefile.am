@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 # libucm_ze of ucx-ze: the memory hooks. It is built before libucs, and so takes
 # only those parts of abi/ that call nothing of that library.
 

@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 dnl libucm_ze of ucx-ze: the memory hooks.
 
 UCX_CHECK_ZE

@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 # libuct_ze of ucx-ze: the transports ze_copy and ze_ipc.
 
 if HAVE_ZE

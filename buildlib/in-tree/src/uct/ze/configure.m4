@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 dnl libuct_ze of ucx-ze: the transports ze_copy and ze_ipc.
 
 m4_include([src/uct/ze/ze_modules.m4])

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Checks the gather kernel on one GPU, with a tester's buffers. */
 
 #ifndef UCT_ZE_GATHER_TEST_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Checks a way of copying once on each GPU, before it carries user data. The
  * check runs on the caller's thread. Any thread may call these functions while

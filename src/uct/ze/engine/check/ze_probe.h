@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Checks that copies between two cards are right, as some PCIe paths report
  * success and deliver wrong bytes. Any thread may call these functions.

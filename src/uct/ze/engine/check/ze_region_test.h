@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Checks a copy engine's region copies. Any thread may call this while the base
  * is open.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Makes test copies and waits for them, between buffers of its own. A tester
  * starts zeroed, and one thread at a time may use it.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_work_test.h"
 
 #include <uct/ze/engine/kernel/ze_work.h>

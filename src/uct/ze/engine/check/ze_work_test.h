@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Checks the pack kernel and the reduction kernel on one GPU, with a tester
  * that has the buffers of uct_ze_gather_test_allocate(). Each returns

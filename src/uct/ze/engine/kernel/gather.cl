@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Copies a table of segments in one launch, on a grid of any size. All
  * work-items along dimension 0 share a segment, and dimension 1 deals out the

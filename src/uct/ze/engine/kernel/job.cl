@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What the kernels that run a job have in common, on a GPU and on the CPU. */
 
 #ifndef UCT_ZE_JOB_CL

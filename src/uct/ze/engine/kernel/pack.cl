@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Packs or unpacks a datatype. Neighbouring work-items take neighbouring units
  * of the packed side, and each finds its unit's place from the description.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Combines arrays element by element, always in the order of the operands. A
  * number travels as its bits, in the low end of a long.

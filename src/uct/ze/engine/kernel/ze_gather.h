@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The gather kernel, which copies each row of its table. */
 
 #ifndef UCT_ZE_GATHER_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What one launch of the pack kernel or of the reduction kernel does, as both
  * the host and the GPU see it. The kernels' sources are valid C too, so that

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_kernel.h"
 
 #include <uct/ze/engine/ze_objects.h>

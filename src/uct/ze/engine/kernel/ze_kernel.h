@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What all of our kernels share: building one for a GPU, making its buffers
  * resident, and launching it. A module serves all threads, and an instance one

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Runs one job on a GPU, and waits for it. Any thread may call these functions
  * while a memory domain is open.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The pack kernel and the reduction kernel, each of which does one job in a
  * launch. To a command queue a job is a table of one row: its first member.

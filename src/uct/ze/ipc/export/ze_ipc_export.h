@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Answers a request for memory: with a handle and its descriptors, or by saying
  * that we relay it. Nothing is kept, as a descriptor would keep freed memory

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The exporter's grants, each of which lets the bearers of a key reach one
  * allocation, or one registration's range. Any thread may call these functions.

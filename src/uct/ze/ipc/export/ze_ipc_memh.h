@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The life of a registration: its keys, and its end. Any thread may call these
  * functions.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The threads that serve peers, so that no peer needs the application's
  * progress. A process has one server, and any thread may call these functions.

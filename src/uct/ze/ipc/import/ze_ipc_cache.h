@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * ze_ipc_cache: the process's mappings of its peers' memory. UCX unpacks keys
  * without naming a memory domain, so there is one cache for all. Any thread may

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Asks an exporter for what its key leaves out. Any thread may call these
  * functions, each on a line or a call of its own.

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_ipc_import.h"
 
 #include <uct/ze/base/ze_closer.h>

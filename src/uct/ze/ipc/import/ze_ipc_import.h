@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A peer's object as the GPUs of this process see it: imported on each that
  * uses it, and on no other. Any thread may call these functions.

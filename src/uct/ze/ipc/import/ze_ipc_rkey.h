@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Unpacked keys. One holds its mapping, so that a put or get needs no lock and
  * no lookup, and copies in flight hold the key. Any thread may call these

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_ipc_buffer.h"
 
 #include <uct/ze/base/ze_closer.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The buffer of a channel, which both processes reach. The owner creates it,
  * and the initiator opens it. Any thread may copy with it.

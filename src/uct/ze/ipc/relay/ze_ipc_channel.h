@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The initiator's end of a channel: a relay whose far legs the owner of the
  * memory runs. A worker's endpoints share one for each owner and pair of GPUs,

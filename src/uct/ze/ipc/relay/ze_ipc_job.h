@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * A job carries out one order of a channel in the owner's process. It trusts
  * nothing in the order: each row must lie in memory that is registered, still

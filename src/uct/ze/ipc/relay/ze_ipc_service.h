@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What this process does for its peers: it answers their requests, and keeps
  * the owner's end of their channels within the memory that the settings allow.

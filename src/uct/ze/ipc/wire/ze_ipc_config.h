@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* The settings of ze_ipc that hold for the whole process. */
 
 #ifndef UCT_ZE_IPC_CONFIG_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What travels between processes: the packed key, and the request and reply by
  * which its bearer gets access. Both ends are on one machine, so numbers are in

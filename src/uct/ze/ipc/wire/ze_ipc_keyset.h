@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Keys that do not overlap, in the order of their addresses. The set only
  * points to them, starts zeroed, and has no lock of its own.

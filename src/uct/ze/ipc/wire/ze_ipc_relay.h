@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * What travels on a channel: the packet socket over which a worker has the
  * owner of memory run the far legs of a relay (see ze_relay.h). The data itself

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* Unix socket messages that carry descriptors. Any thread may call these. */
 
 #ifndef UCT_ZE_IPC_SOCKET_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 #include "ze_ipc_table.h"
 
 #include <uct/ze/status/ze_file.h>

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The shared memory in which an exporter shows which of its grants still hold.
  * Importers can only read it. A grant's entry holds the grant's serial number

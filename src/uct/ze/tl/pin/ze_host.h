@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * The application's registrations of ordinary host memory, which are pinned
  * piece by piece as GPUs copy them. Any thread may call these functions, from

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /* What Linux says about the process's pages. Any thread may ask. */
 
 #ifndef UCT_ZE_PAGES_H

@@ -1,3 +1,5 @@
+/* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
+
 /*
  * Has a driver pin a range of the application's host memory, so that regular
  * lists and the gather kernel can copy it. Any thread may call these functions,

@@ -1,3 +1,5 @@
+# Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms.
+
 # libucx_perftest_ze of ucx-ze: ucx_perftest's allocator.
 
 if HAVE_ZE
