@@ -20,7 +20,8 @@ static uct_ze_ipc_key_t key = {.version  = UCT_ZE_IPC_VERSION,
                                .object   = UCT_ZE_IPC_OBJECT_HOST,
                                .ticket   = {UCT_ZE_IPC_ENTRY_FIRST_GRANT, 1},
                                .base     = FUZZ_BUFFER_SIZE,
-                               .size     = FUZZ_BUFFER_SIZE};
+                               .size     = FUZZ_BUFFER_SIZE,
+                               .is_host  = 1};
 static int fds[4]; /* the buffer's, and wrong ones */
 static uint8_t *buffer;
 

@@ -139,15 +139,15 @@ TEST(staged, a_flush_after_a_failed_put_fails_and_no_later_put_lands)
         Ucp ucp(rank, peer_errors);
         ExpectLog any("", ExpectLog::perhaps);
         const ucp_request_param_t none = {};
-        ucp_mem_h half;
+        ucp_mem_h half                 = nullptr;
 
         ucp.share(local);
-        MUST(ze_tool_link_register(&ucp, local.data, MiB / 2, &half));
         if (rank.index == 0) {
             MUST(ucp.flushed(ucp.get(local, {0, 0, 0, 0})));
         }
         ucp.barrier();
         if (rank.index == 1) {
+            MUST(ze_tool_link_register(&ucp, local.data, MiB / 2, &half));
             ucp.unshare();
         }
         rank.meet();
@@ -165,7 +165,9 @@ TEST(staged, a_flush_after_a_failed_put_fails_and_no_later_put_lands)
         }
         ucp.serve();
         EXPECT_TRUE(local.holds());
-        MUST(ucp_mem_unmap(ucp.context, half));
+        if (half != nullptr) {
+            MUST(ucp_mem_unmap(ucp.context, half));
+        }
     };
 
     run_pair(body, staged);
