@@ -478,6 +478,25 @@ void uct_ze_engine_abort(uct_ze_engine_t *engine)
     uct_ze_engine_forget_buffers(engine);
 }
 
+/*
+ * UCP flushes after each put of a rendezvous, with the put's own completion.
+ * That says nothing of what follows, so the batch may go on growing.
+ */
+static int uct_ze_engine_flush_ends_operation(const uct_ze_engine_t *engine,
+                                              const uct_ze_sequence_t *sequence,
+                                              const uct_completion_t *comp)
+{
+    const uct_ze_batch_t *batch = engine->open;
+    const uct_ze_waiter_t *last;
+
+    if ((batch == NULL) || (batch->num_waiters == 0) || (comp == NULL)) {
+        return 0;
+    }
+
+    last = &batch->waiters[batch->num_waiters - 1];
+    return (last->comp == comp) && (last->sequence == sequence);
+}
+
 ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
                                  uct_ze_sequence_t *sequence,
                                  uct_completion_t *comp)
@@ -492,6 +511,12 @@ ucs_status_t uct_ze_engine_flush(uct_ze_engine_t *engine,
     } else if ((batch == NULL) ||
                (sequence->last_batch <= engine->last_retired)) {
         return sequence->status;
+    }
+
+    if (uct_ze_engine_flush_ends_operation(engine, sequence, comp)) {
+        --engine->streak.room;
+        uct_ze_engine_commit(engine, sequence, comp);
+        return UCS_INPROGRESS;
     }
 
     if (comp != NULL) {

@@ -113,6 +113,33 @@ TEST(engine, flush_completes_after_all_earlier_operations)
     });
 }
 
+/* As UCP posts the puts of a rendezvous */
+TEST(engine, operations_that_each_end_in_their_own_flush_share_a_batch)
+{
+    const std::vector<Piece> pieces = scatter(20, KiB, own_seed);
+    auto body                       = [&](Initiator &self) {
+        std::deque<Completion> comps;
+
+        for (const Piece &piece : pieces) {
+            Completion &comp = comps.emplace_back(2);
+
+            ASSERT_EQ(self.uct.put(self.local.data + piece.position,
+                                   piece.length,
+                                   self.remote.address + piece.offset,
+                                   self.remote.bundle.rkey, &comp),
+                      UCS_INPROGRESS);
+            ASSERT_EQ(uct_ep_flush(self.ep, 0, &comp), UCS_INPROGRESS);
+        }
+        for (const Completion &comp : comps) {
+            MUST(self.uct.wait(comp));
+            EXPECT_EQ(comp.calls, 1U);
+        }
+        EXPECT_EQ(self.uct.counter("batches"), 1U);
+    };
+
+    run_initiator(MiB, body, {}, pieces);
+}
+
 TEST(engine, more_flushes_than_a_batch_holds_all_complete)
 {
     auto body = [](Initiator &self) {
