@@ -26,7 +26,8 @@ typedef struct uct_ze_hold {
 
     /* Runs that have started and not ended. Any keeps the memory mapped. */
     atomic_ulong num_accesses;
-    int is_host; /* the memory need not be a GPU's */
+    int is_host;     /* the memory need not be a GPU's */
+    const void *key; /* for a relay's callbacks to show the owner */
 } uct_ze_hold_t;
 
 /* How a copy is carried out. All copies of a batch have one method. */

@@ -165,12 +165,13 @@ uct_ze_ipc_mem_reg(uct_md_h md, void *address, size_t length,
 {
     int is_quiet = (params->field_mask & UCT_MD_MEM_REG_FIELD_FLAGS) &&
                    (params->flags & UCT_MD_MEM_FLAG_HIDE_ERRORS);
-    ucs_memory_type_t type = uct_ze_ipc_reg_type(
-            (uintptr_t)address,
-            (params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) ?
-                    params->mem_type :
-                    UCS_MEMORY_TYPE_UNKNOWN);
+    ucs_memory_type_t type = UCS_MEMORY_TYPE_UNKNOWN;
 
+    if (params->field_mask & UCT_MD_MEM_REG_FIELD_MEM_TYPE) {
+        type = params->mem_type;
+    }
+
+    type = uct_ze_ipc_reg_type((uintptr_t)address, type);
     if ((type == UCS_MEMORY_TYPE_UNKNOWN) ||
         ((type != UCS_MEMORY_TYPE_ZE_DEVICE) && !uct_ze_ipc_config_relays())) {
         ucs_log(is_quiet ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
@@ -292,13 +293,14 @@ static ucs_status_t uct_ze_ipc_unpack(uct_component_h component,
                                       const uct_rkey_unpack_params_t *params,
                                       uct_rkey_t *rkey_p, void **handle_p)
 {
+    ucs_sys_device_t sys_dev = UCS_SYS_DEVICE_ID_UNKNOWN;
+
+    if (params->field_mask & UCT_RKEY_UNPACK_FIELD_SYS_DEVICE) {
+        sys_dev = params->sys_device;
+    }
     *handle_p = NULL;
-    return uct_ze_ipc_rkey_unpack(
-            packed,
-            (params->field_mask & UCT_RKEY_UNPACK_FIELD_SYS_DEVICE) ?
-                    params->sys_device :
-                    UCS_SYS_DEVICE_ID_UNKNOWN,
-            &uct_ze_ipc_grant_table, rkey_p);
+    return uct_ze_ipc_rkey_unpack(packed, sys_dev, &uct_ze_ipc_grant_table,
+                                  rkey_p);
 }
 
 static void uct_ze_ipc_md_close(uct_md_h md)

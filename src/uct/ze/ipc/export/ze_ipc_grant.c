@@ -81,12 +81,18 @@ static khiter_t uct_ze_ipc_base_find(uint64_t base)
 }
 
 /* An empty entry that a failure leaves in either table does no harm. */
-static int uct_ze_ipc_grant_link(uct_ze_ipc_grant_t *grant)
+static int uct_ze_ipc_grant_link(uct_ze_ipc_grant_t *grant,
+                                 const uct_ze_memory_t *memory)
 {
     ucs_hlist_head_t *grants;
     unsigned long *count;
     khiter_t at;
     int result;
+
+    grant->memory      = *memory;
+    grant->key.base    = memory->base;
+    grant->key.size    = memory->size;
+    grant->key.is_host = memory->device == NULL;
 
     at = kh_put(uct_ze_ipc_bases, &uct_ze_ipc_grants.by_base,
                 uct_ze_ipc_base_hash(grant->key.base), &result);
@@ -205,18 +211,15 @@ uct_ze_ipc_grant_create(uct_ze_ipc_memh_t *memh, const uct_ze_memory_t *memory,
                                   .serial   = ++uct_ze_ipc_grants.last_serial,
                                   .password = uct_ze_ipc_grants.password},
                      .object   = object,
-                     .base     = (memory != NULL) ? memory->base : memh->address,
-                     .size     = (memory != NULL) ? memory->size : memh->length},
+                     .base     = memh->address,
+                     .size     = memh->length,
+                     .is_host  = object == UCT_ZE_IPC_OBJECT_HOST},
             .memh = memh};
     memcpy(grant->key.ticket.secret, memh->secret, sizeof(memh->secret));
-    grant->key.is_host = (object == UCT_ZE_IPC_OBJECT_HOST) ||
-                         ((memory != NULL) && (memory->device == NULL));
 
     if (memory == NULL) {
         memh->ranges[object] = grant;
-    } else if (uct_ze_ipc_grant_link(grant)) {
-        grant->memory = *memory;
-    } else {
+    } else if (!uct_ze_ipc_grant_link(grant, memory)) {
         grant->memh = NULL;
         ucs_hlist_add_head(&uct_ze_ipc_grants.spares, &grant->link);
         return UCT_ZE_ERR_NO_MEMORY;

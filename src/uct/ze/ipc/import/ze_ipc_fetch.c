@@ -293,6 +293,7 @@ static uct_ze_error_t uct_ze_ipc_dial(uct_ze_ipc_call_t *call,
     static char has_warned;
     uct_ze_error_t by_name, by_pidfd;
     ucs_log_level_t level;
+    const char *remedy;
     char texts[2][64];
     int number;
 
@@ -310,7 +311,11 @@ static uct_ze_error_t uct_ze_ipc_dial(uct_ze_ipc_call_t *call,
         return by_pidfd;
     }
 
-    level = uct_ze_ipc_level(key, &has_warned);
+    level  = uct_ze_ipc_level(key, &has_warned);
+    remedy = uct_ze_errors[by_name].remedy;
+    if (by_pidfd == UCT_ZE_ERR_NO_FDS) {
+        remedy = uct_ze_errors[by_pidfd].remedy;
+    }
     UCT_ZE_LOG_FALLBACK(
             level, "no route brings the peer's descriptors",
             "ze_ipc: cannot reach process %u on %.64s (socket: %s; "
@@ -320,9 +325,7 @@ static uct_ze_error_t uct_ze_ipc_dial(uct_ze_ipc_call_t *call,
             uct_ze_ipc_cause(by_name, number, texts[0], sizeof(texts[0])),
             uct_ze_ipc_cause(by_pidfd, call->number, texts[1],
                              sizeof(texts[1])),
-            uct_ze_errors[(by_pidfd == UCT_ZE_ERR_NO_FDS) ? by_pidfd : by_name]
-                    .remedy,
-            uct_ze_ipc_next_user(key, by_name),
+            remedy, uct_ze_ipc_next_user(key, by_name),
             uct_ze_ipc_next_compression(key));
     return by_name;
 }
@@ -546,10 +549,10 @@ uct_ze_error_t uct_ze_ipc_call(uct_ze_ipc_call_t *call,
 /* Only an allocation comes with the table's. */
 uct_ze_fds_t uct_ze_ipc_call_fds(const uct_ze_ipc_call_t *call)
 {
+    unsigned first   = (call->reply.key.version != 0) ? 2 : 0;
     uct_ze_fds_t fds = {0};
 
-    for (unsigned i = (call->reply.key.version != 0) ? 2 : 0;
-         i < call->message.num_fds; ++i) {
+    for (unsigned i = first; i < call->message.num_fds; ++i) {
         fds.at[fds.count++] = call->message.fds[i];
     }
     return fds;

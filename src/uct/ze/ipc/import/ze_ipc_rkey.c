@@ -51,8 +51,12 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
 
     if (rkey != NULL) {
         *rkey = (uct_ze_ipc_rkey_t){
-                .hold    = {1, &zero, 1, uct_ze_ipc_rkey_destroy, NULL, 0,
-                            key->is_host},
+                .hold    = {.refcount = 1,
+                            .entry    = &zero,
+                            .valid    = 1,
+                            .destroy  = uct_ze_ipc_rkey_destroy,
+                            .is_host  = key->is_host,
+                            .key      = &rkey->key},
                 .user    = {&rkey->key, &rkey->hold.num_accesses, {NULL, NULL}},
                 .key     = *key,
                 .sys_dev = sys_dev,

@@ -32,6 +32,7 @@ typedef struct {
     uct_ze_ipc_object_t remote; /* of any key; zero for host memory */
     const uct_ze_device_t *local;
     int is_local_on_gpu;
+    uct_ze_error_t cause; /* for which the first key was not imported */
 
     uct_ze_method_t method;
     uct_ze_ipc_buffer_t buffer;
@@ -62,11 +63,6 @@ static void uct_ze_ipc_channel_end(uct_ze_ipc_channel_t *channel,
     shutdown(channel->line.sock, SHUT_RDWR);
 }
 
-static const uct_ze_ipc_key_t *uct_ze_ipc_run_key(const uct_ze_run_t *run)
-{
-    return &ucs_container_of(run->hold, uct_ze_ipc_rkey_t, hold)->key;
-}
-
 static void uct_ze_ipc_order_fill(uct_ze_ipc_order_t *order,
                                   const uct_ze_batch_t *batch)
 {
@@ -75,9 +71,10 @@ static void uct_ze_ipc_order_fill(uct_ze_ipc_order_t *order,
     *order = (uct_ze_ipc_order_t){batch->relay_slot, batch->runs[0].is_get,
                                   batch->num_runs, batch->num_segments};
     for (unsigned i = 0; i < batch->num_runs; ++i) {
+        const uct_ze_ipc_key_t *key = batch->runs[i].hold->key;
+
         uct_ze_ipc_order_runs(order)[i] =
-                (uct_ze_ipc_run_t){uct_ze_ipc_run_key(&batch->runs[i])->ticket,
-                                   batch->runs[i].count};
+                (uct_ze_ipc_run_t){key->ticket, batch->runs[i].count};
     }
 
     rows = uct_ze_ipc_order_rows(order);
@@ -130,10 +127,14 @@ static ucs_status_t uct_ze_ipc_channel_fail(const uct_ze_ipc_channel_t *channel,
                                             const uct_ze_batch_t *batch,
                                             uct_ze_error_t error)
 {
+    ucs_log_level_t level = UCS_LOG_LEVEL_ERROR;
+
+    if (error == UCT_ZE_ERR_GONE) {
+        level = UCS_LOG_LEVEL_DIAG;
+    }
     if (batch->runs[0].sequence->status == UCS_OK) {
-        UCT_ZE_LOG_ERROR((error == UCT_ZE_ERR_GONE) ? UCS_LOG_LEVEL_DIAG :
-                                                      UCS_LOG_LEVEL_ERROR,
-                         error, "ze_ipc: process %u did not relay a transfer",
+        UCT_ZE_LOG_ERROR(level, error,
+                         "ze_ipc: process %u did not relay a transfer",
                          channel->owner.pid);
     }
     return uct_ze_errors[error].status;
@@ -222,20 +223,14 @@ static void uct_ze_ipc_channel_set_up(uct_ze_ipc_channel_t *channel,
     pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
 }
 
-/* Takes the key in an unpacked one. */
 static uct_ze_error_t uct_ze_ipc_channel_connect(uct_ze_ipc_channel_t *channel,
                                                  const uct_ze_ipc_key_t *key,
                                                  uint8_t best)
 {
-    const uct_ze_ipc_mapping_t *mapping =
-            ucs_container_of(key, uct_ze_ipc_rkey_t, key)->mapping;
-    uct_ze_ipc_call_t call = {0};
-    uct_ze_error_t error;
+    uct_ze_ipc_call_t call = {.cause = channel->cause};
+    uct_ze_error_t error =
+            uct_ze_ipc_call(&call, key, UCT_ZE_IPC_ASK_CHANNEL, best);
 
-    if (mapping != NULL) {
-        call.cause = mapping->imports.refusal;
-    }
-    error = uct_ze_ipc_call(&call, key, UCT_ZE_IPC_ASK_CHANNEL, best);
     if (error != UCT_ZE_OK) {
         return error;
     }
@@ -363,8 +358,8 @@ static ucs_status_t uct_ze_ipc_channel_ask_buffer(uct_ze_relay_t *relay,
 
     if (error == UCT_ZE_OK) {
         uct_ze_ipc_channel_sweep(channel->iface);
-        error = uct_ze_ipc_channel_connect_host(
-                channel, uct_ze_ipc_run_key(batch->runs));
+        error = uct_ze_ipc_channel_connect_host(channel,
+                                                batch->runs[0].hold->key);
     }
     if (error == UCT_ZE_ERR_BUSY) {
         channel->pause =
@@ -414,6 +409,7 @@ uct_ze_ipc_channel_open(uct_ze_iface_t *iface, const uct_ze_ipc_rkey_t *rkey,
     ucs_list_head_init(&channel->watched);
     if (rkey->mapping != NULL) {
         channel->remote = rkey->mapping->imports.object;
+        channel->cause  = rkey->mapping->imports.refusal;
     }
 
     if (!uct_ze_ipc_channel_sweep(iface)) {

@@ -22,7 +22,6 @@ extern pthread_mutex_t uct_ze_ipc_channels_lock;
 /*
  * Gives the method that relays between a local buffer and the key's memory, and
  * counts the caller among its relay's users. It may leave the gate meanwhile.
- * The hold of each such copy must be that of an unpacked key.
  */
 uct_ze_error_t
 uct_ze_ipc_channel_find(uct_ze_iface_t *iface, const uct_ze_ipc_rkey_t *rkey,
