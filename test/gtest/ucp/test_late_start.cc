@@ -231,6 +231,40 @@ TEST_WITH(ONE_SETUP, late_start, a_child_forked_after_ucx_opens_can_use_the_gpu)
     });
 }
 
+TEST_WITH(ONE_DRIVER, fork, a_child_can_register_whatever_a_thread_was_doing)
+{
+    run_alone([](const Rank &) {
+        Uct uct("ze_ipc");
+        HostBuffer local(MiB);
+        std::atomic<bool> is_done(false);
+        auto register_once = [&] {
+            uct_mem_h memh;
+
+            return (uct_md_mem_reg(uct.md, local.Region::data, MiB,
+                                   UCT_MD_MEM_ACCESS_RMA, &memh) == UCS_OK) &&
+                   (uct_md_mem_dereg(uct.md, memh) == UCS_OK);
+        };
+        std::thread other([&] {
+            while (!is_done && register_once()) {
+            }
+        });
+        int status = 0;
+
+        for (int i = 0; (i < 100) && (status == 0); ++i) {
+            pid_t child = fork();
+
+            if (child == 0) {
+                alarm(20);
+                _exit(register_once() ? 0 : 1);
+            }
+            waitpid(child, &status, 0);
+        }
+        is_done = true;
+        other.join();
+        EXPECT_EQ(status, 0);
+    });
+}
+
 TEST_WITH(ONE_SETUP, late_start, unpacking_a_host_key_needs_no_answer)
 {
     auto body = [](const Rank &rank) {

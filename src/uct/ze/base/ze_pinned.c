@@ -4,73 +4,86 @@
 
 #include <pthread.h>
 
-/* Each costs the process a call at every munmap(). */
+/* Each costs the process a comparison at every munmap(). */
 #define UCT_ZE_PINNED_MAX_RANGES 512
 
+atomic_uint uct_ze_pinned_count;
 atomic_uint uct_ze_pinned_num_ending;
 atomic_uint uct_ze_pinned_epoch;
 
 static struct {
     pthread_mutex_t lock; /* nothing is allocated or freed under it */
-    ucs_list_link_t ranges;
-    atomic_uint count;
     size_t size;
-} uct_ze_pinned = {.lock   = PTHREAD_MUTEX_INITIALIZER,
-                   .ranges = UCS_LIST_INITIALIZER(&uct_ze_pinned.ranges,
-                                                  &uct_ze_pinned.ranges)};
+    uct_ze_pinned_t ranges[UCT_ZE_PINNED_MAX_RANGES];
+} uct_ze_pinned = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Under the lock */
-static int uct_ze_pinned_overlaps(uintptr_t address, size_t length)
+static uct_ze_pinned_t *uct_ze_pinned_find(uintptr_t address, size_t length)
 {
     uct_ze_pinned_t *range;
 
-    ucs_list_for_each (range, &uct_ze_pinned.ranges, link) {
+    ucs_carray_for_each (range, uct_ze_pinned.ranges, uct_ze_pinned_count) {
         if (uct_ze_ranges_overlap(range->base, range->size, address, length)) {
-            return 1;
+            return range;
         }
     }
-    return 0;
+    return NULL;
 }
 
-int uct_ze_pinned_add(uct_ze_pinned_t *range, size_t max_size)
+int uct_ze_pinned_add(uintptr_t base, size_t size, size_t max_size)
 {
     int fits;
 
     pthread_mutex_lock(&uct_ze_pinned.lock);
-    fits = (uct_ze_pinned.count < UCT_ZE_PINNED_MAX_RANGES) &&
-           (uct_ze_pinned.size + range->size <= max_size) &&
-           !uct_ze_pinned_overlaps(range->base, range->size);
+    fits = (uct_ze_pinned_count < UCT_ZE_PINNED_MAX_RANGES) &&
+           (uct_ze_pinned.size + size <= max_size) &&
+           (uct_ze_pinned_find(base, size) == NULL);
     if (fits) {
-        ucs_list_add_head(&uct_ze_pinned.ranges, &range->link);
-        uct_ze_pinned.size += range->size;
-        ++uct_ze_pinned.count;
+        uct_ze_pinned.ranges[uct_ze_pinned_count] =
+                (uct_ze_pinned_t){.base = base, .size = size};
+        uct_ze_pinned.size += size;
+        ++uct_ze_pinned_count;
     }
     pthread_mutex_unlock(&uct_ze_pinned.lock);
     return fits;
 }
 
-void uct_ze_pinned_remove(uct_ze_pinned_t *range)
+void uct_ze_pinned_set_driver(uintptr_t base, const uct_ze_driver_t *driver)
 {
     pthread_mutex_lock(&uct_ze_pinned.lock);
-    ++uct_ze_pinned_epoch;
-    ucs_list_del(&range->link);
-    uct_ze_pinned.size -= range->size;
-    --uct_ze_pinned.count;
-    uct_ze_pinned_num_ending -= range->is_ending;
+    uct_ze_pinned_find(base, 1)->driver = driver;
     pthread_mutex_unlock(&uct_ze_pinned.lock);
 }
 
-/* A forked child may have the lock for good, and makes no copies. */
+void uct_ze_pinned_remove(uintptr_t base)
+{
+    uct_ze_pinned_t *range;
+
+    pthread_mutex_lock(&uct_ze_pinned.lock);
+    range = uct_ze_pinned_find(base, 1);
+    ++uct_ze_pinned_epoch;
+    uct_ze_pinned.size -= range->size;
+    uct_ze_pinned_num_ending -= range->is_ending;
+    *range = uct_ze_pinned.ranges[uct_ze_pinned_count - 1];
+    --uct_ze_pinned_count;
+    pthread_mutex_unlock(&uct_ze_pinned.lock);
+}
+
 int uct_ze_pinned_contains(uintptr_t address)
 {
     int contains;
 
-    if ((uct_ze_pinned.count == 0) || uct_ze_is_inherited) {
+    if (uct_ze_pinned_count == 0) {
         return 0;
     }
 
+    /* A forked child may have the lock for good, and changes no range. */
+    if (uct_ze_is_inherited) {
+        return uct_ze_pinned_find(address, 1) != NULL;
+    }
+
     pthread_mutex_lock(&uct_ze_pinned.lock);
-    contains = uct_ze_pinned_overlaps(address, 1);
+    contains = uct_ze_pinned_find(address, 1) != NULL;
     pthread_mutex_unlock(&uct_ze_pinned.lock);
     return contains;
 }
@@ -81,7 +94,7 @@ int uct_ze_pinned_end(uintptr_t address, size_t length)
     int overlaps = 0;
 
     pthread_mutex_lock(&uct_ze_pinned.lock);
-    ucs_list_for_each (range, &uct_ze_pinned.ranges, link) {
+    ucs_carray_for_each (range, uct_ze_pinned.ranges, uct_ze_pinned_count) {
         if (uct_ze_ranges_overlap(range->base, range->size, address, length)) {
             uct_ze_pinned_num_ending += !range->is_ending;
             range->is_ending = 1;
@@ -92,16 +105,15 @@ int uct_ze_pinned_end(uintptr_t address, size_t length)
     return overlaps;
 }
 
-uct_ze_pinned_t *uct_ze_pinned_next_ending(void)
+int uct_ze_pinned_find_ending(uct_ze_pinned_test_func_t test, void *arg)
 {
-    uct_ze_pinned_t *range, *found = NULL;
+    const uct_ze_pinned_t *range;
+    int is_found = 0;
 
     pthread_mutex_lock(&uct_ze_pinned.lock);
-    ucs_list_for_each (range, &uct_ze_pinned.ranges, link) {
-        if (range->is_ending) {
-            found = range;
-        }
+    ucs_carray_for_each (range, uct_ze_pinned.ranges, uct_ze_pinned_count) {
+        is_found = is_found || (range->is_ending && test(range, arg));
     }
     pthread_mutex_unlock(&uct_ze_pinned.lock);
-    return found;
+    return is_found;
 }

@@ -3,6 +3,8 @@
 #include "ze_batch.h"
 #include "ze_poll.h"
 
+#include <uct/ze/base/ze_pinned.h>
+
 #include <string.h>
 
 static void uct_ze_run_check_access(const uct_ze_run_t *run)
@@ -284,6 +286,28 @@ ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
         status = uct_ze_poll(batch->dispatcher, batch->slot);
     }
     return uct_ze_batch_go_on(runner, batch, status);
+}
+
+/* Where the owner relays, the remote side has that process's addresses. */
+int uct_ze_batch_meets(const uct_ze_batch_t *batch, uintptr_t address,
+                       size_t length)
+{
+    const uct_ze_relay_t *relay = batch->method.relay;
+    int is_one_sided            = (relay != NULL) && (relay->far == NULL);
+
+    for (unsigned i = 0; i < batch->num_segments; ++i) {
+        const uct_ze_segment_t *segment = &batch->segments[i];
+        int is_get                      = batch->runs[0].is_get;
+        uintptr_t local                 = is_get ? segment->dst : segment->src;
+        uintptr_t remote                = is_get ? segment->src : segment->dst;
+
+        if (uct_ze_ranges_overlap(address, length, local, segment->length) ||
+            (!is_one_sided &&
+             uct_ze_ranges_overlap(address, length, remote, segment->length))) {
+            return 1;
+        }
+    }
+    return 0;
 }
 
 uct_ze_batch_t *uct_ze_batch_trim(const uct_ze_batch_t *batch)

@@ -106,6 +106,10 @@ uct_ze_method_t uct_ze_runner_relay(uct_ze_runner_t *runner,
 ucs_status_t uct_ze_batch_start(uct_ze_runner_t *runner, uct_ze_batch_t *batch);
 ucs_status_t uct_ze_batch_test(uct_ze_runner_t *runner, uct_ze_batch_t *batch);
 
+/* Whether it copies to or from that range of this process */
+int uct_ze_batch_meets(const uct_ze_batch_t *batch, uintptr_t address,
+                       size_t length);
+
 /* A copy that has no room to grow, for ucs_free(), or NULL */
 uct_ze_batch_t *uct_ze_batch_trim(const uct_ze_batch_t *batch);
 

@@ -119,15 +119,27 @@ static int uct_ze_engine_may_queue_launch(const uct_ze_engine_t *engine,
            (oldest->slot->race.cmdq != NULL);
 }
 
+static int uct_ze_pin_meets_batch(const uct_ze_pinned_t *pin, void *batch)
+{
+    return uct_ze_batch_meets(batch, pin->base, pin->size);
+}
+
+/* The driver must not find a pin that is about to go. */
+static int uct_ze_engine_awaits_unpin(const uct_ze_engine_t *engine,
+                                      uct_ze_batch_t *batch)
+{
+    return ucs_unlikely(uct_ze_pinned_num_ending > 0) && engine->is_drained &&
+           !uct_ze_is_inherited &&
+           uct_ze_pinned_find_ending(uct_ze_pin_meets_batch, batch);
+}
+
 static void uct_ze_engine_submit(uct_ze_engine_t *engine)
 {
     while (!ucs_list_is_empty(&engine->waiting)) {
         uct_ze_batch_t *batch =
                 ucs_list_head(&engine->waiting, uct_ze_batch_t, link);
 
-        /* The driver must not find a pin that is about to go. */
-        if (ucs_unlikely(uct_ze_pinned_num_ending > 0) && engine->is_drained &&
-            !uct_ze_is_inherited) {
+        if (uct_ze_engine_awaits_unpin(engine, batch)) {
             return;
         }
 

@@ -2,8 +2,6 @@
 
 #include "ze_drain.h"
 
-#include <uct/ze/base/ze_pinned.h>
-
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/syscall.h>
@@ -46,35 +44,6 @@ void uct_ze_drain_remove_engine(uct_ze_engine_t *engine)
     }
 }
 
-static int uct_ze_range_meets(const uct_ze_range_t *range, uintptr_t address,
-                              size_t length)
-{
-    return uct_ze_ranges_overlap(range->address, range->length, address,
-                                 length);
-}
-
-/* Where the owner relays, the remote side has that process's addresses. */
-static int uct_ze_batch_meets(const uct_ze_batch_t *batch,
-                              const uct_ze_range_t *range)
-{
-    const uct_ze_relay_t *relay = batch->method.relay;
-    int is_one_sided            = (relay != NULL) && (relay->far == NULL);
-
-    for (unsigned i = 0; i < batch->num_segments; ++i) {
-        const uct_ze_segment_t *segment = &batch->segments[i];
-        int is_get                      = batch->runs[0].is_get;
-
-        if (uct_ze_range_meets(range, is_get ? segment->dst : segment->src,
-                               segment->length) ||
-            (!is_one_sided &&
-             uct_ze_range_meets(range, is_get ? segment->src : segment->dst,
-                                segment->length))) {
-            return 1;
-        }
-    }
-    return 0;
-}
-
 /* The number of the newest batch that has the range, or else `none` */
 static uint64_t uct_ze_batches_find(ucs_list_link_t *batches,
                                     const uct_ze_range_t *range, uint64_t none)
@@ -83,7 +52,7 @@ static uint64_t uct_ze_batches_find(ucs_list_link_t *batches,
     uint64_t found = none;
 
     ucs_list_for_each (batch, batches, link) {
-        if (uct_ze_batch_meets(batch, range)) {
+        if (uct_ze_batch_meets(batch, range->address, range->length)) {
             found = batch->number;
         }
     }
@@ -93,7 +62,8 @@ static uint64_t uct_ze_batches_find(ucs_list_link_t *batches,
 static uint64_t uct_ze_engine_find(uct_ze_engine_t *engine,
                                    const uct_ze_range_t *range)
 {
-    if ((engine->open != NULL) && uct_ze_batch_meets(engine->open, range)) {
+    if ((engine->open != NULL) &&
+        uct_ze_batch_meets(engine->open, range->address, range->length)) {
         return engine->open->number;
     }
     return uct_ze_batches_find(&engine->waiting, range,
@@ -156,7 +126,7 @@ typedef uint64_t (*uct_ze_find_func_t)(uct_ze_engine_t *,
 /* In short turns, so that it holds up neither the worker nor other borrowers */
 static void uct_ze_drain_engine(uct_ze_engine_t *engine,
                                 const uct_ze_range_t *range,
-                                uct_ze_find_func_t find)
+                                uct_ze_find_func_t find, atomic_uint *polls)
 {
     uint64_t last;
 
@@ -165,20 +135,24 @@ static void uct_ze_drain_engine(uct_ze_engine_t *engine,
     for (unsigned tries = 0;
          (last != 0) && (uct_ze_engine_step(engine) <= last); ++tries) {
         uct_ze_gate_give_back(&engine->gate);
+        if (polls != NULL) {
+            ++*polls;
+        }
         uct_ze_drain_pause(tries);
         uct_ze_gate_borrow(&engine->gate);
     }
     uct_ze_gate_give_back(&engine->gate);
 }
 
-static void uct_ze_drain_all(uct_ze_range_t range, uct_ze_find_func_t find)
+static void uct_ze_drain_all(uct_ze_range_t range, uct_ze_find_func_t find,
+                             atomic_uint *polls)
 {
     uct_ze_engine_t *engine;
 
     pthread_rwlock_rdlock(&uct_ze_gates_lock);
     ucs_list_for_each (engine, &uct_ze_gates, gate.link) {
         if (engine->newest != NULL) {
-            uct_ze_drain_engine(engine, &range, find);
+            uct_ze_drain_engine(engine, &range, find, polls);
         }
     }
     pthread_rwlock_unlock(&uct_ze_gates_lock);
@@ -191,14 +165,15 @@ void uct_ze_drain(uintptr_t address, size_t length)
     uct_ze_last_short_copy.length = 0;
     if (!uct_ze_is_inherited && (length > 0) &&
         ((copied.address != address) || (copied.length != length))) {
-        uct_ze_drain_all((uct_ze_range_t){address, length}, uct_ze_engine_find);
+        uct_ze_drain_all((uct_ze_range_t){address, length}, uct_ze_engine_find,
+                         NULL);
     }
 }
 
-void uct_ze_drain_started(uintptr_t address, size_t length)
+void uct_ze_drain_started(uintptr_t address, size_t length, atomic_uint *polls)
 {
     uct_ze_drain_all((uct_ze_range_t){address, length},
-                     uct_ze_engine_find_started);
+                     uct_ze_engine_find_started, polls);
 }
 
 void uct_ze_drain_note_short_copy(uintptr_t address, size_t length)

@@ -24,8 +24,11 @@ void uct_ze_drain_remove_engine(uct_ze_engine_t *engine);
  */
 void uct_ze_drain(uintptr_t address, size_t length);
 
-/* The same for the batches that have started, while no other may start */
-void uct_ze_drain_started(uintptr_t address, size_t length);
+/*
+ * The same for the batches that have started, while no other may start there.
+ * The count goes up for as long as it waits for nothing but those batches.
+ */
+void uct_ze_drain_started(uintptr_t address, size_t length, atomic_uint *polls);
 
 /*
  * UCP registers each fragment that it stages, makes a short copy and

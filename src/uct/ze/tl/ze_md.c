@@ -7,6 +7,7 @@
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/ze_shared.h>
 #include <uct/ze/record/ze_record.h>
+#include <uct/ze/tl/pin/ze_host.h>
 
 #include <ucs/sys/string.h>
 
@@ -70,6 +71,7 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
                          "Python's 'spawn' method does.");
     }
 
+    uct_ze_host_open();
     uct_ze_abi_allow_top_addresses();
     md->super.ops       = (uct_md_ops_t *)ops; /* UCX only reads them */
     md->super.component = component;
@@ -97,6 +99,7 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
 
 void uct_ze_md_close(uct_md_h md)
 {
+    uct_ze_host_close();
     if (ucs_derived_of(md, uct_ze_md_t)->has_base) {
         uct_ze_record_close();
         uct_ze_shared_close();

@@ -41,6 +41,7 @@ struct uct_ze_host {
 static struct {
     pthread_mutex_t lock;
     void *tree; /* no two overlap */
+    unsigned users;
     atomic_size_t count;
     atomic_size_t max_size;
 } uct_ze_hosts = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -53,6 +54,58 @@ static size_t uct_ze_round_down(size_t number, size_t unit)
 static size_t uct_ze_round_up(size_t number, size_t unit)
 {
     return uct_ze_round_down(number + unit - 1, unit);
+}
+
+static void uct_ze_hosts_lock(void)
+{
+    pthread_mutex_lock(&uct_ze_hosts.lock);
+}
+
+static void uct_ze_hosts_unlock(void)
+{
+    pthread_mutex_unlock(&uct_ze_hosts.lock);
+}
+
+/* A child that is forked before Level Zero starts may register and pin. */
+static void uct_ze_hosts_prepare_for_fork(void)
+{
+    if (pthread_atfork(uct_ze_hosts_lock, uct_ze_hosts_unlock,
+                       uct_ze_hosts_unlock) != 0) {
+        ucs_warn("ze: cannot register for fork");
+    }
+}
+
+void uct_ze_host_open(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, uct_ze_hosts_prepare_for_fork);
+    pthread_mutex_lock(&uct_ze_hosts.lock);
+    ++uct_ze_hosts.users;
+    pthread_mutex_unlock(&uct_ze_hosts.lock);
+}
+
+static void uct_ze_host_free(void *host)
+{
+    ucs_free(host);
+}
+
+void uct_ze_host_close(void)
+{
+    int is_last;
+
+    pthread_mutex_lock(&uct_ze_hosts.lock);
+    is_last = --uct_ze_hosts.users == 0;
+    if (is_last) {
+        tdestroy(uct_ze_hosts.tree, uct_ze_host_free);
+        uct_ze_hosts.tree  = NULL;
+        uct_ze_hosts.count = 0;
+    }
+    pthread_mutex_unlock(&uct_ze_hosts.lock);
+
+    if (is_last && !uct_ze_is_inherited) {
+        uct_ze_unpin(0, SIZE_MAX);
+    }
 }
 
 void uct_ze_host_set_limit(size_t max_size)

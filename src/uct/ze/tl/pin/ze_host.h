@@ -13,6 +13,13 @@
 
 typedef struct uct_ze_host uct_ze_host_t;
 
+/*
+ * For each memory domain. The last to close ends the registrations that are
+ * left, as their pins could not be released without the driver's context.
+ */
+void uct_ze_host_open(void);
+void uct_ze_host_close(void);
+
 /* The most bytes that are pinned at once, or UCS_MEMUNITS_AUTO */
 void uct_ze_host_set_limit(size_t max_size);
 

@@ -21,34 +21,33 @@
 #define UCT_ZE_PIN_POLL_US        20
 
 /*
- * In seconds. The thread that unmaps may hold a lock of malloc's that the
- * release needs. It then goes on, and the release follows at once.
+ * In seconds. The thread that unmaps may hold a gate, or a lock of malloc's,
+ * that the release needs. It then goes on, and the release follows at once.
  */
 #define UCT_ZE_PIN_UNMAP_WAIT 0.2
 
-typedef struct {
-    uct_ze_pinned_t range;
-    const uct_ze_driver_t *driver;
-    atomic_int is_settled; /* the thread that makes it is done with it */
-    int has_handler;
-    int is_pinned;
-} uct_ze_pin_t;
-
-/* A thread releases all pins, as a hook cannot. It lives while there are any.
+/* A thread releases all pins, as a hook cannot, and lives while there are any.
  */
 static struct {
     pthread_mutex_t lock;
-    unsigned num_pins;
+    int has_hook; /* for good */
+    int is_running;
     sem_t wake;
+    atomic_uint polls; /* of copies that it waits for */
 } uct_ze_releaser = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+/* The patience counts from the releaser's last sign of life. */
 static void uct_ze_pin_end(uintptr_t base, size_t size, double patience)
 {
-    double deadline = uct_ze_seconds() + patience;
+    unsigned polls = uct_ze_releaser.polls;
+    double since   = uct_ze_seconds();
 
     while (uct_ze_pinned_end(base, size)) {
         sem_post(&uct_ze_releaser.wake);
-        if (uct_ze_seconds() > deadline) {
+        if (polls != uct_ze_releaser.polls) {
+            polls = uct_ze_releaser.polls;
+            since = uct_ze_seconds();
+        } else if (uct_ze_seconds() - since > patience) {
             return;
         }
         usleep(UCT_ZE_PIN_POLL_US);
@@ -63,67 +62,38 @@ void uct_ze_unpin(uintptr_t base, size_t size)
 static void uct_ze_pin_on_unmap(ucm_event_type_t type, ucm_event_t *event,
                                 void *arg)
 {
-    const uct_ze_pinned_t *range = arg;
-    uintptr_t address            = (uintptr_t)event->vm_unmapped.address;
-    size_t size                  = event->vm_unmapped.size;
-
-    if (!uct_ze_is_inherited && (size > 0) &&
-        uct_ze_ranges_overlap(range->base, range->size, address, size)) {
-        uct_ze_pin_end(range->base, range->size, UCT_ZE_PIN_UNMAP_WAIT);
+    if ((uct_ze_pinned_count > 0) && !uct_ze_is_inherited &&
+        (event->vm_unmapped.size > 0)) {
+        uct_ze_pin_end((uintptr_t)event->vm_unmapped.address,
+                       event->vm_unmapped.size, UCT_ZE_PIN_UNMAP_WAIT);
     }
 }
 
-static void uct_ze_pin_release(uct_ze_pin_t *pin)
+static int uct_ze_pin_take_if_made(const uct_ze_pinned_t *range, void *taken)
 {
-    while (!pin->is_settled) {
-        usleep(UCT_ZE_PIN_POLL_US);
-    }
-
-    if (pin->is_pinned) {
-        uct_ze_drain_started(pin->range.base, pin->range.size);
-        UCT_ZE_TRY(zeMemFree, pin->driver->context, (void *)pin->range.base);
-        uct_ze_status_add(UCT_ZE_STATUS_PINNED_BYTES, -pin->range.size);
-    }
-    uct_ze_pinned_remove(&pin->range);
+    *(uct_ze_pinned_t *)taken = *range;
+    return range->driver != NULL;
 }
 
-/* Returns whether it was the last. */
-static int uct_ze_pin_destroy(uct_ze_pin_t *pin)
-{
-    int is_last;
-
-    /* This waits for the hooks that are running. */
-    if (pin->has_handler) {
-        ucm_unset_event_handler(UCM_EVENT_VM_UNMAPPED, uct_ze_pin_on_unmap,
-                                &pin->range);
-    }
-    ucs_free(pin);
-
-    pthread_mutex_lock(&uct_ze_releaser.lock);
-    is_last = --uct_ze_releaser.num_pins == 0;
-    pthread_mutex_unlock(&uct_ze_releaser.lock);
-    return is_last;
-}
-
-/* One munmap() may end several pins, and its hook waits for each in turn. */
 static void *uct_ze_releaser_work(void *unused)
 {
-    uct_ze_pin_t *pin, *next;
-    uct_ze_pinned_t *range;
-    int is_done = 0;
+    uct_ze_pinned_t pin;
+    int is_running = 1;
 
     pthread_setname_np(pthread_self(), "ze_unpin");
-    while (!is_done) {
-        UCS_LIST_HEAD(released);
-
+    while (is_running) {
         sem_wait(&uct_ze_releaser.wake);
-        while ((range = uct_ze_pinned_next_ending()) != NULL) {
-            uct_ze_pin_release(ucs_container_of(range, uct_ze_pin_t, range));
-            ucs_list_add_tail(&released, &range->link);
+        while (uct_ze_pinned_find_ending(uct_ze_pin_take_if_made, &pin)) {
+            uct_ze_drain_started(pin.base, pin.size, &uct_ze_releaser.polls);
+            UCT_ZE_TRY(zeMemFree, pin.driver->context, (void *)pin.base);
+            uct_ze_status_add(UCT_ZE_STATUS_PINNED_BYTES, -pin.size);
+            uct_ze_pinned_remove(pin.base);
         }
-        ucs_list_for_each_safe (pin, next, &released, range.link) {
-            is_done = uct_ze_pin_destroy(pin);
-        }
+
+        pthread_mutex_lock(&uct_ze_releaser.lock);
+        is_running                 = uct_ze_pinned_count > 0;
+        uct_ze_releaser.is_running = is_running;
+        pthread_mutex_unlock(&uct_ze_releaser.lock);
     }
     return NULL;
 }
@@ -131,33 +101,27 @@ static void *uct_ze_releaser_work(void *unused)
 static void uct_ze_releaser_init(void)
 {
     sem_init(&uct_ze_releaser.wake, 0, 0);
+    uct_ze_releaser.has_hook =
+            ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED,
+                                  UCT_ZE_PIN_EVENT_PRIORITY,
+                                  uct_ze_pin_on_unmap, NULL) == UCS_OK;
 }
 
+/* For a range that has been added. Returns whether the thread runs. */
 static int uct_ze_releaser_start(void)
 {
     pthread_t thread;
+    int is_running;
 
-    return (pthread_create(&thread, NULL, uct_ze_releaser_work, NULL) == 0) &&
-           (pthread_detach(thread) == 0);
-}
-
-/* Lists the pin, which from then on is the releaser's to free. */
-static int uct_ze_releaser_adopt(uct_ze_pin_t *pin, size_t max_size)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    int is_adopted;
-
-    pthread_once(&once, uct_ze_releaser_init);
     pthread_mutex_lock(&uct_ze_releaser.lock);
-    is_adopted = uct_ze_pinned_add(&pin->range, max_size);
-    if (is_adopted && (uct_ze_releaser.num_pins == 0) &&
-        !uct_ze_releaser_start()) {
-        uct_ze_pinned_remove(&pin->range);
-        is_adopted = 0;
+    if (!uct_ze_releaser.is_running &&
+        (pthread_create(&thread, NULL, uct_ze_releaser_work, NULL) == 0)) {
+        pthread_detach(thread);
+        uct_ze_releaser.is_running = 1;
     }
-    uct_ze_releaser.num_pins += is_adopted;
+    is_running = uct_ze_releaser.is_running;
     pthread_mutex_unlock(&uct_ze_releaser.lock);
-    return is_adopted;
+    return is_running;
 }
 
 int uct_ze_pin_is_kept(const uct_ze_device_t *device, size_t size)
@@ -198,40 +162,34 @@ int uct_ze_pin_ask_driver(const uct_ze_driver_t *driver, uintptr_t base,
 int uct_ze_pin(const uct_ze_device_t *device, uintptr_t base, size_t size,
                size_t max_size)
 {
-    uct_ze_pin_t *pin;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     int is_pinned;
 
-    if (uct_ze_pin_is_kept(device, size)) {
+    if ((size > max_size) || uct_ze_pin_is_kept(device, size)) {
         return 0;
     }
 
-    pin = ucs_calloc(1, sizeof(*pin), "ze_pin");
-    if (pin == NULL) {
-        return 0;
-    }
-
-    pin->range  = (uct_ze_pinned_t){.base = base, .size = size};
-    pin->driver = device->driver;
-    if (!uct_ze_releaser_adopt(pin, max_size)) {
-        ucs_free(pin);
+    pthread_once(&once, uct_ze_releaser_init);
+    if (!uct_ze_releaser.has_hook || !uct_ze_pinned_add(base, size, max_size)) {
         return 0;
     }
 
     /*
-     * Adding a handler waits for each munmap() that has passed its hook. So the
-     * pages that we then find stay until the handler has heard otherwise.
+     * This removes no event, but waits for each munmap() that has passed the
+     * hook. So the pages that we then find stay until the hook hears otherwise.
      */
-    pin->has_handler = ucm_set_event_handler(
-                               UCM_EVENT_VM_UNMAPPED, UCT_ZE_PIN_EVENT_PRIORITY,
-                               uct_ze_pin_on_unmap, &pin->range) == UCS_OK;
-    is_pinned = pin->has_handler && uct_ze_pages_suit_a_pin(base, size) &&
-                uct_ze_pin_ask_driver(pin->driver, base, size);
-    uct_ze_status_add(UCT_ZE_STATUS_PINNED_BYTES, is_pinned ? size : 0);
-
-    pin->is_pinned  = is_pinned;
-    pin->is_settled = 1;
-    if (!is_pinned) {
-        uct_ze_unpin(base, size);
+    ucm_unset_event_handler(0, uct_ze_pin_on_unmap, NULL);
+    is_pinned = uct_ze_pages_suit_a_pin(base, size) &&
+                uct_ze_releaser_start() &&
+                uct_ze_pin_ask_driver(device->driver, base, size);
+    if (is_pinned) {
+        uct_ze_status_add(UCT_ZE_STATUS_PINNED_BYTES, size);
+        uct_ze_pinned_set_driver(base, device->driver);
+    } else {
+        uct_ze_pinned_remove(base);
     }
+
+    /* It may be ending already, or have been the last. */
+    sem_post(&uct_ze_releaser.wake);
     return is_pinned;
 }
