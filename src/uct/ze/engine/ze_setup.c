@@ -18,6 +18,9 @@
 
 #define UCT_ZE_SETUP_POLL_US 200
 
+/* In seconds: far longer than a free ring takes for what was abandoned there */
+#define UCT_ZE_SETUP_LAST_WAIT 0.1
+
 /* While a thread works, the members that are not atomic are its own. */
 typedef struct {
     atomic_int is_working;
@@ -329,11 +332,17 @@ void uct_ze_setup_retire(uct_ze_cmdq_t *cmdq)
 
 int uct_ze_setup_cleanup(void)
 {
+    double deadline = uct_ze_seconds() + UCT_ZE_SETUP_LAST_WAIT;
     uct_ze_setup_t *setup;
     int is_free;
 
     pthread_mutex_lock(&uct_ze_setup.lock);
     uct_ze_setup_reap();
+    while (!ucs_list_is_empty(&uct_ze_setup.retired) &&
+           (uct_ze_seconds() < deadline)) {
+        usleep(UCT_ZE_SETUP_POLL_US);
+        uct_ze_setup_reap();
+    }
     is_free = ucs_list_is_empty(&uct_ze_setup.retired);
     uct_ze_setup_for_each (setup) {
         uct_ze_setup_join(setup);

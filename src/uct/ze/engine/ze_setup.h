@@ -24,10 +24,7 @@ ze_module_handle_t uct_ze_setup_module(const uct_ze_program_t *program,
 /* Whether the gather kernel will never come. The user has been told why. */
 int uct_ze_setup_has_failed(const uct_ze_device_t *device, int is_cross_card);
 
-/*
- * Destroys a command queue of a kernel: now, or else once it is no longer
- * blocked.
- */
+/* Destroys a command queue: now, or else once it is no longer blocked. */
 void uct_ze_setup_retire(uct_ze_cmdq_t *cmdq);
 
 /* Returns whether it could release all. No other thread may be here. */

@@ -7,6 +7,7 @@
 
 #include <common/uct.h>
 #include <contract/kernel.h>
+#include <contract/simulated.h>
 
 #include <csignal>
 #include <optional>
@@ -304,6 +305,45 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
     };
 
     run_initiator(size, body, {{"UCX_ZE_IPC_ENABLE_CACHE", "n"}});
+}
+
+/* The ring is free by then, but has yet to run the launches that lost. */
+TEST_WITH(ONE_DRIVER | COMPUTE, guest, closing_right_after_a_race_leaks_nothing)
+{
+    auto body = [](const Rank &) {
+        need_kernels();
+        const auto blocks = scatter(1000, 64, peer_seed);
+        Gpu gpu(0);
+        Buffer local(gpu, size, own_seed), far(gpu, size, peer_seed);
+        Gate gate(gpu, compute_group);
+        const uint64_t contexts = driver_stats().live.contexts;
+
+        gate.open();
+        {
+            Uct uct("ze_ipc");
+
+            uct.connect(uct.address());
+            Remote key(far.address(), uct.pack(uct.reg(far)));
+
+            while (uct.counter("kernel_launches") == 0) {
+                uct.get(local, key, blocks);
+                MUST(uct.flush());
+            }
+
+            local.fill(own_seed);
+            MUST(zeEventHostReset(gate.event));
+            MUST(zeCommandListAppendWaitOnEvents(gate.immediate, 1,
+                                                 &gate.event));
+            uct.get(local, key, blocks);
+            MUST(uct.flush());
+            EXPECT_GT(uct.counter("kernel_held_up"), 0U);
+            EXPECT_TRUE(local.holds(blocks));
+            gate.open();
+        }
+        EXPECT_EQ(driver_stats().live.contexts, contexts);
+    };
+
+    run_alone(body, on_software_driver(default_wait));
 }
 
 /* With a warm kernel a launch is left in the ring, and else its check. */
