@@ -36,6 +36,7 @@ void fuzz_start(void)
             {"10000-12000 rw-p 0 00:00 0\n", 0},
             {"10000-13000 r--p 0 00:00 0\n", 0},
             {"10000-13000 rw-p 0 00:00 0 [stack]\n", 0},
+            {"10000-13000 rw-s 0 00:10 5 anon_inode:i915.gem\n", 0},
             {"10000-13000 rw-s 0 08:01 9 /data/[heap]\n", 0}};
 
     for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); ++i) {

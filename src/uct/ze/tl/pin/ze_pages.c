@@ -19,6 +19,16 @@ static int uct_ze_pages_are_memory(const char *name)
     return *name == '\0';
 }
 
+/* It follows the permissions, the offset, the device and the inode. */
+static const char *uct_ze_pages_name(const char *rest)
+{
+    for (int field = 0; field < 4; ++field) {
+        rest += strspn(rest, " ");
+        rest += strcspn(rest, " \n");
+    }
+    return rest + strspn(rest, " \n");
+}
+
 int uct_ze_pages_read_maps(FILE *maps, uintptr_t base, size_t size)
 {
     uintptr_t next = base;
@@ -34,7 +44,7 @@ int uct_ze_pages_read_maps(FILE *maps, uintptr_t base, size_t size)
             continue;
         }
         if ((start > next) || (strncmp(rest, " rw", 3) != 0) ||
-            !uct_ze_pages_are_memory(rest + strcspn(rest, "[/"))) {
+            !uct_ze_pages_are_memory(uct_ze_pages_name(rest))) {
             break;
         }
         next = end;
