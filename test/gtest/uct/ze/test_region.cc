@@ -96,6 +96,32 @@ TEST_WITH(ARC_B, region, a_block_that_would_take_two_commands_is_folded)
     run_initiator(2 * MiB, body, by_copy_engines);
 }
 
+/* The emulation resets the engine at a command of just the block's length. */
+TEST_WITH(ONE_SETUP | ARC_B, region, a_folded_block_is_one_command_of_intels)
+{
+    for (const std::string setting : {"y", "n"}) {
+        auto body = [&](Initiator &self) {
+            if (driver_name() != "intel") {
+                skip_test("needs the commands of Intel's driver");
+            }
+            ExpectLog log("was lost with copies in flight", ExpectLog::perhaps);
+
+            self.uct.get(
+                    self.local, self.remote,
+                    strided({5, 72 * KiB, 300 * KiB, 100 * KiB}, peer_seed));
+            EXPECT_EQ(self.uct.flush(),
+                      (setting == "y") ? UCS_ERR_IO_ERROR : UCS_OK);
+            self.rank.meet();
+            Rank::vanish();
+        };
+
+        run_initiator(2 * MiB, body,
+                      {{"UCX_ZE_IPC_GATHER", "n"},
+                       {"UCX_ZE_IPC_REGIONS", setting},
+                       {"XE_EMULATION_FATAL_COPY", std::to_string(72 * KiB)}});
+    }
+}
+
 TEST(region, neighbours_in_descending_order_are_joined)
 {
     auto body = [](Initiator &self) {
