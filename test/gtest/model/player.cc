@@ -17,6 +17,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <utility>
 
 namespace
 {
@@ -45,6 +46,7 @@ public:
 
 private:
     void connect(unsigned peer, const std::string &address);
+    void disconnect();
     uint64_t allocate(const Order &order);
     Memory &memory_for(const Order &order);
     Region region(const Order &order);
@@ -71,6 +73,16 @@ void Process::connect(unsigned peer, const std::string &address)
     }
     eps[peer] = uct.connect(address);
     uct.failures.clear();
+}
+
+void Process::disconnect()
+{
+    for (uct_ep_h &ep : eps) {
+        uct.ep = std::exchange(ep, nullptr);
+        if (uct.ep != nullptr) {
+            uct.disconnect();
+        }
+    }
 }
 
 uint64_t Process::allocate(const Order &order)
@@ -192,6 +204,9 @@ Answer Process::obey(const Order &order, const std::string &text)
     case Verb::connect:
         connect(order.id, text);
         break;
+    case Verb::disconnect:
+        disconnect();
+        break;
     case Verb::allocate:
         return {UCS_OK, allocate(order)};
     case Verb::remap:
@@ -238,7 +253,8 @@ Answer Process::obey(const Order &order, const std::string &text)
     case Verb::pins:
         return {UCS_OK, num_pinned};
     case Verb::flush:
-        return {flush(), uct.counter("bytes") + uct.counter("relayed_bytes")};
+        return {flush(), uct.counter("bytes") + uct.counter("relayed_bytes"),
+                std::to_string(uct.counter("bytes"))};
     case Verb::quiesce:
         await([] { return owner_counter("channels") == 0; });
         return {UCS_OK, owner_counter(via_host),

@@ -16,7 +16,7 @@ constexpr unsigned num_players = 4;
 /* Of virtual memory: the driver's smallest page */
 inline const size_t piece_size = (driver_name() == "cuda") ? 2 * MiB : 64 * KiB;
 
-/* Whether some pairs of players relay, and host memory has keys too */
+/* Whether some pairs of players relay, and ordinary memory has keys too */
 inline bool is_relaying = false;
 
 enum class Kind : uint8_t {
@@ -27,10 +27,11 @@ enum class Kind : uint8_t {
 };
 
 enum class Verb : uint8_t {
-    hello,    /* gives the address, and how many GPUs it sees */
-    connect,  /* anew, to player `id` at the address in the text */
-    allocate, /* gives the address */
-    remap,    /* the piece at `offset` */
+    hello,      /* gives the address, and how many GPUs it sees */
+    connect,    /* anew, to player `id` at the address in the text */
+    disconnect, /* from all */
+    allocate,   /* gives the address */
+    remap,      /* the piece at `offset` */
     free,
     write, /* the pattern of seed `other` */
     read,
@@ -46,7 +47,7 @@ enum class Verb : uint8_t {
     hold,  /* the compute ring, if `id` is set; gives the batches that raced */
     pins,  /* gives how many operations have met pinned ordinary memory */
     spin,  /* progresses until the next order */
-    flush, /* all endpoints; gives the bytes that ze_ipc has moved */
+    flush, /* all endpoints; gives ze_ipc's bytes, as text the direct ones */
     quiesce, /* returns once it serves no channel */
     measure, /* gives a Usage, once it maps nothing of any peer */
     quit

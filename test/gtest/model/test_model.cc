@@ -4,6 +4,8 @@
 
 #include "world.h"
 
+#include <contract/objects.h>
+
 #include <algorithm>
 #include <chrono>
 #include <random>
@@ -97,8 +99,7 @@ void Director::reg()
 
     if ((memory->kind == Kind::device) && (below(3) == 0)) {
         world.reg(part_of(memory));
-    } else if (is_relaying || (memory->kind == Kind::device) ||
-               (memory->kind == Kind::pieces)) {
+    } else if (is_relaying || (memory->kind != Kind::host)) {
         world.reg({memory, 0, memory->bytes.size()});
     }
 }
@@ -263,6 +264,12 @@ void run_until_level(World &world, Director &director, double seconds)
     EXPECT_TRUE(are_level) << "a process kept growing";
 }
 
+/* ThreadSanitizer's runs turn UCX's hooks off. */
+bool can_pin()
+{
+    return !balances_numa() && (getenv("UCX_MEM_MMAP_HOOK_MODE") == nullptr);
+}
+
 void direct(uint64_t seed, double seconds)
 {
     World world;
@@ -283,6 +290,12 @@ void direct(uint64_t seed, double seconds)
     EXPECT_GT(world.done["deregister under a put"], 0U);
     if (driver_name() == "host") {
         EXPECT_GT(world.done["most batches of one player that raced"], 0U);
+    }
+    if (!is_relaying && (driver_name() == "host")) {
+        EXPECT_GT(world.done["least bytes by imports of ze-host memory"], 0U);
+    }
+    if (is_relaying && can_pin() && (driver_name() == "host")) {
+        EXPECT_GT(world.done["most bursts of one player with a pin"], 0U);
     }
     if (is_relaying) {
         EXPECT_GT(world.done["most bytes that one player relayed via the host"],

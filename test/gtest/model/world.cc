@@ -138,10 +138,14 @@ void World::connect(unsigned player)
     }
 }
 
-/* New endpoints have none, and an owner may still be copying for a dead one. */
+/*
+ * They go with a worker's last endpoint. An owner may still be copying for a
+ * dead one.
+ */
 void World::close_channels()
 {
     for (unsigned player = 0; player < num_players; ++player) {
+        ask(player, {Verb::disconnect});
         connect(player);
     }
     for (unsigned player = 0; player < num_players; ++player) {
@@ -193,6 +197,7 @@ bool World::settle(unsigned player, bool may_fail)
     Seat &seat      = seats[player];
     Answer answer   = seat.player->ask({Verb::flush});
     uint64_t copied = answer.value - seat.counted;
+    uint64_t direct = std::stoul(answer.text) - seat.counted_direct;
     bool is_ok      = answer.status == UCS_OK;
 
     /* An owner's driver may refuse a buffer that it keeps after its free. */
@@ -204,6 +209,8 @@ bool World::settle(unsigned player, bool may_fail)
             "ze_ipc counted " + std::to_string(copied) + " bytes of " +
                     std::to_string(seat.posted));
     done["bytes by ze_ipc"] += copied;
+    done["least bytes by imports of ze-host memory"] +=
+            direct - std::min(direct, seat.posted - seat.posted_to_ze_host);
     ++done[is_ok ? "flush" : "flush that failed"];
 
     for (const Flight &flight : seat.flights) {
@@ -222,8 +229,10 @@ bool World::settle(unsigned player, bool may_fail)
         connect(player);
     }
     seat.flights.clear();
-    seat.posted  = 0;
-    seat.counted = answer.value;
+    seat.posted            = 0;
+    seat.counted           = answer.value;
+    seat.posted_to_ze_host = 0;
+    seat.counted_direct += direct;
     return is_ok;
 }
 
@@ -463,7 +472,11 @@ ucs_status_t World::post(Key &key, const Burst &burst)
                            burst.blocks.size() * sizeof(Piece)})
                     .status;
     for (const Piece &block : burst.blocks) {
-        seats[player].posted += (status == UCS_INPROGRESS) ? block.length : 0;
+        const size_t length = (status == UCS_INPROGRESS) ? block.length : 0;
+
+        seats[player].posted += length;
+        seats[player].posted_to_ze_host +=
+                (remote.kind == Kind::ze_host) ? length : 0;
     }
     return (status == UCS_INPROGRESS) ? UCS_OK : status;
 }
@@ -484,6 +497,7 @@ void World::transfer_stale(Key &key, const Burst &burst, const Flight &flight)
     if ((status == UCS_OK) && is_host(*key.span.allocation)) {
         status               = seats[player].player->ask({Verb::flush}).status;
         seats[player].posted = 0;
+        seats[player].posted_to_ze_host = 0;
         connect(player);
     }
     require((status == UCS_ERR_CONNECTION_RESET) ||

@@ -110,6 +110,8 @@ private:
         bool recycles = false;
         std::vector<Flight> flights;
         uint64_t posted = 0, counted = 0; /* bytes */
+        uint64_t posted_to_ze_host = 0;
+        uint64_t counted_direct    = 0;
     };
 
     using Test = std::function<bool(const Flight &)>;
