@@ -11,6 +11,8 @@
 #include <contract/objects.h>
 #include <contract/simulated.h>
 
+#include <ucm/api/ucm.h>
+
 #include <csignal>
 #include <fstream>
 #include <optional>
@@ -36,6 +38,18 @@ std::map<std::string, uint64_t> holdings()
     return held;
 }
 
+/* UCX pauses for each function that it patches, which is most of a trial. */
+void install_hooks()
+{
+    auto ignore = [](ucm_event_type_t, ucm_event_t *, void *) {
+    };
+
+    for (int events : {UCM_EVENT_VM_UNMAPPED, UCM_EVENT_MEM_TYPE_FREE}) {
+        ucm_set_event_handler(events, 0, ignore, nullptr);
+        ucm_unset_event_handler(events, ignore, nullptr);
+    }
+}
+
 /*
  * The loader and the driver outlive a trial, so each has processes of its own.
  */
@@ -51,6 +65,7 @@ public:
 
             /* Loads the modules once for all trials, and starts no driver. */
             find_component("ze_ipc");
+            install_hooks();
             sweep.run_all(trial, false);
             if (!testing::Test::HasFailure()) {
                 sweep.run_all(trial, true);
@@ -432,9 +447,9 @@ TEST_WITH(ONE_DRIVER, sweep, get_into_host_memory_that_is_being_pinned)
     sweep_transfer(GET, registered, IMPORTER);
 }
 
-TEST_WITH(ONE_DRIVER, sweep, put_beside_a_held_compute_ring)
+TEST_WITH(ONE_DRIVER, sweep, get_beside_a_held_compute_ring)
 {
-    sweep_transfer(PUT, raced, IMPORTER);
+    sweep_transfer(GET, raced, IMPORTER);
 }
 
 TEST_WITH(ONE_DRIVER, sweep, relayed_receive)
