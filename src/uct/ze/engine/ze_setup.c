@@ -85,7 +85,7 @@ static void uct_ze_setup_fail(uct_ze_setup_t *setup, const char *reason)
 
     UCT_ZE_LOG_FALLBACK(
             UCS_LOG_LEVEL_WARN, uct_ze_setup_kinds[id].cause,
-            "ze_ipc: %s on %s, which is slower, as the %s kernel cannot: %s. "
+            "ze: %s on %s, which is slower, as the %s kernel cannot: %s. "
             "UCX_ZE_IPC_GATHER=n does the same without this warning.",
             uct_ze_setup_kinds[id].instead, setup->device->name,
             uct_ze_setup_kinds[id].title, reason);
@@ -106,7 +106,7 @@ static uct_ze_error_t uct_ze_setup_check_cards(uct_ze_setup_t *setup)
             UCT_ZE_LOG_FALLBACK(
                     UCS_LOG_LEVEL_WARN,
                     "the gather kernel failed its test copy",
-                    "ze_ipc: a test copy by the gather kernel between %s and "
+                    "ze: a test copy by the gather kernel between %s and "
                     "the GPU at %s succeeded with wrong bytes. Copy engines, "
                     "which passed, carry all blocks to and from other cards.",
                     setup->device->name,
@@ -170,7 +170,7 @@ static void *uct_ze_setup_work(void *arg)
                 ucs_min(ucs_max(2 * setup->pause, UCT_ZE_SETUP_MIN_PAUSE),
                         UCT_ZE_SETUP_MAX_PAUSE);
         setup->next_try = uct_ze_coarse_seconds() + setup->pause;
-        ucs_diag("ze_ipc: the %s kernel is not ready on %s (%s)",
+        ucs_diag("ze: the %s kernel is not ready on %s (%s)",
                  uct_ze_setup_kinds[setup->program->id].title,
                  setup->device->name, uct_ze_errors[error].cause);
     } else if (error != UCT_ZE_OK) {
@@ -244,7 +244,7 @@ static void uct_ze_setup_at_exit(void)
 static void uct_ze_setup_register(void)
 {
     if (atexit(uct_ze_setup_at_exit) != 0) {
-        ucs_warn("ze_ipc: cannot register for exit");
+        ucs_warn("ze: cannot register for exit");
     }
 }
 
