@@ -35,31 +35,27 @@ const uct_ze_device_t *mca_ze_one_sided_accumulate(const uct_ze_device_t *gpu)
     return before;
 }
 
-/* Returns the buffer that osc/ucx is to use. */
-static void *mca_ze_detour_begin(bool is_get, const mca_ze_typed_t *origin)
+/* The result has no scratch if the origin is to serve itself. */
+static mca_ze_detour_t mca_ze_detour_make(bool is_get,
+                                          const mca_ze_typed_t *origin)
 {
     const uct_ze_device_t *device = mca_ze_thread.accumulates_on;
-    size_t length                 = mca_ze_typed_size(origin);
-    void *scratch;
+    mca_ze_detour_t detour        = {.host   = is_get ? origin->buffer : NULL,
+                                     .length = mca_ze_typed_size(origin)};
 
     if ((device == NULL) || (mca_ze_thread.detour.scratch != NULL) ||
         !mca_ze_is_predefined(origin->type) ||
         !mca_ze_is_dense(origin->type, origin->count) ||
         mca_ze_is_on_gpu(origin->buffer)) {
-        return origin->buffer;
+        return detour;
     }
 
-    scratch = mca_ze_scratch_get(device, length);
-    if (scratch == NULL) {
-        return origin->buffer;
+    detour.scratch = mca_ze_scratch_get(device, detour.length);
+    if ((detour.scratch != NULL) && !is_get) {
+        mca_ze_blocks_require(
+                mca_ze_copy(detour.scratch, origin->buffer, detour.length));
     }
-
-    if (!is_get) {
-        mca_ze_blocks_require(mca_ze_copy(scratch, origin->buffer, length));
-    }
-    mca_ze_thread.detour =
-            (mca_ze_detour_t){scratch, is_get ? origin->buffer : NULL, length};
-    return scratch;
+    return detour;
 }
 
 static int mca_ze_flush(void *context, int scope, int target)
@@ -106,14 +102,18 @@ static int mca_ze_transfer(bool is_get, mca_ze_typed_t origin, int target,
     __typeof__(ompi_osc_ucx_get) *transfer =
             is_get ? mca_ze_ompi.ompi_osc_ucx_get :
                      mca_ze_ompi.ompi_osc_ucx_put;
-    bool was_posting = mca_ze_thread.posts_blocks;
-    bool has_gaps    = !mca_ze_is_dense(type, count);
+    bool was_posting       = mca_ze_thread.posts_blocks;
+    bool has_gaps          = !mca_ze_is_dense(type, count);
+    mca_ze_detour_t detour = {0};
     int result;
 
     if ((mca_ze_plugin != NULL) && (mca_ze_typed_size(&origin) > 0) &&
         (has_gaps || !mca_ze_is_dense(origin.type, origin.count))) {
         if (has_gaps) {
-            origin.buffer = mca_ze_detour_begin(is_get, &origin);
+            detour = mca_ze_detour_make(is_get, &origin);
+        }
+        if (detour.scratch != NULL) {
+            origin.buffer = detour.scratch;
         }
         mca_ze_thread.posts_blocks =
                 mca_ze_is_on_gpu(mca_ze_typed_start(&origin));
@@ -122,6 +122,11 @@ static int mca_ze_transfer(bool is_get, mca_ze_typed_t origin, int target,
     result = transfer(origin.buffer, (int)origin.count, origin.type, target,
                       displacement, count, type, window);
     mca_ze_thread.posts_blocks = was_posting;
+
+    /* Only now, as a dynamic window flushes before it posts the blocks. */
+    if (detour.scratch != NULL) {
+        mca_ze_thread.detour = detour;
+    }
     return result;
 }
 
