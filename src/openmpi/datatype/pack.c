@@ -11,6 +11,9 @@
 #define MCA_ZE_FEW_BLOCKS 4
 #define MCA_ZE_FEW_BYTES  4096
 
+/* So many copies would hold up the application's own, message after message. */
+#define MCA_ZE_MANY_BLOCKS 1024
+
 #define MCA_ZE_MAX_UNIT 16
 
 /* About what the copy of one block takes */
@@ -20,6 +23,7 @@ const uct_ze_device_t *mca_ze_pack_device(const mca_ze_typed_t *typed)
 {
     const mca_ze_description_t *description;
     const uct_ze_device_t *device;
+    size_t num_blocks;
 
     if ((mca_ze_typed_size(typed) == 0) ||
         mca_ze_is_dense(typed->type, typed->count)) {
@@ -33,12 +37,18 @@ const uct_ze_device_t *mca_ze_pack_device(const mca_ze_typed_t *typed)
     }
 
     description = mca_ze_describe(typed->type);
-    if ((description == NULL) ||
-        ((description->num_blocks * typed->count <= MCA_ZE_FEW_BLOCKS) &&
-         (mca_ze_typed_size(typed) <= MCA_ZE_FEW_BYTES))) {
+    if (description == NULL) {
         return NULL;
     }
-    return mca_ze_plugin->has_kernel(device, UCT_ZE_JOB_PACK) ? device : NULL;
+
+    num_blocks = description->num_blocks * typed->count;
+    if (((num_blocks <= MCA_ZE_FEW_BLOCKS) &&
+         (mca_ze_typed_size(typed) <= MCA_ZE_FEW_BYTES)) ||
+        !mca_ze_plugin->has_kernel(device, UCT_ZE_JOB_PACK,
+                                   num_blocks >= MCA_ZE_MANY_BLOCKS)) {
+        return NULL;
+    }
+    return device;
 }
 
 void mca_ze_pack_by_blocks(const mca_ze_packing_t *packing)

@@ -7,15 +7,21 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 /* Seconds until a wait lets other threads have its core */
 #define UCT_ZE_RUN_SPIN 100e-6
+
+/* Seconds in which Intel's compiler has built a kernel, with room to spare */
+#define UCT_ZE_RUN_SETUP_WAIT 2.0
+#define UCT_ZE_RUN_NAP_US     200
 
 /* All jobs of a GPU share its compute ring, so they may as well take turns. */
 typedef struct {
     pthread_mutex_t lock;
     uct_ze_cmdq_t *cmdq;
-    ucs_status_t status; /* an error once the GPU is lost or hung */
+    ucs_status_t status;   /* an error once the GPU is lost or hung */
+    atomic_int has_waited; /* for the set-up; this needs no lock */
 } uct_ze_lane_t;
 
 /* A zeroed mutex is ready for use in glibc. */
@@ -44,21 +50,44 @@ static const uct_ze_program_t *uct_ze_run_program(unsigned kind)
 }
 
 /* A GPU that never has kernels gets a warning only if they are asked for. */
+static int uct_ze_run_is_wanted(const uct_ze_device_t *device)
+{
+    return uct_ze_run_is_configured && !uct_ze_is_inherited &&
+           (uct_ze_run_config.gather != UCS_NO) &&
+           ((uct_ze_run_config.gather == UCS_YES) ||
+            uct_ze_device_can_rebind(device));
+}
+
 static ze_module_handle_t uct_ze_run_module(const uct_ze_program_t *program,
                                             const uct_ze_device_t *device)
 {
-    if (!uct_ze_run_is_configured || uct_ze_is_inherited ||
-        (uct_ze_run_config.gather == UCS_NO) ||
-        ((uct_ze_run_config.gather != UCS_YES) &&
-         !uct_ze_device_can_rebind(device))) {
+    if (!uct_ze_run_is_wanted(device)) {
         return NULL;
     }
     return uct_ze_setup_module(program, device, 0, &uct_ze_run_config);
 }
 
-int uct_ze_run_has_kernel(const uct_ze_device_t *device, uct_ze_job_kind_t kind)
+/* The wait has a limit, as the set-up may be behind the application's work. */
+int uct_ze_run_has_kernel(const uct_ze_device_t *device, uct_ze_job_kind_t kind,
+                          int may_wait)
 {
-    return uct_ze_run_module(uct_ze_run_program(kind), device) != NULL;
+    const uct_ze_program_t *program = uct_ze_run_program(kind);
+    uct_ze_lane_t *lane             = &uct_ze_lanes[device->index][program->id];
+    double end                      = 0;
+
+    if (may_wait && uct_ze_run_is_wanted(device) &&
+        !atomic_exchange(&lane->has_waited, 1) &&
+        (uct_ze_program_obstacle(program, device) == NULL)) {
+        end = uct_ze_seconds() + UCT_ZE_RUN_SETUP_WAIT;
+    }
+
+    while (uct_ze_run_module(program, device) == NULL) {
+        if (uct_ze_seconds() >= end) {
+            return 0;
+        }
+        usleep(UCT_ZE_RUN_NAP_US);
+    }
+    return 1;
 }
 
 static ucs_status_t uct_ze_run_fail(const uct_ze_device_t *device,

@@ -22,9 +22,12 @@ typedef struct {
 /* Jobs heed ze_ipc's settings for the gather kernel, and have none before. */
 void uct_ze_run_configure(const uct_ze_config_t *config);
 
-/* Whether the GPU has the kernel for such jobs. If not, it may come later. */
-int uct_ze_run_has_kernel(const uct_ze_device_t *device,
-                          uct_ze_job_kind_t kind);
+/*
+ * Whether the GPU has the kernel for such jobs. If not, it may come later. Of
+ * the callers that may wait, the first gives it a little time.
+ */
+int uct_ze_run_has_kernel(const uct_ze_device_t *device, uct_ze_job_kind_t kind,
+                          int may_wait);
 
 /*
  * Takes the fallback if the kernel cannot do the job, or has waited behind the
