@@ -30,7 +30,7 @@ libmcabase_la_SOURCES  = \
 
 mca_accelerator_ucx_ze_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 mca_accelerator_ucx_ze_la_LIBADD  = libmcabase.la libabi.la $(ZE_LIBS) $(UCX_LDFLAGS) \
-                                    -l:libuct.so -l:libucs.so -l:libucm.so
+                                    -l:libuct.so -l:libucs.so -l:libucm.so -lm
 mca_accelerator_ucx_ze_la_SOURCES = \
 	src/openmpi/accelerator/component.c \
 	src/openmpi/accelerator/copier.c \
@@ -76,6 +76,7 @@ mca_accelerator_ucx_ze_la_SOURCES = \
 	src/openmpi/mend/attach.h \
 	src/openmpi/mend/bsend.c \
 	src/openmpi/mend/cuda.c \
+	src/openmpi/mend/external.c \
 	src/openmpi/mend/fence.c \
 	src/openmpi/mend/file.c \
 	src/openmpi/mend/file_end.c \
@@ -92,11 +93,14 @@ mca_accelerator_ucx_ze_la_SOURCES = \
 	src/openmpi/mend/ucc.c \
 	src/openmpi/mend/user.c \
 	src/openmpi/mend/window.c \
+	src/openmpi/reduce/call.c \
 	src/openmpi/reduce/call.h \
 	src/openmpi/reduce/combine.c \
 	src/openmpi/reduce/combine.h \
 	src/openmpi/reduce/exchange.c \
 	src/openmpi/reduce/exchange.h \
+	src/openmpi/reduce/nodes.c \
+	src/openmpi/reduce/nodes.h \
 	src/openmpi/reduce/operation.c \
 	src/openmpi/reduce/operation.h \
 	src/openmpi/reduce/tuned.c \

@@ -170,6 +170,15 @@ int32_t ompi_datatype_sndrcv(const void *src, int32_t src_count,
                              const opal_datatype_t *src_type, void *dst,
                              int32_t dst_count,
                              const opal_datatype_t *dst_type);
+int ompi_datatype_pack_external(const char *representation, const void *buffer,
+                                int count, opal_datatype_t *type, void *packed,
+                                ptrdiff_t size, ptrdiff_t *position_p);
+int ompi_datatype_unpack_external(const char *representation,
+                                  const void *packed, ptrdiff_t size,
+                                  ptrdiff_t *position_p, void *buffer,
+                                  int count, opal_datatype_t *type);
+int ompi_datatype_pack_external_size(const char *representation, int count,
+                                     opal_datatype_t *type, ptrdiff_t *size_p);
 opal_datatype_t *
 ompi_datatype_get_single_predefined_type_from_args(opal_datatype_t *type);
 

@@ -27,6 +27,8 @@ enum {
     OMPI_MPI_STATE_FINALIZE_STARTED = 3
 };
 
+int PMPI_Allreduce(const void *input, void *output, int count,
+                   opal_datatype_t *type, ompi_op_t *op, void *comm);
 int PMPI_Comm_free(void **comm_p);
 int PMPI_Comm_group(void *comm, void **group_p);
 int PMPI_Comm_rank(void *comm, int *rank_p);

@@ -11,7 +11,9 @@
 enum {
     PMIX_SUCCESS = 0,
     PMIX_BOOL    = 1,
-    PMIX_LOCAL   = 1
+    PMIX_UINT32  = 14,
+    PMIX_LOCAL   = 1,
+    PMIX_GLOBAL  = 3
 };
 
 typedef struct {
@@ -23,6 +25,7 @@ typedef struct {
     uint16_t type;
     union {
         bool flag;
+        uint32_t uint32;
         uint64_t unused_others[3];
     } data;
 } pmix_value_t;
@@ -37,5 +40,6 @@ int PMIx_Put(uint8_t scope, const char *key, pmix_value_t *value);
 int PMIx_Get(const pmix_proc_t *process, const char *key,
              const pmix_info_t *options, size_t num_options,
              pmix_value_t **value_p);
+void PMIx_Value_destruct(pmix_value_t *value);
 
 #endif

@@ -36,6 +36,8 @@
 #define MCA_ZE_FUNCTIONS(_) \
     _(PMIx_Get) \
     _(PMIx_Put) \
+    _(PMIx_Value_destruct) \
+    _(PMPI_Allreduce) \
     _(PMPI_Comm_free) \
     _(PMPI_Comm_group) \
     _(PMPI_Comm_rank) \
@@ -78,7 +80,10 @@
     _(ompi_comm_create_from_group) \
     _(ompi_comm_nextcid) \
     _(ompi_datatype_get_single_predefined_type_from_args) \
+    _(ompi_datatype_pack_external) \
+    _(ompi_datatype_pack_external_size) \
     _(ompi_datatype_sndrcv) \
+    _(ompi_datatype_unpack_external) \
     _(ompi_grequest_complete) \
     _(ompi_intercomm_create_from_groups) \
     _(ompi_op_create_user) \

@@ -6,8 +6,8 @@
 
 #include <pthread.h>
 
-/* More than there are classes of datatypes and of coll/tuned's modules */
-#define MCA_ZE_CACHE_CLASSES 4
+/* More than there are classes of datatypes and of coll's modules */
+#define MCA_ZE_CACHE_CLASSES 8
 
 typedef struct {
     void *value;

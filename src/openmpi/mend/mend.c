@@ -7,6 +7,7 @@ void mca_ze_mend(void)
 {
     mca_ze_bsend_redirect();
     mca_ze_cuda_redirect();
+    mca_ze_external_redirect();
     mca_ze_fence_redirect();
     mca_ze_file_redirect();
     mca_ze_file_end_redirect();

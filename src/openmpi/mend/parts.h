@@ -9,6 +9,7 @@
 
 void mca_ze_bsend_redirect(void);
 void mca_ze_cuda_redirect(void);
+void mca_ze_external_redirect(void);
 void mca_ze_fence_redirect(void);
 void mca_ze_file_redirect(void);
 void mca_ze_file_end_redirect(void);

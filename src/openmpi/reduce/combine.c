@@ -8,6 +8,8 @@
 
 #include <ucs/sys/math.h>
 
+#include <fenv.h>
+
 #include <uct/ze/engine/kernel/reduce.cl>
 
 /* About how fast operands reach the host and are combined there */
@@ -18,6 +20,17 @@ typedef struct {
     size_t count;
     const opal_datatype_t *type;
 } mca_ze_combination_t;
+
+/* The application may have the CPU round otherwise, or flush small numbers. */
+static void mca_ze_combine_as_gpu(const uct_ze_job_t *job)
+{
+    fenv_t mode;
+
+    fegetenv(&mode);
+    fesetenv(FE_DFL_ENV);
+    uct_ze_reduce_part(job, 0, 1);
+    fesetenv(&mode);
+}
 
 static void mca_ze_combine_on_cpu(void *arg)
 {
@@ -41,7 +54,7 @@ static void mca_ze_combine_on_cpu(void *arg)
     job.row.dst            = (uintptr_t)arrays + (num_operands * length);
     job.operands.stride    = length;
     job.operands.own_index = num_operands;
-    uct_ze_reduce_part(&job, 0, 1);
+    mca_ze_combine_as_gpu(&job);
 
     mca_ze_local_copy((void *)job.row.dst, (int)all->count, all->type,
                       (void *)on_gpu->row.dst, (int)all->count, all->type);

@@ -12,9 +12,6 @@
 
 #include <sys/param.h>
 
-/* The most of each rank's input that one round takes */
-#define MCA_ZE_ROUND_SIZE (32UL << 20)
-
 /* Shares start at multiples of so many elements, which keeps copies aligned. */
 #define MCA_ZE_GRAIN 64
 
@@ -73,9 +70,7 @@ bool mca_ze_exchange_init(mca_ze_exchange_t *exchange,
             .call     = call,
             .device   = mca_ze_owner_of(call, call->input, call->count),
             .operands = *operands};
-    if ((exchange->device == NULL) ||
-        ((call->output_count > 0) &&
-         (mca_ze_owner_of(call, call->output, call->output_count) == NULL))) {
+    if (exchange->device == NULL) {
         return false;
     }
 
@@ -237,8 +232,7 @@ static void mca_ze_distribute(mca_ze_exchange_t *exchange, size_t done,
     mca_ze_wait(exchange);
 }
 
-/* In place, a round overwrites only input that it or an earlier one has used.
- */
+/* In place, a round overwrites only input that has been used by then. */
 int mca_ze_exchange_run(mca_ze_exchange_t *exchange)
 {
     for (size_t done = 0;

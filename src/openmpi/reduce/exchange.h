@@ -30,8 +30,8 @@ typedef struct {
 } mca_ze_exchange_t;
 
 /*
- * Returns whether this rank can take part: it has its buffers in device memory,
- * and room beside them. Either way the exchange needs its clean-up.
+ * Returns whether this rank can take part: it has its input in device memory,
+ * and room beside it. Either way the exchange needs its clean-up.
  */
 bool mca_ze_exchange_init(mca_ze_exchange_t *exchange,
                           const mca_ze_collective_t *call,

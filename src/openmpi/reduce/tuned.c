@@ -2,6 +2,7 @@
 
 #include "tuned.h"
 #include "exchange.h"
+#include "nodes.h"
 #include "operation.h"
 
 #include <openmpi/base/cache.h>
@@ -14,47 +15,11 @@
 /* From this many bytes, an exchange takes less time than two copies do. */
 #define MCA_ZE_LARGE (256UL << 10)
 
-#define MCA_ZE_IN_PLACE ((void *)1)
+static mca_ze_coll_t mca_ze_tuned, mca_ze_han;
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): lists of parameters */
-#define MCA_ZE_BUFFERS const void *input, void *output
-#define MCA_ZE_WHAT    opal_datatype_t *type, ompi_op_t *op
-#define MCA_ZE_WHERE   void *comm, opal_object_t *module
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-static struct {
-    int (*allreduce)(MCA_ZE_BUFFERS, int count, MCA_ZE_WHAT, MCA_ZE_WHERE);
-    int (*reduce)(MCA_ZE_BUFFERS, int count, MCA_ZE_WHAT, int root,
-                  MCA_ZE_WHERE);
-    int (*scatter)(MCA_ZE_BUFFERS, const int *counts, MCA_ZE_WHAT,
-                   MCA_ZE_WHERE);
-    int (*scatter_block)(MCA_ZE_BUFFERS, int count, MCA_ZE_WHAT, MCA_ZE_WHERE);
-} mca_ze_tuned;
-
-/* Leaves the call to Open MPI, with these buffers. */
-static int mca_ze_tuned_run(const mca_ze_collective_t *call, MCA_ZE_BUFFERS)
+static int mca_ze_pass(const mca_ze_collective_t *call)
 {
-    if (call->is_in_place) {
-        input = MCA_ZE_IN_PLACE;
-    }
-
-    if (call->place == MCA_ZE_TO_ALL) {
-        return mca_ze_tuned.allreduce(input, output, (int)call->count,
-                                      call->type, call->op, call->comm,
-                                      call->module);
-    }
-    if (call->place == MCA_ZE_TO_ROOT) {
-        return mca_ze_tuned.reduce(input, output, (int)call->count, call->type,
-                                   call->op, call->root, call->comm,
-                                   call->module);
-    }
-    if (call->shares != NULL) {
-        return mca_ze_tuned.scatter(input, output, call->shares, call->type,
-                                    call->op, call->comm, call->module);
-    }
-    return mca_ze_tuned.scatter_block(input, output, (int)call->output_count,
-                                      call->type, call->op, call->comm,
-                                      call->module);
+    return mca_ze_call_pass(call, call->coll, call->input, call->output);
 }
 
 /* Copies down once and up once. The other ranks cannot tell. */
@@ -69,7 +34,7 @@ static int mca_ze_run_on_host(const mca_ze_collective_t *call, bool moves_input,
     int result;
 
     if (memory == NULL) {
-        return mca_ze_tuned_run(call, input, output);
+        return mca_ze_pass(call);
     }
 
     if (moves_input) {
@@ -86,7 +51,7 @@ static int mca_ze_run_on_host(const mca_ze_collective_t *call, bool moves_input,
         }
     }
 
-    result = mca_ze_tuned_run(call, input, output);
+    result = mca_ze_call_pass(call, call->coll, input, output);
     if (moves_output && (result == OPAL_SUCCESS)) {
         mca_ze_stage_elements(type, (int)call->output_count, call->output,
                               output);
@@ -103,45 +68,67 @@ static int mca_ze_run_short(const mca_ze_collective_t *call)
             mca_ze_has_gpu_bytes(call->output, call->output_count, call->type);
 
     if (!moves_input && !moves_output) {
-        return mca_ze_tuned_run(call, call->input, call->output);
+        return mca_ze_pass(call);
     }
     return mca_ze_run_on_host(call, moves_input, moves_output);
-}
-
-static void *mca_ze_check_peers(void *comm)
-{
-    return (mca_ze_uses_pml_ucx() && mca_ze_peers_fill(comm)) ? comm : NULL;
 }
 
 /*
  * The ranks vote, as each knows only its own memory. Whether a kernel is ready
  * has no say, so the order of a sum is the same on every run.
  */
-static int mca_ze_run_large(const mca_ze_collective_t *call)
+static int mca_ze_run_on_node(const mca_ze_collective_t *call,
+                              const uct_ze_job_operands_t *operands)
 {
-    uct_ze_job_operands_t operands = {0};
     mca_ze_exchange_t exchange;
-    int all_can, result;
+    int all_can = mca_ze_exchange_init(&exchange, call, operands);
+    int result  = mca_ze_call_vote(call, &all_can);
 
-    if (!mca_ze_operation_describe(call->op, call->type, &operands) ||
-        (mca_ze_cache_get(call->module, mca_ze_check_peers, call->comm, NULL) ==
-         NULL)) {
-        return mca_ze_tuned_run(call, call->input, call->output);
-    }
-
-    all_can = mca_ze_exchange_init(&exchange, call, &operands);
-    result  = mca_ze_tuned.allreduce(
-            MCA_ZE_IN_PLACE, &all_can, 1, mca_ze_ompi.ompi_mpi_int,
-            mca_ze_ompi.ompi_mpi_op_min, call->comm, call->module);
     if ((result == OPAL_SUCCESS) && all_can) {
         result = mca_ze_exchange_run(&exchange);
     }
     mca_ze_exchange_cleanup(&exchange);
 
     if ((result == OPAL_SUCCESS) && !all_can) {
-        return mca_ze_tuned_run(call, call->input, call->output);
+        return mca_ze_pass(call);
     }
     return result;
+}
+
+static void *mca_ze_find_spread(void *comm)
+{
+    mca_ze_spread_t spread = mca_ze_peers_spread(comm);
+
+    if ((spread == MCA_ZE_SHARED_NODES) && !mca_ze_nodes_can_run()) {
+        spread = MCA_ZE_APART;
+    }
+    return (void *)(uintptr_t)spread;
+}
+
+/* Within a node coll/han goes on to coll/tuned, and across nodes the reverse.
+ */
+static int mca_ze_run_large(const mca_ze_collective_t *call)
+{
+    bool is_han                    = call->coll == &mca_ze_han;
+    uct_ze_job_operands_t operands = {0};
+    mca_ze_spread_t spread;
+
+    if (!mca_ze_operation_describe(call->op, call->type, &operands)) {
+        return mca_ze_pass(call);
+    }
+
+    spread = (uintptr_t)mca_ze_cache_get(call->module, mca_ze_find_spread,
+                                         call->comm, NULL);
+    if ((spread == MCA_ZE_ONE_NODE) && !is_han) {
+        return mca_ze_run_on_node(call, &operands);
+    }
+    if ((spread == MCA_ZE_SHARED_NODES) && is_han) {
+        return mca_ze_nodes_run_whole(call);
+    }
+    if ((spread == MCA_ZE_SHARED_NODES) && (call->place != MCA_ZE_TO_ALL)) {
+        return mca_ze_nodes_run_as_allreduce(call);
+    }
+    return mca_ze_pass(call);
 }
 
 static int mca_ze_run(mca_ze_collective_t *call, MCA_ZE_BUFFERS, MCA_ZE_WHAT,
@@ -156,7 +143,7 @@ static int mca_ze_run(mca_ze_collective_t *call, MCA_ZE_BUFFERS, MCA_ZE_WHAT,
     call->module      = module;
 
     if ((mca_ze_plugin == NULL) || (call->count == 0) || (type->size == 0)) {
-        return mca_ze_tuned_run(call, call->input, output);
+        return mca_ze_pass(call);
     }
     if (mca_ze_span(type, call->count) < MCA_ZE_LARGE) {
         return mca_ze_run_short(call);
@@ -164,20 +151,24 @@ static int mca_ze_run(mca_ze_collective_t *call, MCA_ZE_BUFFERS, MCA_ZE_WHAT,
     return mca_ze_run_large(call);
 }
 
-static int mca_ze_allreduce(MCA_ZE_BUFFERS, int count, MCA_ZE_WHAT,
-                            MCA_ZE_WHERE)
+static int mca_ze_allreduce(const mca_ze_coll_t *coll, MCA_ZE_BUFFERS,
+                            int count, MCA_ZE_WHAT, MCA_ZE_WHERE)
 {
-    mca_ze_collective_t call = {
-            .place = MCA_ZE_TO_ALL, .count = count, .output_count = count};
+    mca_ze_collective_t call = {.place        = MCA_ZE_TO_ALL,
+                                .count        = count,
+                                .output_count = count,
+                                .coll         = coll};
 
     return mca_ze_run(&call, input, output, type, op, comm, module);
 }
 
-static int mca_ze_reduce(MCA_ZE_BUFFERS, int count, MCA_ZE_WHAT, int root,
-                         MCA_ZE_WHERE)
+static int mca_ze_reduce(const mca_ze_coll_t *coll, MCA_ZE_BUFFERS, int count,
+                         MCA_ZE_WHAT, int root, MCA_ZE_WHERE)
 {
-    mca_ze_collective_t call = {
-            .place = MCA_ZE_TO_ROOT, .count = count, .root = root};
+    mca_ze_collective_t call = {.place = MCA_ZE_TO_ROOT,
+                                .count = count,
+                                .root  = root,
+                                .coll  = coll};
     int rank;
 
     mca_ze_ompi.PMPI_Comm_rank(comm, &rank);
@@ -185,10 +176,28 @@ static int mca_ze_reduce(MCA_ZE_BUFFERS, int count, MCA_ZE_WHAT, int root,
     return mca_ze_run(&call, input, output, type, op, comm, module);
 }
 
+#define MCA_ZE_DEFINE_ENTRIES(_coll) \
+    static int _coll##_allreduce(MCA_ZE_BUFFERS, int count, MCA_ZE_WHAT, \
+                                 MCA_ZE_WHERE) \
+    { \
+        return mca_ze_allreduce(&(_coll), input, output, count, type, op, \
+                                comm, module); \
+    } \
+    static int _coll##_reduce(MCA_ZE_BUFFERS, int count, MCA_ZE_WHAT, \
+                              int root, MCA_ZE_WHERE) \
+    { \
+        return mca_ze_reduce(&(_coll), input, output, count, type, op, root, \
+                             comm, module); \
+    }
+
+MCA_ZE_DEFINE_ENTRIES(mca_ze_tuned)
+MCA_ZE_DEFINE_ENTRIES(mca_ze_han)
+
 static int mca_ze_scatter(MCA_ZE_BUFFERS, const int *counts, MCA_ZE_WHAT,
                           MCA_ZE_WHERE)
 {
-    mca_ze_collective_t call = {.place = MCA_ZE_SCATTERED, .shares = counts};
+    mca_ze_collective_t call = {
+            .place = MCA_ZE_SCATTERED, .shares = counts, .coll = &mca_ze_tuned};
     int rank, size;
 
     mca_ze_ompi.PMPI_Comm_rank(comm, &rank);
@@ -204,7 +213,8 @@ static int mca_ze_scatter_block(MCA_ZE_BUFFERS, int count, MCA_ZE_WHAT,
                                 MCA_ZE_WHERE)
 {
     mca_ze_collective_t call = {.place        = MCA_ZE_SCATTERED,
-                                .output_count = count};
+                                .output_count = count,
+                                .coll         = &mca_ze_tuned};
     int size;
 
     mca_ze_ompi.PMPI_Comm_size(comm, &size);
@@ -215,10 +225,15 @@ static int mca_ze_scatter_block(MCA_ZE_BUFFERS, int count, MCA_ZE_WHAT,
 void mca_ze_tuned_redirect(void)
 {
     mca_ze_operations_bind();
+    mca_ze_nodes_bind();
+    MCA_ZE_REDIRECT_IF_FOUND(mca_coll_han_allreduce_intra_dynamic,
+                             mca_ze_han.allreduce, mca_ze_han_allreduce);
+    MCA_ZE_REDIRECT_IF_FOUND(mca_coll_han_reduce_intra_dynamic,
+                             mca_ze_han.reduce, mca_ze_han_reduce);
     MCA_ZE_REDIRECT_IF_FOUND(ompi_coll_tuned_allreduce_intra_dec_fixed,
-                             mca_ze_tuned.allreduce, mca_ze_allreduce);
+                             mca_ze_tuned.allreduce, mca_ze_tuned_allreduce);
     MCA_ZE_REDIRECT_IF_FOUND(ompi_coll_tuned_reduce_intra_dec_fixed,
-                             mca_ze_tuned.reduce, mca_ze_reduce);
+                             mca_ze_tuned.reduce, mca_ze_tuned_reduce);
     MCA_ZE_REDIRECT_IF_FOUND(ompi_coll_tuned_reduce_scatter_intra_dec_fixed,
                              mca_ze_tuned.scatter, mca_ze_scatter);
     MCA_ZE_REDIRECT_IF_FOUND(

@@ -2,8 +2,9 @@
 
 /*
  * Chooses how a blocking reduction on GPU memory runs. We stand in front of
- * coll/tuned's fixed rules, so another component, or rules that the user has
- * given, still win. The redirected calls may come from any thread.
+ * coll/tuned's fixed rules and of coll/han, so another component, or rules that
+ * the user has given coll/tuned, still win. The redirected calls may come from
+ * any thread.
  */
 
 #ifndef MCA_ZE_TUNED_H

@@ -7,6 +7,9 @@
 
 #include "job.cl"
 
+#define UCT_ZE_FLOAT_NAN  0x7fc00000U
+#define UCT_ZE_DOUBLE_NAN 0x7ff8000000000000UL
+
 typedef union {
     unsigned bits;
     float real;
@@ -39,7 +42,10 @@ UCT_ZE_DEVICE_CODE int uct_ze_is_less(uct_ze_number_t number, unsigned long a,
     return uct_ze_to_double(a) < uct_ze_to_double(b);
 }
 
-/* Adds or multiplies. An integer wraps as it is stored. */
+/*
+ * Adds or multiplies. An integer wraps as it is stored. Processors differ in
+ * the bits of a NaN, so there is only one of each size.
+ */
 UCT_ZE_DEVICE_CODE unsigned long
 uct_ze_calculate(int is_sum, uct_ze_number_t number, unsigned long a,
                  unsigned long b)
@@ -49,13 +55,15 @@ uct_ze_calculate(int is_sum, uct_ze_number_t number, unsigned long a,
     }
     if (number.size == sizeof(float)) {
         const float x = uct_ze_to_float(a), y = uct_ze_to_float(b);
+        const float z = is_sum ? x + y : x * y;
 
-        return uct_ze_from_float(is_sum ? x + y : x * y);
+        return __builtin_isnan(z) ? UCT_ZE_FLOAT_NAN : uct_ze_from_float(z);
     }
 
     const double x = uct_ze_to_double(a), y = uct_ze_to_double(b);
+    const double z = is_sum ? x + y : x * y;
 
-    return uct_ze_from_double(is_sum ? x + y : x * y);
+    return __builtin_isnan(z) ? UCT_ZE_DOUBLE_NAN : uct_ze_from_double(z);
 }
 
 UCT_ZE_DEVICE_CODE unsigned long
