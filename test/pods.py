@@ -16,7 +16,7 @@ import uuid
 import manifest
 import manual
 import pytest
-from helpers import NO_KERNEL_ON_INTEL, ROOT, environment, run
+from helpers import NO_KERNEL_ON_INTEL, ROOT, WITH_COMPILER, environment, run
 
 MOVED = 80 * 65536  # by each transfer of nixl_pod.py
 UNSHARE = [
@@ -36,6 +36,10 @@ def require_namespaces():
     veth = [*IP, "link", "add", "name", "one", "type", "veth", "peer", "name", "two"]
     if os.geteuid() != 0 or run(*UNSHARE, *veth, status=None).returncode != 0:
         pytest.skip("pods need root, namespaces, iproute2 and veth")
+
+
+def fetch_python():
+    run(ROOT / "buildlib/nixl", "-c", "")
 
 
 def eventually(look):
@@ -120,6 +124,7 @@ class Pod:
 
     def start_metrics(self):
         """Its emptyDir is the pod's /dev/shm."""
+        fetch_python()
         words = manifest.launch(self.metrics, self.address).words
         path = f"PATH={PYTHON.parent}:{os.environ['PATH']}"
         self.start("env", "--chdir=/dev/shm", path, *words)
@@ -129,6 +134,10 @@ class Pod:
         (process,) = json.loads(report)["processes"]
         return process
 
+    def sent_bytes(self):
+        path = "/sys/class/net/eth0/statistics/tx_bytes"
+        return int(run(*self.enter(), "cat", path).stdout)
+
     def delete(self):
         self.first.stdin.close()
 
@@ -137,7 +146,7 @@ class Pods(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
         require_namespaces()
-        run(ROOT / "buildlib/nixl", "-c", "")
+        self.folder = folder
         self.prefill, self.decode = self.both = [
             Pod(self, folder, *each) for each in enumerate(manifest.pods().values())
         ]
@@ -165,8 +174,31 @@ class Pods(contextlib.ExitStack):
         for pod in self.both:
             pod.env = {key: pod.env[key] for key in pod.env.keys() - names}
 
+    def mpirun(self, ranks, *words, env):
+        """Runs that many ranks in each pod, as root and with all cards in sight."""
+        agent = self.folder / "agent"
+        script = "#!/bin/sh\nhost=$1; shift; case $host in\n"
+        for pod in self.both:
+            script += f'{pod.name}) exec {" ".join(pod.enter())} sh -c "$*";;\n'
+        agent.write_text(script + "esac\n")
+        agent.chmod(0o755)
+
+        hosts = zip(self.both, ranks, strict=True)
+        return run(
+            *(*WITH_COMPILER, "nsenter", f"--target={self.prefill.first.pid}", "--net"),
+            *("mpirun", "--bind-to", "none", "--prtemca", "plm_ssh_agent", agent),
+            *("--prtemca", "plm_ssh_no_tree_spawn", 1, "-n", sum(ranks)),
+            *(
+                "--host",
+                ",".join(f"{pod.name}:{count}" for pod, count in hosts),
+                *words,
+            ),
+            env={**env, "UCX_NET_DEVICES": "eth0"},
+        )
+
     def start_agents(self):
         """The decoder is the initiator."""
+        fetch_python()
         program = [PYTHON, "-B", "-s", ROOT / "test/clients/nixl_pod.py"]
         for role, pod, end in zip([1, 0], self.both, socket.socketpair(), strict=True):
             with end:

@@ -8,15 +8,7 @@ from typing import NamedTuple
 
 import pytest
 from helpers import DRIVER, OBJ, SOFTWARE_DRIVER, run
-from mpi_helpers import (
-    ENV,
-    MANUAL,
-    RUN,
-    TITLES,
-    build_client,
-    complaints,
-    on_host_driver,
-)
+from mpi_helpers import ENV, MANUAL, RUN, TITLES, build_client, complaints
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -25,7 +17,6 @@ MODE = r"(\+nonblocking|\+persistent)?"
 # The start of each row, and the cases of test/clients/mpi_calls that it stands
 # for. A case belongs to the first row that matches.
 ROWS = {
-    "`MPI_Pack_external`": "pack_external",
     "MPI-IO": "file.*",
     "`MPI_Pack`": "pack.*",
     "`MPI_Reduce_local`": "reduce_local.*",
@@ -104,7 +95,7 @@ class Client:
         self.cases = run(RUN, "--mpi", mpi, self.program).stdout.split()
         self.working = [case for case in self.cases if promise(mpi, case) != "fails"]
 
-    def launch(self, cases, size, memory="device", env=None, status=0):
+    def launch(self, cases, size, memory="device", env=None):
         """Starts it with no flag for MPI, and the settings for the ranks alone."""
         settings = [f"{name}={value}" for name, value in (env or {}).items()]
         result = run(
@@ -112,7 +103,6 @@ class Client:
             *(self.program, memory, size, *cases),
             env=CALLS_ENV,
             cwd=self.folder,
-            status=status,
         )
         lines = re.findall(r"(?m)^(\S+)((?: \d+){6})$", result.stdout)
         return result, [Result(case, *map(int, rest.split())) for case, rest in lines]
@@ -163,21 +153,6 @@ def test_calls_give_the_hosts_result_by_the_documented_path(client_of, mpi, size
     results = client_of(mpi).check(cases, size)
 
     assert [each for each in results if not each.took(promise(mpi, each.case))] == []
-
-
-@on_host_driver
-@pytest.mark.parametrize(
-    ("mpi", "row"),
-    [(mpi, row) for row in TABLE for mpi in TITLES if TABLE[row][mpi] == "fails"],
-)
-def test_what_the_manual_calls_failing_fails(client_of, mpi, row):
-    cases = [case for case in client_of(mpi).cases if row_of(case) == row]
-    env = {"UCX_HANDLE_ERRORS": "none"}
-
-    process, _ = client_of(mpi).launch(cases, 16 * KIB, env=env, status=None)
-
-    failure = "Segmentation fault|Bad address|not in the same shared memory domain"
-    assert re.search(failure, process.stdout + process.stderr)
 
 
 @pytest.mark.parametrize("memory", ["managed", "virtual", "two_gpus"])

@@ -12,6 +12,10 @@ from mpi_helpers import KERNELS, TRACING, build_client, complaints, mpirun
 
 RANKS, CALLS = 3, 13
 SEEDS = os.environ.get("MPI_RANDOM_SEEDS", "1 30" if DRIVER == "intel" else "1 100")
+TRANSPORTS = ["ze_ipc", "ze_copy"]
+# Puts and gets go by the gather kernel.
+BY_KERNEL = ["send", "send_to_self", "pack", "bcast", "gather", "allgather", "alltoall"]
+BY_KERNEL += ["allreduce", "accumulate", "get_accumulate", "write_and_read"]
 WITHOUT_US = {
     "OMPI_MCA_accelerator": "^ucx_ze",
     "OMPI_MCA_op": "^ucx_ze",
@@ -40,7 +44,8 @@ def launch(tmp_path_factory):
         )
         assert complaints(process) == []
         *lines, counters = process.stdout.splitlines()
-        return lines, [int(number) > 0 for number in counters.split()]
+        pairs = (word.split("=") for word in counters.split())
+        return lines, {name: int(number) for name, number in pairs}
 
     return results
 
@@ -57,9 +62,9 @@ def expected(launch):
 @pytest.mark.parametrize(
     ("memory", "env", "used"),
     [
-        ("malloc", {}, [False, False, False]),
-        ("device", {"UCX_ZE_IPC_GATHER": "n"}, [True, True, False]),
-        ("device", KERNELS, [True, True, True]),
+        ("malloc", {}, []),
+        ("device", {"UCX_ZE_IPC_GATHER": "n"}, TRANSPORTS),
+        ("device", KERNELS, TRANSPORTS + BY_KERNEL),
     ],
     ids=["host", "block_by_block", "kernels"],
 )
@@ -70,4 +75,7 @@ def test_random_datatypes_give_what_open_mpi_gives_alone(
 
     assert sorted(set(lines) - set(expected)) == []
     assert len(lines) == len(expected)
-    assert counters == used
+    # Only types with more than a few gaps need the kernel.
+    least = int(SEEDS.split()[1]) // 5
+    assert [name for name in counters if counters[name] > least] == used, counters
+    assert [name for name in counters if counters[name] > 0] == used

@@ -19,7 +19,7 @@ DECLARATIONS = "".join(
 FUNCTIONS = re.findall(
     r"(?m)^(?!typedef)(?:\w[\w *]*?[ *])?(\w+)\((?!\*)", DECLARATIONS
 )
-CONSTANTS = re.findall(r"(?m)^ +([A-Z_]+) += ", DECLARATIONS)
+CONSTANTS = re.findall(r"(?m)^ +([A-Z_0-9]+) += ", DECLARATIONS)
 
 PREFIX = ROOT / ".build/openmpi-headers/usr"
 LIBDIR = PREFIX / "lib/x86_64-linux-gnu"

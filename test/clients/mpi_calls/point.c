@@ -238,10 +238,15 @@ static void pack_from_host(const call_t *call)
 
 static void pack_external(const call_t *call)
 {
-    MPI_Aint position = 0;
+    char *packed    = call->out + call->extent;
+    MPI_Aint ends[] = {4, 4};
 
-    MPI_Pack_external("external32", call->in, call->count, call->type,
-                      call->out, call->size, &position);
+    MPI_Pack_external("external32", call->in, call->count, call->type, packed,
+                      call->size + 12, &ends[0]);
+    MPI_Unpack_external("external32", packed, ends[0], &ends[1], call->out,
+                        call->count, call->type);
+    require((ends[0] == call->size + 4) && (ends[1] == ends[0]),
+            "a position is wrong");
 }
 
 static void partitioned(const call_t *call)
@@ -283,6 +288,6 @@ const case_t point_cases[] = {
         {"pack", pack, GAPS},
         {"pack_to_host", pack_to_host, GAPS},
         {"pack_from_host", pack_from_host, GAPS},
-        {"pack_external", pack_external, 0},
+        {"pack_external", pack_external, GAPS},
         {"partitioned", partitioned, 0},
         {NULL, NULL, 0}};

@@ -3,6 +3,7 @@
 /* Datatypes in each kind of call. The CPU's MPI_Unpack() makes the model. */
 
 #include "kernels.h"
+#include "trace.h"
 
 #define SIDE 64
 #define EDGE (SIDE + 2)
@@ -12,6 +13,7 @@ typedef struct {
     field_t in, out;
     MPI_Datatype from, to;
     MPI_Win window;
+    MPI_Aint displacement; /* of an accumulation */
 } move_t;
 
 /* Expects in the output what the input of that rank has. */
@@ -35,8 +37,10 @@ static void require_moved(move_t *move, int origin)
 
 static move_t make_move(size_t words, MPI_Datatype from, MPI_Datatype to)
 {
-    return (move_t){make_field(words, rank), make_field(words, 15), from, to,
-                    MPI_WIN_NULL};
+    return (move_t){.in   = make_field(words, rank),
+                    .out  = make_field(words, 15),
+                    .from = from,
+                    .to   = to};
 }
 
 static void sendrecv(void *arg)
@@ -75,6 +79,17 @@ static void face(void)
     exchange(CUBE, layer(2, SIDE, SIDE), layer(2, 0, SIDE));
 }
 
+/* Nothing has asked for the kernel before. */
+static void first_face(void)
+{
+    move_t move = make_move(CUBE, layer(2, SIDE, SIDE), layer(2, 0, SIDE));
+
+    trace_count(true);
+    sendrecv(&move);
+    trace_count(false);
+    require_moved(&move, previous);
+}
+
 static void plane(void)
 {
     exchange(CUBE, layer(0, SIDE, EDGE), layer(0, 1, EDGE));
@@ -103,6 +118,42 @@ static void irregular(void)
     MPI_Type_commit(&type);
     exchange(8UL * BLOCKS, type, column(total, 2));
     MPI_Type_free(&type);
+}
+
+/* Each word is sent three times, and the rows arrive from the last on. */
+static void overlapping(void)
+{
+    MPI_Datatype from, rows, to;
+
+    MPI_Type_vector(1000, 3, 1, MPI_LONG, &from);
+    MPI_Type_create_resized(column(100, 2), 0, -201L * 8, &rows);
+    MPI_Type_create_hindexed_block(1, 30, &(MPI_Aint){29L * 201 * 8}, rows,
+                                   &to);
+    MPI_Type_commit(&from);
+    MPI_Type_commit(&to);
+    exchange(30UL * 201, from, to);
+}
+
+/* The message ends within the 16 bytes that the kernel would take at a time. */
+static void odd_length(void)
+{
+    MPI_Datatype from, to;
+    move_t move;
+
+    MPI_Type_vector(1001, 1, 3, MPI_INT, &from);
+    MPI_Type_vector(400, 4, 8, MPI_INT, &to);
+    MPI_Type_commit(&from);
+    MPI_Type_commit(&to);
+    move = make_move(1600, from, to);
+
+    measure(sendrecv, &move);
+    for (int i = 0; i < 1001; ++i) {
+        long from_word = word(3 * i / 2, previous);
+
+        ((int *)move.out.expected)[(8 * (i / 4)) + (i % 4)] =
+                (3 * i % 2 == 0) ? (int)from_word : 0;
+    }
+    require_field(&move.out);
 }
 
 static void pack_and_unpack(void *arg)
@@ -195,18 +246,29 @@ static void accumulate_step(void *arg)
 {
     const move_t *move = arg;
 
-    MPI_Accumulate(move->in.buffer, 1, move->from, next, 0, 1, move->to,
-                   MPI_SUM, move->window);
+    MPI_Accumulate(move->in.buffer, 1, move->from, next, move->displacement, 1,
+                   move->to, MPI_SUM, move->window);
     MPI_Win_fence(0, move->window);
 }
 
-static void accumulate(void)
+static void open_dynamic_window(move_t *move, const field_t *field)
+{
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &move->window);
+    MPI_Win_attach(move->window, field->buffer,
+                   (MPI_Aint)(field->count * sizeof(long)));
+    MPI_Sendrecv(&(MPI_Aint){(MPI_Aint)field->buffer}, 1, MPI_AINT, previous, 0,
+                 &move->displacement, 1, MPI_AINT, next, 0, WORLD,
+                 MPI_STATUS_IGNORE);
+    MPI_Win_fence(0, move->window);
+}
+
+static void accumulate_in(void (*open)(move_t *, const field_t *))
 {
     const int blocks = 1000, stride = 300;
     MPI_Datatype type = column(blocks, stride);
     move_t move       = make_move((size_t)blocks * stride, type, type);
 
-    open_window(&move, &move.out);
+    open(&move, &move.out);
     measure(accumulate_step, &move);
     MPI_Win_free(&move.window);
     for (size_t i = 0; i < move.out.count; i += stride) {
@@ -215,7 +277,28 @@ static void accumulate(void)
     require_field(&move.out);
 }
 
-const kernel_case_t datatype_cases[] = {
-        CASE(face),       CASE(plane),     CASE(small_field), CASE(irregular),
-        CASE(pack),       CASE(own_share), CASE(put),         CASE(get),
-        CASE(accumulate), {NULL, NULL}};
+static void accumulate(void)
+{
+    accumulate_in(open_window);
+}
+
+/* Each get and put first fetches the target's key, with a flush of its own. */
+static void accumulate_dynamic(void)
+{
+    accumulate_in(open_dynamic_window);
+}
+
+const kernel_case_t datatype_cases[] = {CASE(face),
+                                        CASE(first_face),
+                                        CASE(plane),
+                                        CASE(small_field),
+                                        CASE(irregular),
+                                        CASE(overlapping),
+                                        CASE(odd_length),
+                                        CASE(pack),
+                                        CASE(own_share),
+                                        CASE(put),
+                                        CASE(get),
+                                        CASE(accumulate),
+                                        CASE(accumulate_dynamic),
+                                        {NULL, NULL}};

@@ -140,9 +140,11 @@ static void report(const char *name)
     MPI_Allreduce(MPI_IN_PLACE, sums, NUM_COUNTS, MPI_UNSIGNED_LONG, MPI_SUM,
                   WORLD);
     if (rank == 0) {
-        printf("%s %lu %lu %lu %lu %lu\n", name, sums[SUBMISSIONS],
-               sums[LAUNCHES], sums[COPIES], sums[HOST_BYTES],
-               sums[DIRECT_BYTES]);
+        printf("%s", name);
+        for (int i = 0; i < NUM_COUNTS; ++i) {
+            printf(" %lu", sums[i]);
+        }
+        printf("\n");
         fflush(stdout);
     }
 }

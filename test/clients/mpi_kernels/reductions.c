@@ -5,7 +5,9 @@
 #include "kernels.h"
 #include "trace.h"
 
+#include <pthread.h>
 #include <string.h>
+#include <xmmintrin.h>
 
 #define KIB 1024L
 #define MIB (KIB * KIB)
@@ -284,7 +286,128 @@ static void rounding(void)
     free(sums);
 }
 
+/* Sums floats, which are given and expected as their bits. */
+static void sum_bits(uint32_t own, uint32_t expected)
+{
+    reduction_t r  = describe(ALLREDUCE, false, MPI_SUM,
+                              (element_t){MPI_FLOAT, true, 4, 0}, LARGE);
+    uint32_t *bits = malloc(LARGE);
+
+    for (int i = 0; i < r.count; ++i) {
+        bits[i] = own;
+    }
+    copy(r.in, bits, LARGE);
+    measure(call, &r);
+    for (int i = 0; i < r.count; ++i) {
+        bits[i] = expected;
+    }
+    require_bytes(r.out, bits, LARGE);
+    free(bits);
+}
+
+/* Processors differ in the NaN that they pass on, and in the one they make. */
+static void not_a_number(void)
+{
+    sum_bits(0xffc00001 + rank, 0x7fc00000);
+    sum_bits((rank == 0) ? 0xff800000 : 0x7f800000, 0x7fc00000);
+}
+
+/* The CPU flushes denormal numbers, as after -ffast-math, but a GPU does not.
+ */
+static void denormal(void)
+{
+    unsigned mode = _mm_getcsr();
+
+    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON);
+    sum_bits(1, num_ranks);
+    require(_MM_GET_FLUSH_ZERO_MODE() == _MM_FLUSH_ZERO_ON, "the mode is lost");
+    _mm_setcsr(mode);
+}
+
+static void to_the_host(void)
+{
+    for (int i = 0; i < 2 * NUM_CALLS; ++i) {
+        reduction_t r = describe(i / 2, false, (i % 2) ? MPI_MAXLOC : MPI_MAX,
+                                 (i % 2) ? pairs : doubles, LARGE);
+
+        r.out = malloc(LARGE);
+        check(r, false);
+        free(r.out);
+    }
+}
+
+typedef struct {
+    field_t in, out;
+    MPI_Comm comm;
+} sum_t;
+
+static sum_t make_sum(MPI_Comm comm)
+{
+    return (sum_t){make_field(LARGE / sizeof(long), rank),
+                   make_field(LARGE / sizeof(long), 15), comm};
+}
+
+static void *sum_often(void *arg)
+{
+    const sum_t *sum = arg;
+
+    for (int i = 0; i < 5; ++i) {
+        MPI_Allreduce(sum->in.buffer, sum->out.buffer, (int)sum->in.count,
+                      MPI_LONG, MPI_SUM, sum->comm);
+    }
+    return NULL;
+}
+
+static void require_sum(sum_t *sum, int first_rank, int end)
+{
+    memset(sum->out.expected, 0, sum->out.count * sizeof(long));
+    for (int origin = first_rank; origin < end; ++origin) {
+        for (size_t i = 0; i < sum->out.count; ++i) {
+            sum->out.expected[i] += word(i, origin);
+        }
+    }
+    require_field(&sum->out);
+    MPI_Comm_free(&sum->comm);
+}
+
+static void sum_in_threads(void *sums)
+{
+    pthread_t other;
+
+    pthread_create(&other, NULL, sum_often, sums);
+    sum_often((sum_t *)sums + 1);
+    pthread_join(other, NULL);
+}
+
+static void two_communicators(void)
+{
+    sum_t sums[] = {make_sum(WORLD), make_sum(WORLD)};
+
+    MPI_Comm_dup(WORLD, &sums[0].comm);
+    MPI_Comm_dup(WORLD, &sums[1].comm);
+    measure(sum_in_threads, sums);
+    require_sum(&sums[0], 0, num_ranks);
+    require_sum(&sums[1], 0, num_ranks);
+}
+
+/* Rank 0 is one group, and gets the sum of the other. */
+static void intercommunicator(void)
+{
+    sum_t sum = make_sum(WORLD);
+    MPI_Comm group;
+
+    MPI_Comm_split(WORLD, rank > 0, 0, &group);
+    MPI_Intercomm_create(group, 0, WORLD, rank == 0, 0, &sum.comm);
+    trace_count(true);
+    sum_often(&sum);
+    trace_count(false);
+    require_sum(&sum, rank == 0, (rank == 0) ? num_ranks : 1);
+    MPI_Comm_free(&group);
+}
+
 const kernel_case_t reduction_cases[] = {
-        CASE(allreduce_4k), CASE(allreduce_1m),   CASE(allreduce_16m),
-        CASE(maxloc_16k),   CASE(each_call),      CASE(many_rounds),
-        CASE(rounding),     CASE(each_operation), {NULL, NULL}};
+        CASE(allreduce_4k),      CASE(allreduce_1m),   CASE(allreduce_16m),
+        CASE(maxloc_16k),        CASE(each_call),      CASE(many_rounds),
+        CASE(rounding),          CASE(each_operation), CASE(not_a_number),
+        CASE(denormal),          CASE(to_the_host),    CASE(two_communicators),
+        CASE(intercommunicator), {NULL, NULL}};

@@ -9,6 +9,8 @@
 #define WORDS   2048
 #define STRIDE  3
 #define THREADS 3
+#define MANY    32
+#define ROOM    (2 << 20) /* words */
 
 typedef struct {
     field_t in, out;
@@ -187,6 +189,81 @@ static void matched(void)
     run(match_first, WORDS);
 }
 
+static void poll_buffered(void *arg)
+{
+    static char room[(WORDS * sizeof(long)) + MPI_BSEND_OVERHEAD];
+    int is_done = 0, index, size;
+    MPI_Request requests[2];
+    void *detached;
+
+    MPI_Buffer_attach(room, sizeof(room));
+    MPI_Irecv(OUT((pair_t *)arg), WORLD, &requests[0]);
+    MPI_Ibsend(IN((pair_t *)arg), WORLD, &requests[1]);
+    while (!is_done) {
+        MPI_Request_get_status(requests[0], &is_done, MPI_STATUS_IGNORE);
+    }
+    MPI_Testany(2, requests, &index, &is_done, MPI_STATUS_IGNORE);
+    require(is_done && (index == 0), "a request has not ended");
+    MPI_Waitsome(2, requests, &is_done, &index, MPI_STATUSES_IGNORE);
+    require((is_done == 1) && (index == 1), "the send has not ended");
+    MPI_Buffer_detach((void *)&detached, &size);
+}
+
+static void polled(void)
+{
+    run(poll_buffered, WORDS);
+}
+
+/* MPI_Finalize() finds a request that has ended, and one that never will. */
+static void leave_over(void *arg)
+{
+    const pair_t *pair = arg;
+    MPI_Request requests[3];
+
+    MPI_Recv_init(OUT(pair), WORLD, &requests[0]);
+    MPI_Start(&requests[0]);
+    MPI_Isend(IN(pair), WORLD, &requests[1]);
+    MPI_Request_free(&requests[1]);
+    MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+    MPI_Irecv(pair->out.buffer, 1, pair->type, previous, 999, WORLD,
+              &requests[2]);
+}
+
+static void left_over(void)
+{
+    run(leave_over, WORDS);
+}
+
+/* Each receive has room for 16 MiB, and fills only a stretch of its own. */
+static void post_many(void *arg)
+{
+    MPI_Datatype roomy = column(ROOM, STRIDE);
+    MPI_Datatype part  = column(WORDS / MANY, STRIDE);
+    const size_t step  = (size_t)WORDS / MANY * STRIDE;
+    const pair_t *pair = arg;
+    MPI_Request requests[MANY];
+
+    for (int i = 0; i < MANY; ++i) {
+        MPI_Irecv(pair->out.buffer + (i * step), 1, roomy, previous, i, WORLD,
+                  &requests[i]);
+    }
+    for (int i = 0; i < MANY; ++i) {
+        MPI_Send(pair->in.buffer + (i * step), 1, part, next, i, WORLD);
+    }
+    MPI_Waitall(MANY, requests, MPI_STATUSES_IGNORE);
+    MPI_Type_free(&roomy);
+    MPI_Type_free(&part);
+}
+
+static void beyond_scratch(void)
+{
+    pair_t pair = make_pair(0);
+
+    pair.out = make_field((size_t)(ROOM + WORDS) * STRIDE, 15);
+    measure(post_many, &pair);
+    require_received(&pair, WORDS);
+}
+
 /* Open MPI sets callbacks of its own on the two requests behind this one. */
 static void isendrecv(void *arg)
 {
@@ -261,6 +338,8 @@ static void threads(void)
 }
 
 const kernel_case_t request_cases[] = {
-        CASE(shorter),    CASE(truncated), CASE(cancelled), CASE(freed),
-        CASE(persistent), CASE(matched),   CASE(combined),  CASE(collective),
-        CASE(threads),    {NULL, NULL}};
+        CASE(shorter),  CASE(truncated),  CASE(cancelled),
+        CASE(freed),    CASE(persistent), CASE(matched),
+        CASE(combined), CASE(collective), CASE(threads),
+        CASE(polled),   CASE(left_over),  CASE(beyond_scratch),
+        {NULL, NULL}};

@@ -6,42 +6,54 @@
 
 #include "tools/common/counters.h"
 #include "tools/common/gpu.h"
+#include "uct/ze/engine/kernel/ze_job.h"
 
 #include <level_zero/layers/zel_tracing_api.h>
 #include <level_zero/layers/zel_tracing_register_cb.h>
+#include <string.h>
 
-#define MAX_LISTS 4096
+#define MAX_OBJECTS 4096
 
 _Atomic unsigned long counts[NUM_COUNTS];
 
 static _Atomic bool is_counting;
 static ze_tool_gpu_t gpu;
 
-/* Each append to an immediate list is a submission. A handle may be reused. */
-static struct {
-    ze_command_list_handle_t _Atomic handle;
+/* A command list or a kernel. A handle may be reused. */
+typedef struct {
+    void *_Atomic handle;
     bool is_immediate;
-} lists[MAX_LISTS];
-static _Atomic unsigned num_lists;
+    const char *name; /* of a kernel, which the plugin keeps */
+} object_t;
 
-static void note_list(ze_command_list_handle_t handle, bool is_immediate)
+static object_t objects[MAX_OBJECTS];
+static _Atomic unsigned num_objects;
+
+static void note_object(void *handle, bool is_immediate, const char *name)
 {
-    unsigned index = num_lists++;
+    unsigned index = num_objects++;
 
-    require(index < MAX_LISTS, "there are too many command lists");
-    lists[index].is_immediate = is_immediate;
-    lists[index].handle       = handle;
+    require(index < MAX_OBJECTS, "there are too many command lists");
+    objects[index].is_immediate = is_immediate;
+    objects[index].name         = name;
+    objects[index].handle       = handle;
 }
 
-static void count_append(ze_command_list_handle_t list, int kind)
+static const object_t *find_object(const void *handle)
 {
-    unsigned index = num_lists - 1;
+    unsigned index = num_objects - 1;
 
-    while (lists[index].handle != list) {
+    while (objects[index].handle != handle) {
         --index;
     }
+    return &objects[index];
+}
+
+/* Each append to an immediate list is a submission. */
+static void count_append(ze_command_list_handle_t list, int kind)
+{
     counts[kind] += is_counting;
-    counts[SUBMISSIONS] += is_counting && lists[index].is_immediate;
+    counts[SUBMISSIONS] += is_counting && find_object(list)->is_immediate;
 }
 
 static bool is_device(const void *address)
@@ -68,12 +80,18 @@ static void count_copy(ze_command_list_handle_t list, const void *dst,
 
 CALLBACK(on_list, list_create)
 {
-    note_list(**p->pphCommandList, false);
+    note_object(**p->pphCommandList, false, NULL);
 }
 
 CALLBACK(on_immediate_list, list_create_immediate)
 {
-    note_list(**p->pphCommandList, true);
+    note_object(**p->pphCommandList, true, NULL);
+}
+
+static void on_kernel(ze_kernel_create_params_t *p, ze_result_t result,
+                      void *data, void **call_data)
+{
+    note_object(**p->pphKernel, false, (*p->pdesc)->pKernelName);
 }
 
 CALLBACK(on_copy, list_append_memory_copy)
@@ -89,7 +107,11 @@ CALLBACK(on_region, list_append_memory_copy_region)
 
 CALLBACK(on_launch, list_append_launch_kernel)
 {
+    const char *name = find_object(*p->phKernel)->name;
+
     count_append(*p->phCommandList, LAUNCHES);
+    counts[PACKS] += is_counting && !strcmp(name, UCT_ZE_PACK_KERNEL);
+    counts[REDUCTIONS] += is_counting && !strcmp(name, UCT_ZE_REDUCE_KERNEL);
 }
 
 CALLBACK(on_execute, queue_execute_command_lists)
@@ -115,6 +137,8 @@ void trace_start(void)
     REGISTER(ListAppendMemoryCopyRegion, on_region);
     REGISTER(ListAppendLaunchKernel, on_launch);
     REGISTER(QueueExecuteCommandLists, on_execute);
+    zelTracerKernelCreateRegisterCallback(tracer, ZEL_REGISTER_EPILOGUE,
+                                          on_kernel);
     zelTracerSetEnabled(tracer, 1);
     require(ze_tool_gpu_open(&gpu, 0) == ZE_RESULT_SUCCESS, "there is no GPU");
 }

@@ -12,9 +12,10 @@ enum {
     SUBMISSIONS,
     LAUNCHES,
     COPIES,
-    HOST_BYTES,   /* that were copied to or from anything but device memory */
-    DIRECT_BYTES, /* by the count of ze_ipc, which adds its relayed ones above
-                   */
+    HOST_BYTES,   /* relayed, or copied to or from anything but device memory */
+    DIRECT_BYTES, /* by the count of ze_ipc */
+    PACKS,        /* this and the next are among the launches */
+    REDUCTIONS,
     NUM_COUNTS
 };
 

@@ -4,8 +4,8 @@
  * mpi_random MEMORY FIRST_SEED NUM_SEEDS: sends random datatypes through each
  * kind of call. For each seed and call, rank 0 prints the two, the number of
  * buffers that changed, and a hash of all ranks' buffers. The last
- * line has the bytes that ze_ipc copied direct and that ze_copy copied, and
- * the launches in MPI_Pack, which only the pack kernel can have made.
+ * line has pairs NAME=NUMBER: the bytes that ze_ipc copied direct and that
+ * ze_copy copied, and for each call the seeds that launched the pack kernel.
  *
  * MEMORY is one of memory.h, or "reference" for a run without the components.
  */
@@ -59,10 +59,8 @@ static void pack(void)
 {
     int ends[2] = {0};
 
-    trace_count(true);
     MPI_Pack(IN, packed, LENGTH, &ends[0], WORLD);
     MPI_Unpack(packed, ends[0], &ends[1], OUT, WORLD);
-    trace_count(false);
 }
 
 static void bcast(void)
@@ -191,6 +189,10 @@ static const struct {
              CALL(get),           CALL(accumulate),   CALL(get_accumulate),
              CALL(write_and_read)};
 
+#define NUM_CALLS (sizeof(calls) / sizeof(calls[0]))
+
+static unsigned seeds_with_kernel[NUM_CALLS];
+
 /* Whether a buffer holds a message for each rank */
 static bool fits(shape_t shape)
 {
@@ -243,7 +245,9 @@ static void run_call(unsigned seed, size_t index)
     }
 
     MPI_Win_fence(0, window);
+    counts[PACKS] = 0;
     calls[index].run();
+    seeds_with_kernel[index] += counts[PACKS] > 0;
     MPI_Win_fence(0, window);
 
     for (int i = 0; i < 2; ++i) {
@@ -268,16 +272,26 @@ static void run_seed(unsigned seed)
     while (!choose_shapes()) {
     }
 
-    for (size_t i = 0; i < sizeof(calls) / sizeof(calls[0]); ++i) {
+    for (size_t i = 0; i < NUM_CALLS; ++i) {
         run_call(seed, i);
     }
     MPI_Type_free(&from.type);
     MPI_Type_free(&to.type);
 }
 
+static void report_paths(void)
+{
+    printf("ze_ipc=%lu ze_copy=%lu", ze_tool_counter("ze_ipc", "bytes"),
+           ze_tool_counter("ze_copy", "bytes"));
+    for (size_t i = 0; i < NUM_CALLS; ++i) {
+        printf(" %s=%u", calls[i].name, seeds_with_kernel[i]);
+    }
+    printf("\n");
+}
+
 int main(int argc, char **argv)
 {
-    unsigned long first, count, bytes[2];
+    unsigned long first, count;
     const char *memory;
 
     require(argc == 4, "give the memory, the first seed and a count");
@@ -293,6 +307,7 @@ int main(int argc, char **argv)
     memory       = is_reference ? "malloc" : argv[1];
     if (strcmp(memory, "malloc") != 0) {
         trace_start();
+        trace_count(true);
         open_gpus(rank);
     }
 
@@ -309,10 +324,8 @@ int main(int argc, char **argv)
         run_seed(seed);
     }
 
-    bytes[0] = ze_tool_counter("ze_ipc", "bytes");
-    bytes[1] = ze_tool_counter("ze_copy", "bytes");
     if (rank == 0) {
-        printf("%lu %lu %lu\n", bytes[0], bytes[1], counts[LAUNCHES]);
+        report_paths();
     }
 
     MPI_File_close(&file);
