@@ -12,12 +12,10 @@
 #define MCA_ZE_STAGE_SIZE ((ptrdiff_t)UCS_MBYTE)
 #define MCA_ZE_MAX_MALLOC (16 * UCS_MBYTE)
 
-void mca_ze_stage_require(int condition, const char *cause)
+void mca_ze_stage_fail(const char *cause)
 {
-    if (!condition) {
-        ucs_error("ze: cannot reduce operands in GPU memory, as %s", cause);
-        abort();
-    }
+    ucs_error("ze: cannot reduce operands in GPU memory, as %s", cause);
+    abort();
 }
 
 /* Blocks may lie terabytes apart, and only those that are used need pages. */

@@ -44,7 +44,14 @@ static inline bool mca_ze_has_padding(const opal_datatype_t *type)
  * A reduction cannot return an error, and going on would leave a wrong result.
  * So in the following, a failure ends the process.
  */
-void mca_ze_stage_require(int condition, const char *cause);
+_Noreturn void mca_ze_stage_fail(const char *cause);
+
+static inline void mca_ze_stage_require(int condition, const char *cause)
+{
+    if (!condition) {
+        mca_ze_stage_fail(cause);
+    }
+}
 
 /* Leaves out a user's gaps, which may hold other data, but not a pair's. */
 void mca_ze_stage_elements(const opal_datatype_t *type, int count, void *dst,

@@ -131,8 +131,9 @@ static int mca_ze_request_progress(void)
     mca_ze_active.count -= count;
     pthread_mutex_unlock(&mca_ze_active.lock);
 
-    ucs_list_for_each_safe (request, next, &ended, link) {
-        mca_ze_request_finish(request);
+    for (int i = 0; i < count; ++i) {
+        mca_ze_request_finish(
+                ucs_list_extract_head(&ended, mca_ze_request_t, link));
     }
     return count;
 }

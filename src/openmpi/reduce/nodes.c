@@ -87,7 +87,7 @@ static int mca_ze_nodes_round(const mca_ze_collective_t *call, char *all,
     if ((result != OPAL_SUCCESS) || (first >= end)) {
         return result;
     }
-    return mca_ze_local_copy(all + ((first - done) * extent),
+    return mca_ze_local_copy(UCS_PTR_BYTE_OFFSET(all, (first - done) * extent),
                              (int)(end - first), call->type,
                              (char *)call->output + ((first - start) * extent),
                              (int)(end - first), call->type);

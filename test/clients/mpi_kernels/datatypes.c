@@ -159,7 +159,7 @@ static void odd_length(void)
 static void pack_and_unpack(void *arg)
 {
     static field_t packed;
-    const int size     = SIDE * SIDE * sizeof(long);
+    const int size     = sizeof(long) * SIDE * SIDE;
     const move_t *move = arg;
     int ends[2]        = {0};
 

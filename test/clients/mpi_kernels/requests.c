@@ -134,8 +134,10 @@ static void freed(void)
     run(free_early, WORDS);
 }
 
-static void start_all(void *requests)
+static void start_all(void *arg)
 {
+    MPI_Request *requests = (MPI_Request *)arg;
+
     MPI_Startall(4, requests);
     MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
 }
@@ -157,11 +159,11 @@ static void persistent(void)
     MPI_Comm_free(&comm);
 
     copy(pair.in.buffer, pair.out.expected, pair.in.count * sizeof(long));
-    start_all(requests);
+    start_all((void *)requests);
     require_field(&pair.out);
 
     copy(pair.in.buffer, pair.in.expected, pair.in.count * sizeof(long));
-    measure(start_all, requests);
+    measure(start_all, (void *)requests);
     require_received(&pair, WORDS);
     require(from == previous, "a plain request beside ours is wrong");
     for (int i = 0; i < 4; ++i) {

@@ -40,8 +40,10 @@ typedef __local const uct_ze_job_t *uct_ze_job_h;
 typedef const uct_ze_job_t *uct_ze_job_h;
 
 #ifndef UCT_ZE_AT
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type */
 #define UCT_ZE_AT(_type, _address) \
     (*(_type __attribute__((may_alias)) *)(_address))
+/* NOLINTEND(bugprone-macro-parentheses) */
 #endif
 
 #define UCT_ZE_DEFINE_KERNEL(_name, _part)
