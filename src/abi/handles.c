@@ -130,11 +130,25 @@ int uct_ze_abi_is_mapped(uint64_t address, size_t length)
     return is_mapped;
 }
 
+/*
+ * UCP chooses a NIC for what the application calls host memory, and skips the
+ * registration if it is not. The operation would then use a null handle.
+ */
+static int uct_ze_abi_lacks_nic(const ucp_mem_t *handle, uint64_t missing,
+                                unsigned flags, const char *purpose)
+{
+    return uct_ze_abi_has_nic() && (handle->mem_type == UCS_MEMORY_TYPE_HOST) &&
+           (missing != 0) && !(handle->md_map & missing) &&
+           !(flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) &&
+           (strcmp(purpose, UCP_MEM_MAP_PURPOSE) != 0);
+}
+
 /* Of UCP's handles, only the cache's regions have a count of references. */
 static ucs_status_t uct_ze_abi_register_handle(void *context, ucp_mem_t *handle,
                                                uint64_t md_map, unsigned flags,
                                                const char *purpose)
 {
+    uint64_t missing = md_map & ~handle->md_map;
     ucs_status_t status;
 
     ucs_assert(handle->context == context);
@@ -142,6 +156,14 @@ static ucs_status_t uct_ze_abi_register_handle(void *context, ucp_mem_t *handle,
     status = uct_ze_abi_handles.reg(context, handle, md_map, flags, purpose);
     uct_ze_abi_is_caching = 0;
 
+    if ((status == UCS_OK) &&
+        uct_ze_abi_lacks_nic(handle, missing, flags, purpose)) {
+        ucs_error(
+                "ze: the buffer at 0x%lx was passed as host memory, but no NIC "
+                "can reach it. Pass its real memory type, or none.",
+                handle->super.super.start);
+        return UCS_ERR_INVALID_PARAM;
+    }
     if ((status != UCS_OK) || (handle->super.refcount > 0)) {
         return status;
     }

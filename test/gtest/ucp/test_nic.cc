@@ -79,6 +79,43 @@ TEST(nic, carries_device_and_pinned_memory_of_any_size_between_nodes)
     run_beside(body, between_nodes());
 }
 
+TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_its_operation)
+{
+    auto body = [](Gpu &gpu, Ucp &ucp) {
+        const bool is_target = ucp.rank.index == 1;
+        Buffer local(gpu, MiB, seeds[ucp.rank.index],
+                     is_target ? UCS_MEMORY_TYPE_HOST :
+                                 UCS_MEMORY_TYPE_ZE_MANAGED);
+        ucp_request_param_t as_host = {};
+
+        as_host.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+        as_host.memory_type  = UCS_MEMORY_TYPE_HOST;
+        ucp.share(local);
+        ucp.barrier();
+        if (!is_target) {
+            ExpectLog log("was passed as host memory", ExpectLog::some);
+
+            EXPECT_NE(ucp.wait(ucp_get_nbx(ucp.ep, local.data, MiB,
+                                           ucp.remote.address, ucp.remote.rkey,
+                                           &as_host)),
+                      UCS_OK);
+            EXPECT_NE(ucp.wait(ucp_put_nbx(ucp.ep, local.data, MiB,
+                                           ucp.remote.address, ucp.remote.rkey,
+                                           &as_host)),
+                      UCS_OK);
+        }
+        ucp.barrier();
+        EXPECT_TRUE(local.holds());
+        if (!is_target) {
+            MUST(ucp.flushed(ucp.get(local, {0, MiB, seeds[1], 0})));
+            EXPECT_TRUE(local.holds({{0, MiB, seeds[1], 0}}));
+        }
+        EXPECT_EQ(nic_bytes(ucp), 0U);
+    };
+
+    run_beside(body, between_nodes());
+}
+
 TEST(nic, a_buffer_in_a_freed_ones_place_is_sent_with_its_own_bytes)
 {
     auto body = [](Gpu &gpu, Ucp &ucp) {
