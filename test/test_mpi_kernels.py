@@ -182,7 +182,7 @@ def test_a_users_rules_may_leave_a_reduction_to_the_gpus(launch, tmp_path):
 def test_only_each_nodes_result_leaves_it(client, pods, ranks):
     """The ranks alternate, so any other order of a sum would cross more often."""
     cases = ["allreduce_1m", "each_call"]
-    results = 2 * MIB + 16 * 257 * 1024
+    results = 2 * MIB + 16 * 513 * 1024
     env = {**ENV, **TRACING, **BY_GPU, **KERNELS}
     env["PRTE_MCA_rmaps_default_mapping_policy"] = "node"
     pods.prefill.move_to_another_node()

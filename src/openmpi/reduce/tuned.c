@@ -13,7 +13,7 @@
 #include <sys/param.h>
 
 /* From this many bytes, an exchange takes less time than two copies do. */
-#define MCA_ZE_LARGE (256UL << 10)
+#define MCA_ZE_LARGE (512UL << 10)
 
 static mca_ze_coll_t mca_ze_tuned, mca_ze_han;
 
@@ -105,7 +105,8 @@ static void *mca_ze_find_spread(void *comm)
     return (void *)(uintptr_t)spread;
 }
 
-/* Within a node coll/han goes on to coll/tuned, and across nodes the reverse.
+/*
+ * Within a node coll/han goes on to coll/tuned, and across nodes the reverse.
  */
 static int mca_ze_run_large(const mca_ze_collective_t *call)
 {

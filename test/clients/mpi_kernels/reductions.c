@@ -13,7 +13,7 @@
 #define MIB (KIB * KIB)
 
 /* The least that the GPUs reduce, and a little more */
-#define LARGE ((256 * KIB) + 592)
+#define LARGE ((512 * KIB) + 592)
 
 #define FILLER 0x5a
 
@@ -312,7 +312,8 @@ static void not_a_number(void)
     sum_bits((rank == 0) ? 0xff800000 : 0x7f800000, 0x7fc00000);
 }
 
-/* The CPU flushes denormal numbers, as after -ffast-math, but a GPU does not.
+/*
+ * The CPU flushes denormal numbers, as after -ffast-math, but a GPU does not.
  */
 static void denormal(void)
 {
