@@ -164,7 +164,8 @@ void uct_ze_abi_watch_nics(int (*is_gpu_memory)(uintptr_t address));
 /* Whether UCP has opened one that takes dma-bufs */
 int uct_ze_abi_has_nic(void);
 
-/* No later lookup in UCP's caches finds what is registered for the range now.
+/*
+ * No later lookup in UCP's caches finds what is registered for the range now.
  */
 void uct_ze_abi_forget_registrations(uintptr_t address, size_t size);
 

@@ -1,6 +1,7 @@
 /* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
 
-/* Finds out from UCX's own code where it keeps each operation of a transport.
+/*
+ * Finds out from UCX's own code where it keeps each operation of a transport.
  */
 
 #ifndef UCT_ZE_ABI_ORDER_H

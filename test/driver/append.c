@@ -151,7 +151,8 @@ ze_result_t sim_zeCommandListAppendMemoryCopyRegion(
         result = sim_region_start(list, src, src_region, src_pitch, &from);
     }
 
-    /* Rows without gaps are one copy, which is how the cuda back end is timed.
+    /*
+     * Rows without gaps are one copy, which is how the cuda back end is timed.
      */
     if ((result == ZE_RESULT_SUCCESS) && (dst_pitch == src_region->width) &&
         (src_pitch == src_region->width)) {

@@ -354,7 +354,8 @@ static ze_result_t sim_list_hand_over(sim_list_t *list, sim_queue_t *from,
                                              .length = list->num_handovers++});
 }
 
-/* The copy holds the copy engine's ring until the list's earlier work is done.
+/*
+ * The copy holds the copy engine's ring until the list's earlier work is done.
  */
 static ze_result_t sim_list_offload(sim_list_t *list, const sim_command_t *copy)
 {

@@ -130,7 +130,8 @@ static int i915_card_answer_regions(const xe_node_t *node,
     return i915_card_answer(item, &list, XE_LIST_SIZE(list));
 }
 
-/* On these GPUs i915 shows all cores as one slice. None of them is fused off.
+/*
+ * On these GPUs i915 shows all cores as one slice. None of them is fused off.
  */
 static int i915_card_answer_topology(const xe_model_t *model,
                                      const i915_query_item_t *item)

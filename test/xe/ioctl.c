@@ -30,7 +30,8 @@ enum {
 #define XE_INTEL(name, handler, type) \
     {#name, handler, sizeof(type), XE_IN_INTEL, I915_IOCTL_##name}
 
-/* For hints: all memory is alike here, and each queue has a thread to itself.
+/*
+ * For hints: all memory is alike here, and each queue has a thread to itself.
  */
 static int xe_ioctl_no_effect(xe_node_t *node, void *arg)
 {

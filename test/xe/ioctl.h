@@ -28,7 +28,8 @@ static inline bool xe_is_user_fence_or_none(const xe_sync_t *syncs,
            ((count == 1) && (syncs->kind == XE_SYNC_USER_FENCE));
 }
 
-/* The bytes of an answer that has a count, and room for more entries than that
+/*
+ * The bytes of an answer that has a count, and room for more entries than that
  */
 #define XE_LIST_SIZE(list) \
     (sizeof(list) - sizeof((list).at) + ((list).count * sizeof(*(list).at)))

@@ -1,6 +1,7 @@
 /* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
 
-/* What the components use of PMIx's standard interface, on the terms of abi.h.
+/*
+ * What the components use of PMIx's standard interface, on the terms of abi.h.
  */
 
 #ifndef MCA_ZE_ABI_PMIX_H

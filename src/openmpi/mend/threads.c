@@ -64,7 +64,8 @@ static opal_class_t mca_ze_key_class = {.cls_name     = "mca_ze_key_t",
                                         .cls_sizeof =
                                                 sizeof(opal_tsd_tracked_key_t)};
 
-/* The key is new and has no values, so one without a destructor can take over.
+/*
+ * The key is new and has no values, so one without a destructor can take over.
  */
 static void mca_ze_key_adopt(opal_tsd_tracked_key_t *tracked,
                              void (*destructor)(void *))

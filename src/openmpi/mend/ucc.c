@@ -118,7 +118,8 @@ static struct {
     mca_ze_ucc_call_t *_Atomic calls;
 } mca_ze_ucc = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* Gives a buffer's part for a rank, or all of it as part 0. Returns its size.
+/*
+ * Gives a buffer's part for a rank, or all of it as part 0. Returns its size.
  */
 static size_t mca_ze_ucc_part(const mca_ze_ucc_copy_t *copy,
                               const mca_ze_ucc_team_t *team, unsigned index,

@@ -122,7 +122,8 @@ static void info_greet(int sock, double seconds)
     }
 }
 
-/* Each direction has its own connection, as a failure leaves one out of step.
+/*
+ * Each direction has its own connection, as a failure leaves one out of step.
  */
 static void info_run_with_pod(const info_t *info, info_pair_t *pair,
                               unsigned rank, int listener)

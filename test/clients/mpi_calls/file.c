@@ -52,7 +52,8 @@ static void collective(const call_t *call)
     MPI_File_close(&file);
 }
 
-/* The ranks' numbers alternate in the file, so a collective has to sort them.
+/*
+ * The ranks' numbers alternate in the file, so a collective has to sort them.
  */
 static void view_as(MPI_File file, int owner)
 {

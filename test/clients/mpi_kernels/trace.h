@@ -1,6 +1,7 @@
 /* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
 
-/* Counts what the process asks of Level Zero, with the loader's tracing layer.
+/*
+ * Counts what the process asks of Level Zero, with the loader's tracing layer.
  */
 
 #ifndef MPI_KERNELS_TRACE_H

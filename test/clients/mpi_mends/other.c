@@ -105,7 +105,8 @@ static void mixed_operands(void)
     expect(payloads, 2, WORDS, WORDS);
 }
 
-/* Longer than one host copy, in units of three words, and past the file's end
+/*
+ * Longer than one host copy, in units of three words, and past the file's end
  */
 static void long_read(void)
 {
@@ -130,7 +131,8 @@ static void long_read(void)
     MPI_File_close(&file);
 }
 
-/* The file's bytes depend on each member's type, so the host copy needs them.
+/*
+ * The file's bytes depend on each member's type, so the host copy needs them.
  */
 static void portable_file(void)
 {

@@ -271,7 +271,8 @@ TEST(lifetime, a_put_to_pages_that_cannot_be_written_fails_and_spares_the_owner)
     }
 }
 
-/* Atomics need an endpoint without error handling, which UCP cannot close then.
+/*
+ * Atomics need an endpoint without error handling, which UCP cannot close then.
  */
 TEST_WITH(ENDS_ABRUPTLY, lifetime,
           an_atomic_after_a_free_fails_and_spares_the_owner)

@@ -18,7 +18,8 @@ uint32_t uct_ze_init_drivers(ze_driver_handle_t handles[UCT_ZE_MAX_DRIVERS]);
 /* Where that found none: whether one has started, and now only gives errors */
 int uct_ze_init_hides_drivers(void);
 
-/* These two start nothing. The first tells whether anyone in the process has.
+/*
+ * These two start nothing. The first tells whether anyone in the process has.
  */
 int uct_ze_init_has_begun(void);
 

@@ -122,7 +122,8 @@ uct_ze_copy_ep_stage_for_peer(uct_ze_ep_t *ep,
     if (status != UCS_OK) {
         UCT_ZE_GATE_SCOPE(&uct_ze_ep_iface(ep)->engine);
 
-        /* UCP sends the fragment, which has the bytes of some other transfer.
+        /*
+         * UCP sends the fragment, which has the bytes of some other transfer.
          */
         if (transfer.is_get && !uct_ze_memory_is_gpu_address(transfer.local)) {
             memset((void *)transfer.local, 0, transfer.length);
@@ -195,7 +196,7 @@ uct_ze_copy_ep_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
         return uct_ze_copy_ep_stage(ep, iov, iovcnt, transfer, comp);
     }
     if ((iovcnt == 1) &&
-        uct_ze_ep_try_post(ep, iov, transfer.remote, &uct_ze_no_hold,
+        uct_ze_ep_try_post(ep, iov, transfer.remote, &uct_ze_no_key,
                            transfer.is_get, comp)) {
         return UCS_INPROGRESS;
     }

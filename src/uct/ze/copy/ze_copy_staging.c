@@ -8,7 +8,8 @@
 
 #include <string.h>
 
-/* Where a process has other reasons to stage too, a message is short below it.
+/*
+ * Where a process has other reasons to stage too, a message is short below it.
  */
 #define UCT_ZE_COPY_SHORT_SIZE 1024
 

@@ -9,7 +9,7 @@
 
 static void uct_ze_run_check_access(const uct_ze_run_t *run)
 {
-    if ((run->hold != NULL) && !uct_ze_hold_is_valid(run->hold) &&
+    if ((run->ref != NULL) && !uct_ze_key_ref_is_valid(run->ref) &&
         (run->sequence->status == UCS_OK)) {
         ucs_error("ze: the peer exited, or deregistered or freed a buffer "
                   "during a transfer");
@@ -112,23 +112,23 @@ void uct_ze_runner_cleanup(uct_ze_runner_t *runner)
     for (unsigned i = 0; i < UCT_ZE_MAX_DEVICES; ++i) {
         uct_ze_relay_cleanup_local(&runner->relays[i]);
     }
-    ucs_free(runner->leg);
+    ucs_free(runner->half);
 }
 
-static int uct_ze_batch_is_on_far_leg(const uct_ze_batch_t *batch)
+static int uct_ze_batch_is_on_remote_half(const uct_ze_batch_t *batch)
 {
-    return batch->leg == (batch->runs[0].is_get ? 1 : 2);
+    return batch->half == (batch->runs[0].is_get ? 1 : 2);
 }
 
 static int uct_ze_batch_is_with_owner(const uct_ze_batch_t *batch)
 {
-    return (batch->leg != 0) && (batch->method.relay->far == NULL) &&
-           uct_ze_batch_is_on_far_leg(batch);
+    return (batch->half != 0) && (batch->method.relay->far == NULL) &&
+           uct_ze_batch_is_on_remote_half(batch);
 }
 
-/* The first leg packs the sources into the slot, and the second unpacks. */
-static ucs_status_t uct_ze_batch_start_leg(uct_ze_runner_t *runner,
-                                           uct_ze_batch_t *batch)
+/* The first half packs the sources into the slot, and the second unpacks. */
+static ucs_status_t uct_ze_batch_start_half(uct_ze_runner_t *runner,
+                                            uct_ze_batch_t *batch)
 {
     uct_ze_relay_t *relay = batch->method.relay;
     uct_ze_method_t far   = {.device = relay->far, .kind = UCT_ZE_KIND_PINNED};
@@ -138,19 +138,19 @@ static ucs_status_t uct_ze_batch_start_leg(uct_ze_runner_t *runner,
         return relay->ask_owner(relay, batch);
     }
 
-    if (runner->leg == NULL) {
-        runner->leg = ucs_calloc(UCT_ZE_RELAY_MAX_SEGMENTS,
-                                 sizeof(*runner->leg), "ze_leg");
+    if (runner->half == NULL) {
+        runner->half = ucs_calloc(UCT_ZE_RELAY_MAX_SEGMENTS,
+                                  sizeof(*runner->half), "ze_half");
     }
-    if (runner->leg == NULL) {
+    if (runner->half == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
 
     for (unsigned i = 0; i < batch->num_segments; ++i) {
-        uct_ze_segment_t *segment = &runner->leg[i];
+        uct_ze_segment_t *segment = &runner->half[i];
 
         *segment = batch->segments[i];
-        if (batch->leg == 1) {
+        if (batch->half == 1) {
             segment->dst = at;
         } else {
             segment->src = at;
@@ -158,8 +158,8 @@ static ucs_status_t uct_ze_batch_start_leg(uct_ze_runner_t *runner,
         at += uct_ze_relay_space(segment->length);
     }
     return uct_ze_batch_submit(
-            runner, batch, runner->leg,
-            uct_ze_batch_is_on_far_leg(batch) ? &far : &batch->method);
+            runner, batch, runner->half,
+            uct_ze_batch_is_on_remote_half(batch) ? &far : &batch->method);
 }
 
 /*
@@ -169,19 +169,19 @@ static ucs_status_t uct_ze_batch_start_leg(uct_ze_runner_t *runner,
 static void uct_ze_batch_begin_access(uct_ze_batch_t *batch)
 {
     for (unsigned i = 0; i < batch->num_runs; ++i) {
-        uct_ze_run_t *run   = &batch->runs[i];
-        uct_ze_hold_t *hold = run->hold;
+        uct_ze_run_t *run     = &batch->runs[i];
+        uct_ze_key_ref_t *ref = run->ref;
 
-        if (hold == NULL) {
+        if (ref == NULL) {
             continue;
         }
 
-        ++hold->num_accesses;
-        run->is_shown = !run->is_get && (hold->puts != NULL) &&
+        ++ref->num_accesses;
+        run->is_shown = !run->is_get && (ref->puts != NULL) &&
                         (batch->method.relay == NULL) &&
-                        uct_ze_hold_is_valid(hold);
+                        uct_ze_key_ref_is_valid(ref);
         if (run->is_shown) {
-            ++*hold->puts;
+            ++*ref->puts;
         }
     }
 }
@@ -190,12 +190,12 @@ static void uct_ze_batch_begin_access(uct_ze_batch_t *batch)
 static void uct_ze_run_end_access(const uct_ze_run_t *run)
 {
     if (!uct_ze_is_inherited) {
-        --run->hold->num_accesses;
+        --run->ref->num_accesses;
     }
     if (!uct_ze_is_inherited && run->is_shown) {
-        --*run->hold->puts;
+        --*run->ref->puts;
     }
-    uct_ze_hold_release(run->hold);
+    uct_ze_key_ref_release(run->ref);
 }
 
 static int uct_ze_batch_may_retry(const uct_ze_batch_t *batch)
@@ -221,7 +221,7 @@ static ucs_status_t uct_ze_batch_start_direct(uct_ze_runner_t *runner,
     return uct_ze_batch_submit(runner, batch, batch->segments, &batch->method);
 }
 
-/* Starts the batch, or its leg, which may come long after the one before. */
+/* Starts the batch, or its half, which may come long after the one before. */
 static ucs_status_t uct_ze_batch_run(uct_ze_runner_t *runner,
                                      uct_ze_batch_t *batch)
 {
@@ -229,13 +229,13 @@ static ucs_status_t uct_ze_batch_run(uct_ze_runner_t *runner,
     if (batch->num_segments == 0) {
         return UCS_OK;
     }
-    if (batch->leg == 0) {
+    if (batch->half == 0) {
         return uct_ze_batch_start_direct(runner, batch);
     }
 
     /* Runs lie in the slot by their order, so none may go without the rest. */
     if (batch->runs[0].sequence->status == UCS_OK) {
-        return uct_ze_batch_start_leg(runner, batch);
+        return uct_ze_batch_start_half(runner, batch);
     }
     return UCS_ERR_CANCELED;
 }
@@ -245,11 +245,11 @@ static ucs_status_t uct_ze_batch_go_on(uct_ze_runner_t *runner,
                                        uct_ze_batch_t *batch,
                                        ucs_status_t status)
 {
-    if ((status != UCS_OK) || (batch->leg != 1)) {
+    if ((status != UCS_OK) || (batch->half != 1)) {
         return status;
     }
 
-    batch->leg = 2;
+    batch->half = 2;
     return uct_ze_batch_run(runner, batch);
 }
 
@@ -267,7 +267,7 @@ ucs_status_t uct_ze_batch_start(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
         if (status != UCS_OK) {
             return status;
         }
-        batch->leg = 1;
+        batch->half = 1;
     }
     return uct_ze_batch_go_on(runner, batch, uct_ze_batch_run(runner, batch));
 }
@@ -344,12 +344,12 @@ void uct_ze_batch_finish(uct_ze_runner_t *runner, uct_ze_batch_t *batch)
         } else if (run->is_get) {
             uct_ze_run_check_access(run);
         }
-        if ((run->hold != NULL) && is_over) {
+        if ((run->ref != NULL) && is_over) {
             uct_ze_run_end_access(run);
         }
     }
 
-    if (batch->leg != 0) {
+    if (batch->half != 0) {
         batch->method.relay->is_stuck |= !is_over;
         uct_ze_relay_give_back(batch->method.relay, batch->relay_slot);
     }

@@ -15,11 +15,11 @@
 #include <stdatomic.h>
 
 /* Keeps a peer's memory mapped, and shows whether the peer still allows it. */
-typedef struct uct_ze_hold {
+typedef struct uct_ze_key_ref {
     atomic_uint refcount;
     const _Atomic uint64_t *entry;
     uint64_t valid; /* the entry's value until the peer revokes access */
-    void (*destroy)(struct uct_ze_hold *hold);
+    void (*destroy)(struct uct_ze_key_ref *ref);
 
     /* Where the peer sees the runs of puts that our GPUs have; may be NULL */
     atomic_uint *puts;
@@ -28,12 +28,12 @@ typedef struct uct_ze_hold {
     atomic_ulong num_accesses;
     int is_host;     /* the memory need not be a GPU's */
     const void *key; /* for a relay's callbacks to show the owner */
-} uct_ze_hold_t;
+} uct_ze_key_ref_t;
 
 /* How a copy is carried out. All copies of a batch have one method. */
 typedef struct {
     const uct_ze_device_t *device; /* that copies, or NULL for the CPU */
-    uct_ze_relay_t *relay;         /* if set, the rest describes the near leg */
+    uct_ze_relay_t *relay; /* if set, the rest describes the local half */
     uct_ze_kind_t kind;
     int is_cross_card; /* one side is on another card than `device` */
 } uct_ze_method_t;
@@ -41,10 +41,10 @@ typedef struct {
 /* Consecutive segments of one sequence, through one key, in one direction */
 typedef struct {
     uct_ze_sequence_t *sequence;
-    uct_ze_hold_t *hold;
+    uct_ze_key_ref_t *ref;
     unsigned count;
     uint8_t is_get;
-    uint8_t is_shown; /* in the hold's count of puts */
+    uint8_t is_shown; /* in the reference's count of puts */
 } uct_ze_run_t;
 
 typedef struct {
@@ -68,7 +68,7 @@ typedef struct uct_ze_batch {
     ucs_status_t status;
     uct_ze_dispatcher_t *dispatcher; /* with the slot, while a GPU has it */
     uct_ze_slot_t *slot;
-    unsigned leg; /* 1 or 2 while it has a slot of its relay, and else 0 */
+    unsigned half; /* 1 or 2 while it has a slot of its relay, and else 0 */
     unsigned relay_slot;
     uintptr_t dst_base; /* of the last segment */
     uintptr_t src_base;
@@ -86,8 +86,8 @@ typedef struct uct_ze_batch {
 typedef struct {
     const uct_ze_config_t *config;
     uct_ze_counters_t counters;
-    uct_ze_segment_t *leg; /* room for the segments of one */
-    uct_ze_relay_t relays[UCT_ZE_MAX_DEVICES]; /* by the far leg's GPU */
+    uct_ze_segment_t *half; /* room for the segments of one */
+    uct_ze_relay_t relays[UCT_ZE_MAX_DEVICES]; /* by the remote half's GPU */
     uct_ze_dispatcher_t *dispatchers[UCT_ZE_MAX_DEVICES];
 } uct_ze_runner_t;
 
@@ -151,16 +151,16 @@ static inline void uct_ze_batch_add_waiter(uct_ze_batch_t *batch,
     }
 }
 
-static inline int uct_ze_hold_is_valid(const uct_ze_hold_t *hold)
+static inline int uct_ze_key_ref_is_valid(const uct_ze_key_ref_t *ref)
 {
-    return *hold->entry == hold->valid;
+    return *ref->entry == ref->valid;
 }
 
-static inline void uct_ze_hold_release(uct_ze_hold_t *hold)
+static inline void uct_ze_key_ref_release(uct_ze_key_ref_t *ref)
 {
-    ucs_assert(hold->refcount > 0);
-    if (--hold->refcount == 0) {
-        hold->destroy(hold);
+    ucs_assert(ref->refcount > 0);
+    if (--ref->refcount == 0) {
+        ref->destroy(ref);
     }
 }
 

@@ -13,7 +13,9 @@
 /* The pieces of a copy are whole pages, and so as well aligned as it is. */
 #define UCT_ZE_PAGE_SIZE 4096
 
-/* An idle relay starts with this much, so that its second leg soon has work. */
+/*
+ * An idle relay starts with this much, so that its second half soon has work.
+ */
 #define UCT_ZE_FIRST_RELAYED_BYTES (512UL << 10)
 
 /*
@@ -54,13 +56,15 @@ static void uct_ze_engine_forget_buffers(uct_ze_engine_t *engine)
     engine->located[UCT_ZE_REMOTE].size = 0;
 }
 
-/* Starts the second legs of those behind a batch, while that one still runs. */
+/*
+ * Starts the second halves of those behind a batch, while that one still runs.
+ */
 static void uct_ze_engine_poll_behind(uct_ze_engine_t *engine,
                                       uct_ze_batch_t *batch)
 {
-    while ((batch->leg == 2) && (batch->link.next != &engine->running)) {
+    while ((batch->half == 2) && (batch->link.next != &engine->running)) {
         batch = ucs_list_next(&batch->link, uct_ze_batch_t, link);
-        if ((batch->leg == 1) && (batch->status == UCS_INPROGRESS)) {
+        if ((batch->half == 1) && (batch->status == UCS_INPROGRESS)) {
             batch->status = uct_ze_batch_test(&engine->runner, batch);
         }
     }
@@ -114,7 +118,7 @@ static int uct_ze_engine_may_queue_launch(const uct_ze_engine_t *engine,
     }
 
     oldest = ucs_list_head(&engine->running, uct_ze_batch_t, link);
-    return (oldest->status == UCS_INPROGRESS) && (oldest->leg == 0) &&
+    return (oldest->status == UCS_INPROGRESS) && (oldest->half == 0) &&
            (oldest->slot->mode == UCT_ZE_MODE_KERNEL) &&
            (oldest->slot->race.cmdq != NULL);
 }
@@ -259,7 +263,7 @@ static uct_ze_run_t *uct_ze_batch_run_for(uct_ze_batch_t *batch,
     }
 
     run = &batch->runs[batch->num_runs - 1];
-    if ((run->sequence == sequence) && (run->hold == copy->hold) &&
+    if ((run->sequence == sequence) && (run->ref == copy->ref) &&
         (run->is_get == copy->is_get)) {
         return run;
     }
@@ -328,9 +332,9 @@ uct_ze_engine_push(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
     run                     = uct_ze_batch_run_for(batch, sequence, copy);
     if (run == NULL) {
         run  = &batch->runs[batch->num_runs++];
-        *run = (uct_ze_run_t){sequence, copy->hold, 0, copy->is_get, 0};
-        if (copy->hold != NULL) {
-            ++copy->hold->refcount;
+        *run = (uct_ze_run_t){sequence, copy->ref, 0, copy->is_get, 0};
+        if (copy->ref != NULL) {
+            ++copy->ref->refcount;
         }
     } else if ((batch->dst_base == copy->dst_base) &&
                (batch->src_base == copy->src_base) &&
@@ -438,7 +442,7 @@ ssize_t uct_ze_engine_add(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
 }
 
 static const _Atomic uint64_t uct_ze_never_withdrawn;
-const uct_ze_hold_t uct_ze_no_hold = {.entry = &uct_ze_never_withdrawn};
+const uct_ze_key_ref_t uct_ze_no_key = {.entry = &uct_ze_never_withdrawn};
 
 void uct_ze_engine_start_streak(uct_ze_engine_t *engine, size_t length,
                                 const uct_ze_memory_t *local,
@@ -459,11 +463,10 @@ void uct_ze_engine_start_streak(uct_ze_engine_t *engine, size_t length,
     streak->room = (long)engine->open_limit - 1 -
                    (long)ucs_max(batch->num_waiters + 1, batch->num_segments);
 
-    streak->sequence = run->sequence;
-    streak->holds[run->is_get] =
-            (run->hold != NULL) ? run->hold : &uct_ze_no_hold;
-    streak->holds[!run->is_get] = streak;
-    streak->length              = length;
+    streak->sequence           = run->sequence;
+    streak->refs[run->is_get]  = (run->ref != NULL) ? run->ref : &uct_ze_no_key;
+    streak->refs[!run->is_get] = streak;
+    streak->length             = length;
     streak->local        = (uct_ze_bounds_t){local->base, local->size - length};
     streak->remote       = (uct_ze_bounds_t){remote_base, remote_size - length};
     streak->import_shift = import_shift;

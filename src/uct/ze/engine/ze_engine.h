@@ -32,7 +32,7 @@ typedef struct {
     /* The allocation on each side, as no copy may span two */
     uintptr_t dst_base;
     uintptr_t src_base;
-    uct_ze_hold_t *hold; /* NULL if both sides are local */
+    uct_ze_key_ref_t *ref; /* NULL if both sides are local */
     int is_get;
 } uct_ze_copy_t;
 
@@ -59,8 +59,8 @@ typedef struct {
     uct_ze_runner_t runner;
 } uct_ze_engine_t;
 
-/* Stands in a streak for the hold that a local copy lacks. */
-extern const uct_ze_hold_t uct_ze_no_hold;
+/* Stands in a streak for the reference that a local copy lacks. */
+extern const uct_ze_key_ref_t uct_ze_no_key;
 
 /* The engine must be zeroed. */
 ucs_status_t uct_ze_engine_init(uct_ze_engine_t *engine,
@@ -157,10 +157,10 @@ uct_ze_engine_extend(uct_ze_engine_t *engine, int is_get, uintptr_t local,
 static UCS_F_ALWAYS_INLINE int
 uct_ze_engine_try_add(uct_ze_engine_t *engine,
                       const uct_ze_sequence_t *sequence,
-                      const uct_ze_hold_t *hold, int is_get, uintptr_t local,
+                      const uct_ze_key_ref_t *ref, int is_get, uintptr_t local,
                       uint64_t remote, size_t length)
 {
-    if (!uct_ze_streak_takes(&engine->streak, sequence, hold, is_get, local,
+    if (!uct_ze_streak_takes(&engine->streak, sequence, ref, is_get, local,
                              remote, length) ||
         (engine->open->num_segments == engine->config.batch_size)) {
         return 0;
@@ -174,10 +174,10 @@ uct_ze_engine_try_add(uct_ze_engine_t *engine,
 /* Likewise for an operation of one block, which it also commits. */
 static UCS_F_ALWAYS_INLINE int
 uct_ze_engine_try_post(uct_ze_engine_t *engine, uct_ze_sequence_t *sequence,
-                       const uct_ze_hold_t *hold, int is_get, uintptr_t local,
+                       const uct_ze_key_ref_t *ref, int is_get, uintptr_t local,
                        uint64_t remote, size_t length, uct_completion_t *comp)
 {
-    if (ucs_unlikely(!uct_ze_streak_takes(&engine->streak, sequence, hold,
+    if (ucs_unlikely(!uct_ze_streak_takes(&engine->streak, sequence, ref,
                                           is_get, local, remote, length) ||
                      (--engine->streak.room < 0))) {
         return 0;

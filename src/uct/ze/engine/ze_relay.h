@@ -2,9 +2,10 @@
 
 /*
  * A relay carries copies that no GPU of this process can make in one step. Its
- * batches run in two legs through a slot of its buffer: the near leg touches
- * the local side, and the far leg the remote side. Another GPU of this process
- * runs the far leg, or else the process that owns the memory does.
+ * batches run in two halves through a slot of its buffer: the local half
+ * touches the local side, and the remote half the remote side. Another GPU of
+ * this process runs the remote half, or else the process that owns the memory
+ * does.
  *
  * Only the thread that holds the worker may use a relay, but any may close one
  * that has no users.
@@ -17,7 +18,7 @@
 
 #include <stdatomic.h>
 
-/* Two for each leg, so that neither waits to hear from the other */
+/* Two for each half, so that neither waits to hear from the other */
 #define UCT_ZE_RELAY_SLOTS 4
 
 /* Of one batch, whose segments lie in the slot in order, each aligned */
@@ -34,18 +35,20 @@ typedef struct uct_ze_relay {
     atomic_uint users; /* unfinished batches, and an operation being posted */
     int is_stuck;      /* a hung GPU may yet touch the buffer */
     ucs_status_t refusal;       /* of the next batch that takes a slot */
-    const uct_ze_device_t *far; /* NULL where the owner runs the far leg */
+    const uct_ze_device_t *far; /* NULL where the owner runs the remote half */
 
     /* Asks the owner for a buffer. UCS_INPROGRESS while it has no room */
     ucs_status_t (*ask_buffer)(struct uct_ze_relay *relay,
                                const struct uct_ze_batch *batch);
 
-    /* Starts the owner's leg, or tests it. UCS_INPROGRESS until it has ended */
+    /*
+     * Starts the owner's half, or tests it. UCS_INPROGRESS until it has ended
+     */
     ucs_status_t (*ask_owner)(struct uct_ze_relay *relay,
                               const struct uct_ze_batch *batch);
 } uct_ze_relay_t;
 
-/* For a far leg on that GPU. The host buffer is made at the first batch. */
+/* For a remote half on that GPU. The host buffer is made at the first batch. */
 void uct_ze_relay_init_local(uct_ze_relay_t *relay, const uct_ze_device_t *far);
 void uct_ze_relay_cleanup_local(uct_ze_relay_t *relay);
 

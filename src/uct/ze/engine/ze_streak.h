@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
     uct_ze_sequence_t *sequence; /* NULL while there is no streak */
-    const void *holds[2]; /* by is_get; the other one points to no hold */
+    const void *refs[2];         /* by is_get; the other one points to none */
     size_t length;
     uct_ze_bounds_t local;
     uct_ze_bounds_t remote; /* in the peer's addresses */
@@ -33,14 +33,14 @@ typedef struct {
 static UCS_F_ALWAYS_INLINE int
 uct_ze_streak_takes(const uct_ze_streak_t *streak,
                     const uct_ze_sequence_t *sequence,
-                    const uct_ze_hold_t *hold, int is_get, uintptr_t local,
+                    const uct_ze_key_ref_t *ref, int is_get, uintptr_t local,
                     uint64_t remote, size_t length)
 {
-    return (streak->sequence == sequence) && (streak->holds[is_get] == hold) &&
+    return (streak->sequence == sequence) && (streak->refs[is_get] == ref) &&
            (streak->length == length) &&
            (local - streak->local.base <= streak->local.max_offset) &&
            (remote - streak->remote.base <= streak->remote.max_offset) &&
-           uct_ze_hold_is_valid(hold);
+           uct_ze_key_ref_is_valid(ref);
 }
 
 #endif

@@ -186,7 +186,8 @@ static uct_ze_compression_t
 uct_ze_compression_try_sample(const uct_ze_device_t *device,
                               uct_ze_map_func_t map)
 {
-    /* The flag keeps it apart from the application's pools and reused memory.
+    /*
+     * The flag keeps it apart from the application's pools and reused memory.
      */
     ze_device_mem_alloc_desc_t desc = {
             .stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,

@@ -27,7 +27,8 @@ typedef enum {
 
 uct_ze_compression_t uct_ze_compression_of(const uct_ze_memory_t *memory);
 
-/* A guess for the GPU's allocations that costs no call, and serves only advice
+/*
+ * A guess for the GPU's allocations that costs no call, and serves only advice
  */
 int uct_ze_compression_is_likely(const uct_ze_device_t *device);
 

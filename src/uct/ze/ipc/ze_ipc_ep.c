@@ -67,7 +67,7 @@ static ucs_status_t uct_ze_ipc_ep_map_pieces(uct_ze_ep_t *ep,
             return status;
         }
         address = piece->key.base + piece->key.size;
-        uct_ze_hold_release(&piece->hold);
+        uct_ze_key_ref_release(&piece->ref);
     }
     return UCS_OK;
 }
@@ -92,7 +92,7 @@ static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_check_remote(
                   length, address, rkey->key.size, rkey->key.base);
         return UCS_ERR_INVALID_ADDR;
     }
-    if (ucs_unlikely(!uct_ze_hold_is_valid(&rkey->hold))) {
+    if (ucs_unlikely(!uct_ze_key_ref_is_valid(&rkey->ref))) {
         return uct_ze_ipc_ep_map_pieces(ep, rkey, address, address + length);
     }
     return UCS_OK;
@@ -115,7 +115,7 @@ static UCS_F_NOINLINE ssize_t uct_ze_ipc_ep_relay(
         uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
         uct_ze_ipc_rkey_t *rkey, const uct_ze_memory_t *local, size_t length)
 {
-    uct_ze_copy_t copy    = {.hold = &rkey->hold, .is_get = transfer->is_get};
+    uct_ze_copy_t copy    = {.ref = &rkey->ref, .is_get = transfer->is_get};
     uct_ze_iface_t *iface = uct_ze_ep_iface(ep);
     uct_ze_error_t error =
             uct_ze_ipc_channel_find(iface, rkey, local, &copy.method);
@@ -151,12 +151,12 @@ static UCS_F_NOINLINE uct_ze_error_t uct_ze_ipc_ep_import(
     return error;
 }
 
-/* For a peer's key whose hold was valid */
+/* For a peer's key whose reference was valid */
 static UCS_F_ALWAYS_INLINE ssize_t
 uct_ze_ipc_ep_add_remote(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                          uct_ze_ipc_rkey_t *rkey, size_t length)
 {
-    uct_ze_copy_t copy      = {.hold = &rkey->hold, .is_get = transfer->is_get};
+    uct_ze_copy_t copy      = {.ref = &rkey->ref, .is_get = transfer->is_get};
     uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
     const uct_ze_ipc_imports_t *imports;
     const uct_ze_device_t *device;
@@ -198,8 +198,8 @@ uct_ze_ipc_ep_add_remote(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
 
     copy.method = (uct_ze_method_t){
             .device        = device,
-            .kind          = uct_ze_ipc_kind(local, device, rkey->hold.is_host),
-            .is_cross_card = !rkey->hold.is_host &&
+            .kind          = uct_ze_ipc_kind(local, device, rkey->ref.is_host),
+            .is_cross_card = !rkey->ref.is_host &&
                              (device->card != imports->object.card)};
     uct_ze_copy_set_sides(&copy, transfer->local, local->base,
                           import + (transfer->remote - imports->object.base),
@@ -229,7 +229,7 @@ uct_ze_ipc_ep_add_piece(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
             ep, transfer, piece,
             ucs_min(transfer->length,
                     piece->key.base + piece->key.size - transfer->remote));
-    uct_ze_hold_release(&piece->hold);
+    uct_ze_key_ref_release(&piece->ref);
     return added;
 }
 
@@ -237,7 +237,7 @@ static UCS_F_NOINLINE ssize_t
 uct_ze_ipc_ep_add_own(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
                       uct_ze_ipc_rkey_t *rkey)
 {
-    ssize_t added = uct_ze_local_add(ep, transfer, &rkey->hold);
+    ssize_t added = uct_ze_local_add(ep, transfer, &rkey->ref);
 
     if (added > 0) {
         uct_ze_local_start_streak(ep, added, rkey->key.base, rkey->key.size);
@@ -250,7 +250,7 @@ static inline ssize_t uct_ze_ipc_ep_add(uct_ze_ep_t *ep,
 {
     uct_ze_ipc_rkey_t *rkey = (uct_ze_ipc_rkey_t *)transfer->rkey;
 
-    if (ucs_unlikely(!uct_ze_hold_is_valid(&rkey->hold))) {
+    if (ucs_unlikely(!uct_ze_key_ref_is_valid(&rkey->ref))) {
         return uct_ze_ipc_ep_add_piece(ep, transfer, rkey);
     }
     if (ucs_unlikely(rkey->kind == UCT_ZE_IPC_RKEY_OWN)) {
@@ -327,9 +327,9 @@ uct_ze_ipc_ep_get_any(uct_ep_h ep, const uct_iov_t *iov, size_t iovcnt,
 }
 
 /* Valid even for a key that is not, as long as it is only compared */
-static const uct_ze_hold_t *uct_ze_ipc_hold(uct_rkey_t rkey)
+static const uct_ze_key_ref_t *uct_ze_ipc_ref(uct_rkey_t rkey)
 {
-    return (const void *)(rkey + offsetof(uct_ze_ipc_rkey_t, hold));
+    return (const void *)(rkey + offsetof(uct_ze_ipc_rkey_t, ref));
 }
 
 ucs_status_t uct_ze_ipc_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,
@@ -338,7 +338,7 @@ ucs_status_t uct_ze_ipc_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,
 {
     if (ucs_likely((iovcnt == 1) &&
                    uct_ze_ep_try_post(ep, iov, remote_addr,
-                                      uct_ze_ipc_hold(rkey), 0, comp))) {
+                                      uct_ze_ipc_ref(rkey), 0, comp))) {
         return UCS_INPROGRESS;
     }
     return uct_ze_ipc_ep_put_any(ep, iov, iovcnt, remote_addr, rkey, comp);
@@ -350,7 +350,7 @@ ucs_status_t uct_ze_ipc_ep_get_zcopy(uct_ep_h ep, const uct_iov_t *iov,
 {
     if (ucs_likely((iovcnt == 1) &&
                    uct_ze_ep_try_post(ep, iov, remote_addr,
-                                      uct_ze_ipc_hold(rkey), 1, comp))) {
+                                      uct_ze_ipc_ref(rkey), 1, comp))) {
         return UCS_INPROGRESS;
     }
     return uct_ze_ipc_ep_get_any(ep, iov, iovcnt, remote_addr, rkey, comp);
@@ -452,7 +452,7 @@ uct_ze_ipc_ep_post_sgl(uct_ep_h tl_ep, const uct_ze_ipc_sgl_t *sgl,
     for (size_t i = 0; (i < count) && !UCS_STATUS_IS_ERR(status); ++i) {
         if ((sgl->counts == NULL) &&
             uct_ze_engine_try_add(engine, &ep->sequence,
-                                  uct_ze_ipc_hold(sgl->rkeys[i]), is_get,
+                                  uct_ze_ipc_ref(sgl->rkeys[i]), is_get,
                                   (uintptr_t)sgl->buffers[i],
                                   sgl->remote_addrs[i], sgl->lengths[i])) {
             status = UCS_INPROGRESS;

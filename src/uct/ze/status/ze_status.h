@@ -65,7 +65,8 @@ void uct_ze_status_note_mapped(uct_ze_status_name_t peer, int64_t bytes);
 
 void uct_ze_status_note_client(uct_ze_status_name_t peer, const char *host);
 
-/* Adds to our endpoints to it. INT_MIN takes all away, for one that has died.
+/*
+ * Adds to our endpoints to it. INT_MIN takes all away, for one that has died.
  */
 void uct_ze_status_note_endpoints(uct_ze_status_name_t peer, int change);
 

@@ -62,12 +62,12 @@ ucs_status_t uct_ze_ep_end(uct_ze_ep_t *ep, ucs_status_t status,
                            uct_completion_t *comp);
 
 /*
- * Posts an operation of one block if it continues the engine's streak, and else
- * does nothing. It calls no function, so that it need save few registers.
+ * Posts an operation of one block if it continues the engine's streak, and
+ * else does nothing. It calls no function, so that it need save few registers.
  */
 static UCS_F_ALWAYS_INLINE int
 uct_ze_ep_try_post(uct_ep_h tl_ep, const uct_iov_t *iov, uint64_t remote,
-                   const uct_ze_hold_t *hold, int is_get,
+                   const uct_ze_key_ref_t *ref, int is_get,
                    uct_completion_t *comp)
 {
     uct_ze_ep_t *ep       = ucs_derived_of(tl_ep, uct_ze_ep_t);
@@ -77,7 +77,7 @@ uct_ze_ep_try_post(uct_ep_h tl_ep, const uct_iov_t *iov, uint64_t remote,
     /* During a streak no thread sleeps for long. */
     is_posted = uct_ze_gate_try_enter(&iface->engine.gate) &&
                 (iov->count == 1) && (ep->sequence.status == UCS_OK) &&
-                uct_ze_engine_try_post(&iface->engine, &ep->sequence, hold,
+                uct_ze_engine_try_post(&iface->engine, &ep->sequence, ref,
                                        is_get, (uintptr_t)iov->buffer, remote,
                                        iov->length, comp);
     if (ucs_likely(is_posted)) {

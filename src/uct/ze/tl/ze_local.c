@@ -127,11 +127,11 @@ void uct_ze_local_start_streak(uct_ze_ep_t *ep, size_t length, uint64_t base,
 }
 
 ssize_t uct_ze_local_add(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
-                         uct_ze_hold_t *hold)
+                         uct_ze_key_ref_t *ref)
 {
     const uct_ze_memory_t *local, *remote;
     uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
-    uct_ze_copy_t copy      = {.hold = hold, .is_get = transfer->is_get};
+    uct_ze_copy_t copy      = {.ref = ref, .is_get = transfer->is_get};
     size_t length           = transfer->length;
     ucs_status_t status;
 
@@ -148,7 +148,7 @@ ssize_t uct_ze_local_add(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
     }
 
     /* A hole in virtual memory looks like host memory. */
-    if ((hold != NULL) && !hold->is_host &&
+    if ((ref != NULL) && !ref->is_host &&
         (remote->type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
         ucs_error("ze_ipc: the peer has no memory mapped at 0x%lx",
                   transfer->remote);

@@ -16,10 +16,11 @@ uct_ze_method_t uct_ze_local_method(uct_ze_engine_t *engine,
                                     const uct_ze_memory_t *remote, int is_get);
 
 /*
- * As uct_ze_add_func_t. The remote side must be of the kind that a hold says.
+ * As uct_ze_add_func_t. The remote side must be of the kind that a reference
+ * says.
  */
 ssize_t uct_ze_local_add(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer,
-                         uct_ze_hold_t *hold);
+                         uct_ze_key_ref_t *ref);
 
 /*
  * Follows such an addition of `length` bytes, if further blocks may skip its

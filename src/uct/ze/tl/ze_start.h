@@ -28,7 +28,8 @@ void uct_ze_start_prepare(void);
 /* For whoever needs a GPU now. The caller holds none of the plugin's locks. */
 void uct_ze_start(void);
 
-/* Likewise, for a thread that may be ahead of the one that started Level Zero
+/*
+ * Likewise, for a thread that may be ahead of the one that started Level Zero
  */
 static inline void uct_ze_start_if_due(void)
 {

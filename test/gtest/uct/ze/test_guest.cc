@@ -54,7 +54,8 @@ void get_blocks(Initiator &self, const char *when)
     EXPECT_EQ(self.uct.counter("kernel_launches"), launches);
 }
 
-/* Intel's driver moves managed memory from a handler that it sets at first use.
+/*
+ * Intel's driver moves managed memory from a handler that it sets at first use.
  */
 TEST_WITH(COMPUTE | ONE_SETUP, guest, managed_memory_survives_the_kernels_build)
 {

@@ -172,7 +172,7 @@ TEST_WITH(ONE_DRIVER, ipc_md, pidfd_getfd_writes_to_no_other_file_of_the_peer)
 {
     auto body = [](Uct &uct, uint64_t address, const std::string &packed) {
         Remote remote(address, altered(packed, [](auto &key) {
-                          key.exporter.door = STDOUT_FILENO;
+                          key.exporter.connected_fd = STDOUT_FILENO;
                       }));
         char byte;
 
@@ -374,7 +374,7 @@ void run_withdrawal(const std::function<void(Initiator &)> &before,
 
 TEST(ipc_md, deregistration_between_the_legs_of_a_relayed_put_stops_it)
 {
-    /* The fence starts the first leg, and only progress starts the next. */
+    /* The fence starts the first half, and only progress starts the next. */
     auto start = [](Initiator &self) {
         self.uct.put(self.local, self.remote, scatter(8, KiB, own_seed));
         MUST(uct_iface_fence(self.uct.iface, 0));

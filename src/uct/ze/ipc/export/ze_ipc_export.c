@@ -15,7 +15,8 @@ static uct_ze_error_t uct_ze_ipc_export_fail(const uct_ze_memory_t *memory,
     /* A relay needs descriptors too. */
     int relays = uct_ze_ipc_config_relays() && (error != UCT_ZE_ERR_NO_FDS);
 
-    /* The application's own pages, which the driver only pins, have no handle.
+    /*
+     * The application's own pages, which the driver only pins, have no handle.
      */
     if (memory->device == NULL) {
         UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_DIAG, error,

@@ -48,7 +48,7 @@ uint64_t uct_ze_ipc_grant_start(uint64_t *password_p)
                 .pid            = getpid(),
                 .pid_namespace  = uct_ze_namespace("pid"),
                 .net_namespace  = uct_ze_namespace("net"),
-                .door           = -1,
+                .connected_fd   = -1,
                 .can_relay      = uct_ze_ipc_config_relays(),
                 .takes_any_user = uct_ze_ipc_config.any_user,
                 .user           = geteuid(),
@@ -61,10 +61,10 @@ uint64_t uct_ze_ipc_grant_start(uint64_t *password_p)
     return id;
 }
 
-void uct_ze_ipc_grant_set_door(int door)
+void uct_ze_ipc_grant_set_connected_fd(int connected_fd)
 {
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
-    uct_ze_ipc_grants.exporter.door = door;
+    uct_ze_ipc_grants.exporter.connected_fd = connected_fd;
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
 }
 

@@ -55,7 +55,7 @@ extern uct_ze_ipc_table_t uct_ze_ipc_grant_table;
 
 /* Makes the table on the first call. Returns the exporter's id, or 0. */
 uint64_t uct_ze_ipc_grant_start(uint64_t *password_p);
-void uct_ze_ipc_grant_set_door(int door);
+void uct_ze_ipc_grant_set_connected_fd(int connected_fd);
 
 /* Ends all grants and tells importers that we are gone. No grant is in use. */
 void uct_ze_ipc_grant_stop(void);

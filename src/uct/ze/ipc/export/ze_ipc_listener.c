@@ -19,10 +19,10 @@ void uct_ze_ipc_listener_close(uct_ze_ipc_listener_t *listener)
         unlink(listener->address.sun_path);
     }
     close(listener->sock);
-    if (listener->door >= 0) {
-        close(listener->door);
+    if (listener->connected_fd >= 0) {
+        close(listener->connected_fd);
     }
-    listener->sock = listener->door = -1;
+    listener->sock = listener->connected_fd = -1;
 }
 
 /*
@@ -73,17 +73,18 @@ static int uct_ze_ipc_listener_set_mode(const uct_ze_ipc_listener_t *listener)
     return result;
 }
 
-static int uct_ze_ipc_listener_make_door(const struct sockaddr_un *address,
-                                         socklen_t length)
+static int uct_ze_ipc_listener_connect(const struct sockaddr_un *address,
+                                       socklen_t length)
 {
-    int door = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int connected_fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
-    if ((door >= 0) &&
-        (connect(door, (const struct sockaddr *)address, length) != 0)) {
-        close(door);
+    if ((connected_fd >= 0) &&
+        (connect(connected_fd, (const struct sockaddr *)address, length) !=
+         0)) {
+        close(connected_fd);
         return -1;
     }
-    return door;
+    return connected_fd;
 }
 
 int uct_ze_ipc_listener_open(uct_ze_ipc_listener_t *listener,
@@ -106,8 +107,8 @@ int uct_ze_ipc_listener_open(uct_ze_ipc_listener_t *listener,
          0) &&
         ((folder == NULL) || (uct_ze_ipc_listener_set_mode(listener) == 0))) {
         if (folder == NULL) {
-            listener->door =
-                    uct_ze_ipc_listener_make_door(&listener->address, length);
+            listener->connected_fd =
+                    uct_ze_ipc_listener_connect(&listener->address, length);
         }
         return 0;
     }

@@ -10,8 +10,8 @@
 #include <uct/ze/ipc/wire/ze_ipc_socket.h>
 
 typedef struct {
-    int sock; /* -1 while closed */
-    int door; /* connected to an abstract one, for pidfd_getfd; or -1 */
+    int sock;         /* -1 while closed */
+    int connected_fd; /* connected to an abstract one, for pidfd_getfd; or -1 */
     struct sockaddr_un address;
 } uct_ze_ipc_listener_t;
 

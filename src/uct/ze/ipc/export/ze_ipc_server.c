@@ -35,7 +35,7 @@ pthread_mutex_t uct_ze_ipc_server_lock = PTHREAD_MUTEX_INITIALIZER;
 atomic_int uct_ze_ipc_is_exiting;
 
 static uct_ze_ipc_listener_t uct_ze_ipc_listeners[] = {
-        {.sock = -1, .door = -1}, {.sock = -1, .door = -1}};
+        {.sock = -1, .connected_fd = -1}, {.sock = -1, .connected_fd = -1}};
 
 static struct {
     const uct_ze_ipc_server_ops_t *ops;
@@ -396,7 +396,7 @@ static void uct_ze_ipc_server_open(void)
     const char *folder = uct_ze_ipc_config.socket_dir;
 
     if ((abstract->sock < 0) && uct_ze_ipc_server_listen(abstract, NULL)) {
-        uct_ze_ipc_grant_set_door(abstract->door);
+        uct_ze_ipc_grant_set_connected_fd(abstract->connected_fd);
     }
 
     if ((in_folder->sock < 0) && (*folder != '\0')) {

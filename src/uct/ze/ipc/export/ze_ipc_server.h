@@ -64,7 +64,8 @@ extern pthread_mutex_t uct_ze_ipc_server_lock;
 /* From then on, no task may call the driver. */
 extern atomic_int uct_ze_ipc_is_exiting;
 
-/* Opens what is not yet open, before a key is packed. Returns 0 if it cannot.
+/*
+ * Opens what is not yet open, before a key is packed. Returns 0 if it cannot.
  */
 int uct_ze_ipc_server_start(const uct_ze_ipc_server_ops_t *ops);
 

@@ -179,7 +179,8 @@ static uct_ze_error_t uct_ze_ipc_by_name(uct_ze_ipc_call_t *call,
     if (!is_known || (ours == exporter->net_namespace)) {
         error = uct_ze_ipc_connect(call, exporter, NULL, sock_p);
     }
-    if ((call->number == ECONNREFUSED) && is_known && (exporter->door >= 0)) {
+    if ((call->number == ECONNREFUSED) && is_known &&
+        (exporter->connected_fd >= 0)) {
         return UCT_ZE_ERR_GONE;
     }
     if ((error == UCT_ZE_OK) || (*uct_ze_ipc_config.socket_dir == '\0')) {
@@ -197,7 +198,7 @@ static uct_ze_error_t uct_ze_ipc_by_name(uct_ze_ipc_call_t *call,
 }
 
 /* Once the exporter has closed UCX, that number may be any file's. */
-static int uct_ze_ipc_is_door(int sock, const uct_ze_ipc_exporter_t *exporter)
+static int uct_ze_ipc_leads_to(int sock, const uct_ze_ipc_exporter_t *exporter)
 {
     struct sockaddr_un wanted, found;
     socklen_t length = uct_ze_ipc_socket_address(NULL, exporter->id, &wanted);
@@ -218,7 +219,7 @@ static uct_ze_error_t uct_ze_ipc_by_pidfd(uct_ze_ipc_call_t *call,
     }
 
     /* Here, that PID would name some other process. */
-    if ((exporter->pid_namespace == 0) || (exporter->door < 0) ||
+    if ((exporter->pid_namespace == 0) || (exporter->connected_fd < 0) ||
         (exporter->pid_namespace != uct_ze_namespace("pid"))) {
         return UCT_ZE_ERR_NAMESPACE;
     }
@@ -227,13 +228,13 @@ static uct_ze_error_t uct_ze_ipc_by_pidfd(uct_ze_ipc_call_t *call,
     if (pidfd < 0) {
         return uct_ze_ipc_call_fail(call, errno);
     }
-    *sock_p = (int)syscall(SYS_pidfd_getfd, pidfd, exporter->door, 0);
+    *sock_p = (int)syscall(SYS_pidfd_getfd, pidfd, exporter->connected_fd, 0);
     number  = errno;
     close(pidfd);
     if ((*sock_p < 0) && (number != EBADF)) {
         return uct_ze_ipc_call_fail(call, number);
     }
-    if (!uct_ze_ipc_is_door(*sock_p, exporter)) {
+    if (!uct_ze_ipc_leads_to(*sock_p, exporter)) {
         close(*sock_p);
         return UCT_ZE_ERR_GONE;
     }

@@ -26,13 +26,13 @@ static void uct_ze_ipc_rkey_drop_pieces(uct_ze_ipc_rkey_t *rkey,
     while ((piece = uct_ze_ipc_keyset_find(&rkey->pieces, address, length)) !=
            NULL) {
         uct_ze_ipc_keyset_remove(&rkey->pieces, piece);
-        uct_ze_hold_release(&uct_ze_ipc_rkey_of(piece)->hold);
+        uct_ze_key_ref_release(&uct_ze_ipc_rkey_of(piece)->ref);
     }
 }
 
-static void uct_ze_ipc_rkey_destroy(uct_ze_hold_t *hold)
+static void uct_ze_ipc_rkey_destroy(uct_ze_key_ref_t *ref)
 {
-    uct_ze_ipc_rkey_t *rkey = ucs_container_of(hold, uct_ze_ipc_rkey_t, hold);
+    uct_ze_ipc_rkey_t *rkey = ucs_container_of(ref, uct_ze_ipc_rkey_t, ref);
 
     if (rkey->mapping != NULL) {
         uct_ze_ipc_cache_put(&rkey->user, rkey->mapping);
@@ -42,7 +42,7 @@ static void uct_ze_ipc_rkey_destroy(uct_ze_hold_t *hold)
     ucs_free(rkey);
 }
 
-/* Its hold starts as not valid. */
+/* Its reference starts as not valid. */
 static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
                                                  ucs_sys_device_t sys_dev)
 {
@@ -51,13 +51,13 @@ static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_create(const uct_ze_ipc_key_t *key,
 
     if (rkey != NULL) {
         *rkey = (uct_ze_ipc_rkey_t){
-                .hold    = {.refcount = 1,
+                .ref     = {.refcount = 1,
                             .entry    = &zero,
                             .valid    = 1,
                             .destroy  = uct_ze_ipc_rkey_destroy,
                             .is_host  = key->is_host,
                             .key      = &rkey->key},
-                .user    = {&rkey->key, &rkey->hold.num_accesses, {NULL, NULL}},
+                .user    = {&rkey->key, &rkey->ref.num_accesses, {NULL, NULL}},
                 .key     = *key,
                 .sys_dev = sys_dev,
                 .lock    = PTHREAD_MUTEX_INITIALIZER};
@@ -69,10 +69,10 @@ static void uct_ze_ipc_rkey_bind(uct_ze_ipc_rkey_t *rkey,
                                  uct_ze_ipc_rkey_kind_t kind,
                                  const uct_ze_ipc_table_t *table)
 {
-    rkey->kind       = kind;
-    rkey->table      = table;
-    rkey->hold.entry = &table->entries[rkey->key.ticket.entry];
-    rkey->hold.valid = rkey->key.ticket.serial;
+    rkey->kind      = kind;
+    rkey->table     = table;
+    rkey->ref.entry = &table->entries[rkey->key.ticket.entry];
+    rkey->ref.valid = rkey->key.ticket.serial;
 }
 
 /* UCX names the local GPU only in a rendezvous. A guess gets only a trial. */
@@ -165,11 +165,11 @@ static uct_ze_error_t uct_ze_ipc_rkey_find_path(uct_ze_ipc_rkey_t *rkey,
     }
 
     uct_ze_ipc_rkey_bind(rkey, kind, rkey->mapping->table);
-    rkey->hold.puts = &rkey->table->puts[rkey->key.ticket.entry];
+    rkey->ref.puts = &rkey->table->puts[rkey->key.ticket.entry];
     return UCT_ZE_OK;
 }
 
-/* Makes the hold of an allocation's key valid, or leaves it as it was. */
+/* Makes the reference of an allocation's key valid, or leaves it as it was. */
 static uct_ze_error_t uct_ze_ipc_rkey_map(uct_ze_ipc_rkey_t *rkey,
                                           uct_ze_ipc_call_t *call)
 {
@@ -219,7 +219,7 @@ uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
         error = UCT_ZE_ERR_NO_MEMORY;
     }
     if (error != UCT_ZE_OK) {
-        uct_ze_hold_release(&piece->hold);
+        uct_ze_key_ref_release(&piece->ref);
         return error;
     }
 
@@ -258,11 +258,11 @@ uct_ze_error_t uct_ze_ipc_rkey_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
     pthread_mutex_lock(&rkey->lock);
     known    = uct_ze_ipc_keyset_find(&rkey->pieces, address, 1);
     *piece_p = (known != NULL) ? uct_ze_ipc_rkey_of(known) : rkey;
-    if (!uct_ze_hold_is_valid(&(*piece_p)->hold)) {
+    if (!uct_ze_key_ref_is_valid(&(*piece_p)->ref)) {
         error = uct_ze_ipc_rkey_renew(rkey, *piece_p, address, piece_p);
     }
     if (error == UCT_ZE_OK) {
-        ++(*piece_p)->hold.refcount;
+        ++(*piece_p)->ref.refcount;
     }
     pthread_mutex_unlock(&rkey->lock);
     return error;
@@ -314,7 +314,7 @@ static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
 
     /* Only its owner tests a range of that. */
     if (rkey->key.object == UCT_ZE_IPC_OBJECT_HOST) {
-        rkey->hold.valid = *rkey->hold.entry;
+        rkey->ref.valid = *rkey->ref.entry;
         if (!uct_ze_ipc_rkey_may_relay(rkey)) {
             return UCT_ZE_ERR_ROUTE_OFF;
         }
@@ -357,10 +357,10 @@ uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
      * ever on a peer that is stopped or gone.
      */
     if (uct_ze_error_has_fallback(uct_ze_ipc_rkey_open(rkey, own))) {
-        if (!rkey->hold.is_host) {
+        if (!rkey->ref.is_host) {
             uct_ze_ipc_key_note_path(key, UCT_ZE_STATUS_STAGED);
         }
-        uct_ze_hold_release(&rkey->hold);
+        uct_ze_key_ref_release(&rkey->ref);
         return UCS_ERR_UNREACHABLE;
     }
 
@@ -403,7 +403,7 @@ ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
     }
 
     /* Nothing tells when the application is done with the pointer. */
-    ++rkey->hold.num_accesses;
+    ++rkey->ref.num_accesses;
     error = uct_ze_ipc_table_test(rkey->table, rkey->key.ticket.entry,
                                   rkey->key.ticket.serial);
     if ((error == UCT_ZE_OK) && (rkey->kind == UCT_ZE_IPC_RKEY_MAPPED)) {
@@ -413,7 +413,7 @@ ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
         }
     }
     if (error != UCT_ZE_OK) {
-        --rkey->hold.num_accesses;
+        --rkey->ref.num_accesses;
         return uct_ze_errors[error].status;
     }
 
@@ -424,7 +424,7 @@ ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
 ucs_status_t uct_ze_ipc_rkey_release(uct_component_h component, uct_rkey_t rkey,
                                      void *handle)
 {
-    uct_ze_hold_release(&((uct_ze_ipc_rkey_t *)rkey)->hold);
+    uct_ze_key_ref_release(&((uct_ze_ipc_rkey_t *)rkey)->ref);
     return UCS_OK;
 }
 

@@ -5,9 +5,9 @@
  * no lookup, and copies in flight hold the key. Any thread may call these
  * functions.
  *
- * While its hold is not valid, a key only contains pieces, each an unpacked key
- * of its own. So it is for a range, for virtual memory that was mapped anew,
- * and for a key whose exporter gave no answer as it was unpacked.
+ * While its reference is not valid, a key only contains pieces, each an
+ * unpacked key of its own. So it is for a range, for virtual memory that was
+ * mapped anew, and for a key whose exporter gave no answer as it was unpacked.
  */
 
 #ifndef UCT_ZE_IPC_RKEY_H
@@ -26,7 +26,7 @@ typedef enum {
 } uct_ze_ipc_rkey_kind_t;
 
 typedef struct {
-    uct_ze_hold_t hold;
+    uct_ze_key_ref_t ref;
     uct_ze_ipc_rkey_kind_t kind;
     const uct_ze_ipc_table_t *table; /* NULL for a peer's range */
     uct_ze_ipc_mapping_t *mapping;   /* NULL but for a peer's allocation */
@@ -39,8 +39,8 @@ typedef struct {
 } uct_ze_ipc_rkey_t;
 
 /*
- * For a key whose hold is not valid. Gives the piece at this address, with a
- * hold for the caller to release.
+ * For a key whose reference is not valid. Gives the piece at this address, with
+ * a reference for the caller to release.
  */
 uct_ze_error_t uct_ze_ipc_rkey_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
                                      uct_ze_ipc_rkey_t **piece_p);

@@ -71,7 +71,7 @@ static void uct_ze_ipc_order_fill(uct_ze_ipc_order_t *order,
     *order = (uct_ze_ipc_order_t){batch->relay_slot, batch->runs[0].is_get,
                                   batch->num_runs, batch->num_segments};
     for (unsigned i = 0; i < batch->num_runs; ++i) {
-        const uct_ze_ipc_key_t *key = batch->runs[i].hold->key;
+        const uct_ze_ipc_key_t *key = batch->runs[i].ref->key;
 
         uct_ze_ipc_order_runs(order)[i] =
                 (uct_ze_ipc_run_t){key->ticket, batch->runs[i].count};
@@ -359,7 +359,7 @@ static ucs_status_t uct_ze_ipc_channel_ask_buffer(uct_ze_relay_t *relay,
     if (error == UCT_ZE_OK) {
         uct_ze_ipc_channel_sweep(channel->iface);
         error = uct_ze_ipc_channel_connect_host(channel,
-                                                batch->runs[0].hold->key);
+                                                batch->runs[0].ref->key);
     }
     if (error == UCT_ZE_ERR_BUSY) {
         channel->pause =
@@ -494,7 +494,7 @@ void uct_ze_ipc_channel_watch(void)
     pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
 }
 
-/* The child has no mapping of a host buffer, so no leg may start there. */
+/* The child has no mapping of a host buffer, so no half may start there. */
 void uct_ze_ipc_channel_disown(void)
 {
     uct_ze_ipc_channel_t *channel;

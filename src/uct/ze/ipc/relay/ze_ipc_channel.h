@@ -1,10 +1,10 @@
 /* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
 
 /*
- * The initiator's end of a channel: a relay whose far legs the owner of the
- * memory runs. A worker's endpoints share one for each owner and pair of GPUs,
- * or of a GPU and the host. Its buffer goes back when it is idle, or when the
- * owner needs the room, and a new channel takes its place.
+ * The initiator's end of a channel: a relay whose remote halves the owner of
+ * the memory runs. A worker's endpoints share one for each owner and pair of
+ * GPUs, or of a GPU and the host. Its buffer goes back when it is idle, or when
+ * the owner needs the room, and a new channel takes its place.
  *
  * The caller of the first two functions is inside the interface's gate. Any
  * thread may call the others.

@@ -24,7 +24,8 @@ extern atomic_ulong uct_ze_ipc_served_launches; /* of the gather kernel */
 int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
                               size_t slot_size);
 
-/* Takes a valid order. After UCT_ZE_ERR_HUNG, a GPU may yet touch the buffer.
+/*
+ * Takes a valid order. After UCT_ZE_ERR_HUNG, a GPU may yet touch the buffer.
  */
 uct_ze_error_t uct_ze_ipc_job_run(uct_ze_ipc_order_t *order,
                                   const uct_ze_ipc_buffer_t *buffer,

@@ -44,7 +44,7 @@ typedef struct {
     uint32_t net_namespace;
 
     /* Its descriptor that is connected to its abstract socket, or -1 */
-    int32_t door;
+    int32_t connected_fd;
     uint8_t can_relay;
 
     /* Only to tell the user of a process that cannot be asked */
@@ -86,7 +86,8 @@ enum {
     UCT_ZE_IPC_ASK_OPEN = 1,
     UCT_ZE_IPC_ASK_PROBE, /* of the allocation's card; see ze_probe.h */
 
-    /* With the best place for its buffer. Its socket stays; see ze_ipc_relay.h.
+    /*
+     * With the best place for its buffer. Its socket stays; see ze_ipc_relay.h.
      */
     UCT_ZE_IPC_ASK_CHANNEL
 };

@@ -2,8 +2,8 @@
 
 /*
  * What travels on a channel: the packet socket over which a worker has the
- * owner of memory run the far legs of a relay (see ze_relay.h). The data itself
- * goes through the channel's buffer.
+ * owner of memory run the remote halves of a relay (see ze_relay.h). The data
+ * itself goes through the channel's buffer.
  *
  * The initiator sends an order for a slot that has none, and the owner sends a
  * report when it has carried that out. Either ends the channel by closing it.

@@ -25,7 +25,8 @@
 #define UCT_ZE_HOST_SMALL        (1UL << 20)
 #define UCT_ZE_HOST_SMALL_COPIES 16
 
-/* Unless a setting says otherwise, pins take this share of the machine's RAM.
+/*
+ * Unless a setting says otherwise, pins take this share of the machine's RAM.
  */
 #define UCT_ZE_HOST_RAM_SHARE 4
 

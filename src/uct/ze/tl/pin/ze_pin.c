@@ -26,7 +26,8 @@
  */
 #define UCT_ZE_PIN_UNMAP_WAIT 0.2
 
-/* A thread releases all pins, as a hook cannot, and lives while there are any.
+/*
+ * A thread releases all pins, as a hook cannot, and lives while there are any.
  */
 static struct {
     pthread_mutex_t lock;
