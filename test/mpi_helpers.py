@@ -20,7 +20,7 @@ ENV = {
     # The others open the machine's NICs, and one then sleeps for a second.
     "OMPI_MCA_btl": "self,sm",
     # UCX's CUDA modules would claim the cuda driver's memory.
-    "UCX_MODULES": "^cuda",
+    "UCX_MODULES": "^cuda,gda,gdp",
 }
 
 # Each call waits for its kernel to be built, and no launch is given up.

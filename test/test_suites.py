@@ -75,7 +75,7 @@ def test_case(setup, case):
     if "arc_b" in CASES[case] and HAS_OTHER_GPUS:
         pytest.skip("asserts the behaviour of two Arc B cards")
     # UCX's CUDA modules would claim the cuda driver's memory as their own.
-    env = {"UCX_MODULES": "^cuda", **(SETUPS | MAX_SETUPS)[setup]}
+    env = {"UCX_MODULES": "^cuda,gda,gdp", **(SETUPS | MAX_SETUPS)[setup]}
     wrapper = on_gpus("max,max") if setup in MAX_SETUPS else []
     if DRIVER == "intel" and "compute" in CASES[case]:
         wrapper += WITH_COMPILER
