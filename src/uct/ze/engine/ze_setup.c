@@ -24,6 +24,7 @@
 /* While a thread works, the members that are not atomic are its own. */
 typedef struct {
     atomic_int is_working;
+    atomic_int is_building; /* from the thread's creation to its module */
     atomic_int has_passed;
     atomic_uint num_cards; /* of uct_ze_probe_passed(), that passed here too */
     atomic_int has_failed; /* this and the next hold for the process's life */
@@ -159,6 +160,7 @@ static void *uct_ze_setup_work(void *arg)
         reason = "the driver could not build it (is Intel's graphics compiler "
                  "installed?)";
     }
+    setup->is_building = 0;
     if (error == UCT_ZE_OK) {
         error  = uct_ze_setup_check(setup);
         reason = (error == UCT_ZE_ERR_HUNG) ? "its check did not finish" :
@@ -204,27 +206,61 @@ static void uct_ze_setup_reap(void)
     }
 }
 
+/* Of glibc, which has no header for them */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+extern void *__dso_handle;
+int __cxa_thread_atexit_impl(void (*function)(void *), void *arg, void *dso);
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+static void uct_ze_setup_await_builds(void *unused)
+{
+    const uct_ze_setup_t *setup;
+
+    uct_ze_setup_for_each (setup) {
+        while (setup->is_building && !uct_ze_is_inherited) {
+            usleep(UCT_ZE_SETUP_POLL_US);
+        }
+    }
+}
+
+/*
+ * The compiler registers its destructors as it runs, so exit() calls them
+ * before any handler of ours. Only those of the exiting thread come earlier.
+ */
+void uct_ze_setup_guard_thread(void)
+{
+    static _Thread_local int is_guarded;
+
+    if (!is_guarded) {
+        is_guarded = __cxa_thread_atexit_impl(uct_ze_setup_await_builds, NULL,
+                                              (void *)&__dso_handle) == 0;
+    }
+}
+
 static void uct_ze_setup_launch(const uct_ze_program_t *program,
                                 const uct_ze_device_t *device,
                                 const uct_ze_config_t *config)
 {
     uct_ze_setup_t *setup = &uct_ze_setups[device->index][program->id];
 
+    uct_ze_setup_guard_thread();
     uct_ze_setup_join(setup);
     setup->program           = program;
     setup->device            = device;
     setup->config            = *config;
     setup->tester.is_held_up = 0;
     setup->is_working        = 1;
+    setup->is_building       = 1;
     if (pthread_create(&setup->thread, NULL, uct_ze_setup_work, setup) == 0) {
         setup->is_joinable = 1;
     } else {
-        setup->next_try   = uct_ze_coarse_seconds() + UCT_ZE_SETUP_MAX_PAUSE;
-        setup->is_working = 0;
+        setup->next_try    = uct_ze_coarse_seconds() + UCT_ZE_SETUP_MAX_PAUSE;
+        setup->is_building = 0;
+        setup->is_working  = 0;
     }
 }
 
-/* The driver and its compiler must not be torn down under a thread. */
+/* The driver must not be torn down under a thread. */
 static void uct_ze_setup_at_exit(void)
 {
     uct_ze_setup_t *setup;

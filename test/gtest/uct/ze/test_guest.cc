@@ -10,6 +10,7 @@
 #include <contract/simulated.h>
 
 #include <csignal>
+#include <future>
 #include <optional>
 
 namespace
@@ -217,7 +218,7 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
  * As under SYCL: both rings wait for one step of a model, and by its end the
  * next step holds the copy ring again. The launches are all queued in between.
  */
-TEST_WITH(ONE_SETUP | COMPUTE, guest,
+TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, guest,
           gets_pass_a_held_copy_ring_as_soon_as_the_compute_ring_is_free)
 {
     auto body = [](Initiator &self) {
@@ -379,8 +380,23 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
         need_kernels();
         const auto blocks = scatter(8, 64, peer_seed);
 
-        self.uct.get(self.local, self.remote, blocks);
-        MUST(self.uct.flush());
+        std::promise<void> is_done;
+        auto get = [&] {
+            self.uct.get(self.local, self.remote, blocks);
+            MUST(self.uct.flush());
+            is_done.set_value();
+        };
+
+        /* In every other run, the thread that posts outlasts the exit. */
+        if (delay % 60000 == 0) {
+            get();
+        } else {
+            std::thread([&] {
+                get();
+                pause();
+            }).detach();
+        }
+        is_done.get_future().wait();
         EXPECT_TRUE(self.local.holds(blocks));
         self.rank.meet();
         usleep(delay);
@@ -388,7 +404,9 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
     };
 
     for (delay = 0; delay <= 120000; delay += 30000) {
-        run_initiator(size, body, {{"ZEL_ENABLE_BASIC_LEAK_CHECKER", ""}});
+        run_initiator(size, body,
+                      {{"ZEL_ENABLE_BASIC_LEAK_CHECKER", ""},
+                       {"NEO_CACHE_PERSISTENT", "0"}});
     }
 }
 
