@@ -104,6 +104,9 @@ void uct_ze_abi_intercept_requests(const uct_ze_abi_request_ops_t *ops);
  */
 int uct_ze_abi_blame_request(ucs_status_t status);
 
+/* Whether UCP is staging through that address, which is then host memory */
+int uct_ze_abi_is_bounce_buffer(uintptr_t address);
+
 /*
  * The peer's put or get by rendezvous for which UCP stages a fragment with this
  * completion, or NULL. It lasts until the caller returns to UCP.

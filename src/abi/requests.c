@@ -40,6 +40,14 @@ static struct {
     void (*abort)(void *request, ucs_status_t status);
 } uct_ze_abi_requests;
 
+/* UCP's own side of the staging copy that this thread is making, or NULL */
+static _Thread_local const void *uct_ze_abi_bounce;
+
+int uct_ze_abi_is_bounce_buffer(uintptr_t address)
+{
+    return (address != 0) && (address == (uintptr_t)uct_ze_abi_bounce);
+}
+
 int uct_ze_abi_blame_request(ucs_status_t status)
 {
     if (uct_ze_abi_outcome == NULL) {
@@ -165,7 +173,9 @@ static void uct_ze_abi_pack(void *worker, void *to, const void *from,
     get = uct_ze_abi_rendezvous_of_reply(worker, (uintptr_t)from,
                                          (ucp_request_data_hdr_t *)to - 1);
     if (get == NULL) {
+        uct_ze_abi_bounce = to;
         uct_ze_abi_requests.pack(worker, to, from, length, type);
+        uct_ze_abi_bounce = NULL;
         return;
     }
 
@@ -195,7 +205,9 @@ static void uct_ze_abi_unpack(void *worker, void *to, const void *from,
                 &is_sure);
     }
     if (put == NULL) {
+        uct_ze_abi_bounce = from;
         uct_ze_abi_requests.unpack(worker, to, from, length, type);
+        uct_ze_abi_bounce = NULL;
         return;
     }
 

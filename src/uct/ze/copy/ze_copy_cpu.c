@@ -34,6 +34,17 @@ static int uct_ze_cpu_locate(uct_ze_cpu_side_t *side, uintptr_t address,
             uct_ze_range_contains(memory->base, memory->size, address, length));
 }
 
+/* The driver takes two calls to tell that an address is not its own. */
+static int uct_ze_cpu_locate_local(uct_ze_cpu_side_t *side, uintptr_t address,
+                                   size_t length)
+{
+    if (uct_ze_abi_is_bounce_buffer(address)) {
+        *side = (uct_ze_cpu_side_t){address, {.type = UCS_MEMORY_TYPE_HOST}};
+        return 1;
+    }
+    return uct_ze_cpu_locate(side, address, length);
+}
+
 static size_t uct_ze_cpu_limit(const uct_ze_config_t *config,
                                const uct_ze_cpu_side_t *dst,
                                const uct_ze_cpu_side_t *src)
@@ -139,8 +150,8 @@ int uct_ze_copy_cpu_try(uct_ze_ep_t *ep, const uct_ze_transfer_t *transfer)
     uct_ze_cpu_prefetch(transfer);
     if (!uct_ze_cpu_locate(transfer->is_get ? &src : &dst, transfer->remote,
                            length) ||
-        !uct_ze_cpu_locate(transfer->is_get ? &dst : &src, transfer->local,
-                           length) ||
+        !uct_ze_cpu_locate_local(transfer->is_get ? &dst : &src,
+                                 transfer->local, length) ||
         (length > uct_ze_cpu_limit(&engine->config, &dst, &src)) ||
         !uct_ze_cpu_copy(&dst, &src, length)) {
         return 0;
