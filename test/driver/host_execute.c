@@ -210,7 +210,10 @@ static sim_outcome_t sim_gather(sim_access_t *access, sim_command_t *command,
     }
 
     while ((command->launch.count > 0) && (*budget > 0)) {
-        uct_ze_segment_t row = table[--command->launch.count];
+        /* The host may set a length to 0 at any time. */
+        const uct_ze_segment_t *at = &table[--command->launch.count];
+        uct_ze_segment_t row = {at->dst, at->src,
+                                __atomic_load_n(&at->length, __ATOMIC_RELAXED)};
 
         if (command->launch.is_faulty && (row.length > 0)) {
             command->launch.is_faulty = false;

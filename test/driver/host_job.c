@@ -5,8 +5,10 @@
 
 static void *sim_job_at(uintptr_t address, size_t size);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type */
 #define UCT_ZE_AT(_type, _address) \
     (*(_type __attribute__((may_alias)) *)sim_job_at(_address, sizeof(_type)))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #include <uct/ze/engine/kernel/pack.cl>
 #include <uct/ze/engine/kernel/reduce.cl>

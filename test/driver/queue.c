@@ -392,9 +392,12 @@ ze_result_t sim_list_append(sim_list_t *list, const sim_command_t *command,
                                        .dst    = (uintptr_t)waits[i]->word});
     }
     if ((command != NULL) && (result == ZE_RESULT_SUCCESS)) {
-        result = ((list->offload != NULL) && (command->opcode == SIM_COPY)) ?
-                         sim_list_offload(list, command) :
-                         sim_list_add(list, command);
+        if ((list->queue != NULL) && (list->offload != NULL) &&
+            (command->opcode == SIM_COPY)) {
+            result = sim_list_offload(list, command);
+        } else {
+            result = sim_list_add(list, command);
+        }
     }
     if ((signal != NULL) && (result == ZE_RESULT_SUCCESS)) {
         result = sim_event_rearm(signal, list->queue != NULL);

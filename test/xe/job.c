@@ -4,8 +4,10 @@
 
 static void *xe_job_at(uint64_t address, size_t size);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type */
 #define UCT_ZE_AT(_type, _address) \
     (*(_type __attribute__((may_alias)) *)xe_job_at(_address, sizeof(_type)))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #include <uct/ze/engine/kernel/pack.cl>
 #include <uct/ze/engine/kernel/reduce.cl>

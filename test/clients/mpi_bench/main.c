@@ -199,11 +199,13 @@ static size_t use_size(const call_t *call, const char *text)
     return (size_t)count * call->stride;
 }
 
-static void measure(const call_t *call, const char *size, double *host)
+static void measure(const call_t *call, const char *size)
 {
     size_t length = use_size(call, size);
+    double *host  = calloc(length, sizeof(double));
     double seconds;
 
+    require(host != NULL, "out of memory");
     MPI_Type_vector(count, 1, FACE_STRIDE, MPI_DOUBLE, &face_type);
     MPI_Type_commit(&face_type);
     for (size_t i = 0; i < length; ++i) {
@@ -227,6 +229,7 @@ static void measure(const call_t *call, const char *size, double *host)
         require(host[i] == call->expected(i), "a result is wrong");
     }
 
+    free(host);
     MPI_Type_free(&face_type);
     MPI_Barrier(WORLD);
     if (rank == 0) {
@@ -250,7 +253,6 @@ int main(int argc, char **argv)
 {
     size_t length = 1;
     const call_t *call;
-    double *host;
 
     require(argc > 3, "give the memory, a call and some sizes");
     call = find_call(argv[2]);
@@ -277,13 +279,10 @@ int main(int argc, char **argv)
     in     = memory_allocate(length * sizeof(double));
     out    = memory_allocate(length * sizeof(double));
     packed = memory_allocate(length * sizeof(double));
-    host   = malloc(length * sizeof(double));
-    require(host != NULL, "out of memory");
 
     for (int i = 3; i < argc; ++i) {
-        measure(call, argv[i], host);
+        measure(call, argv[i]);
     }
-    free(host);
     MPI_Finalize();
     return EXIT_SUCCESS;
 }

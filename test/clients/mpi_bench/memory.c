@@ -5,7 +5,6 @@
 #include "tools/common/gpu.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -42,14 +41,6 @@ static const char ptx[] =
 static ze_tool_gpu_t gpu;
 static bool is_level_zero;
 static void *libcuda, *cuda_kernel, *cuda_stream;
-
-void require(bool condition, const char *complaint)
-{
-    if (!condition) {
-        fprintf(stderr, "mpi_bench: %s\n", complaint);
-        exit(EXIT_FAILURE);
-    }
-}
 
 static void check(ze_result_t result)
 {

@@ -6,9 +6,16 @@
 #define MPI_BENCH_MEMORY_H
 
 #include <stdbool.h>
-#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
 
-void require(bool condition, const char *complaint);
+static inline void require(bool condition, const char *complaint)
+{
+    if (!condition) {
+        fprintf(stderr, "mpi_bench: %s\n", complaint);
+        exit(EXIT_FAILURE);
+    }
+}
 
 /* `kind` is "device" for Level Zero's, "cuda" or "host". */
 void memory_open(const char *kind, int rank);

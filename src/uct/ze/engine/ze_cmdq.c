@@ -461,10 +461,9 @@ int uct_ze_slot_has_started(const uct_ze_slot_t *slot)
  */
 void uct_ze_slot_take_rows(uct_ze_slot_t *slot, unsigned count)
 {
-    volatile uct_ze_segment_t *table = slot->table;
-
     while (count-- > 0) {
-        table[--slot->num_rows].length = 0;
+        __atomic_store_n(&slot->table[--slot->num_rows].length, 0,
+                         __ATOMIC_RELAXED);
     }
     __sync_synchronize();
 }
