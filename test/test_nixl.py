@@ -139,7 +139,7 @@ def test_a_relayed_peer_can_be_added_read_and_removed_for_ever():
         assert last["threads"] <= first["threads"] + 8
         assert last["descriptors"] <= first["descriptors"] + 8
         assert last["our_mappings"] <= first["our_mappings"] + 8
-        # UCX keeps a record of each closed TCP endpoint too. A leak shows in every
+        # UCP keeps the closed endpoints, with their lanes. A leak shows in every
         # interval, and a pool that grows with the load in few.
         steps = [after["heap"] - before["heap"] for before, after in pairwise(samples)]
         assert median(steps) < (rounds // len(samples)) * 8192
