@@ -48,6 +48,7 @@
     _(ucs_config_sscanf_string) \
     _(ucs_config_sscanf_table) \
     _(ucs_config_sscanf_time_units) \
+    _(ucs_crc32) \
     _(ucs_empty_function) \
     _(ucs_empty_function_return_success) \
     _(ucs_empty_function_return_unsupported) \

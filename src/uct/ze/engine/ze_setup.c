@@ -153,7 +153,6 @@ static void *uct_ze_setup_work(void *arg)
     const char *reason = uct_ze_program_obstacle(setup->program, setup->device);
     uct_ze_error_t error = (reason == NULL) ? UCT_ZE_OK : UCT_ZE_ERR_DRIVER;
 
-    pthread_setname_np(pthread_self(), "ze_gather_setup");
     if ((error == UCT_ZE_OK) && (setup->module == NULL)) {
         error  = uct_ze_error_of(uct_ze_program_build(
                 setup->program, setup->device, &setup->module));
@@ -251,7 +250,8 @@ static void uct_ze_setup_launch(const uct_ze_program_t *program,
     setup->tester.is_held_up = 0;
     setup->is_working        = 1;
     setup->is_building       = 1;
-    if (pthread_create(&setup->thread, NULL, uct_ze_setup_work, setup) == 0) {
+    if (ucs_pthread_create(&setup->thread, uct_ze_setup_work, setup,
+                           "ze_gather_setup") == UCS_OK) {
         setup->is_joinable = 1;
     } else {
         setup->next_try    = uct_ze_coarse_seconds() + UCT_ZE_SETUP_MAX_PAUSE;

@@ -12,6 +12,8 @@
 
 #include <uct/ze/engine/ze_engine.h>
 
+#include <ucs/algorithm/crc.h>
+
 typedef struct uct_ze_ep uct_ze_ep_t;
 
 typedef struct {
@@ -55,15 +57,9 @@ enum {
     UCT_ZE_ADDRESS_LACKS_IPC = UCS_BIT(1)
 };
 
-/* FNV-1a, which changes with any one byte */
 static inline uint32_t uct_ze_address_checksum(const uct_ze_iface_addr_t *addr)
 {
-    uint32_t sum = 0x811c9dc5;
-
-    for (size_t i = 0; i < offsetof(uct_ze_iface_addr_t, checksum); ++i) {
-        sum = (sum ^ ((const uint8_t *)addr)[i]) * 0x01000193;
-    }
-    return sum;
+    return ucs_crc32(0, addr, offsetof(uct_ze_iface_addr_t, checksum));
 }
 
 static inline int uct_ze_address_is_valid(const uct_ze_iface_addr_t *addr)

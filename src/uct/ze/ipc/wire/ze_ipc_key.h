@@ -162,7 +162,10 @@ typedef struct {
     uint64_t checksum; /* of all before it */
 } UCS_S_PACKED uct_ze_ipc_reply_t;
 
-/* Finds damage, and not forgery, against which the exporter checks the rest. */
+/*
+ * Finds damage, and not forgery, against which the exporter checks the rest.
+ * ucs_crc32() goes bit by bit, and each rendezvous packs and unpacks a key.
+ */
 static inline uint64_t uct_ze_ipc_checksum(const void *data, size_t length)
 {
     uint64_t sum = length;

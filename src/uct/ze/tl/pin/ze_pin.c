@@ -81,7 +81,6 @@ static void *uct_ze_releaser_work(void *unused)
     uct_ze_pinned_t pin;
     int is_running = 1;
 
-    pthread_setname_np(pthread_self(), "ze_unpin");
     while (is_running) {
         sem_wait(&uct_ze_releaser.wake);
         while (uct_ze_pinned_find_ending(uct_ze_pin_take_if_made, &pin)) {
@@ -116,7 +115,8 @@ static int uct_ze_releaser_start(void)
 
     pthread_mutex_lock(&uct_ze_releaser.lock);
     if (!uct_ze_releaser.is_running &&
-        (pthread_create(&thread, NULL, uct_ze_releaser_work, NULL) == 0)) {
+        (ucs_pthread_create(&thread, uct_ze_releaser_work, NULL, "ze_unpin") ==
+         UCS_OK)) {
         pthread_detach(thread);
         uct_ze_releaser.is_running = 1;
     }
