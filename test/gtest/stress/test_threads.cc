@@ -7,6 +7,7 @@
 #include <common/ucp.h>
 #include <common/uct.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <memory>
@@ -29,6 +30,54 @@ void run_together(const std::vector<std::function<void()>> &bodies)
     for (std::thread &thread : threads) {
         thread.join();
     }
+}
+
+/* The driver may give it the addresses of a relay's buffer that we free. */
+TEST_WITH(ONE_SETUP, threads,
+          a_closing_worker_spares_the_applications_host_memory)
+{
+    std::atomic<int> num_closing = 2;
+    auto open_and_close          = [&] {
+        Gpu first(0), second(1);
+        Buffer source(second, 64 * KiB, 1), target(first, 64 * KiB, 2);
+
+        for (int i = 0; i < 150; ++i) {
+            Uct uct("ze_copy");
+
+            uct.connect(uct.address());
+            EXPECT_EQ(uct.put(source.data, source.size, uintptr_t(target.data),
+                              0),
+                      UCS_INPROGRESS);
+            MUST(uct.flush());
+        }
+        --num_closing;
+        EXPECT_TRUE(target.holds({{0, target.size, 1, 0}}));
+    };
+    auto allocate_and_copy = [&] {
+        constexpr size_t size = 16 * MiB;
+        Gpu gpu(1);
+        Buffer device(gpu, 64 * KiB, 3);
+
+        while (num_closing > 0) {
+            void *host = ze_tool_gpu_alloc(&gpu, UCS_MEMORY_TYPE_ZE_HOST, size);
+
+            for (int i = 0; i < 4; ++i) {
+                MUST(ze_tool_gpu_copy(&gpu, host, device.data, device.size));
+            }
+            MUST(zeContextEvictMemory(gpu.context, gpu.device, host, size));
+            MUST(zeMemFree(gpu.context, host));
+        }
+    };
+    auto body = [&](const Rank &) {
+        need_two_gpus();
+        Uct stays("ze_copy");
+
+        run_together({open_and_close, open_and_close, allocate_and_copy,
+                      allocate_and_copy, allocate_and_copy});
+    };
+
+    run_ranks({body},
+              {{"UCX_ZE_STAGE_PAIRS", "all"}, {"ZE_AFFINITY_MASK", ""}});
 }
 
 /* It uses a lock, as ThreadSanitizer does not see the tests' atomics. */

@@ -412,6 +412,19 @@ int uct_ze_device_seems_lost(const uct_ze_device_t *device)
     return 0;
 }
 
+int uct_ze_device_is_only_card(const uct_ze_device_t *device)
+{
+    const uct_ze_device_t *other;
+
+    for (unsigned i = 0; (other = uct_ze_device_at(i)) != NULL; ++i) {
+        if ((other->driver == device->driver) &&
+            (other->card != device->card)) {
+            return 0;
+        }
+    }
+    return 1;
+}
+
 int uct_ze_device_has_failed(const uct_ze_device_t *device)
 {
     return (uct_ze_base.failed_devices & UCS_BIT(device->index)) != 0;

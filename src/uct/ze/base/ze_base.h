@@ -152,6 +152,9 @@ int uct_ze_device_has_failed(const uct_ze_device_t *device);
 void uct_ze_device_note_status(const uct_ze_device_t *device,
                                ucs_status_t status);
 
+/* Whether its driver sees no other card */
+int uct_ze_device_is_only_card(const uct_ze_device_t *device);
+
 /* A random name for this process, as PIDs repeat across containers */
 uint64_t uct_ze_process_id(void);
 

@@ -2,6 +2,8 @@
 
 #include "ze_objects.h"
 
+#include <uct/ze/base/ze_memory.h>
+
 /* Fills *_handle_p, which stays NULL if the driver fails. */
 #define UCT_ZE_CREATE_ONCE(_handle_p, _function, ...) \
     ucs_typeof(*(_handle_p)) created = NULL; \
@@ -111,9 +113,36 @@ ucs_status_t uct_ze_alloc_exportable(const uct_ze_device_t *device, size_t size,
     return status;
 }
 
+/*
+ * Intel's driver unmaps host memory before it unbinds that from a second card.
+ * Another thread's allocation may get the address in between, and would lose
+ * its binding.
+ */
+static void uct_ze_unbind_host_memory(const uct_ze_memory_t *memory)
+{
+    const uct_ze_device_t *device;
+
+    for (unsigned i = 0; (device = uct_ze_device_at(i)) != NULL; ++i) {
+        if (device->driver == memory->driver) {
+            UCT_ZE_TRY(zeContextEvictMemory, device->driver->context,
+                       device->handle, (void *)memory->base, memory->size);
+        }
+    }
+}
+
 void uct_ze_free_memory(const uct_ze_device_t *device, void *address)
 {
-    if (address != NULL) {
-        UCT_ZE_TRY(zeMemFree, device->driver->context, address);
+    uct_ze_memory_t memory;
+
+    if (address == NULL) {
+        return;
     }
+
+    /* With one card, the memory may lie in a pool. */
+    if (!uct_ze_device_is_only_card(device) &&
+        (uct_ze_memory_query((uintptr_t)address, &memory) == UCS_OK) &&
+        (memory.type == UCS_MEMORY_TYPE_ZE_HOST)) {
+        uct_ze_unbind_host_memory(&memory);
+    }
+    UCT_ZE_TRY(zeMemFree, device->driver->context, address);
 }

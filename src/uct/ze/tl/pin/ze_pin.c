@@ -127,15 +127,8 @@ static int uct_ze_releaser_start(void)
 
 int uct_ze_pin_is_kept(const uct_ze_device_t *device, size_t size)
 {
-    const uct_ze_device_t *other;
-
-    for (unsigned i = 0; (other = uct_ze_device_at(i)) != NULL; ++i) {
-        if ((other->driver == device->driver) &&
-            (other->card != device->card)) {
-            return 0;
-        }
-    }
-    return (size <= UCT_ZE_PIN_MAX_KEPT) &&
+    return uct_ze_device_is_only_card(device) &&
+           (size <= UCT_ZE_PIN_MAX_KEPT) &&
            (device->driver->version <= UCT_ZE_LAST_TO_KEEP_PINNED);
 }
 
