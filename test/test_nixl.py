@@ -127,6 +127,7 @@ def test_with_one_card_each_and_no_remedy_the_bytes_are_relayed():
 def test_a_relayed_peer_can_be_added_read_and_removed_for_ever():
     rounds = 1000 if "ZE_TEST_FULL_LOAD" in os.environ else 100
     client = ROOT / "test/clients/nixl_rounds.py"
+    engine_size = 650_000  # of each of the owner's threads
 
     result = python(client, rounds, env={"UCX_LOG_FILE": "stderr"})
 
@@ -141,7 +142,8 @@ def test_a_relayed_peer_can_be_added_read_and_removed_for_ever():
         assert last["our_mappings"] <= first["our_mappings"] + 8
         # UCP keeps the closed endpoints, with their lanes. A leak shows in every
         # interval, and a pool that grows with the load in few.
-        steps = [after["heap"] - before["heap"] for before, after in pairwise(samples)]
+        heaps = [each["heap"] - each["threads"] * engine_size for each in samples]
+        steps = [after - before for before, after in pairwise(heaps)]
         assert median(steps) < (rounds // len(samples)) * 8192
 
 
