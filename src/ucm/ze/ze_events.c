@@ -88,9 +88,15 @@ static int ucm_ze_loader_runs(ze_context_handle_t context)
 }
 
 #define UCM_ZE_NEXT(_slot, _context, ...) \
-    (!ucm_ze_loader_runs(_context) ? ZE_RESULT_ERROR_UNINITIALIZED : \
-     (ucm_ze_next._slot == NULL)   ? ZE_RESULT_ERROR_UNSUPPORTED_FEATURE : \
-                                     ucm_ze_next._slot(_context, __VA_ARGS__))
+    ({ \
+        ze_result_t _result = ZE_RESULT_ERROR_UNSUPPORTED_FEATURE; \
+        if (!ucm_ze_loader_runs(_context)) { \
+            _result = ZE_RESULT_ERROR_UNINITIALIZED; \
+        } else if (ucm_ze_next._slot != NULL) { \
+            _result = ucm_ze_next._slot(_context, __VA_ARGS__); \
+        } \
+        _result; \
+    })
 
 /* With no device and no flags, UCP asks ze_copy for the details. */
 static void ucm_ze_dispatch(ucm_event_type_t type, const void *address,
