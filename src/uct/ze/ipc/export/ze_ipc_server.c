@@ -280,7 +280,7 @@ static int uct_ze_ipc_server_await_event(void)
 }
 
 /* Lets go of the lock meanwhile. */
-static void uct_ze_ipc_server_run(uct_ze_ipc_queue_t queue)
+static void uct_ze_ipc_server_run(uct_ze_ipc_queue_t queue, void **kept)
 {
     const uct_ze_ipc_server_ops_t *ops = uct_ze_ipc_server.ops;
     uct_ze_ipc_task_t *task            = ucs_list_extract_head(
@@ -294,7 +294,7 @@ static void uct_ze_ipc_server_run(uct_ze_ipc_queue_t queue)
     } else if (client->is_open && (queue == UCT_ZE_IPC_QUEUE_REQUESTS)) {
         ops->on_request(client, task + 1);
     } else if (client->is_open) {
-        ops->on_order(client, task + 1, task->length);
+        ops->on_order(client, task + 1, task->length, kept);
     }
     pthread_mutex_lock(&uct_ze_ipc_server_lock);
     --uct_ze_ipc_server.num_running[queue];
@@ -326,6 +326,8 @@ static void uct_ze_ipc_server_add_thread(void);
 
 static void *uct_ze_ipc_server_work(void *unused)
 {
+    void *kept = NULL;
+
     pthread_mutex_lock(&uct_ze_ipc_server_lock);
     for (;;) {
         uct_ze_ipc_queue_t queue = uct_ze_ipc_server_next_queue();
@@ -334,7 +336,7 @@ static void *uct_ze_ipc_server_work(void *unused)
             if (--uct_ze_ipc_server.num_free == 0) {
                 uct_ze_ipc_server_add_thread();
             }
-            uct_ze_ipc_server_run(queue);
+            uct_ze_ipc_server_run(queue, &kept);
             ++uct_ze_ipc_server.num_free;
         } else if (uct_ze_ipc_server.is_stopping ||
                    (!uct_ze_ipc_server_await_event() &&
@@ -346,7 +348,7 @@ static void *uct_ze_ipc_server_work(void *unused)
 
     --uct_ze_ipc_server.num_free;
     pthread_mutex_unlock(&uct_ze_ipc_server_lock);
-    uct_ze_ipc_server.ops->on_thread_end();
+    uct_ze_ipc_server.ops->on_thread_end(&kept);
     pthread_mutex_lock(&uct_ze_ipc_server_lock);
     --uct_ze_ipc_server.num_threads;
     pthread_mutex_unlock(&uct_ze_ipc_server_lock);
@@ -478,7 +480,7 @@ void uct_ze_ipc_server_stop(void)
         uct_ze_ipc_client_hang_up(client);
     }
     while (!ucs_list_is_empty(&uct_ze_ipc_server.clients)) {
-        uct_ze_ipc_server_run(UCT_ZE_IPC_QUEUE_ENDS);
+        uct_ze_ipc_server_run(UCT_ZE_IPC_QUEUE_ENDS, NULL);
     }
     uct_ze_ipc_server_close();
     pthread_mutex_unlock(&uct_ze_ipc_server_lock);

@@ -48,14 +48,16 @@ struct uct_ze_ipc_client {
     uct_ze_ipc_task_t end;
 };
 
+/* `kept` is a pointer of the thread's own, which starts as NULL. */
 typedef struct {
     /* A request of our version and user, or any message on a channel */
     void (*on_request)(uct_ze_ipc_client_t *client, void *request);
-    void (*on_order)(uct_ze_ipc_client_t *client, void *order, size_t length);
+    void (*on_order)(uct_ze_ipc_client_t *client, void *order, size_t length,
+                     void **kept);
 
     /* After the last task of a channel, and of a thread */
     void (*on_channel_end)(void *channel);
-    void (*on_thread_end)(void);
+    void (*on_thread_end)(void **kept);
 } uct_ze_ipc_server_ops_t;
 
 /* Others take it only around a fork. */

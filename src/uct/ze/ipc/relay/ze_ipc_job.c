@@ -26,6 +26,7 @@ typedef struct {
     uct_ze_ipc_order_t *order;
     const uct_ze_ipc_buffer_t *buffer;
     const uct_ze_config_t *config;
+    void **engine_p;
     uintptr_t at; /* in the slot, of the next row */
     size_t bytes;
     uct_ze_sequence_t sequence; /* `failures` is NULL until it has a copy */
@@ -35,8 +36,6 @@ typedef struct {
 
 atomic_ulong uct_ze_ipc_served_via_host, uct_ze_ipc_served_via_gpu;
 atomic_ulong uct_ze_ipc_served_launches;
-
-static _Thread_local uct_ze_engine_t *uct_ze_ipc_job_engine;
 
 int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
                               size_t slot_size)
@@ -190,18 +189,18 @@ static uct_ze_error_t uct_ze_ipc_job_copy_by_cpu(uct_ze_ipc_job_t *job,
     return UCT_ZE_OK;
 }
 
-void uct_ze_ipc_job_end_thread(void)
+void uct_ze_ipc_job_release_engine(void **engine_p)
 {
-    if (uct_ze_ipc_job_engine != NULL) {
-        uct_ze_engine_cleanup(uct_ze_ipc_job_engine);
-        ucs_free(uct_ze_ipc_job_engine);
-        uct_ze_ipc_job_engine = NULL;
+    if (*engine_p != NULL) {
+        uct_ze_engine_cleanup(*engine_p);
+        ucs_free(*engine_p);
+        *engine_p = NULL;
     }
 }
 
 static uct_ze_engine_t *uct_ze_ipc_job_need_engine(uct_ze_ipc_job_t *job)
 {
-    uct_ze_engine_t *engine = uct_ze_ipc_job_engine;
+    uct_ze_engine_t *engine = *job->engine_p;
 
     if (engine == NULL) {
         engine = ucs_calloc(1, sizeof(*engine), "ze_ipc_engine");
@@ -211,7 +210,7 @@ static uct_ze_engine_t *uct_ze_ipc_job_need_engine(uct_ze_ipc_job_t *job)
             return NULL;
         }
         prctl(PR_SET_TIMERSLACK, UCT_ZE_IPC_SLACK_NS);
-        uct_ze_ipc_job_engine = engine;
+        *job->engine_p = engine;
     }
 
     if (job->sequence.failures == NULL) {
@@ -273,7 +272,7 @@ uct_ze_ipc_job_copy(uct_ze_ipc_job_t *job, uct_ze_memory_t memory,
 
 static uct_ze_error_t uct_ze_ipc_job_wait(uct_ze_ipc_job_t *job)
 {
-    uct_ze_engine_t *engine = uct_ze_ipc_job_engine;
+    uct_ze_engine_t *engine = *job->engine_p;
     double start            = uct_ze_seconds();
 
     while (uct_ze_engine_step(engine) != UINT64_MAX) {
@@ -310,16 +309,17 @@ static uct_ze_error_t uct_ze_ipc_job_copy_all(uct_ze_ipc_job_t *job)
     return (late != UCT_ZE_OK) ? late : error;
 }
 
-uct_ze_error_t uct_ze_ipc_job_run(uct_ze_ipc_order_t *order,
-                                  const uct_ze_ipc_buffer_t *buffer,
-                                  const uct_ze_config_t *config)
+uct_ze_error_t
+uct_ze_ipc_job_run(uct_ze_ipc_order_t *order, const uct_ze_ipc_buffer_t *buffer,
+                   const uct_ze_config_t *config, void **engine_p)
 {
     uct_ze_ipc_job_t job = {
-            .order  = order,
-            .buffer = buffer,
-            .config = config,
-            .at     = buffer->address +
-                      (order->slot * (buffer->size / UCT_ZE_IPC_ORDER_SLOTS))};
+            .order    = order,
+            .buffer   = buffer,
+            .config   = config,
+            .engine_p = engine_p,
+            .at = buffer->address +
+                  (order->slot * (buffer->size / UCT_ZE_IPC_ORDER_SLOTS))};
     uct_ze_error_t error = uct_ze_ipc_job_admit(&job);
 
     if (error == UCT_ZE_OK) {
@@ -346,7 +346,7 @@ uct_ze_error_t uct_ze_ipc_job_run(uct_ze_ipc_order_t *order,
 
     /* An engine gives up on a GPU for good, and other peers' jobs come next. */
     if (job.sequence.status != UCS_OK) {
-        uct_ze_ipc_job_end_thread();
+        uct_ze_ipc_job_release_engine(engine_p);
     }
     return error;
 }

@@ -26,12 +26,12 @@ int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
 
 /*
  * Takes a valid order. After UCT_ZE_ERR_HUNG, a GPU may yet touch the buffer.
+ * `*engine_p` is the calling thread's engine, which is made at need.
  */
-uct_ze_error_t uct_ze_ipc_job_run(uct_ze_ipc_order_t *order,
-                                  const uct_ze_ipc_buffer_t *buffer,
-                                  const uct_ze_config_t *config);
+uct_ze_error_t
+uct_ze_ipc_job_run(uct_ze_ipc_order_t *order, const uct_ze_ipc_buffer_t *buffer,
+                   const uct_ze_config_t *config, void **engine_p);
 
-/* Releases the calling thread's engine. */
-void uct_ze_ipc_job_end_thread(void);
+void uct_ze_ipc_job_release_engine(void **engine_p);
 
 #endif

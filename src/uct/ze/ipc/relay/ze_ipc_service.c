@@ -315,7 +315,8 @@ static void uct_ze_ipc_service_on_request(uct_ze_ipc_client_t *client,
 }
 
 static void uct_ze_ipc_service_on_order(uct_ze_ipc_client_t *client,
-                                        void *message, size_t length)
+                                        void *message, size_t length,
+                                        void **engine_p)
 {
     uct_ze_ipc_served_t *served = client->channel;
     uct_ze_ipc_order_t *order   = message;
@@ -328,7 +329,8 @@ static void uct_ze_ipc_service_on_order(uct_ze_ipc_client_t *client,
         return;
     }
 
-    error = uct_ze_ipc_job_run(order, &served->buffer, &served->config);
+    error = uct_ze_ipc_job_run(order, &served->buffer, &served->config,
+                               engine_p);
     served->is_stuck |= error == UCT_ZE_ERR_HUNG;
     uct_ze_ipc_service_report(client, uct_ze_ipc_answer_of(error), order->slot);
 
@@ -342,4 +344,4 @@ const uct_ze_ipc_server_ops_t uct_ze_ipc_service_ops = {
         .on_request     = uct_ze_ipc_service_on_request,
         .on_order       = uct_ze_ipc_service_on_order,
         .on_channel_end = uct_ze_ipc_service_on_channel_end,
-        .on_thread_end  = uct_ze_ipc_job_end_thread};
+        .on_thread_end  = uct_ze_ipc_job_release_engine};
