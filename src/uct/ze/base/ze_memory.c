@@ -227,14 +227,19 @@ int uct_ze_memory_has_id(const uct_ze_driver_t *driver, uintptr_t address,
 }
 
 /* The rest of a pool has its id, whether that is allocated or not. */
+int uct_ze_memory_shares_object(const uct_ze_memory_t *memory)
+{
+    uintptr_t end = memory->base + memory->size;
+
+    return uct_ze_memory_has_id(memory->driver, memory->base - 1, memory->id) ||
+           ((end != 0) &&
+            uct_ze_memory_has_id(memory->driver, end, memory->id));
+}
+
 int uct_ze_memory_is_pooled(const uct_ze_memory_t *memory)
 {
     return (memory->type == UCS_MEMORY_TYPE_ZE_DEVICE) &&
-           (uct_ze_memory_has_id(memory->driver, memory->base - 1,
-                                 memory->id) ||
-            ((memory->base + memory->size != 0) &&
-             uct_ze_memory_has_id(memory->driver, memory->base + memory->size,
-                                  memory->id)));
+           uct_ze_memory_shares_object(memory);
 }
 
 ucs_status_t uct_ze_memory_make_resident(const uct_ze_memory_t *memory,

@@ -94,7 +94,10 @@ ucs_status_t uct_ze_memory_query(uintptr_t address, uct_ze_memory_t *memory);
 int uct_ze_memory_has_id(const uct_ze_driver_t *driver, uintptr_t address,
                          uint64_t id);
 
-/* Whether it is a piece of one of the driver's pools of device memory */
+/* Whether it is a piece of one of the driver's pools */
+int uct_ze_memory_shares_object(const uct_ze_memory_t *memory);
+
+/* The same, for device memory alone */
 int uct_ze_memory_is_pooled(const uct_ze_memory_t *memory);
 
 /*

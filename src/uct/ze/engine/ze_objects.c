@@ -134,14 +134,15 @@ void uct_ze_free_memory(const uct_ze_device_t *device, void *address)
 {
     uct_ze_memory_t memory;
 
-    if (address == NULL) {
+    if ((address == NULL) || uct_ze_is_inherited) {
         return;
     }
 
-    /* With one card, the memory may lie in a pool. */
+    /* A pool stays mapped, and its other pieces need their binding. */
     if (!uct_ze_device_is_only_card(device) &&
         (uct_ze_memory_query((uintptr_t)address, &memory) == UCS_OK) &&
-        (memory.type == UCS_MEMORY_TYPE_ZE_HOST)) {
+        (memory.type == UCS_MEMORY_TYPE_ZE_HOST) &&
+        !uct_ze_memory_shares_object(&memory)) {
         uct_ze_unbind_host_memory(&memory);
     }
     UCT_ZE_TRY(zeMemFree, device->driver->context, address);
