@@ -12,6 +12,7 @@
 #include <sys/shm.h>
 #include <sys/wait.h>
 
+#include <atomic>
 #include <climits>
 #include <csignal>
 #include <memory>
@@ -420,6 +421,41 @@ TEST_WITH(ONE_SETUP | ARC_B, host_memory,
         }
         EXPECT_FALSE(is_pinned(self.gpu, host.data));
         EXPECT_TRUE(mirror.holds({{0, size, peer_seed, 0}}));
+    };
+
+    run_initiator(size, body);
+}
+
+TEST_WITH(ONE_SETUP | ARC_B, host_memory,
+          an_unmap_waits_while_the_applications_copy_holds_a_pin)
+{
+    auto body = [](Initiator &self) {
+        need_simulated_arc();
+        need_pins();
+        Gpu other(1);
+        Buffer mirror(other, MiB, 5);
+        Pages host(size);
+        std::atomic<bool> is_open{false};
+
+        self.uct.reg(host);
+        EXPECT_TRUE(self.uct.reads(host, self.remote, peer_seed));
+        {
+            const Gate gate(other, other.copy_group);
+
+            MUST(append_copy(gate.immediate, mirror.data, host.data, MiB));
+            std::thread opener([&] {
+                usleep(600000);
+                is_open = true;
+                gate.open();
+            });
+
+            MUST(munmap(host.data + size - (4 * KiB), 4 * KiB));
+            EXPECT_TRUE(is_open);
+            opener.join();
+            map_pages(4 * KiB, host.data + size - (4 * KiB));
+        }
+        EXPECT_FALSE(is_pinned(self.gpu, host.data));
+        EXPECT_TRUE(mirror.holds({{0, MiB, peer_seed, 0}}));
     };
 
     run_initiator(size, body);

@@ -8,8 +8,12 @@
 
 #include <ucm/api/ucm.h>
 
+#include <fcntl.h>
 #include <math.h>
 #include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Intel's ZEX_HOST_MEM_ALLOC_FLAG_USE_HOST_PTR */
@@ -26,6 +30,9 @@
  */
 #define UCT_ZE_PIN_UNMAP_WAIT 0.2
 
+/* The same while the driver's free waits for a GPU, which may wait for us */
+#define UCT_ZE_PIN_FREE_WAIT 10.0
+
 /*
  * A thread releases all pins, as a hook cannot, and lives while there are any.
  */
@@ -34,21 +41,50 @@ static struct {
     int has_hook; /* for good */
     int is_running;
     sem_t wake;
-    atomic_uint polls; /* of copies that it waits for */
+    atomic_uint polls;  /* of copies that it waits for */
+    atomic_int freeing; /* its thread id while it is in the driver's free */
 } uct_ze_releaser = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* Whether it is in the driver's free, and not behind a lock. Avoids malloc. */
+static int uct_ze_releaser_waits_for_gpu(void)
+{
+    char path[sizeof("/proc/self/task/2147483647/syscall") + 1];
+    char call[sizeof("running")] = "";
+    ssize_t length;
+    int fd;
+
+    snprintf(path, sizeof(path), "/proc/self/task/%d/syscall",
+             uct_ze_releaser.freeing);
+    fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return 0;
+    }
+
+    length = read(fd, call, sizeof(call) - 1);
+    close(fd);
+    return (length > 0) && (strtol(call, NULL, 10) != SYS_futex);
+}
 
 /* The patience counts from the releaser's last sign of life. */
 static void uct_ze_pin_end(uintptr_t base, size_t size, double patience)
 {
     unsigned polls = uct_ze_releaser.polls;
-    double since   = uct_ze_seconds();
+    double polled  = uct_ze_seconds();
+    double alive   = polled;
 
     while (uct_ze_pinned_end(base, size)) {
+        double now = uct_ze_seconds();
+
         sem_post(&uct_ze_releaser.wake);
         if (polls != uct_ze_releaser.polls) {
-            polls = uct_ze_releaser.polls;
-            since = uct_ze_seconds();
-        } else if (uct_ze_seconds() - since > patience) {
+            polls  = uct_ze_releaser.polls;
+            polled = now;
+            alive  = now;
+        } else if ((now - alive > patience / 2) &&
+                   (now - polled < UCT_ZE_PIN_FREE_WAIT) &&
+                   uct_ze_releaser_waits_for_gpu()) {
+            alive = now;
+        } else if (now - alive > patience) {
             return;
         }
         usleep(UCT_ZE_PIN_POLL_US);
@@ -85,7 +121,9 @@ static void *uct_ze_releaser_work(void *unused)
         sem_wait(&uct_ze_releaser.wake);
         while (uct_ze_pinned_find_ending(uct_ze_pin_take_if_made, &pin)) {
             uct_ze_drain_started(pin.base, pin.size, &uct_ze_releaser.polls);
+            uct_ze_releaser.freeing = (int)syscall(SYS_gettid);
             UCT_ZE_TRY(zeMemFree, pin.driver->context, (void *)pin.base);
+            uct_ze_releaser.freeing = 0;
             uct_ze_status_add(UCT_ZE_STATUS_PINNED_BYTES, -pin.size);
             uct_ze_pinned_remove(pin.base);
         }
@@ -98,8 +136,20 @@ static void *uct_ze_releaser_work(void *unused)
     return NULL;
 }
 
+/* A release that an unmap left running must end before the driver does. */
+static void uct_ze_releaser_at_exit(void)
+{
+    double end = uct_ze_seconds() + UCT_ZE_PIN_UNMAP_WAIT;
+
+    while ((uct_ze_pinned_num_ending > 0) && !uct_ze_is_inherited &&
+           (uct_ze_seconds() < end)) {
+        usleep(UCT_ZE_PIN_POLL_US);
+    }
+}
+
 static void uct_ze_releaser_init(void)
 {
+    atexit(uct_ze_releaser_at_exit);
     sem_init(&uct_ze_releaser.wake, 0, 0);
     uct_ze_releaser.has_hook =
             ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED,
