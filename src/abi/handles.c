@@ -137,8 +137,12 @@ int uct_ze_abi_is_mapped(uint64_t address, size_t length)
 static int uct_ze_abi_lacks_nic(const ucp_mem_t *handle, uint64_t missing,
                                 unsigned flags, const char *purpose)
 {
-    return uct_ze_abi_has_nic() && (handle->mem_type == UCS_MEMORY_TYPE_HOST) &&
-           (missing != 0) && !(handle->md_map & missing) &&
+    /* A cached region keeps the type with which it was first mapped. */
+    int may_pass_for_host = (handle->mem_type == UCS_MEMORY_TYPE_HOST) ||
+                            (handle->mem_type == UCS_MEMORY_TYPE_ZE_MANAGED);
+
+    return uct_ze_abi_has_nic() && may_pass_for_host && (missing != 0) &&
+           !(handle->md_map & missing) &&
            !(flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) &&
            (strcmp(purpose, UCP_MEM_MAP_PURPOSE) != 0);
 }
