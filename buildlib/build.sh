@@ -36,6 +36,11 @@ is_built() {
             -type f -newer "$work/built" -print -quit) ]]
 }
 
+# One after the other, as `install` starts a second make on the same targets.
+build_and_install() {
+    build_make install && build_make test-drivers
+}
+
 build_now() {
     local inputs
     is_built && return
@@ -57,7 +62,7 @@ build_now() {
         echo "$inputs" >"$work/obj/.stamp"
         touch "$work/building"
     fi
-    step "building" build_make install test-drivers
+    step "building" build_and_install
     mv "$work/building" "$work/built"
 }
 
