@@ -42,7 +42,7 @@ void uct_ze_abi_trap_remove(uct_ze_abi_trap_t *trap)
         (ucm_bistro_apply_patch_atomic(trap->function, trap->code,
                                        sizeof(trap->code)) != UCS_OK)) {
         ucs_fatal_error_format(__FILE__, __LINE__, __func__,
-                               "cannot restore a function of Level Zero");
+                               "cannot restore a function that we patched");
     }
     trap->function = NULL;
 }

@@ -70,6 +70,7 @@ static uct_ze_setup_t uct_ze_setups[UCT_ZE_MAX_DEVICES][UCT_ZE_NUM_PROGRAMS];
 static struct {
     pthread_mutex_t lock;
     int is_exiting;
+    uct_ze_abi_trap_t exit_trap;
     ucs_list_link_t retired;
 } uct_ze_setup = {.lock    = PTHREAD_MUTEX_INITIALIZER,
                   .retired = UCS_LIST_INITIALIZER(&uct_ze_setup.retired,
@@ -205,44 +206,12 @@ static void uct_ze_setup_reap(void)
     }
 }
 
-/* Of glibc, which has no header for them */
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-extern void *__dso_handle;
-int __cxa_thread_atexit_impl(void (*function)(void *), void *arg, void *dso);
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-
-static void uct_ze_setup_await_builds(void *unused)
-{
-    const uct_ze_setup_t *setup;
-
-    uct_ze_setup_for_each (setup) {
-        while (setup->is_building && !uct_ze_is_inherited) {
-            usleep(UCT_ZE_SETUP_POLL_US);
-        }
-    }
-}
-
-/*
- * The compiler registers its destructors as it runs, so exit() calls them
- * before any handler of ours. Only those of the exiting thread come earlier.
- */
-void uct_ze_setup_guard_thread(void)
-{
-    static _Thread_local int is_guarded;
-
-    if (!is_guarded) {
-        is_guarded = __cxa_thread_atexit_impl(uct_ze_setup_await_builds, NULL,
-                                              (void *)&__dso_handle) == 0;
-    }
-}
-
 static void uct_ze_setup_launch(const uct_ze_program_t *program,
                                 const uct_ze_device_t *device,
                                 const uct_ze_config_t *config)
 {
     uct_ze_setup_t *setup = &uct_ze_setups[device->index][program->id];
 
-    uct_ze_setup_guard_thread();
     uct_ze_setup_join(setup);
     setup->program           = program;
     setup->device            = device;
@@ -257,6 +226,11 @@ static void uct_ze_setup_launch(const uct_ze_program_t *program,
         setup->next_try    = uct_ze_coarse_seconds() + UCT_ZE_SETUP_MAX_PAUSE;
         setup->is_building = 0;
         setup->is_working  = 0;
+    }
+
+    /* Without the trap, nothing else keeps an exit from the compiler. */
+    while (setup->is_building && (uct_ze_setup.exit_trap.function == NULL)) {
+        usleep(UCT_ZE_SETUP_POLL_US);
     }
 }
 
@@ -277,8 +251,27 @@ static void uct_ze_setup_at_exit(void)
     pthread_mutex_unlock(&uct_ze_setup.lock);
 }
 
+static void uct_ze_setup_before_exit(void)
+{
+    uct_ze_setup_at_exit();
+    uct_ze_abi_trap_remove(&uct_ze_setup.exit_trap);
+}
+
+/*
+ * The compiler registers its destructors as it runs, so exit() would call them
+ * before any handler of ours, and crash a build.
+ */
+static _Noreturn void uct_ze_setup_on_exit(int status)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, uct_ze_setup_before_exit);
+    exit(status);
+}
+
 static void uct_ze_setup_register(void)
 {
+    uct_ze_abi_trap_set(&uct_ze_setup.exit_trap, "exit", uct_ze_setup_on_exit);
     if (atexit(uct_ze_setup_at_exit) != 0) {
         ucs_warn("ze: cannot register for exit");
     }

@@ -30,7 +30,4 @@ void uct_ze_setup_retire(uct_ze_cmdq_t *cmdq);
 /* Returns whether it could release all. No other thread may be here. */
 int uct_ze_setup_cleanup(void);
 
-/* Has this thread wait for a running build as it ends or calls exit(). */
-void uct_ze_setup_guard_thread(void);
-
 #endif

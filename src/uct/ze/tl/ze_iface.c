@@ -7,7 +7,6 @@
 #include "ze_trace.h"
 
 #include <uct/ze/engine/check/ze_probe.h>
-#include <uct/ze/engine/ze_setup.h>
 
 #include <ucs/sys/uid.h>
 #include <ucs/vfs/base/vfs_obj.h>
@@ -316,7 +315,6 @@ uct_ze_iface_open(uct_iface_ops_t ops, uct_iface_internal_ops_t internal_ops,
         return status;
     }
 
-    uct_ze_setup_guard_thread();
     iface = ucs_calloc(1, sizeof(*iface), "ze_iface");
     if (iface == NULL) {
         return UCS_ERR_NO_MEMORY;

@@ -5,7 +5,6 @@
 #include "ze_start.h"
 
 #include <uct/ze/base/ze_pair.h>
-#include <uct/ze/engine/ze_setup.h>
 #include <uct/ze/engine/ze_shared.h>
 #include <uct/ze/record/ze_record.h>
 #include <uct/ze/tl/pin/ze_host.h>
@@ -73,7 +72,6 @@ ucs_status_t uct_ze_md_open(uct_component_h component, const uct_md_ops_t *ops,
     }
 
     uct_ze_host_open();
-    uct_ze_setup_guard_thread();
     uct_ze_abi_allow_top_addresses();
     md->super.ops       = (uct_md_ops_t *)ops; /* UCX only reads them */
     md->super.component = component;

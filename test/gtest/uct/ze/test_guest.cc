@@ -10,7 +10,8 @@
 #include <contract/simulated.h>
 
 #include <csignal>
-#include <future>
+#include <filesystem>
+#include <fstream>
 #include <optional>
 
 namespace
@@ -372,6 +373,22 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest, ucx_closes_beside_a_held_compute_ring)
     }
 }
 
+/* A thread that was joined may still be listed, but has no memory then. */
+void require_no_build()
+{
+    for (const auto &task :
+         std::filesystem::directory_iterator("/proc/self/task")) {
+        std::string name;
+        size_t pages = 0;
+
+        std::ifstream(task.path() / "comm") >> name;
+        std::ifstream(task.path() / "statm") >> pages;
+        if ((name == "ze_gather_setup") && (pages > 0)) {
+            abort();
+        }
+    }
+}
+
 TEST_WITH(ONE_SETUP | COMPUTE, guest,
           a_process_can_exit_while_the_kernel_is_being_built)
 {
@@ -380,30 +397,22 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
         need_kernels();
         const auto blocks = scatter(8, 64, peer_seed);
 
-        std::promise<void> is_done;
-        auto get = [&] {
-            self.uct.get(self.local, self.remote, blocks);
-            MUST(self.uct.flush());
-            is_done.set_value();
-        };
-
-        /* In every other run, the thread that posts outlasts the exit. */
-        if (delay % 60000 == 0) {
-            get();
-        } else {
-            std::thread([&] {
-                get();
-                pause();
-            }).detach();
-        }
-        is_done.get_future().wait();
+        self.uct.get(self.local, self.remote, blocks);
+        MUST(self.uct.flush());
         EXPECT_TRUE(self.local.holds(blocks));
         self.rank.meet();
         usleep(delay);
-        exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+
+        /* As the compiler's destructors are, this is younger than ours. */
+        ASSERT_EQ(atexit(require_no_build), 0);
+
+        /* From a thread that has never used UCX */
+        std::thread([] {
+            exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+        }).join();
     };
 
-    for (delay = 0; delay <= 120000; delay += 30000) {
+    for (delay = 0; delay <= 40000; delay += 10000) {
         run_initiator(size, body,
                       {{"ZEL_ENABLE_BASIC_LEAK_CHECKER", ""},
                        {"NEO_CACHE_PERSISTENT", "0"}});
