@@ -51,3 +51,12 @@ def test_a_host_program_is_right(client, case):
 )
 def test_a_gpu_program_is_right(client, memory, case):
     assert bytes_moved(client, memory, case)[TRANSPORTS[case]] > 0
+
+
+def test_a_local_reduction_that_no_host_buffer_can_span_returns_an_error(client):
+    case = "mixed_operands_far_apart"
+
+    process = mpirun("timeout", 100, client, "device", case, ranks=2)
+
+    assert process.stdout.count("refused") == 2
+    assert all("no room for their datatype" in text for text in complaints(process))

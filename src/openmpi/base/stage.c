@@ -12,9 +12,16 @@
 #define MCA_ZE_STAGE_SIZE ((ptrdiff_t)UCS_MBYTE)
 #define MCA_ZE_MAX_MALLOC (16 * UCS_MBYTE)
 
-void mca_ze_stage_fail(const char *cause)
+_Thread_local int *mca_ze_stage_status;
+
+static void mca_ze_stage_report(const char *cause)
 {
     ucs_error("ze: cannot reduce operands in GPU memory, as %s", cause);
+}
+
+void mca_ze_stage_fail(const char *cause)
+{
+    mca_ze_stage_report(cause);
     abort();
 }
 
@@ -24,14 +31,11 @@ static void *mca_ze_stage_alloc(size_t span)
     void *buffer;
 
     if (span <= MCA_ZE_MAX_MALLOC) {
-        buffer = malloc(span);
-    } else {
-        buffer = mmap(NULL, span, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        return malloc(span);
     }
-    mca_ze_stage_require((buffer != NULL) && (buffer != MAP_FAILED),
-                         "the host has no room for their datatype's extent");
-    return buffer;
+    buffer = mmap(NULL, span, PROT_READ | PROT_WRITE,
+                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return (buffer != MAP_FAILED) ? buffer : NULL;
 }
 
 static void mca_ze_stage_free(void *buffer, size_t span)
@@ -91,6 +95,7 @@ void mca_ze_stage(const mca_ze_reduction_t *reduction)
 {
     void *buffers[MCA_ZE_MAX_OPERANDS] = {NULL};
     const opal_datatype_t *type        = reduction->type;
+    bool has_room                      = true;
     ptrdiff_t step;
 
     if ((reduction->count <= 0) || (type->size == 0)) {
@@ -103,10 +108,19 @@ void mca_ze_stage(const mca_ze_reduction_t *reduction)
         if (mca_ze_has_gpu_bytes(reduction->operands[i], reduction->count,
                                  type)) {
             buffers[i] = mca_ze_stage_alloc(mca_ze_span(type, step));
+            has_room &= buffers[i] != NULL;
         }
     }
+    if (!has_room) {
+        mca_ze_stage_report("the host has no room for their datatype's extent");
+        if (mca_ze_stage_status == NULL) {
+            abort();
+        }
+        *mca_ze_stage_status = OPAL_ERR_OUT_OF_RESOURCE;
+    }
 
-    for (ptrdiff_t first = 0; first < reduction->count; first += step) {
+    for (ptrdiff_t first = 0; has_room && (first < reduction->count);
+         first += step) {
         mca_ze_stage_part(reduction, buffers, (int)first,
                           (int)ucs_min(step, reduction->count - first));
     }

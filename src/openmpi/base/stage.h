@@ -57,6 +57,9 @@ static inline void mca_ze_stage_require(int condition, const char *cause)
 void mca_ze_stage_elements(const opal_datatype_t *type, int count, void *dst,
                            const void *src);
 
+/* Where this thread can return a lack of room, or NULL */
+extern _Thread_local int *mca_ze_stage_status;
+
 void mca_ze_stage(const mca_ze_reduction_t *reduction);
 
 #endif

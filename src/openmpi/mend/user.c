@@ -126,8 +126,26 @@ static ompi_op_t *mca_ze_user_create(bool is_commutative,
     return op;
 }
 
+static int (*mca_ze_open_mpis_reduce_local)(const void *, void *, int, void *,
+                                            void *, void *);
+
+/* A collective fails earlier, as it allocates for such a datatype itself. */
+static int mca_ze_user_reduce_local(const void *in, void *inout, int count,
+                                    void *type, void *op, void *module)
+{
+    int *outer = mca_ze_stage_status, status = OPAL_SUCCESS, result;
+
+    mca_ze_stage_status = &status;
+    result = mca_ze_open_mpis_reduce_local(in, inout, count, type, op, module);
+    mca_ze_stage_status = outer;
+    return (status != OPAL_SUCCESS) ? status : result;
+}
+
 void mca_ze_user_redirect(void)
 {
+    MCA_ZE_REDIRECT_IF_FOUND(mca_coll_base_reduce_local,
+                             mca_ze_open_mpis_reduce_local,
+                             mca_ze_user_reduce_local);
     mca_ze_user_class.cls_parent = mca_ze_ompi.ompi_op_t_class;
     mca_ze_ompi.opal_class_initialize(&mca_ze_user_class);
     MCA_ZE_REDIRECT(ompi_op_create_user, mca_ze_user_create);

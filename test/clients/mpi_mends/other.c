@@ -105,6 +105,32 @@ static void mixed_operands(void)
     expect(payloads, 2, WORDS, WORDS);
 }
 
+/* No host buffer can span the distance to a device allocation. */
+static void mixed_operands_far_apart(void)
+{
+    long *payloads = numbered(memory, 2, 2L * WORDS);
+    long *headers  = numbered("malloc", 1, 2L * WORDS);
+    MPI_Datatype type;
+    MPI_Op op;
+
+    payload_offset = MPI_Aint_diff((MPI_Aint)payloads, (MPI_Aint)headers);
+    MPI_Type_create_hindexed(2, (int[]){1, WORDS},
+                             (MPI_Aint[]){0, payload_offset}, MPI_LONG, &type);
+    MPI_Type_commit(&type);
+    MPI_Op_create(take_left, 0, &op);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    if (MPI_Reduce_local(headers + WORDS, headers, 1, type, op) ==
+        MPI_SUCCESS) {
+        expect(headers, 1, WORDS, 1);
+        expect(payloads, 2, WORDS, WORDS);
+    } else {
+        puts("refused");
+        expect(headers, 1, 0, 2L * WORDS);
+        expect(payloads, 2, 0, 2L * WORDS);
+    }
+}
+
 /*
  * Longer than one host copy, in units of three words, and past the file's end
  */
@@ -196,6 +222,7 @@ static void communicators_from_groups(void)
 
 const mend_t other_mends[] = {MEND(mixed_memory),
                               MEND(mixed_operands),
+                              MEND(mixed_operands_far_apart),
                               MEND(long_read),
                               MEND(portable_file),
                               MEND(communicators_from_groups),
