@@ -43,6 +43,8 @@ libabi_la_SOURCES   = \
 	src/abi/uct.h \
 	src/abi/uct_v2.h \
 	src/abi/ucx.h \
+	src/abi/wireup.c \
+	src/abi/wireup.h \
 	src/abi/workarounds.c
 
 noinst_LTLIBRARIES += libzeinit.la

@@ -97,12 +97,25 @@ static void uct_ze_abi_rendezvous_trim(const void *worker)
     }
 }
 
-/* If a get's send does not start, UCP tells the peer with that status. */
+/*
+ * If a get's send does not start, UCP tells the peer with that status. It first
+ * asserts that the memory has the stated type, so we show it other memory.
+ */
 static ucs_status_t
 uct_ze_abi_start_get(void *worker, const uct_ze_abi_asked_t *asked, void *data,
                      size_t length, unsigned flags)
 {
+    ucp_rndv_rtr_req_hdr_t refused = asked->header;
     ucs_status_t result;
+
+    if (asked->status != UCS_OK) {
+        refused.super.address = 0; /* so it has no key */
+        refused.address       = (uintptr_t)&refused;
+        refused.mem_type      = UCS_MEMORY_TYPE_HOST;
+        data                  = &refused;
+        length                = sizeof(refused);
+        flags                 = 0;
+    }
 
     uct_ze_abi_asked = asked;
     result           = uct_ze_abi_all.handle_rtr(worker, data, length, flags);
@@ -112,12 +125,11 @@ uct_ze_abi_start_get(void *worker, const uct_ze_abi_asked_t *asked, void *data,
 
 /*
  * The peer learns of a failure only now that nothing more is sent to its
- * buffer. We have UCP take its message again, without the key, and refuse that.
+ * buffer. We have UCP take its message again, and refuse that.
  */
 static void uct_ze_abi_end_get(void *request, ucs_status_t status, void *arg)
 {
     const uct_ze_abi_rendezvous_t get = *(uct_ze_abi_rendezvous_t *)arg;
-    ucp_rndv_rtr_req_hdr_t again      = get.asked.header;
 
     pthread_mutex_lock(&uct_ze_abi_all.lock);
     uct_ze_abi_rendezvous_remove(arg);
@@ -128,8 +140,7 @@ static void uct_ze_abi_end_get(void *request, ucs_status_t status, void *arg)
     }
 
     if (get.asked.status != UCS_OK) {
-        again.super.address = 0;
-        uct_ze_abi_start_get(get.worker, &get.asked, &again, sizeof(again), 0);
+        uct_ze_abi_start_get(get.worker, &get.asked, NULL, 0, 0);
     }
     uct_ze_abi_refusal_resume(get.ep);
 }
@@ -185,6 +196,8 @@ static ucs_status_t uct_ze_abi_choose(void *worker, ucp_request_t *request,
         return UCS_ERR_NO_MEMORY;
     }
 
+    /* UCP would copy any other type with the CPU, and so past our checks. */
+    request->send.state.dt_iter.mem_info.type = UCS_MEMORY_TYPE_ZE_DEVICE;
     status = uct_ze_abi_all.choose(worker, request, a, b, c, d, e, f, g);
     if (status != UCS_OK) {
         ucs_free(rendezvous);

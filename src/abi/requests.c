@@ -13,6 +13,7 @@
 #include "library.h"
 #include "refusal.h"
 #include "rendezvous.h"
+#include "wireup.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -226,6 +227,7 @@ static void uct_ze_abi_destroy_ep(void *ep)
 {
     uct_ze_abi_rendezvous_forget(ep);
     uct_ze_abi_refusal_forget(ep);
+    uct_ze_abi_wireup_forget();
     uct_ze_abi_requests.destroy_ep(ep);
 }
 
@@ -366,7 +368,8 @@ static int uct_ze_abi_guard_rma(void)
                        uct_ze_abi_get_proxy_cb);
     return UCT_ZE_ABI_REDIRECT(ucp_mem_type_unpack, uct_ze_abi_unpack,
                                uct_ze_abi_requests.unpack) &&
-           uct_ze_abi_rendezvous_start(uct_ze_abi_requests.put.cb);
+           uct_ze_abi_rendezvous_start(uct_ze_abi_requests.put.cb) &&
+           uct_ze_abi_wireup_start();
 }
 
 static void uct_ze_abi_hook_requests(void)

@@ -42,7 +42,14 @@ typedef struct ucp_request {
         void (*cb)(void *request, ucs_status_t status, void *user_data);
         uint64_t unused_list[3];
         struct {
-            uint64_t unused_iterator[8];
+            struct {
+                uint32_t unused_class;
+                struct {
+                    uint8_t type;
+                    char unused_rest;
+                } mem_info;
+                uint64_t unused_rest[7];
+            } dt_iter;
             uct_completion_t uct_comp;
         } state;
         struct {

@@ -274,12 +274,11 @@ TEST(lifetime, a_put_to_pages_that_cannot_be_written_fails_and_spares_the_owner)
 /*
  * Atomics need an endpoint without error handling, which UCP cannot close then.
  */
-TEST_WITH(ENDS_ABRUPTLY, lifetime,
-          an_atomic_after_a_free_fails_and_spares_the_owner)
+void expect_atomic_fails_after_a_free(ucs_memory_type_t type)
 {
-    run_pair([](const Rank &rank) {
+    run_pair([&](const Rank &rank) {
         Gpu gpu(rank.index);
-        auto local = std::make_unique<Buffer>(gpu, 8 * MiB, 0);
+        auto local = std::make_unique<Buffer>(gpu, 8 * MiB, 0, type);
         Ucp ucp(rank, UCP_ERR_HANDLING_MODE_NONE, UCP_FEATURE_AMO64);
         ExpectLog any("", ExpectLog::perhaps);
         ucp_request_param_t params = {};
@@ -309,6 +308,19 @@ TEST_WITH(ENDS_ABRUPTLY, lifetime,
         ucp.serve();
         Rank::vanish();
     });
+}
+
+TEST_WITH(ENDS_ABRUPTLY, lifetime,
+          an_atomic_after_a_free_fails_and_spares_the_owner)
+{
+    expect_atomic_fails_after_a_free(device);
+}
+
+/* Intel's driver keeps freed host memory, so the CPU still reaches it there. */
+TEST_WITH(ENDS_ABRUPTLY | ONE_DRIVER, lifetime,
+          so_does_one_on_freed_ze_host_memory)
+{
+    expect_atomic_fails_after_a_free(UCS_MEMORY_TYPE_ZE_HOST);
 }
 
 TEST_WITH(ONE_DRIVER, lifetime, a_staging_copy_that_fails_once_is_repeated)

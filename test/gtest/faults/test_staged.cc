@@ -174,33 +174,43 @@ TEST(staged, a_flush_after_a_failed_put_fails_and_no_later_put_lands)
 }
 
 /* The owner ends its buffer as soon as it has staged the first bytes. */
-void expect_fails_midway(int how, bool is_get, const Environment &environment)
+void expect_fails_midway(int how, bool is_get, const Environment &environment,
+                         ucs_memory_type_t type = UCS_MEMORY_TYPE_ZE_DEVICE)
 {
     constexpr size_t size = 48 * MiB;
     auto body             = [&](const Rank &rank) {
         Gpu gpu(rank.index);
-        auto local = std::make_unique<Buffer>(gpu, size, seeds[rank.index]);
+        auto local =
+                std::make_unique<Buffer>(gpu, size, seeds[rank.index], type);
         Ucp ucp(rank, peer_errors);
         ExpectLog any("", ExpectLog::perhaps);
 
         ucp.share(*local);
         ucp.barrier();
         if (rank.index == 0) {
-            EXPECT_NE(ucp.flushed(post(ucp, *local, size, is_get)), UCS_OK);
+            void *request = post(ucp, *local, size, is_get);
+
+            while (rank.receive<bool>()) {
+                ucp_worker_progress(ucp.worker);
+                rank.meet();
+            }
+            EXPECT_NE(ucp.flushed(request), UCS_OK);
             ucp.serve();
             return;
         }
 
-        while (ze_tool_counter("ze_copy", "bytes") == 0) {
+        /* They take turns, or one call could move all through the socket. */
+        for (int turn = 0; ze_tool_counter("ze_copy", "bytes") == 0; ++turn) {
+            ASSERT_LT(turn, 1000000) << "ze_copy stages none of it";
+            rank.send(true);
+            rank.meet();
             ucp_worker_progress(ucp.worker);
-        }
-        if (ze_tool_counter("ze_copy", "bytes") == size) {
-            skip_test("UCP staged all of it within one call");
         }
         end(ucp, local, how);
         if (local != nullptr) {
             local->fill(9);
         }
+        rank.send(false);
         ucp.serve();
         EXPECT_TRUE((local == nullptr) || local->holds());
     };
@@ -210,24 +220,59 @@ void expect_fails_midway(int how, bool is_get, const Environment &environment)
 }
 
 /* UCX 1.23.0-rc1 takes a rendezvous by default, and others if they are told. */
+Environment by_rendezvous(const char *scheme)
+{
+    Environment environment = staged;
+
+    environment.insert({{"UCX_RMA_PPLN_ENABLE", "y"},
+                        {"UCX_WARN_UNUSED_ENV_VARS", "n"},
+                        {"UCX_RNDV_SCHEME", scheme},
+                        {"UCX_PROTOS", "^put/am/*,get/am/*"}});
+    return environment;
+}
+
 TEST_WITH(ONE_SETUP, staged,
           an_end_in_the_middle_fails_the_peer_and_spares_the_owner)
 {
-    Environment by_rendezvous = staged;
-
-    by_rendezvous.insert(
-            {{"UCX_RMA_PPLN_ENABLE", "y"}, {"UCX_WARN_UNUSED_ENV_VARS", "n"}});
-    for (const char *scheme : {"", "am", "put_ppln"}) {
-        SCOPED_TRACE(scheme);
-        by_rendezvous["UCX_RNDV_SCHEME"] = scheme;
-        by_rendezvous["UCX_PROTOS"]      = "^put/am/*,get/am/*";
+    for (const Environment &environment :
+         {staged, by_rendezvous("am"), by_rendezvous("put_ppln")}) {
         for (int how : {FREE, DEREGISTER}) {
-            expect_fails_midway(how, true,
-                                (*scheme == '\0') ? staged : by_rendezvous);
-            expect_fails_midway(how, false,
-                                (*scheme == '\0') ? staged : by_rendezvous);
+            expect_fails_midway(how, true, environment);
+            expect_fails_midway(how, false, environment);
         }
     }
+}
+
+/* UCP would copy it with the CPU. */
+TEST_WITH(ONE_SETUP, staged, so_does_a_free_of_ze_host_or_managed_memory)
+{
+    for (auto type : {UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_MANAGED}) {
+        expect_fails_midway(FREE, true, by_rendezvous("am"), type);
+        expect_fails_midway(FREE, false, by_rendezvous("am"), type);
+    }
+}
+
+/* Its lane for the data is ready before the peer has answered. */
+TEST_WITH(ONE_SETUP, staged, a_get_by_rendezvous_can_be_the_first_operation)
+{
+    auto body = [](const Rank &rank) {
+        Gpu gpu(rank.index);
+        Buffer local(gpu, MiB, seeds[rank.index]);
+        Ucp ucp(rank);
+        const Piece all = {0, MiB, seeds[1], 0};
+
+        ucp.share(local);
+        if (rank.index == 0) {
+            MUST(ucp.flushed(ucp.get(local, all)));
+            EXPECT_TRUE(local.holds({all}));
+        }
+        ucp.barrier();
+        EXPECT_EQ(ucp.direct_bytes(), MiB);
+    };
+
+    run_pair(body, {{"UCX_RMA_PPLN_ENABLE", "y"},
+                    {"UCX_WARN_UNUSED_ENV_VARS", "n"},
+                    {"UCX_PROTOS", "put/rndv,get/rndv,rndv/*,egr/*,am/*"}});
 }
 
 } // namespace

@@ -91,10 +91,6 @@ TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_its_operation)
         as_host.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
         as_host.memory_type  = UCS_MEMORY_TYPE_HOST;
 
-        /* This connects the endpoint, which a get by rendezvous needs. */
-        Buffer greeting(gpu, MiB, 0, UCS_MEMORY_TYPE_HOST);
-        const size_t moved = send_all(ucp, greeting);
-
         ucp.share(local);
         ucp.barrier();
         if (!is_target) {
@@ -111,7 +107,7 @@ TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_its_operation)
         }
         ucp.barrier();
         EXPECT_TRUE(local.holds());
-        EXPECT_EQ(nic_bytes(ucp), moved);
+        EXPECT_EQ(nic_bytes(ucp), 0U);
         if (!is_target) {
             MUST(ucp.flushed(ucp.get(local, {0, MiB, seeds[1], 0})));
             EXPECT_TRUE(local.holds({{0, MiB, seeds[1], 0}}));

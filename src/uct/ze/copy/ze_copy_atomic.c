@@ -6,7 +6,11 @@
 #include <uct/ze/base/ze_memory.h>
 #include <uct/ze/engine/ze_poll.h>
 
+#include <errno.h>
+#include <linux/futex.h>
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static struct {
     pthread_mutex_t lock;
@@ -100,13 +104,31 @@ static ucs_status_t uct_ze_request_report(uint64_t address, ucs_status_t status)
     return status;
 }
 
-/* The CPU reaches host and managed memory, and is atomic there by itself. */
+/* Has Linux add 0 to the word, so that a bad page gives no signal. */
+static int uct_ze_atomic_is_writable(uint64_t address)
+{
+    const uintptr_t word = address & ~(sizeof(uint32_t) - 1);
+
+    return (syscall(SYS_futex, word, FUTEX_WAKE_OP_PRIVATE, 0, 0L, word,
+                    FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0) ||
+           (errno != EFAULT);
+}
+
+/*
+ * The CPU reaches host and managed memory, and is atomic there by itself. Once
+ * it is freed, the driver's looks like any other host memory.
+ */
 static ucs_status_t uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
                                         uint64_t *old_p)
 {
     uct_ze_memory_t memory;
     ucs_status_t status = uct_ze_memory_query(atomic->address, &memory);
 
+    if ((status == UCS_OK) && (memory.driver == NULL) &&
+        (uct_ze_num_devices() > 0) &&
+        !uct_ze_atomic_is_writable(atomic->address)) {
+        status = UCS_ERR_INVALID_ADDR;
+    }
     if ((status == UCS_OK) && (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
         return UCS_ERR_UNSUPPORTED;
     }
