@@ -20,9 +20,6 @@
 /* A process that stages fewer full segments would gain nothing to speak of. */
 #define UCT_ZE_COPY_MANY_SEGMENTS 512
 
-/* The only release whose addresses do not name it */
-#define UCT_ZE_COPY_FIRST_RELEASE "0.1.0"
-
 /* The kinds of peer that this process has met */
 enum {
     UCT_ZE_COPY_FAR           = UCS_BIT(0),
@@ -58,9 +55,6 @@ static void uct_ze_copy_meet_release(const uct_ze_iface_addr_t *peer,
 
     if (length >= offsetof(uct_ze_iface_addr_t, flags)) {
         memcpy(uct_ze_copy_other_release, peer->release, sizeof(peer->release));
-    } else {
-        memcpy(uct_ze_copy_other_release, UCT_ZE_COPY_FIRST_RELEASE,
-               sizeof(UCT_ZE_COPY_FIRST_RELEASE));
     }
     uct_ze_copy_met |= UCT_ZE_COPY_OTHER_RELEASE;
 }
@@ -128,7 +122,8 @@ static int uct_ze_copy_tell_fault(unsigned met, int is_for_request)
                 "ze_copy: device data is staged through the host, as a peer on "
                 "this machine has ucx-ze %s and this process " UCT_ZE_VERSION
                 ". Give both the same release.",
-                uct_ze_copy_other_release);
+                *uct_ze_copy_other_release ? uct_ze_copy_other_release :
+                                             "of another release");
     }
 
     /* That peer knows the causes, and has warned. */
