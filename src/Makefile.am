@@ -148,8 +148,6 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/export/ze_ipc_listener.h \
 	src/uct/ze/ipc/export/ze_ipc_memh.c \
 	src/uct/ze/ipc/export/ze_ipc_memh.h \
-	src/uct/ze/ipc/export/ze_ipc_server.c \
-	src/uct/ze/ipc/export/ze_ipc_server.h \
 	src/uct/ze/ipc/import/ze_ipc_cache.c \
 	src/uct/ze/ipc/import/ze_ipc_cache.h \
 	src/uct/ze/ipc/import/ze_ipc_fetch.c \
@@ -164,6 +162,8 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/relay/ze_ipc_channel.h \
 	src/uct/ze/ipc/relay/ze_ipc_job.c \
 	src/uct/ze/ipc/relay/ze_ipc_job.h \
+	src/uct/ze/ipc/relay/ze_ipc_server.c \
+	src/uct/ze/ipc/relay/ze_ipc_server.h \
 	src/uct/ze/ipc/relay/ze_ipc_service.c \
 	src/uct/ze/ipc/relay/ze_ipc_service.h \
 	src/uct/ze/ipc/wire/ze_ipc_config.c \
@@ -178,11 +178,9 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/wire/ze_ipc_table.h \
 	src/uct/ze/ipc/ze_ipc.h \
 	src/uct/ze/ipc/ze_ipc_ep.c \
-	src/uct/ze/ipc/ze_ipc_ep.h \
 	src/uct/ze/ipc/ze_ipc_iface.c \
 	src/uct/ze/ipc/ze_ipc_md.c \
 	src/uct/ze/ipc/ze_ipc_process.c \
-	src/uct/ze/ipc/ze_ipc_process.h \
 	src/uct/ze/mpi/ze_mpi.c \
 	src/uct/ze/mpi/ze_mpi.h \
 	src/uct/ze/record/ze_record.c \

@@ -1,9 +1,12 @@
 /* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
 
-#include "ze_ipc_ep.h"
+/* The operations of ze_ipc. See ze_tl.h for who may call them. */
+
+#include "ze_ipc.h"
 
 #include <uct/ze/ipc/import/ze_ipc_rkey.h>
 #include <uct/ze/ipc/relay/ze_ipc_channel.h>
+#include <uct/ze/record/ze_record.h>
 #include <uct/ze/tl/ze_local.h>
 #include <uct/ze/tl/ze_trace.h>
 
@@ -332,9 +335,10 @@ static const uct_ze_key_ref_t *uct_ze_ipc_ref(uct_rkey_t rkey)
     return (const void *)(rkey + offsetof(uct_ze_ipc_rkey_t, ref));
 }
 
-ucs_status_t uct_ze_ipc_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,
-                                     size_t iovcnt, uint64_t remote_addr,
-                                     uct_rkey_t rkey, uct_completion_t *comp)
+static ucs_status_t uct_ze_ipc_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,
+                                            size_t iovcnt, uint64_t remote_addr,
+                                            uct_rkey_t rkey,
+                                            uct_completion_t *comp)
 {
     if (ucs_likely((iovcnt == 1) &&
                    uct_ze_ep_try_post(ep, iov, remote_addr,
@@ -344,9 +348,10 @@ ucs_status_t uct_ze_ipc_ep_put_zcopy(uct_ep_h ep, const uct_iov_t *iov,
     return uct_ze_ipc_ep_put_any(ep, iov, iovcnt, remote_addr, rkey, comp);
 }
 
-ucs_status_t uct_ze_ipc_ep_get_zcopy(uct_ep_h ep, const uct_iov_t *iov,
-                                     size_t iovcnt, uint64_t remote_addr,
-                                     uct_rkey_t rkey, uct_completion_t *comp)
+static ucs_status_t uct_ze_ipc_ep_get_zcopy(uct_ep_h ep, const uct_iov_t *iov,
+                                            size_t iovcnt, uint64_t remote_addr,
+                                            uct_rkey_t rkey,
+                                            uct_completion_t *comp)
 {
     if (ucs_likely((iovcnt == 1) &&
                    uct_ze_ep_try_post(ep, iov, remote_addr,
@@ -371,125 +376,94 @@ static size_t uct_ze_ipc_extent(size_t length, size_t repeats, size_t stride)
     return extent;
 }
 
-/* The arrays of a scatter list, of which the last two may be NULL */
-typedef struct {
-    void *const *buffers;
-    const size_t *lengths;
-    const uint64_t *remote_addrs;
-    const uct_rkey_t *rkeys;
-    const size_t *counts;
-    const size_t *strides;
-} uct_ze_ipc_sgl_t;
-
-static size_t uct_ze_ipc_sgl_repeats(const uct_ze_ipc_sgl_t *sgl, size_t i)
-{
-    return (sgl->counts != NULL) ? sgl->counts[i] : 1;
-}
-
-static size_t uct_ze_ipc_sgl_stride(const uct_ze_ipc_sgl_t *sgl, size_t i)
-{
-    return (sgl->strides != NULL) ? sgl->strides[i] : 0;
-}
-
-static ucs_status_t uct_ze_ipc_ep_check_sgl(uct_ze_ep_t *ep,
-                                            const uct_ze_ipc_sgl_t *sgl,
-                                            size_t count)
-{
-    ucs_status_t status = UCS_OK;
-
-    for (size_t i = 0; (i < count) && (status == UCS_OK); ++i) {
-        size_t length = sgl->lengths[i];
-
-        if (sgl->counts != NULL) {
-            length = uct_ze_ipc_extent(length, sgl->counts[i],
-                                       uct_ze_ipc_sgl_stride(sgl, i));
-        }
-        status = uct_ze_ipc_ep_check_remote(ep, sgl->rkeys[i],
-                                            sgl->remote_addrs[i], length);
-    }
-    return status;
-}
-
-/* As uct_ze_ep_add(), for all repeats of an element */
+/* As uct_ze_ep_add(), for all repeats of an element of a scatter list */
 static UCS_F_NOINLINE ucs_status_t
-uct_ze_ipc_ep_add_element(uct_ze_ep_t *ep, const uct_ze_ipc_sgl_t *sgl,
-                          size_t i, int is_get, ucs_status_t status)
+uct_ze_ipc_ep_add_element(uct_ze_ep_t *ep, uct_ze_transfer_t transfer,
+                          size_t repeats, size_t stride, ucs_status_t status)
 {
-    uct_ze_transfer_t transfer = {.local  = (uintptr_t)sgl->buffers[i],
-                                  .remote = sgl->remote_addrs[i],
-                                  .length = sgl->lengths[i],
-                                  .rkey   = sgl->rkeys[i],
-                                  .is_get = is_get};
-
-    for (size_t left = uct_ze_ipc_sgl_repeats(sgl, i); left > 0; --left) {
+    for (; repeats > 0; --repeats) {
         status = uct_ze_ep_add(ep, uct_ze_ipc_ep_add, transfer, status);
-        transfer.local += uct_ze_ipc_sgl_stride(sgl, i);
-        transfer.remote += uct_ze_ipc_sgl_stride(sgl, i);
+        transfer.local += stride;
+        transfer.remote += stride;
     }
     return status;
 }
 
-static UCS_F_ALWAYS_INLINE ucs_status_t
-uct_ze_ipc_ep_post_sgl(uct_ep_h tl_ep, const uct_ze_ipc_sgl_t *sgl,
-                       size_t count, int is_get, uct_completion_t *comp)
+static UCS_F_ALWAYS_INLINE ucs_status_t uct_ze_ipc_ep_post_sgl(
+        uct_ep_h tl_ep, void *const *buffers, const size_t *lengths,
+        const uint64_t *remotes, const uct_rkey_t *rkeys, const size_t *counts,
+        const size_t *strides, size_t count, int is_get, uct_completion_t *comp)
 {
     uct_ze_ep_t *ep         = ucs_derived_of(tl_ep, uct_ze_ep_t);
     uct_ze_engine_t *engine = &uct_ze_ep_iface(ep)->engine;
     UCT_ZE_GATE_SCOPE(engine);
     ucs_status_t status = ep->sequence.status;
 
-    if (status != UCS_OK) {
-        return status;
-    }
+    uct_ze_trace_sgl(tl_ep, is_get, buffers, lengths, remotes, count);
+    for (size_t i = 0; (i < count) && (status == UCS_OK); ++i) {
+        size_t length = lengths[i];
 
-    uct_ze_trace_sgl(tl_ep, is_get, sgl->buffers, sgl->lengths,
-                     sgl->remote_addrs, count);
-    status = uct_ze_ipc_ep_check_sgl(ep, sgl, count);
+        if (counts != NULL) {
+            length = uct_ze_ipc_extent(length, counts[i],
+                                       strides ? strides[i] : 0);
+        }
+        status = uct_ze_ipc_ep_check_remote(ep, rkeys[i], remotes[i], length);
+    }
     if (status != UCS_OK) {
         return status;
     }
 
     for (size_t i = 0; (i < count) && !UCS_STATUS_IS_ERR(status); ++i) {
-        if ((sgl->counts == NULL) &&
+        uintptr_t local = (uintptr_t)buffers[i];
+
+        if ((counts == NULL) &&
             uct_ze_engine_try_add(engine, &ep->sequence,
-                                  uct_ze_ipc_ref(sgl->rkeys[i]), is_get,
-                                  (uintptr_t)sgl->buffers[i],
-                                  sgl->remote_addrs[i], sgl->lengths[i])) {
+                                  uct_ze_ipc_ref(rkeys[i]), is_get, local,
+                                  remotes[i], lengths[i])) {
             status = UCS_INPROGRESS;
         } else {
-            status = uct_ze_ipc_ep_add_element(ep, sgl, i, is_get, status);
+            status = uct_ze_ipc_ep_add_element(
+                    ep,
+                    (uct_ze_transfer_t){local, remotes[i], lengths[i], rkeys[i],
+                                        is_get, 0},
+                    counts ? counts[i] : 1, strides ? strides[i] : 0, status);
         }
     }
     return uct_ze_ep_end(ep, status, comp);
 }
 
-ucs_status_t uct_ze_ipc_ep_put_sgl_zcopy(
-        uct_ep_h tl_ep, void *const *buffers, const size_t *lengths,
-        const uct_mem_h *memhs, const uint64_t *remote_addrs,
-        const uct_rkey_t *rkeys, const size_t *counts, const size_t *strides,
-        size_t count, uct_completion_t *comp)
+static ucs_status_t
+uct_ze_ipc_ep_put_sgl_zcopy(uct_ep_h ep, void *const *buffers,
+                            const size_t *lengths, const uct_mem_h *memhs,
+                            const uint64_t *remotes, const uct_rkey_t *rkeys,
+                            const size_t *counts, const size_t *strides,
+                            size_t count, uct_completion_t *comp)
 {
-    uct_ze_ipc_sgl_t sgl = {buffers, lengths, remote_addrs,
-                            rkeys,   counts,  strides};
-
     return uct_ze_status_note_result(
-            uct_ze_ipc_ep_post_sgl(tl_ep, &sgl, count, 0, comp));
+            uct_ze_ipc_ep_post_sgl(ep, buffers, lengths, remotes, rkeys, counts,
+                                   strides, count, 0, comp));
 }
 
-ucs_status_t uct_ze_ipc_ep_get_sgl_zcopy(
-        uct_ep_h tl_ep, void *const *buffers, const size_t *lengths,
-        const uct_mem_h *memhs, const uint64_t *remote_addrs,
-        const uct_rkey_t *rkeys, const size_t *counts, const size_t *strides,
-        size_t count, uct_completion_t *comp)
+static ucs_status_t
+uct_ze_ipc_ep_get_sgl_zcopy(uct_ep_h ep, void *const *buffers,
+                            const size_t *lengths, const uct_mem_h *memhs,
+                            const uint64_t *remotes, const uct_rkey_t *rkeys,
+                            const size_t *counts, const size_t *strides,
+                            size_t count, uct_completion_t *comp)
 {
-    uct_ze_ipc_sgl_t sgl = {buffers, lengths, remote_addrs,
-                            rkeys,   counts,  strides};
-
     return uct_ze_status_note_result(
-            uct_ze_ipc_ep_post_sgl(tl_ep, &sgl, count, 1, comp));
+            uct_ze_ipc_ep_post_sgl(ep, buffers, lengths, remotes, rkeys, counts,
+                                   strides, count, 1, comp));
 }
 
-void uct_ze_ipc_ep_destroy(uct_ep_h ep)
+static ucs_status_t uct_ze_ipc_ep_create(const uct_ep_params_t *params,
+                                         uct_ep_h *ep_p)
+{
+    uct_ze_record_need_watch();
+    return uct_ze_ep_create(params, ep_p);
+}
+
+static void uct_ze_ipc_ep_destroy(uct_ep_h ep)
 {
     uct_ze_iface_t *iface = ucs_derived_of(ep->iface, uct_ze_iface_t);
 
@@ -499,4 +473,15 @@ void uct_ze_ipc_ep_destroy(uct_ep_h ep)
 
         uct_ze_ipc_channel_close_all(iface);
     }
+}
+
+void uct_ze_ipc_ep_set_ops(uct_iface_ops_t *ops,
+                           uct_iface_internal_ops_t *internal_ops)
+{
+    ops->ep_put_zcopy              = uct_ze_ipc_ep_put_zcopy;
+    ops->ep_get_zcopy              = uct_ze_ipc_ep_get_zcopy;
+    ops->ep_create                 = uct_ze_ipc_ep_create;
+    ops->ep_destroy                = uct_ze_ipc_ep_destroy;
+    internal_ops->ep_put_sgl_zcopy = uct_ze_ipc_ep_put_sgl_zcopy;
+    uct_ze_abi_set_get_sgl(internal_ops, uct_ze_ipc_ep_get_sgl_zcopy);
 }

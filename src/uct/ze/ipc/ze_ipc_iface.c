@@ -1,8 +1,6 @@
 /* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
 
 #include "ze_ipc.h"
-#include "ze_ipc_ep.h"
-#include "ze_ipc_process.h"
 
 #include <uct/ze/base/ze_pair.h>
 #include <uct/ze/engine/kernel/ze_run.h>
@@ -23,10 +21,7 @@
  */
 #define UCT_ZE_IPC_WIREUP_BANDWIDTH 30e9
 
-/*
- * A lone copy takes longer than LAT, but UCP weighs it against a NIC's
- * loopback.
- */
+/* A lone copy takes longer, but UCP weighs LAT against a NIC's loopback. */
 static ucs_config_field_t uct_ze_ipc_iface_config_table[] = {
         UCT_ZE_CONFIG_FIELDS("2us", "200ns"),
 
@@ -110,35 +105,21 @@ static ucs_status_t uct_ze_ipc_estimate_perf(uct_iface_h iface,
     return status;
 }
 
-static ucs_status_t uct_ze_ipc_ep_create(const uct_ep_params_t *params,
-                                         uct_ep_h *ep_p)
-{
-    uct_ze_ipc_process_need_watch();
-    return uct_ze_ep_create(params, ep_p);
-}
-
 static ucs_status_t uct_ze_ipc_iface_open(uct_md_h md, uct_worker_h worker,
                                           const uct_iface_params_t *params,
                                           const uct_iface_config_t *config,
                                           uct_iface_h *iface_p)
 {
-    uct_iface_ops_t ops = {
-            .ep_put_zcopy = uct_ze_ipc_ep_put_zcopy,
-            .ep_get_zcopy = uct_ze_ipc_ep_get_zcopy,
-            .ep_create    = uct_ze_ipc_ep_create,
-            .ep_destroy   = uct_ze_ipc_ep_destroy,
-            .iface_query  = uct_ze_ipc_iface_query,
-    };
+    uct_iface_ops_t ops = {.iface_query = uct_ze_ipc_iface_query};
     uct_iface_internal_ops_t internal_ops = {
             .iface_query_v2        = uct_ze_ipc_iface_query_v2,
             .iface_estimate_perf   = uct_ze_ipc_estimate_perf,
             .iface_is_reachable_v2 = uct_ze_ipc_iface_is_reachable,
-            .ep_put_sgl_zcopy      = uct_ze_ipc_ep_put_sgl_zcopy,
     };
     const uct_ze_config_t *own = ucs_derived_of(config, uct_ze_config_t);
     ucs_status_t status;
 
-    uct_ze_abi_set_get_sgl(&internal_ops, uct_ze_ipc_ep_get_sgl_zcopy);
+    uct_ze_ipc_ep_set_ops(&ops, &internal_ops);
     uct_ze_settings_check_costs(own);
 
     status = uct_ze_iface_open(ops, internal_ops, &uct_ze_ipc_tl, md, worker,

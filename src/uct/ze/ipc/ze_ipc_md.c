@@ -1,11 +1,11 @@
 /* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
 
 #include "ze_ipc.h"
-#include "ze_ipc_process.h"
 
 #include <uct/ze/ipc/export/ze_ipc_memh.h>
 #include <uct/ze/ipc/import/ze_ipc_rkey.h>
-#include <uct/ze/ipc/relay/ze_ipc_service.h>
+#include <uct/ze/ipc/relay/ze_ipc_server.h>
+#include <uct/ze/status/ze_file.h>
 #include <uct/ze/tl/pin/ze_host.h>
 #include <uct/ze/tl/ze_drain.h>
 #include <uct/ze/tl/ze_iface.h>
@@ -246,12 +246,13 @@ static int uct_ze_ipc_can_serve(const uct_ze_ipc_memh_t *memh)
     if (uct_ze_is_inherited || (uct_ze_ipc_is_exiting && !memh->is_host)) {
         return 0;
     }
-    if (uct_ze_ipc_server_start(&uct_ze_ipc_service_ops)) {
+    if (uct_ze_ipc_server_start()) {
         return 1;
     }
     if (!memh->is_host) {
-        error = uct_ze_ipc_table_is_allowed() ? UCT_ZE_ERR_NO_FDS :
-                                                UCT_ZE_ERR_FILE_SIZE;
+        error = uct_ze_file_may_have(UCT_ZE_IPC_TABLE_SIZE) ?
+                        UCT_ZE_ERR_NO_FDS :
+                        UCT_ZE_ERR_FILE_SIZE;
         UCT_ZE_WARN_ERROR(error,
                           "ze_ipc: cannot open a socket for peers, so they "
                           "stage the buffer at 0x%lx through the host",
@@ -332,6 +333,7 @@ uct_ze_ipc_md_open(uct_component_h component, const char *name,
     const uct_ze_ipc_md_config_t *config = (const void *)md_config;
     ucs_status_t status =
             uct_ze_md_open(component, &uct_ze_ipc_md_ops, &config->super, md_p);
+    uct_ze_ipc_config_t process = config->process;
     uct_ze_md_t *md;
 
     if (status != UCS_OK) {
@@ -341,19 +343,16 @@ uct_ze_ipc_md_open(uct_component_h component, const char *name,
     uct_ze_abi_unshare_handles(uct_ze_ipc_unshare, uct_ze_ipc_mem_free);
     uct_ze_ipc_presence |= UCT_ZE_IPC_LEFT_OUT;
     uct_ze_host_set_limit(config->pin_max_size);
-    md     = ucs_derived_of(*md_p, uct_ze_md_t);
-    status = uct_ze_ipc_process_open(
-            (md->config_status == UCS_OK) ? &config->process : NULL,
-            md->device);
+    md             = ucs_derived_of(*md_p, uct_ze_md_t);
+    process.device = md->device;
     if (md->config_status == UCS_OK) {
-        md->config_status = status;
+        md->config_status = uct_ze_ipc_config_check(&process);
     }
+    uct_ze_ipc_process_open((md->config_status == UCS_OK) ? &process : NULL);
     return UCS_OK;
 }
 
-/*
- * With UCT_COMPONENT_FLAG_RKEY_PTR, UCP would copy from imports with the CPU.
- */
+/* UCT_COMPONENT_FLAG_RKEY_PTR would have UCP read imports with the CPU. */
 uct_component_t uct_ze_ipc_component = {
         .name               = "ze_ipc",
         .query_md_resources = uct_ze_query_md_resources,

@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <search.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 /* An owner and then its peer each take up to this long to notice a free. */
@@ -40,8 +41,9 @@ static struct {
 static struct {
     pthread_mutex_t lock; /* never taken by the timer or a hook */
     unsigned users;
-    int is_running;
-    int has_timer;
+    atomic_int is_wanted; /* by a listener, even without a GPU */
+    int has_gpus;
+    pid_t timer_pid; /* 0 without a timer, which a fork leaves behind */
     int timer;
 } uct_ze_record_watcher = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -239,10 +241,10 @@ void uct_ze_record_listen(uct_ze_record_user_t user,
 
 static void uct_ze_record_stop_timer(void)
 {
-    if (uct_ze_record_watcher.has_timer) {
+    if (uct_ze_record_watcher.timer_pid == getpid()) {
         ucs_async_remove_handler(uct_ze_record_watcher.timer, 1);
-        uct_ze_record_watcher.has_timer = 0;
     }
+    uct_ze_record_watcher.timer_pid = 0;
 }
 
 static void uct_ze_record_at_exit(void)
@@ -254,35 +256,45 @@ static void uct_ze_record_at_exit(void)
     }
 }
 
-static void uct_ze_record_start(void)
+/* It also keeps UCX's thread, whose start aborts without descriptors. */
+static void uct_ze_record_start_timer(void)
 {
-    static int stops_at_exit;
+    static int stops_at_exit[2];
+    int *stops = &stops_at_exit[uct_ze_record_watcher.has_gpus];
     ucs_time_t interval;
 
-    /* The driver has started, so at exit we come before its destructors. */
-    stops_at_exit = stops_at_exit || (atexit(uct_ze_record_at_exit) == 0);
-
-    if (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE,
-                              UCT_ZE_RECORD_EVENT_PRIORITY,
-                              uct_ze_record_on_event, NULL) != UCS_OK) {
-        ucs_debug("ze: no memory events; freed buffers are released later");
+    /* Once more after the driver's start, to come before its destructors */
+    *stops = *stops || (atexit(uct_ze_record_at_exit) == 0);
+    if (uct_ze_record_watcher.timer_pid == getpid()) {
+        return;
     }
 
     ucs_config_sscanf_time_units(UCT_ZE_RECORD_INTERVAL, &interval, NULL);
-    uct_ze_record_watcher.has_timer =
-            stops_at_exit &&
-            (ucs_async_add_timer(UCS_ASYNC_MODE_THREAD_SPINLOCK, interval,
-                                 uct_ze_record_watch, NULL, NULL,
-                                 &uct_ze_record_watcher.timer) == UCS_OK);
-    if (!uct_ze_record_watcher.has_timer) {
+    if (*stops &&
+        (ucs_async_add_timer(UCS_ASYNC_MODE_THREAD_SPINLOCK, interval,
+                             uct_ze_record_watch, NULL, NULL,
+                             &uct_ze_record_watcher.timer) == UCS_OK)) {
+        uct_ze_record_watcher.timer_pid = getpid();
+    } else {
         UCT_ZE_WARN_ONCE("ze: cannot start a timer, so freed GPU memory may "
                          "stay allocated until UCX closes");
     }
 }
 
+static void uct_ze_record_start(void)
+{
+    if (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE,
+                              UCT_ZE_RECORD_EVENT_PRIORITY,
+                              uct_ze_record_on_event, NULL) != UCS_OK) {
+        ucs_debug("ze: no memory events; freed buffers are released later");
+    }
+    uct_ze_record_watcher.has_gpus = 1;
+    uct_ze_record_start_timer();
+}
+
 static void uct_ze_record_stop(void)
 {
-    uct_ze_record_stop_timer();
+    uct_ze_record_watcher.has_gpus = 0;
     ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE, uct_ze_record_on_event,
                             NULL);
 
@@ -296,22 +308,23 @@ static void uct_ze_record_stop(void)
 
 static void uct_ze_record_count_users(int more)
 {
-    int should_run;
-
     if (uct_ze_is_inherited) {
         return;
     }
 
     pthread_mutex_lock(&uct_ze_record_watcher.lock);
     uct_ze_record_watcher.users += more;
-    should_run =
-            (uct_ze_record_watcher.users > 0) && (uct_ze_num_devices() > 0);
-    if (should_run && !uct_ze_record_watcher.is_running) {
+    if (uct_ze_record_watcher.users == 0) {
+        uct_ze_record_watcher.is_wanted = 0;
+        uct_ze_record_stop_timer();
+        if (uct_ze_record_watcher.has_gpus) {
+            uct_ze_record_stop();
+        }
+    } else if (!uct_ze_record_watcher.has_gpus && (uct_ze_num_devices() > 0)) {
         uct_ze_record_start();
-    } else if (!should_run && uct_ze_record_watcher.is_running) {
-        uct_ze_record_stop();
+    } else if (uct_ze_record_watcher.is_wanted) {
+        uct_ze_record_start_timer();
     }
-    uct_ze_record_watcher.is_running = should_run;
     pthread_mutex_unlock(&uct_ze_record_watcher.lock);
 }
 
@@ -328,4 +341,12 @@ void uct_ze_record_close(void)
 void uct_ze_record_update(void)
 {
     uct_ze_record_count_users(0);
+}
+
+void uct_ze_record_need_watch(void)
+{
+    if (uct_ze_num_devices() == 0) {
+        uct_ze_record_watcher.is_wanted = 1;
+        uct_ze_record_update();
+    }
 }

@@ -40,6 +40,9 @@ void uct_ze_record_close(void);
 /* After the base has found its GPUs */
 void uct_ze_record_update(void);
 
+/* A process that sees no GPU has no periodic check until this is called. */
+void uct_ze_record_need_watch(void);
+
 /* The listener stays for the life of the process. */
 void uct_ze_record_listen(uct_ze_record_user_t user,
                           const uct_ze_record_listener_t *listener);

@@ -15,15 +15,9 @@ static struct {
     pthread_mutex_t lock;
     uct_ze_abi_trap_t traps[2];
     pid_t pid; /* that set them */
-    void (*_Atomic listener)(void);
 } uct_ze_starter = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 _Atomic uct_ze_start_state_t uct_ze_start_state;
-
-void uct_ze_start_notify(void (*started)(void))
-{
-    uct_ze_starter.listener = started;
-}
 
 /*
  * No thread gets past a trap, and so to GPU memory, while the cache is on. The
@@ -46,8 +40,6 @@ static void uct_ze_start_let_pass(void)
 /* Unless this is the last try, a driver that fails leaves the start due. */
 static void uct_ze_start_try(int is_last_try)
 {
-    void (*started)(void);
-
     if (uct_ze_start_state == UCT_ZE_START_DONE) {
         return;
     }
@@ -59,10 +51,6 @@ static void uct_ze_start_try(int is_last_try)
     }
 
     uct_ze_record_update();
-    started = uct_ze_starter.listener;
-    if (started != NULL) {
-        started();
-    }
     uct_ze_start_state = UCT_ZE_START_DONE;
 }
 

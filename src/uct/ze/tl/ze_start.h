@@ -42,7 +42,4 @@ static inline void uct_ze_start_if_due(void)
 /* Waits for a start that is under way, and returns 0 if none has begun. */
 int uct_ze_start_is_over(void);
 
-/* The function is called after the start, if that has not happened yet. */
-void uct_ze_start_notify(void (*started)(void));
-
 #endif

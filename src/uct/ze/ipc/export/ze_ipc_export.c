@@ -2,7 +2,6 @@
 
 #include "ze_ipc_export.h"
 #include "ze_ipc_memh.h"
-#include "ze_ipc_server.h"
 
 #include <uct/ze/engine/check/ze_probe.h>
 #include <uct/ze/handle/ze_handle.h>
@@ -15,9 +14,7 @@ static uct_ze_error_t uct_ze_ipc_export_fail(const uct_ze_memory_t *memory,
     /* A relay needs descriptors too. */
     int relays = uct_ze_ipc_config_relays() && (error != UCT_ZE_ERR_NO_FDS);
 
-    /*
-     * The application's own pages, which the driver only pins, have no handle.
-     */
+    /* Pages that the driver only pins for the application have no handle. */
     if (memory->device == NULL) {
         UCT_ZE_LOG_ERROR(UCS_LOG_LEVEL_DIAG, error,
                          "ze_ipc: cannot export the host buffer at 0x%lx",
@@ -81,30 +78,14 @@ static uct_ze_error_t uct_ze_ipc_export(const uct_ze_memory_t *memory,
         description->card   = memory->device->card;
     }
 
+    ucs_debug("ze_ipc: exported object %lu: %lu bytes at 0x%lx%s",
+              uct_ze_memory_name(memory), description->size, description->base,
+              object.compressed ? ", compressed" : "");
+
     /* A free that no hook saw may have put a new buffer there meanwhile. */
     if (!uct_ze_memory_has_id(memory->driver, memory->base, memory->id)) {
         return UCT_ZE_ERR_WITHDRAWN;
     }
-    return error;
-}
-
-static uct_ze_error_t
-uct_ze_ipc_export_piece(uct_ze_ipc_memh_t *memh, uint64_t address,
-                        uct_ze_ipc_reply_t *reply, uct_ze_fds_t *fds)
-{
-    uct_ze_error_t error = uct_ze_ipc_memh_piece(memh, address, &reply->key);
-    uct_ze_ipc_grant_t *piece;
-
-    if (error != UCT_ZE_OK) {
-        return error;
-    }
-
-    piece = uct_ze_ipc_grant_use(&reply->key.ticket);
-    if (piece == NULL) {
-        return UCT_ZE_ERR_WITHDRAWN;
-    }
-    error = uct_ze_ipc_export(&piece->memory, &reply->object, fds);
-    uct_ze_ipc_grant_end_use(piece);
     return error;
 }
 
@@ -113,20 +94,24 @@ uct_ze_ipc_export_open(const uct_ze_ipc_grant_t *grant, uint64_t address,
                        uct_ze_ipc_reply_t *reply, uct_ze_fds_t *fds)
 {
     uct_ze_error_t error = UCT_ZE_ERR_WITHDRAWN;
+    uct_ze_ipc_grant_t *opened;
 
     if (grant->key.object == UCT_ZE_IPC_OBJECT_PIECES) {
-        error = uct_ze_ipc_export_piece(grant->memh, address, reply, fds);
+        error = uct_ze_ipc_memh_piece(grant->memh, address, &reply->key);
     } else if (address == grant->key.base) {
         reply->key = grant->key;
-        error      = uct_ze_ipc_export(&grant->memory, &reply->object, fds);
+        error      = UCT_ZE_OK;
     }
     if (error != UCT_ZE_OK) {
         return error;
     }
 
+    opened = uct_ze_ipc_grant_use(&reply->key.ticket);
+    if (opened == NULL) {
+        return UCT_ZE_ERR_WITHDRAWN;
+    }
+    error = uct_ze_ipc_export(&opened->memory, &reply->object, fds);
+    uct_ze_ipc_grant_end_use(opened);
     reply->key.checksum = uct_ze_ipc_key_checksum(&reply->key);
-    ucs_debug("ze_ipc: exported object %lu: %lu bytes at 0x%lx%s",
-              reply->key.object, reply->object.size, reply->object.base,
-              reply->object.is_compressed ? ", compressed" : "");
-    return UCT_ZE_OK;
+    return error;
 }

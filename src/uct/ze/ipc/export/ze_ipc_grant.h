@@ -41,11 +41,11 @@ typedef struct {
 /* Whoever has a use of it may read the first three members without the lock. */
 struct uct_ze_ipc_grant {
     uct_ze_ipc_key_t key;    /* a range's has all of the registration */
-    uct_ze_memory_t memory;  /* zero for a range */
+    uct_ze_memory_t memory;  /* of no driver for a range */
     uct_ze_ipc_memh_t *memh; /* NULL once it has ended */
     unsigned uses;           /* by the threads that serve peers */
     unsigned enders;         /* threads that wait for its end */
-    ucs_hlist_link_t link;   /* among those of its base, or the spares */
+    ucs_hlist_link_t link;   /* among those of its object, or the spares */
 };
 
 extern pthread_mutex_t uct_ze_ipc_grant_lock;
@@ -53,9 +53,11 @@ extern pthread_mutex_t uct_ze_ipc_grant_lock;
 /* Any thread may read it, without the lock. */
 extern uct_ze_ipc_table_t uct_ze_ipc_grant_table;
 
-/* Makes the table on the first call. Returns the exporter's id, or 0. */
-uint64_t uct_ze_ipc_grant_start(uint64_t *password_p);
-void uct_ze_ipc_grant_set_connected_fd(int connected_fd);
+/* From then on, whoever serves a peer must not call the driver. */
+extern atomic_int uct_ze_ipc_is_exiting;
+
+/* Makes the table, and what all keys share. Returns whether it could. */
+int uct_ze_ipc_grant_start(uint64_t id, uint64_t password, int connected_fd);
 
 /* Ends all grants and tells importers that we are gone. No grant is in use. */
 void uct_ze_ipc_grant_stop(void);
@@ -78,7 +80,7 @@ void uct_ze_ipc_grant_on_free(const uct_ze_memory_t *memory);
 
 /* The caller of the rest holds the lock. */
 
-/* For an allocation, or with NULL for the range with that object */
+/* For a range, `memory` has only the registration's base and size. */
 uct_ze_error_t
 uct_ze_ipc_grant_create(uct_ze_ipc_memh_t *memh, const uct_ze_memory_t *memory,
                         uint64_t object, uct_ze_ipc_grant_t **grant_p);

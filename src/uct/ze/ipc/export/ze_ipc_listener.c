@@ -7,22 +7,55 @@
 #include <uct/ze/ipc/wire/ze_ipc_key.h>
 
 #include <arpa/inet.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
 
-void uct_ze_ipc_listener_close(uct_ze_ipc_listener_t *listener)
+/* A socket refuses connections for a moment while it is being bound. */
+#define UCT_ZE_IPC_STALE_SECONDS 10
+
+void uct_ze_ipc_listener_unlink(const char *folder, uint64_t exporter)
 {
-    if (listener->address.sun_path[0] != '\0') {
-        unlink(listener->address.sun_path);
+    struct sockaddr_un address;
+
+    uct_ze_ipc_socket_address(folder, exporter, &address);
+    unlink(address.sun_path);
+}
+
+/* Removes the sockets of this machine's processes that were killed. */
+static void uct_ze_ipc_listener_sweep(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    const struct dirent *entry;
+
+    if (listing == NULL) {
+        return;
     }
-    close(listener->sock);
-    if (listener->connected_fd >= 0) {
-        close(listener->connected_fd);
+
+    while ((entry = readdir(listing)) != NULL) {
+        const char *dash = strrchr(entry->d_name, '-');
+        uint64_t id      = (dash != NULL) ? strtoul(dash + 1, NULL, 16) : 0;
+        struct sockaddr_un address;
+        struct stat info;
+
+        uct_ze_ipc_socket_address(folder, id, &address);
+        if ((lstat(address.sun_path, &info) == 0) && S_ISSOCK(info.st_mode) &&
+            (time(NULL) - info.st_mtime >= UCT_ZE_IPC_STALE_SECONDS)) {
+            int sock = uct_ze_ipc_socket_connect(folder, id);
+
+            if (sock >= 0) {
+                close(sock);
+            } else if (errno == ECONNREFUSED) {
+                unlink(address.sun_path);
+            }
+        }
     }
-    listener->sock = listener->connected_fd = -1;
+    closedir(listing);
 }
 
 /*
@@ -52,9 +85,9 @@ static void uct_ze_ipc_listener_filter(int sock, uint64_t password)
 }
 
 /* Others may write in the folder, and put a link in the socket's place. */
-static int uct_ze_ipc_listener_set_mode(const uct_ze_ipc_listener_t *listener)
+static int uct_ze_ipc_listener_set_mode(const char *file)
 {
-    int fd = open(listener->address.sun_path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    int fd     = open(file, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     int result = -1;
     struct stat info;
     char path[32];
@@ -73,48 +106,33 @@ static int uct_ze_ipc_listener_set_mode(const uct_ze_ipc_listener_t *listener)
     return result;
 }
 
-static int uct_ze_ipc_listener_connect(const struct sockaddr_un *address,
-                                       socklen_t length)
-{
-    int connected_fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-    if ((connected_fd >= 0) &&
-        (connect(connected_fd, (const struct sockaddr *)address, length) !=
-         0)) {
-        close(connected_fd);
-        return -1;
-    }
-    return connected_fd;
-}
-
-int uct_ze_ipc_listener_open(uct_ze_ipc_listener_t *listener,
-                             const char *folder, uint64_t exporter,
+int uct_ze_ipc_listener_open(const char *folder, uint64_t exporter,
                              uint64_t password)
 {
-    socklen_t length =
-            uct_ze_ipc_socket_address(folder, exporter, &listener->address);
-    int on = 1, error;
+    struct sockaddr_un address;
+    socklen_t length = uct_ze_ipc_socket_address(folder, exporter, &address);
+    int sock = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), on = 1;
 
-    listener->sock = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (listener->sock < 0) {
+    if (sock < 0) {
         return -1;
     }
 
-    uct_ze_ipc_listener_filter(listener->sock, password);
-    if ((setsockopt(listener->sock, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) ==
-         0) &&
-        (bind(listener->sock, (struct sockaddr *)&listener->address, length) ==
-         0) &&
-        ((folder == NULL) || (uct_ze_ipc_listener_set_mode(listener) == 0))) {
-        if (folder == NULL) {
-            listener->connected_fd =
-                    uct_ze_ipc_listener_connect(&listener->address, length);
+    uct_ze_ipc_listener_filter(sock, password);
+    if ((setsockopt(sock, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) != 0) ||
+        (bind(sock, (struct sockaddr *)&address, length) != 0) ||
+        (folder && (uct_ze_ipc_listener_set_mode(address.sun_path) != 0))) {
+        if (folder != NULL) {
+            UCT_ZE_WARN_ONCE("ze_ipc: cannot make a socket in "
+                             "UCX_ZE_IPC_SOCKET_DIR=%s: %m",
+                             folder);
+            unlink(address.sun_path);
         }
-        return 0;
+        close(sock);
+        return -1;
     }
 
-    error = errno;
-    uct_ze_ipc_listener_close(listener);
-    errno = error;
-    return -1;
+    if (folder != NULL) {
+        uct_ze_ipc_listener_sweep(folder);
+    }
+    return sock;
 }

@@ -24,11 +24,8 @@ uct_ze_ipc_memh_t *uct_ze_ipc_memh_create(uintptr_t address, size_t length,
         return NULL;
     }
 
-    memh->address   = address;
-    memh->length    = length;
-    memh->is_host   = is_host;
-    memh->is_cached = is_cached;
-
+    *memh = (uct_ze_ipc_memh_t){address, length, is_host,
+                                .is_cached = is_cached};
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
     if (is_cached &&
         (tsearch(memh, &uct_ze_ipc_cached, uct_ze_ipc_memh_compare) == NULL)) {
@@ -94,20 +91,23 @@ ucs_status_t uct_ze_ipc_memh_destroy(uct_ze_ipc_memh_t *memh)
 }
 
 /* All ranges of a kind share the registration's one grant for that kind. */
-static uct_ze_error_t uct_ze_ipc_memh_range(uct_ze_ipc_memh_t *memh,
-                                            uint64_t object,
-                                            uct_ze_ipc_key_t *key)
+static uct_ze_error_t
+uct_ze_ipc_memh_range(uct_ze_ipc_memh_t *memh, uint64_t object,
+                      uintptr_t address, size_t length, uct_ze_ipc_key_t *key)
 {
-    uct_ze_error_t error = UCT_ZE_OK;
+    const uct_ze_memory_t all = {.base = memh->address, .size = memh->length};
+    uct_ze_error_t error      = UCT_ZE_OK;
     uct_ze_ipc_grant_t *grant;
 
     pthread_mutex_lock(&uct_ze_ipc_grant_lock);
     grant = memh->ranges[object];
     if (grant == NULL) {
-        error = uct_ze_ipc_grant_create(memh, NULL, object, &grant);
+        error = uct_ze_ipc_grant_create(memh, &all, object, &grant);
     }
     if (error == UCT_ZE_OK) {
-        *key = grant->key;
+        *key      = grant->key;
+        key->base = address;
+        key->size = length;
     }
     pthread_mutex_unlock(&uct_ze_ipc_grant_lock);
     return error;
@@ -131,27 +131,13 @@ static uct_ze_ipc_grant_t *uct_ze_ipc_memh_find(uct_ze_ipc_memh_t *memh,
     return NULL;
 }
 
-/* Lets the bearer of a piece's key ask for what takes the piece's place. */
-static uct_ze_error_t uct_ze_ipc_memh_name_range(uct_ze_ipc_memh_t *memh,
-                                                 uct_ze_ipc_key_t *key)
-{
-    uct_ze_ipc_key_t range;
-    uct_ze_error_t error =
-            uct_ze_ipc_memh_range(memh, UCT_ZE_IPC_OBJECT_PIECES, &range);
-
-    if (error == UCT_ZE_OK) {
-        key->range_entry  = range.ticket.entry;
-        key->range_serial = range.ticket.serial;
-    }
-    return error;
-}
-
 static uct_ze_error_t uct_ze_ipc_memh_key(uct_ze_ipc_memh_t *memh,
                                           const uct_ze_memory_t *memory,
                                           int is_piece, uct_ze_ipc_key_t *key)
 {
     uct_ze_error_t error = UCT_ZE_OK;
     uct_ze_ipc_grant_t *grant;
+    uct_ze_ipc_key_t range = {0};
     int is_new, has_pieces;
     uint8_t unused;
 
@@ -178,9 +164,13 @@ static uct_ze_error_t uct_ze_ipc_memh_key(uct_ze_ipc_memh_t *memh,
         return UCT_ZE_ERR_NO_MEMORY;
     }
 
+    /* The bearer of a piece's key may ask for what takes the piece's place. */
     if (is_piece || (!key->is_host && (is_new || has_pieces) &&
                      uct_ze_memory_is_virtual(memory->base))) {
-        error = uct_ze_ipc_memh_name_range(memh, key);
+        error = uct_ze_ipc_memh_range(memh, UCT_ZE_IPC_OBJECT_PIECES, 0, 0,
+                                      &range);
+        key->range_entry  = range.ticket.entry;
+        key->range_serial = range.ticket.serial;
     }
     return error;
 }
@@ -241,51 +231,6 @@ static uct_ze_error_t uct_ze_ipc_try_pieces(uint64_t address, uint64_t end)
     return UCT_ZE_OK;
 }
 
-/* A hole gets a range too, which fails only the operations that meet it. */
-static uct_ze_error_t
-uct_ze_ipc_memh_pack_device(uct_ze_ipc_memh_t *memh,
-                            const uct_ze_memory_t *memory, uintptr_t address,
-                            size_t length, uct_ze_ipc_key_t *key)
-{
-    uct_ze_error_t error;
-
-    uct_ze_memory_note_use(memory);
-    if ((memory->driver != NULL) &&
-        uct_ze_range_contains(memory->base, memory->size, address, length)) {
-        error                 = uct_ze_ipc_memh_key(memh, memory, 0, key);
-        key->seems_compressed = uct_ze_compression_is_likely(memory->device);
-        return error;
-    }
-
-    uct_ze_ipc_memh_check_pieces(memh, address, address + length);
-    error     = uct_ze_ipc_memh_range(memh, UCT_ZE_IPC_OBJECT_PIECES, key);
-    key->base = address;
-    key->size = length;
-    if ((error != UCT_ZE_OK) || uct_ze_ipc_config_relays()) {
-        return error;
-    }
-    return uct_ze_ipc_try_pieces(address, address + length);
-}
-
-/* It fails without a word, as its peers may never involve a GPU. */
-static uct_ze_error_t
-uct_ze_ipc_memh_pack_host(uct_ze_ipc_memh_t *memh,
-                          const uct_ze_memory_t *memory, uintptr_t address,
-                          size_t length, uct_ze_ipc_key_t *key)
-{
-    uct_ze_error_t error;
-
-    if ((memory->type == UCS_MEMORY_TYPE_ZE_HOST) && (memory->device == NULL) &&
-        uct_ze_range_contains(memory->base, memory->size, address, length)) {
-        return uct_ze_ipc_memh_key(memh, memory, 0, key);
-    }
-
-    error     = uct_ze_ipc_memh_range(memh, UCT_ZE_IPC_OBJECT_HOST, key);
-    key->base = address;
-    key->size = length;
-    return error;
-}
-
 uct_ze_error_t uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
                                     size_t length, uct_ze_ipc_key_t *key)
 {
@@ -293,13 +238,37 @@ uct_ze_error_t uct_ze_ipc_memh_pack(uct_ze_ipc_memh_t *memh, uintptr_t address,
     uct_ze_error_t error;
 
     /* Some only passes for device memory; see uct_ze_abi_safe_type(). */
-    if (memh->is_host || ((uct_ze_memory_query(address, &memory) == UCS_OK) &&
-                          (memory.driver != NULL) &&
-                          (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE))) {
-        return uct_ze_ipc_memh_pack_host(memh, &memory, address, length, key);
+    int is_host = memh->is_host ||
+                  ((uct_ze_memory_query(address, &memory) == UCS_OK) &&
+                   (memory.driver != NULL) &&
+                   (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE));
+    int is_one =
+            (memory.driver != NULL) &&
+            uct_ze_range_contains(memory.base, memory.size, address, length);
+
+    /* Host memory fails without a word, as its peers may never use a GPU. */
+    if (is_one && (memory.type == UCS_MEMORY_TYPE_ZE_HOST) &&
+        (memory.device == NULL)) {
+        return uct_ze_ipc_memh_key(memh, &memory, 0, key);
+    }
+    if (is_host) {
+        return uct_ze_ipc_memh_range(memh, UCT_ZE_IPC_OBJECT_HOST, address,
+                                     length, key);
     }
 
-    error = uct_ze_ipc_memh_pack_device(memh, &memory, address, length, key);
+    /* A hole gets a range too, which fails only the operations that meet it. */
+    uct_ze_memory_note_use(&memory);
+    if (is_one) {
+        error                 = uct_ze_ipc_memh_key(memh, &memory, 0, key);
+        key->seems_compressed = uct_ze_compression_is_likely(memory.device);
+    } else {
+        uct_ze_ipc_memh_check_pieces(memh, address, address + length);
+        error = uct_ze_ipc_memh_range(memh, UCT_ZE_IPC_OBJECT_PIECES, address,
+                                      length, key);
+    }
+    if (!is_one && (error == UCT_ZE_OK) && !uct_ze_ipc_config_relays()) {
+        error = uct_ze_ipc_try_pieces(address, address + length);
+    }
     if (error != UCT_ZE_OK) {
         UCT_ZE_WARN_ERROR(error,
                           "ze_ipc: cannot export the buffer at 0x%lx, so peers "

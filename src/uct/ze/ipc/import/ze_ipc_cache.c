@@ -2,18 +2,13 @@
 
 #include "ze_ipc_cache.h"
 
-#include <uct/ze/base/ze_memory.h>
 #include <uct/ze/engine/ze_shared.h>
-#include <uct/ze/ipc/wire/ze_ipc_config.h>
-
-#include <ucs/vfs/base/vfs_obj.h>
 
 #include <stdio.h>
 
 /* An exporter whose memory this process has mapped */
 typedef struct uct_ze_ipc_peer {
     ucs_list_link_t link;
-    uint64_t id;
     uct_ze_status_name_t name;
     unsigned long refcount;
     ucs_rcache_t *rcache; /* over the peer's addresses */
@@ -27,28 +22,16 @@ static UCS_LIST_HEAD(uct_ze_ipc_peers); /* the one found last first */
 static UCS_LIST_HEAD(uct_ze_ipc_used_mappings);
 
 /*
- * The rcaches have limits of their own, but those hold for one peer, count what
- * is in use, and act only on insertion. So one list of idle mappings serves
- * all.
+ * The rcaches' own limits hold for one peer, count what is in use, and act only
+ * on insertion. So one list of idle mappings serves all.
  */
+static UCS_LIST_HEAD(uct_ze_ipc_idle_mappings); /* the longest idle first */
 static struct {
-    unsigned long max_regions; /* 0 while stopped */
-    size_t max_size;
-    ucs_list_link_t idle; /* the least recently used first */
+    unsigned long max_idle;
     unsigned long num_idle;
     size_t idle_size;
     int has_stale; /* perhaps among the idle */
-    unsigned long mappings;
-} uct_ze_ipc_cache = {.idle = UCS_LIST_INITIALIZER(&uct_ze_ipc_cache.idle,
-                                                   &uct_ze_ipc_cache.idle)};
-
-/* A region starts zeroed, and gets its imports outside the rcache's lock. */
-static ucs_status_t
-uct_ze_ipc_region_create(void *context, ucs_rcache_t *rcache, void *arg,
-                         ucs_rcache_region_t *region, uint16_t flags)
-{
-    return UCS_OK;
-}
+} uct_ze_ipc_cache;
 
 /* An overlap means that the old object is gone. */
 static void uct_ze_ipc_region_overlapped(void *context, ucs_rcache_t *rcache,
@@ -77,14 +60,33 @@ static void uct_ze_ipc_region_describe(void *context, ucs_rcache_t *rcache,
              ucs_derived_of(region, uct_ze_ipc_mapping_t)->key.object);
 }
 
+/* A region starts zeroed, and gets its imports outside the rcache's lock. */
 static const ucs_rcache_ops_t uct_ze_ipc_region_ops = {
-        .mem_reg     = uct_ze_ipc_region_create,
+        UCT_ZE_ABI_STUB(ucs_rcache_ops_t, mem_reg,
+                        ucs_empty_function_return_success),
         .mem_dereg   = uct_ze_ipc_region_destroy,
         .merge       = uct_ze_ipc_region_overlapped,
         .dump_region = uct_ze_ipc_region_describe};
 
-static ucs_status_t uct_ze_ipc_peer_create_rcache(uct_ze_ipc_peer_t *peer)
+static uct_ze_ipc_peer_t *uct_ze_ipc_peer_find(uint64_t id)
 {
+    uct_ze_ipc_peer_t *peer;
+
+    ucs_list_for_each (peer, &uct_ze_ipc_peers, link) {
+        if (peer->name.id == id) {
+            ucs_list_del(&peer->link);
+            ucs_list_add_head(&uct_ze_ipc_peers, &peer->link);
+            return peer;
+        }
+    }
+    return NULL;
+}
+
+static uct_ze_error_t uct_ze_ipc_peer_init(uct_ze_ipc_peer_t *peer,
+                                           const int *fds)
+{
+    uct_ze_error_t error =
+            uct_ze_ipc_table_attach(&peer->table, fds, peer->name.id);
     UCT_ZE_ABI_PADDED(ucs_rcache_params_t) params;
     char name[32];
 
@@ -98,33 +100,10 @@ static ucs_status_t uct_ze_ipc_peer_create_rcache(uct_ze_ipc_peer_t *peer)
 
     /* What a later UCX adds must stay off, such as joining adjacent objects. */
     memset(params.room, 0, sizeof(params.room));
-    snprintf(name, sizeof(name), "ze_ipc_cache_%016lx", peer->id);
-    return ucs_rcache_create(&params.known, name, ucs_stats_get_root(),
-                             &peer->rcache);
-}
-
-static uct_ze_ipc_peer_t *uct_ze_ipc_peer_find(uint64_t id)
-{
-    uct_ze_ipc_peer_t *peer;
-
-    ucs_list_for_each (peer, &uct_ze_ipc_peers, link) {
-        if (peer->id == id) {
-            ucs_list_del(&peer->link);
-            ucs_list_add_head(&uct_ze_ipc_peers, &peer->link);
-            return peer;
-        }
-    }
-    return NULL;
-}
-
-static uct_ze_error_t uct_ze_ipc_peer_init(uct_ze_ipc_peer_t *peer,
-                                           const uct_ze_ipc_call_t *call)
-{
-    uct_ze_error_t error =
-            uct_ze_ipc_table_attach(&peer->table, call->message.fds, peer->id);
-
+    snprintf(name, sizeof(name), "ze_ipc_cache_%016lx", peer->name.id);
     if ((error == UCT_ZE_OK) &&
-        (uct_ze_ipc_peer_create_rcache(peer) != UCS_OK)) {
+        (ucs_rcache_create(&params.known, name, ucs_stats_get_root(),
+                           &peer->rcache) != UCS_OK)) {
         uct_ze_ipc_table_detach(&peer->table);
         return UCT_ZE_ERR_NO_FDS;
     }
@@ -144,8 +123,7 @@ static uct_ze_error_t uct_ze_ipc_peer_create(const uct_ze_ipc_call_t *call,
     }
 
     peer->name = uct_ze_ipc_key_peer(&call->reply.key);
-    peer->id   = call->reply.key.exporter.id;
-    error      = uct_ze_ipc_peer_init(peer, call);
+    error      = uct_ze_ipc_peer_init(peer, call->message.fds);
     if (error != UCT_ZE_OK) {
         UCT_ZE_WARN_ERROR(error, "ze_ipc: cannot keep track of a peer's keys, "
                                  "so its data is staged through the host");
@@ -231,7 +209,7 @@ static void uct_ze_ipc_mapping_evict(uct_ze_ipc_mapping_t *mapping)
               mapping->key.exporter.pid);
     uct_ze_ipc_mapping_wake(mapping);
     uct_ze_ipc_mapping_destroy(mapping);
-    __atomic_sub_fetch(&uct_ze_ipc_cache.mappings, 1, __ATOMIC_RELAXED);
+    --uct_ze_ipc_counters.cache.mappings;
 }
 
 /* An idle mapping of memory that the peer freed only keeps it from reuse. */
@@ -246,7 +224,7 @@ static void uct_ze_ipc_cache_evict_dead(void)
     uct_ze_ipc_mapping_t *mapping, *next;
 
     uct_ze_ipc_cache.has_stale = 0;
-    ucs_list_for_each_safe (mapping, next, &uct_ze_ipc_cache.idle, link) {
+    ucs_list_for_each_safe (mapping, next, &uct_ze_ipc_idle_mappings, link) {
         if (uct_ze_ipc_mapping_is_dead(mapping)) {
             uct_ze_ipc_mapping_evict(mapping);
         }
@@ -286,32 +264,19 @@ static void uct_ze_ipc_cache_close_spent(void)
         uct_ze_ipc_mapping_unlist(mapping->peer, mapping);
         ucs_list_del(&mapping->link);
         mapping->is_closed = 1;
-        __atomic_sub_fetch(&uct_ze_ipc_cache.mappings, 1, __ATOMIC_RELAXED);
+        --uct_ze_ipc_counters.cache.mappings;
     }
 }
 
+/* The newest may have any size, or each send from a large pool would map it. */
 static void uct_ze_ipc_cache_trim(void)
 {
-    /*
-     * The newest may be of any size, or each send from a large pool would map
-     * it.
-     */
-    while ((uct_ze_ipc_cache.num_idle > uct_ze_ipc_cache.max_regions) ||
+    while ((uct_ze_ipc_cache.num_idle > uct_ze_ipc_cache.max_idle) ||
            ((uct_ze_ipc_cache.num_idle > 1) &&
-            (uct_ze_ipc_cache.idle_size > uct_ze_ipc_cache.max_size))) {
-        uct_ze_ipc_mapping_evict(ucs_list_head(&uct_ze_ipc_cache.idle,
+            (uct_ze_ipc_cache.idle_size > uct_ze_ipc_config.max_size))) {
+        uct_ze_ipc_mapping_evict(ucs_list_head(&uct_ze_ipc_idle_mappings,
                                                uct_ze_ipc_mapping_t, link));
     }
-}
-
-static int uct_ze_ipc_mapping_serves(const uct_ze_ipc_mapping_t *mapping,
-                                     const uct_ze_ipc_key_t *key)
-{
-    const uct_ze_ipc_object_t *object = &mapping->imports.object;
-
-    return (mapping->peer != NULL) && (mapping->key.object == key->object) &&
-           uct_ze_range_contains(object->base, object->size, key->base,
-                                 key->size);
 }
 
 /* Returns the region that covers the range, with a reference. It may be new. */
@@ -372,14 +337,14 @@ uct_ze_ipc_cache_insert(uct_ze_ipc_peer_t *peer,
         return NULL;
     }
 
-    uct_ze_ipc_imports_init(&mapping->imports, object,
-                            mapping->import_addresses);
-    mapping->peer  = peer;
-    mapping->table = &peer->table;
+    pthread_mutex_init(&mapping->imports.lock, NULL);
+    mapping->imports.object = *object;
+    mapping->peer           = peer;
+    mapping->table          = &peer->table;
     ucs_list_head_init(&mapping->users);
     ucs_list_add_tail(&uct_ze_ipc_used_mappings, &mapping->link);
     ++peer->refcount;
-    __atomic_add_fetch(&uct_ze_ipc_cache.mappings, 1, __ATOMIC_RELAXED);
+    ++uct_ze_ipc_counters.cache.mappings;
     if (uct_ze_ipc_peer_has_news(peer) || uct_ze_ipc_cache.has_stale) {
         uct_ze_ipc_cache_evict_dead();
     }
@@ -400,7 +365,8 @@ static uct_ze_error_t uct_ze_ipc_cache_serve(uct_ze_ipc_peer_t *peer,
     }
 
     mapping = uct_ze_ipc_cache_lookup(peer, key->base);
-    if ((mapping != NULL) && uct_ze_ipc_mapping_serves(mapping, key)) {
+    if ((mapping != NULL) && (mapping->key.object == key->object) &&
+        uct_ze_ipc_object_is_valid(&mapping->imports.object, key)) {
         if (ucs_list_is_empty(&mapping->users)) {
             uct_ze_ipc_mapping_wake(mapping);
             ucs_list_add_tail(&uct_ze_ipc_used_mappings, &mapping->link);
@@ -440,31 +406,23 @@ uct_ze_error_t uct_ze_ipc_cache_get(uct_ze_ipc_user_t *user,
     return error;
 }
 
-static void uct_ze_ipc_mapping_rest(uct_ze_ipc_mapping_t *mapping)
-{
-    if (mapping->is_closed) {
-        uct_ze_ipc_mapping_destroy(mapping);
-        return;
-    }
-
-    ucs_list_del(&mapping->link);
-    ucs_list_add_tail(&uct_ze_ipc_cache.idle, &mapping->link);
-    uct_ze_ipc_cache.num_idle += 1;
-    uct_ze_ipc_cache.idle_size += mapping->imports.object.size;
-    if (uct_ze_ipc_mapping_is_dead(mapping) ||
-        uct_ze_ipc_imports_are_empty(&mapping->imports)) {
-        uct_ze_ipc_mapping_evict(mapping);
-    }
-    uct_ze_ipc_cache_trim();
-}
-
 void uct_ze_ipc_cache_put(uct_ze_ipc_user_t *user,
                           uct_ze_ipc_mapping_t *mapping)
 {
     pthread_mutex_lock(&uct_ze_ipc_cache_lock);
     ucs_list_del(&user->link);
-    if (ucs_list_is_empty(&mapping->users)) {
-        uct_ze_ipc_mapping_rest(mapping);
+    if (ucs_list_is_empty(&mapping->users) && mapping->is_closed) {
+        uct_ze_ipc_mapping_destroy(mapping);
+    } else if (ucs_list_is_empty(&mapping->users)) {
+        ucs_list_del(&mapping->link);
+        ucs_list_add_tail(&uct_ze_ipc_idle_mappings, &mapping->link);
+        uct_ze_ipc_cache.num_idle += 1;
+        uct_ze_ipc_cache.idle_size += mapping->imports.object.size;
+        if (uct_ze_ipc_mapping_is_dead(mapping) ||
+            uct_ze_ipc_imports_are_empty(&mapping->imports)) {
+            uct_ze_ipc_mapping_evict(mapping);
+        }
+        uct_ze_ipc_cache_trim();
     }
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
 }
@@ -513,36 +471,13 @@ void uct_ze_ipc_cache_watch(void)
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
 }
 
-static void uct_ze_ipc_cache_limit(unsigned long max_regions, size_t max_size)
+void uct_ze_ipc_cache_keep_idle(int keeps)
 {
+    const uct_ze_ipc_config_t *config = &uct_ze_ipc_config;
+
+    keeps = keeps && config->enable_cache && (config->max_size > 0);
     pthread_mutex_lock(&uct_ze_ipc_cache_lock);
-    uct_ze_ipc_cache.max_regions = (max_size > 0) ? max_regions : 0;
-    uct_ze_ipc_cache.max_size    = max_size;
+    uct_ze_ipc_cache.max_idle = keeps ? config->max_regions : 0;
     uct_ze_ipc_cache_trim();
     pthread_mutex_unlock(&uct_ze_ipc_cache_lock);
-}
-
-void uct_ze_ipc_cache_start(void)
-{
-    uct_ze_ipc_cache_limit(
-            uct_ze_ipc_config.max_regions,
-            uct_ze_ipc_config.enable_cache ? uct_ze_ipc_config.max_size : 0);
-
-    ucs_vfs_obj_add_dir(NULL, &uct_ze_ipc_cache, "uct/ze/ze_ipc_cache");
-    uct_ze_status_publish(&uct_ze_ipc_cache, "imports",
-                          &uct_ze_ipc_num_imports);
-    uct_ze_status_publish(&uct_ze_ipc_cache, "compressed_imports",
-                          &uct_ze_ipc_num_compressed);
-    uct_ze_status_publish(&uct_ze_ipc_cache, "mappings",
-                          &uct_ze_ipc_cache.mappings);
-    uct_ze_status_publish(&uct_ze_ipc_cache, "socket_fetches",
-                          &uct_ze_ipc_socket_fetches);
-    uct_ze_status_publish(&uct_ze_ipc_cache, "pidfd_fetches",
-                          &uct_ze_ipc_pidfd_fetches);
-}
-
-void uct_ze_ipc_cache_stop(void)
-{
-    ucs_vfs_obj_remove(&uct_ze_ipc_cache);
-    uct_ze_ipc_cache_limit(0, 0);
 }

@@ -28,7 +28,6 @@
 /* One object of a peer. Outside the cache, use `imports` and `table`. */
 typedef struct {
     ucs_rcache_region_t super;
-    uct_ze_ipc_imports_t imports;
     const uct_ze_ipc_table_t *table; /* the peer's */
     struct uct_ze_ipc_peer *peer;    /* NULL in a region that is new */
     uct_ze_ipc_key_t key;            /* the last that it served */
@@ -36,7 +35,7 @@ typedef struct {
     int is_stale;         /* no later key will find it */
     int is_closed;        /* under its users, and then it is in no list */
     ucs_list_link_t link; /* among the idle or the used */
-    _Atomic uintptr_t import_addresses[];
+    uct_ze_ipc_imports_t imports;
 } uct_ze_ipc_mapping_t;
 
 /* An unpacked key that holds a mapping. It fills in the first two members. */
@@ -54,9 +53,8 @@ typedef struct {
 /* Never held while waiting for a peer. Others take it only around a fork. */
 extern pthread_mutex_t uct_ze_ipc_cache_lock;
 
-/* Called as the first memory domain opens and the last one closes */
-void uct_ze_ipc_cache_start(void);
-void uct_ze_ipc_cache_stop(void);
+/* Idle mappings are kept only while a memory domain is open. */
+void uct_ze_ipc_cache_keep_idle(int keeps);
 
 /*
  * Gives the mapping of an allocation's key. On a miss it makes one without

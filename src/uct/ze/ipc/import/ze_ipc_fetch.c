@@ -20,49 +20,23 @@
 
 #define UCT_ZE_IPC_RETRY_US 1000
 
-/* What is known of an exporter, in the low bits of its id */
-enum {
-    UCT_ZE_IPC_UNKNOWN,
-    UCT_ZE_IPC_ANSWERS,
-    UCT_ZE_IPC_OUT_OF_REACH,
-    UCT_ZE_IPC_IS_SILENT,
-    UCT_ZE_IPC_STATE_MASK = 3
-};
-
-unsigned long uct_ze_ipc_socket_fetches, uct_ze_ipc_pidfd_fetches;
-
-/* An exporter that loses its place to another is just asked again. */
-static _Atomic uint64_t *uct_ze_ipc_known(const uct_ze_ipc_key_t *key)
+/*
+ * Each holds an exporter's id, with the last outcome in place of its low byte.
+ * One that loses its place to another is just asked again.
+ */
+static _Atomic uint64_t *uct_ze_ipc_outcome(const uct_ze_ipc_key_t *key)
 {
-    static _Atomic uint64_t known[4096];
+    static _Atomic uint64_t outcomes[4096];
 
-    return &known[(key->exporter.id >> 2) % ucs_static_array_size(known)];
+    return &outcomes[(key->exporter.id >> 8) % ucs_static_array_size(outcomes)];
 }
 
-static unsigned uct_ze_ipc_state(const uct_ze_ipc_key_t *key)
+uct_ze_error_t uct_ze_ipc_last_outcome(const uct_ze_ipc_key_t *key)
 {
-    uint64_t known = *uct_ze_ipc_known(key);
+    uint64_t outcome = *uct_ze_ipc_outcome(key);
 
-    if ((known ^ key->exporter.id) > UCT_ZE_IPC_STATE_MASK) {
-        return UCT_ZE_IPC_UNKNOWN;
-    }
-    return known & UCT_ZE_IPC_STATE_MASK;
-}
-
-static void uct_ze_ipc_note_outcome(const uct_ze_ipc_key_t *key,
-                                    uct_ze_error_t error)
-{
-    unsigned state = UCT_ZE_IPC_UNKNOWN;
-
-    if (error == UCT_ZE_OK) {
-        state = UCT_ZE_IPC_ANSWERS;
-    } else if ((error == UCT_ZE_ERR_NAMESPACE) || (error == UCT_ZE_ERR_USER)) {
-        state = UCT_ZE_IPC_OUT_OF_REACH;
-    } else if (error == UCT_ZE_ERR_SILENT) {
-        state = UCT_ZE_IPC_IS_SILENT;
-    }
-    *uct_ze_ipc_known(key) =
-            (key->exporter.id & ~(uint64_t)UCT_ZE_IPC_STATE_MASK) | state;
+    return ((outcome ^ key->exporter.id) >> 8) ? UCT_ZE_ERR_LAST :
+                                                 (uint8_t)outcome;
 }
 
 /* Returns whether the timeout has passed. */
@@ -149,20 +123,9 @@ static uct_ze_error_t uct_ze_ipc_connect(uct_ze_ipc_call_t *call,
                                          const uct_ze_ipc_exporter_t *exporter,
                                          const char *folder, int *sock_p)
 {
-    struct sockaddr_un address;
-    socklen_t length =
-            uct_ze_ipc_socket_address(folder, exporter->id, &address);
-    uct_ze_error_t error;
-
-    *sock_p = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if ((*sock_p >= 0) &&
-        (connect(*sock_p, (struct sockaddr *)&address, length) == 0)) {
-        return UCT_ZE_OK;
-    }
-
-    error = uct_ze_ipc_call_fail(call, errno);
-    close(*sock_p);
-    return error;
+    *sock_p      = uct_ze_ipc_socket_connect(folder, exporter->id);
+    call->number = 0;
+    return (*sock_p >= 0) ? UCT_ZE_OK : uct_ze_ipc_call_fail(call, errno);
 }
 
 static uct_ze_error_t uct_ze_ipc_by_name(uct_ze_ipc_call_t *call,
@@ -188,7 +151,6 @@ static uct_ze_error_t uct_ze_ipc_by_name(uct_ze_ipc_call_t *call,
     }
 
     /* A file on which nobody listens is what a killed exporter leaves. */
-    call->number = 0;
     error = uct_ze_ipc_connect(call, exporter, uct_ze_ipc_config.socket_dir,
                                sock_p);
     if (call->number == ECONNREFUSED) {
@@ -241,23 +203,17 @@ static uct_ze_error_t uct_ze_ipc_by_pidfd(uct_ze_ipc_call_t *call,
     return UCT_ZE_OK;
 }
 
-static const char *uct_ze_ipc_cause(uct_ze_error_t error, int number,
-                                    char *text, size_t max)
+static const char *uct_ze_ipc_cause(uct_ze_error_t error, int number)
 {
-    if (error == UCT_ZE_ERR_SYSTEM) {
-        return strerror_r(number, text, max);
-    }
-    return uct_ze_errors[error].cause;
+    return (error == UCT_ZE_ERR_SYSTEM) ? strerror(number) :
+                                          uct_ze_errors[error].cause;
 }
 
 /* Host memory may never meet a GPU, so the user hears nothing of it. */
 static ucs_log_level_t uct_ze_ipc_level(const uct_ze_ipc_key_t *key,
                                         char *has_warned)
 {
-    if (key->is_host) {
-        return UCS_LOG_LEVEL_DIAG;
-    }
-    return uct_ze_warning_level(has_warned);
+    return key->is_host ? UCS_LOG_LEVEL_DIAG : uct_ze_warning_level(has_warned);
 }
 
 /* These two are causes that the user would meet next, after curing `error`. */
@@ -289,44 +245,38 @@ static const char *uct_ze_ipc_next_compression(const uct_ze_ipc_key_t *key)
 /* Finds a way to the exporter's socket, and says which counter that has. */
 static uct_ze_error_t uct_ze_ipc_dial(uct_ze_ipc_call_t *call,
                                       const uct_ze_ipc_key_t *key, int *sock_p,
-                                      unsigned long **counter_p)
+                                      atomic_ulong **counter_p)
 {
     static char has_warned;
     uct_ze_error_t by_name, by_pidfd;
     ucs_log_level_t level;
-    const char *remedy;
-    char texts[2][64];
     int number;
 
     call->number = 0;
-    *counter_p   = &uct_ze_ipc_socket_fetches;
+    *counter_p   = &uct_ze_ipc_counters.cache.socket_fetches;
     by_name      = uct_ze_ipc_by_name(call, &key->exporter, sock_p);
     if (!uct_ze_error_has_fallback(by_name)) {
         return by_name;
     }
 
     number     = call->number;
-    *counter_p = &uct_ze_ipc_pidfd_fetches;
+    *counter_p = &uct_ze_ipc_counters.cache.pidfd_fetches;
     by_pidfd   = uct_ze_ipc_by_pidfd(call, &key->exporter, sock_p);
     if (!uct_ze_error_has_fallback(by_pidfd)) {
         return by_pidfd;
     }
 
-    level  = uct_ze_ipc_level(key, &has_warned);
-    remedy = uct_ze_errors[by_name].remedy;
-    if (by_pidfd == UCT_ZE_ERR_NO_FDS) {
-        remedy = uct_ze_errors[by_pidfd].remedy;
-    }
+    level = uct_ze_ipc_level(key, &has_warned);
     UCT_ZE_LOG_FALLBACK(
             level, "no route brings the peer's descriptors",
             "ze_ipc: cannot reach process %u on %.64s (socket: %s; "
-            "pidfd_getfd: %s); "
-            "staging through the host. %s%s%s",
+            "pidfd_getfd: %s); staging through the host. %s%s%s",
             key->exporter.pid, key->exporter.host,
-            uct_ze_ipc_cause(by_name, number, texts[0], sizeof(texts[0])),
-            uct_ze_ipc_cause(by_pidfd, call->number, texts[1],
-                             sizeof(texts[1])),
-            remedy, uct_ze_ipc_next_user(key, by_name),
+            uct_ze_ipc_cause(by_name, number),
+            uct_ze_ipc_cause(by_pidfd, call->number),
+            uct_ze_errors[(by_pidfd == UCT_ZE_ERR_NO_FDS) ? by_pidfd : by_name]
+                    .remedy,
+            uct_ze_ipc_next_user(key, by_name),
             uct_ze_ipc_next_compression(key));
     return by_name;
 }
@@ -345,9 +295,8 @@ static uct_ze_error_t uct_ze_ipc_call_send(uct_ze_ipc_call_t *call, int sock,
     }
 
     setsockopt(pair[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on));
-    call->line.sock      = pair[0];
-    call->line.last_poll = uct_ze_seconds();
-    message.fds[0]       = pair[1];
+    call->line.sock = pair[0];
+    message.fds[0]  = pair[1];
     while ((error == UCT_ZE_OK) &&
            (uct_ze_ipc_socket_send(sock, &message, MSG_DONTWAIT) != 0)) {
         if ((errno == ECONNREFUSED) || (errno == ENOTCONN)) {
@@ -419,7 +368,9 @@ static uct_ze_error_t uct_ze_ipc_call_check(const uct_ze_ipc_call_t *call,
         return UCT_ZE_ERR_NO_FDS;
     }
     if (request->question != UCT_ZE_IPC_ASK_OPEN) {
-        fits = (message->num_fds > 0) && (message->num_fds <= UCT_ZE_MAX_TILES);
+        fits = (message->num_fds > 0) &&
+               (message->num_fds <= UCT_ZE_MAX_TILES) &&
+               (call->reply.offer.place <= request->argument);
     } else {
         fits = (key->object == UCT_ZE_IPC_OBJECT_HOST) ||
                uct_ze_ipc_reply_fits(call, key, request->argument);
@@ -452,23 +403,19 @@ void uct_ze_ipc_call_end(uct_ze_ipc_call_t *call)
     call->reply.answer = 0;
 }
 
-static uct_ze_error_t uct_ze_ipc_call_once(uct_ze_ipc_call_t *call,
-                                           const uct_ze_ipc_key_t *key,
-                                           uct_ze_ipc_request_t *request,
-                                           double timeout, int *is_dialled_p)
+/* Closes the socket that leads to the exporter. */
+static uct_ze_error_t
+uct_ze_ipc_call_once(uct_ze_ipc_call_t *call, const uct_ze_ipc_key_t *key,
+                     uct_ze_ipc_request_t *request, int sock)
 {
-    unsigned long *counter;
     uct_ze_error_t error;
-    int sock;
 
-    error         = uct_ze_ipc_dial(call, key, &sock, &counter);
-    *is_dialled_p = error == UCT_ZE_OK;
-    if (error != UCT_ZE_OK) {
-        return error;
-    }
-
-    call->line = (uct_ze_ipc_line_t){.sock = -1, .timeout = timeout};
-    error      = uct_ze_ipc_call_send(call, sock, request);
+    call->line = (uct_ze_ipc_line_t){
+            .sock      = -1,
+            .timeout   = call->is_hasty ? UCT_ZE_IPC_MOMENT :
+                                          uct_ze_ipc_config.peer_timeout,
+            .last_poll = uct_ze_seconds()};
+    error = uct_ze_ipc_call_send(call, sock, request);
     close(sock);
     if (error == UCT_ZE_OK) {
         error = uct_ze_ipc_call_receive(call);
@@ -482,69 +429,68 @@ static uct_ze_error_t uct_ze_ipc_call_once(uct_ze_ipc_call_t *call,
     }
     if (error != UCT_ZE_OK) {
         uct_ze_ipc_call_end(call);
-    } else if (request->question == UCT_ZE_IPC_ASK_OPEN) {
-        __atomic_add_fetch(counter, call->message.num_fds > 2,
-                           __ATOMIC_RELAXED);
     }
     return error;
 }
 
-static uct_ze_error_t
-uct_ze_ipc_call_within(uct_ze_ipc_call_t *call, const uct_ze_ipc_key_t *key,
-                       uint8_t question, uint64_t argument, double timeout)
+static void uct_ze_ipc_tell_staging(const uct_ze_ipc_key_t *key,
+                                    uct_ze_error_t error)
 {
     static char has_warned[UCT_ZE_ERR_LAST];
-    uct_ze_ipc_request_t request = {
-            UCT_ZE_IPC_VERSION,
-            question,
-            key->ticket,
-            argument,
-            {getpid(), uct_ze_namespace("pid"), "", call->cause}};
-    int resets = 0, is_dialled;
-    uct_ze_error_t error;
+    ucs_log_level_t level = UCS_LOG_LEVEL_DIAG;
 
-    uct_ze_host_name(request.sender.host);
-
-    /* After a reset, another try tells whether the peer died over this one. */
-    for (;;) {
-        error = uct_ze_ipc_call_once(call, key, &request, timeout, &is_dialled);
-        if (((call->number != ECONNRESET) || (++resets == 3)) &&
-            ((error != UCT_ZE_ERR_BUSY) ||
-             (question == UCT_ZE_IPC_ASK_CHANNEL))) {
-            break;
-        }
-        usleep(UCT_ZE_IPC_RETRY_US);
+    /* An owner that cannot export has told the user why. */
+    if (error != UCT_ZE_ERR_PEER_EXPORT) {
+        level = uct_ze_ipc_level(key, &has_warned[error]);
     }
-
-    uct_ze_ipc_note_outcome(key, error);
-    if (is_dialled && (uct_ze_errors[error].effect == UCT_ZE_STAGE) &&
-        (error != UCT_ZE_OK) && (error != UCT_ZE_ERR_BUSY)) {
-        ucs_log_level_t level = UCS_LOG_LEVEL_DIAG;
-
-        /* An owner that cannot export has told the user why. */
-        if (error != UCT_ZE_ERR_PEER_EXPORT) {
-            level = uct_ze_ipc_level(key, &has_warned[error]);
-        }
-        UCT_ZE_LOG_FALLBACK(level, uct_ze_errors[error].cause,
-                            "ze_ipc: the memory of process %u on %.64s is "
-                            "staged, as %s. %s%s",
-                            key->exporter.pid, key->exporter.host,
-                            uct_ze_errors[error].cause,
-                            uct_ze_errors[error].remedy,
-                            uct_ze_ipc_next_compression(key));
-    }
-    return error;
+    UCT_ZE_LOG_FALLBACK(level, uct_ze_errors[error].cause,
+                        "ze_ipc: the memory of process %u on %.64s is "
+                        "staged, as %s. %s%s",
+                        key->exporter.pid, key->exporter.host,
+                        uct_ze_errors[error].cause, uct_ze_errors[error].remedy,
+                        uct_ze_ipc_next_compression(key));
 }
 
 uct_ze_error_t uct_ze_ipc_call(uct_ze_ipc_call_t *call,
                                const uct_ze_ipc_key_t *key, uint8_t question,
                                uint64_t argument)
 {
+    uct_ze_ipc_request_t request = {UCT_ZE_IPC_VERSION, question, key->ticket,
+                                    argument, .sender.cause = call->cause};
+    atomic_ulong *counter;
+    uct_ze_error_t error;
+    int resets = 0, sock;
+
     if (call->reply.answer == UCT_ZE_IPC_GRANTED) {
         return UCT_ZE_OK;
     }
-    return uct_ze_ipc_call_within(call, key, question, argument,
-                                  uct_ze_ipc_config.peer_timeout);
+
+    request.sender.pid           = getpid();
+    request.sender.pid_namespace = uct_ze_namespace("pid");
+    uct_ze_host_name(request.sender.host);
+
+    /* After a reset, another try tells whether the peer died over this one. */
+    while ((error = uct_ze_ipc_dial(call, key, &sock, &counter)) == UCT_ZE_OK) {
+        error = uct_ze_ipc_call_once(call, key, &request, sock);
+        if (((call->number == ECONNRESET) && (++resets < 3)) ||
+            ((error == UCT_ZE_ERR_BUSY) &&
+             (question != UCT_ZE_IPC_ASK_CHANNEL))) {
+            usleep(UCT_ZE_IPC_RETRY_US);
+            continue;
+        }
+
+        if (error == UCT_ZE_OK) {
+            *counter += (question == UCT_ZE_IPC_ASK_OPEN) &&
+                        (call->message.num_fds > 2);
+        } else if ((uct_ze_errors[error].effect == UCT_ZE_STAGE) &&
+                   (error != UCT_ZE_ERR_BUSY)) {
+            uct_ze_ipc_tell_staging(key, error);
+        }
+        break;
+    }
+
+    *uct_ze_ipc_outcome(key) = (key->exporter.id & ~0xffUL) | error;
+    return error;
 }
 
 /* Only an allocation comes with the table's. */
@@ -557,33 +503,4 @@ uct_ze_fds_t uct_ze_ipc_call_fds(const uct_ze_ipc_call_t *call)
         fds.at[fds.count++] = call->message.fds[i];
     }
     return fds;
-}
-
-static uct_ze_error_t uct_ze_ipc_knock(const uct_ze_ipc_key_t *key,
-                                       double timeout)
-{
-    uct_ze_ipc_call_t call = {0};
-    uct_ze_error_t error   = uct_ze_ipc_call_within(
-            &call, key, UCT_ZE_IPC_ASK_OPEN, key->base, timeout);
-
-    uct_ze_ipc_call_end(&call);
-    return error;
-}
-
-uct_ze_error_t uct_ze_ipc_reach_host(const uct_ze_ipc_key_t *key)
-{
-    switch (uct_ze_ipc_state(key)) {
-    case UCT_ZE_IPC_OUT_OF_REACH:
-        return UCT_ZE_ERR_NAMESPACE;
-    case UCT_ZE_IPC_UNKNOWN:
-        return uct_ze_ipc_knock(key, uct_ze_ipc_config.peer_timeout);
-    default:
-        return UCT_ZE_OK;
-    }
-}
-
-int uct_ze_ipc_is_stopped(const uct_ze_ipc_key_t *key)
-{
-    return (uct_ze_ipc_state(key) == UCT_ZE_IPC_IS_SILENT) &&
-           (uct_ze_ipc_knock(key, UCT_ZE_IPC_MOMENT) == UCT_ZE_ERR_SILENT);
 }

@@ -30,10 +30,8 @@ typedef struct {
     uct_ze_ipc_line_t line;       /* a channel's, which the caller takes */
     int number;                   /* the errno of the last failure, or 0 */
     uct_ze_error_t cause; /* for which the caller wants a channel, if any */
+    int is_hasty;         /* so it waits only a moment for a sign of life */
 } uct_ze_ipc_call_t;
-
-/* How often each route has brought a buffer's descriptors */
-extern unsigned long uct_ze_ipc_socket_fetches, uct_ze_ipc_pidfd_fetches;
 
 /* Receives without waiting, and returns UCT_ZE_ERR_BUSY if nothing has come. */
 uct_ze_error_t uct_ze_ipc_line_poll(uct_ze_ipc_line_t *line,
@@ -51,10 +49,7 @@ uct_ze_error_t uct_ze_ipc_call(uct_ze_ipc_call_t *call,
 uct_ze_fds_t uct_ze_ipc_call_fds(const uct_ze_ipc_call_t *call);
 void uct_ze_ipc_call_end(uct_ze_ipc_call_t *call);
 
-/* Whether the owner of a key to host memory is in reach. It is asked once. */
-uct_ze_error_t uct_ze_ipc_reach_host(const uct_ze_ipc_key_t *key);
-
-/* Whether it has let a timeout pass, and does not answer at once now either */
-int uct_ze_ipc_is_stopped(const uct_ze_ipc_key_t *key);
+/* Of the last call to the key's exporter; UCT_ZE_ERR_LAST if that is unknown */
+uct_ze_error_t uct_ze_ipc_last_outcome(const uct_ze_ipc_key_t *key);
 
 #endif

@@ -8,16 +8,6 @@
 #include <uct/ze/handle/ze_compression.h>
 #include <uct/ze/handle/ze_handle.h>
 
-unsigned long uct_ze_ipc_num_imports, uct_ze_ipc_num_compressed;
-
-void uct_ze_ipc_imports_init(uct_ze_ipc_imports_t *imports,
-                             const uct_ze_ipc_object_t *object,
-                             _Atomic uintptr_t *at)
-{
-    *imports = (uct_ze_ipc_imports_t){.object = *object, .at = at};
-    pthread_mutex_init(&imports->lock, NULL);
-}
-
 static void uct_ze_ipc_imports_end_trial(uct_ze_ipc_imports_t *imports)
 {
     if (imports->tried_on != NULL) {
@@ -65,16 +55,6 @@ void uct_ze_ipc_imports_cleanup(uct_ze_ipc_imports_t *imports)
     pthread_mutex_destroy(&imports->lock);
 }
 
-int uct_ze_ipc_imports_are_empty(const uct_ze_ipc_imports_t *imports)
-{
-    for (unsigned i = 0; uct_ze_device_at(i) != NULL; ++i) {
-        if (imports->at[i] != 0) {
-            return 0;
-        }
-    }
-    return (imports->tried_on == NULL) && !imports->is_relayed;
-}
-
 static uct_ze_error_t uct_ze_ipc_imports_stage(const uct_ze_ipc_key_t *key,
                                                uct_ze_error_t error)
 {
@@ -84,18 +64,31 @@ static uct_ze_error_t uct_ze_ipc_imports_stage(const uct_ze_ipc_key_t *key,
     return error;
 }
 
-/* The reply tells how the object is now, and it may have changed. */
 static uct_ze_error_t
 uct_ze_ipc_imports_map(const uct_ze_ipc_imports_t *imports,
                        const uct_ze_ipc_key_t *key,
-                       const uct_ze_device_t *device,
-                       const uct_ze_ipc_call_t *call, uintptr_t *import_p)
+                       const uct_ze_device_t *device, uct_ze_ipc_call_t *call,
+                       uintptr_t *import_p)
 {
     const uct_ze_ipc_object_t *object = &call->reply.object;
-    const ze_ipc_mem_handle_t handle  = object->handle;
-    const uct_ze_fds_t fds            = uct_ze_ipc_call_fds(call);
-    uct_ze_error_t error;
+    uct_ze_error_t error              = UCT_ZE_OK;
+    ze_ipc_mem_handle_t handle;
+    uct_ze_fds_t fds;
 
+    if (!key->is_host) {
+        error = uct_ze_pair_check(device, imports->object.card,
+                                  uct_ze_ipc_object_owner(&imports->object));
+    }
+    if (error == UCT_ZE_OK) {
+        error = uct_ze_ipc_call(call, key, UCT_ZE_IPC_ASK_OPEN, key->base);
+    }
+    if (error != UCT_ZE_OK) {
+        return error;
+    }
+
+    /* The reply tells how the object is now, and it may have changed. */
+    handle = object->handle;
+    fds    = uct_ze_ipc_call_fds(call);
     if (object->is_relayed || (object->base != imports->object.base)) {
         return UCT_ZE_ERR_PEER_EXPORT;
     }
@@ -120,37 +113,9 @@ uct_ze_ipc_imports_map(const uct_ze_ipc_imports_t *imports,
                   "at 0x%lx",
                   key->object, key->exporter.pid, device->name,
                   imports->object.size, *import_p);
-        __atomic_add_fetch(&uct_ze_ipc_num_imports, 1, __ATOMIC_RELAXED);
-        __atomic_add_fetch(&uct_ze_ipc_num_compressed,
-                           object->is_compressed != 0, __ATOMIC_RELAXED);
-    }
-    return error;
-}
-
-/* Returns the trial's import if it is on this device, or else a new one. */
-static uct_ze_error_t uct_ze_ipc_imports_obtain(uct_ze_ipc_imports_t *imports,
-                                                const uct_ze_ipc_key_t *key,
-                                                const uct_ze_device_t *device,
-                                                uct_ze_ipc_call_t *call,
-                                                uintptr_t *import_p)
-{
-    uct_ze_error_t error = UCT_ZE_OK;
-
-    if (imports->tried_on == device) {
-        imports->tried_on = NULL;
-        *import_p         = imports->trial;
-        return UCT_ZE_OK;
-    }
-
-    if (!key->is_host) {
-        error = uct_ze_pair_check(device, imports->object.card,
-                                  uct_ze_ipc_object_owner(&imports->object));
-    }
-    if (error == UCT_ZE_OK) {
-        error = uct_ze_ipc_call(call, key, UCT_ZE_IPC_ASK_OPEN, key->base);
-    }
-    if (error == UCT_ZE_OK) {
-        error = uct_ze_ipc_imports_map(imports, key, device, call, import_p);
+        ++uct_ze_ipc_counters.cache.imports;
+        uct_ze_ipc_counters.cache.compressed_imports +=
+                object->is_compressed != 0;
     }
     return error;
 }
@@ -183,15 +148,19 @@ static uct_ze_error_t uct_ze_ipc_imports_add(uct_ze_ipc_imports_t *imports,
                                              int is_trial,
                                              uct_ze_ipc_call_t *call)
 {
-    uintptr_t import = 0;
-    uct_ze_error_t error;
+    uintptr_t import     = imports->trial;
+    uct_ze_error_t error = UCT_ZE_OK;
 
     if ((imports->at[device->index] != 0) ||
         ((imports->tried_on == device) && is_trial)) {
         return UCT_ZE_OK;
     }
 
-    error = uct_ze_ipc_imports_obtain(imports, key, device, call, &import);
+    if (imports->tried_on == device) {
+        imports->tried_on = NULL;
+    } else {
+        error = uct_ze_ipc_imports_map(imports, key, device, call, &import);
+    }
     if (error != UCT_ZE_OK) {
         return error;
     }

@@ -10,13 +10,14 @@
 
 #include "ze_ipc_fetch.h"
 
-#include <uct/ze/base/ze_base.h>
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
 
 #include <pthread.h>
-#include <stdatomic.h>
 
-/* Only `object`, `at`, `refusal` and `is_relayed` are for use outside this
- * module. */
+/*
+ * It starts zeroed but for `object` and `lock`. Others may then use `object`,
+ * `at`, `refusal` and `is_relayed`.
+ */
 typedef struct {
     uct_ze_ipc_object_t object;
     pthread_mutex_t lock;
@@ -26,25 +27,13 @@ typedef struct {
     uintptr_t trial;
     uct_ze_status_name_t owner; /* whose id is 0 while there is no import */
     atomic_int is_relayed;      /* so it is worth keeping without an import */
-    _Atomic uintptr_t *at; /* by device: the resident import's address, or 0 */
+    _Atomic uintptr_t at[];     /* by device: the resident import, or 0 */
 } uct_ze_ipc_imports_t;
 
-/* Objects opened on a GPU so far, and those of them that were compressed */
-extern unsigned long uct_ze_ipc_num_imports, uct_ze_ipc_num_compressed;
-
-/* `at` has a zero for each device. */
-void uct_ze_ipc_imports_init(uct_ze_ipc_imports_t *imports,
-                             const uct_ze_ipc_object_t *object,
-                             _Atomic uintptr_t *at);
 void uct_ze_ipc_imports_cleanup(uct_ze_ipc_imports_t *imports);
 
-/*
- * Has all closed soon and returns true, unless another thread is opening one.
- */
+/* Has all closed soon and returns true, unless a thread is opening one. */
 int uct_ze_ipc_imports_try_close(uct_ze_ipc_imports_t *imports);
-
-/* For a caller that no other thread can meet here */
-int uct_ze_ipc_imports_are_empty(const uct_ze_ipc_imports_t *imports);
 
 /* Checks copies to and from the card of the key, unless they have passed. */
 uct_ze_error_t uct_ze_ipc_probe_pair(const uct_ze_ipc_key_t *key, uint64_t card,
@@ -65,6 +54,13 @@ static inline int uct_ze_ipc_imports_refuse(const uct_ze_ipc_imports_t *imports,
                                             const uct_ze_device_t *device)
 {
     return (imports->refused & UCS_BIT(device->index)) != 0;
+}
+
+/* For a caller that no other thread can meet here */
+static inline int
+uct_ze_ipc_imports_are_empty(const uct_ze_ipc_imports_t *imports)
+{
+    return (imports->owner.id == 0) && !imports->is_relayed;
 }
 
 #endif

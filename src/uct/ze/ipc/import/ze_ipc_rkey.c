@@ -6,13 +6,6 @@
 
 #include <uct/ze/handle/ze_handle.h>
 
-static const uct_ze_device_t *_Atomic uct_ze_ipc_set_device;
-
-void uct_ze_ipc_rkey_set_device(const uct_ze_device_t *device)
-{
-    uct_ze_ipc_set_device = device;
-}
-
 static uct_ze_ipc_rkey_t *uct_ze_ipc_rkey_of(void *key)
 {
     return ucs_container_of(key, uct_ze_ipc_rkey_t, key);
@@ -82,7 +75,7 @@ uct_ze_ipc_rkey_choose_device(const uct_ze_ipc_rkey_t *rkey, int *is_guess_p)
     const uct_ze_device_t *device = uct_ze_device_by_sys_dev(rkey->sys_dev);
 
     if (device == NULL) {
-        device = uct_ze_ipc_set_device;
+        device = uct_ze_ipc_config.device;
     }
     if (device != NULL) {
         return device;
@@ -189,6 +182,10 @@ static uct_ze_error_t uct_ze_ipc_rkey_map(uct_ze_ipc_rkey_t *rkey,
     return uct_ze_ipc_rkey_find_path(rkey, call);
 }
 
+/*
+ * `*piece_p` starts as the piece that was there, or as the key itself. Other
+ * memory may be mapped in a piece's place, for as long as its range is granted.
+ */
 static uct_ze_error_t
 uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
                           uct_ze_ipc_call_t *call, uct_ze_ipc_rkey_t **piece_p)
@@ -196,9 +193,13 @@ uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
     const uct_ze_ipc_key_t range = uct_ze_ipc_key_as_range(&rkey->key);
     uct_ze_ipc_key_t key         = range;
     uct_ze_error_t error         = UCT_ZE_OK;
-    uct_ze_ipc_rkey_t *piece;
+    uct_ze_ipc_rkey_t *piece     = *piece_p;
 
-    if ((range.object == UCT_ZE_IPC_OBJECT_PIECES) &&
+    if (piece->table != NULL) {
+        error = uct_ze_ipc_table_test(piece->table, range.ticket.entry,
+                                      range.ticket.serial);
+    }
+    if ((error == UCT_ZE_OK) && (range.object == UCT_ZE_IPC_OBJECT_PIECES) &&
         !uct_ze_ipc_cache_recall(&range, address, &key)) {
         error = uct_ze_ipc_call(call, &range, UCT_ZE_IPC_ASK_OPEN, address);
         key   = call->reply.key;
@@ -227,39 +228,19 @@ uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
     return UCT_ZE_OK;
 }
 
-/* Other memory may be mapped in the place of a piece that was withdrawn. */
-static uct_ze_error_t
-uct_ze_ipc_rkey_renew(uct_ze_ipc_rkey_t *rkey, const uct_ze_ipc_rkey_t *old,
-                      uint64_t address, uct_ze_ipc_rkey_t **piece_p)
-{
-    uct_ze_ipc_call_t call = {0};
-    uct_ze_error_t error   = UCT_ZE_OK;
-
-    /* The grant must hold by which a key that has a table asks for pieces. */
-    if (old->table != NULL) {
-        const uct_ze_ipc_ticket_t ticket =
-                uct_ze_ipc_key_as_range(&old->key).ticket;
-
-        error = uct_ze_ipc_table_test(old->table, ticket.entry, ticket.serial);
-    }
-    if (error == UCT_ZE_OK) {
-        error = uct_ze_ipc_rkey_add_piece(rkey, address, &call, piece_p);
-    }
-    uct_ze_ipc_call_end(&call);
-    return error;
-}
-
 uct_ze_error_t uct_ze_ipc_rkey_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
                                      uct_ze_ipc_rkey_t **piece_p)
 {
-    uct_ze_error_t error = UCT_ZE_OK;
+    uct_ze_ipc_call_t call = {0};
+    uct_ze_error_t error   = UCT_ZE_OK;
     uct_ze_ipc_key_t *known;
 
     pthread_mutex_lock(&rkey->lock);
     known    = uct_ze_ipc_keyset_find(&rkey->pieces, address, 1);
     *piece_p = (known != NULL) ? uct_ze_ipc_rkey_of(known) : rkey;
     if (!uct_ze_key_ref_is_valid(&(*piece_p)->ref)) {
-        error = uct_ze_ipc_rkey_renew(rkey, *piece_p, address, piece_p);
+        error = uct_ze_ipc_rkey_add_piece(rkey, address, &call, piece_p);
+        uct_ze_ipc_call_end(&call);
     }
     if (error == UCT_ZE_OK) {
         ++(*piece_p)->ref.refcount;
@@ -293,14 +274,29 @@ static ucs_status_t uct_ze_ipc_key_check(const uct_ze_ipc_key_t *key)
     return UCS_OK;
 }
 
+/* Only its owner tests a range of host memory, and is asked once. */
+static uct_ze_error_t uct_ze_ipc_rkey_reach_host(uct_ze_ipc_rkey_t *rkey,
+                                                 uct_ze_ipc_call_t *call)
+{
+    uct_ze_error_t last = uct_ze_ipc_last_outcome(&rkey->key);
+
+    rkey->ref.valid = *rkey->ref.entry;
+    if (!uct_ze_ipc_rkey_may_relay(rkey)) {
+        return UCT_ZE_ERR_ROUTE_OFF;
+    }
+    if ((last == UCT_ZE_OK) || (last == UCT_ZE_ERR_SILENT) ||
+        (last == UCT_ZE_ERR_NAMESPACE) || (last == UCT_ZE_ERR_USER)) {
+        return last;
+    }
+    return uct_ze_ipc_call(call, &rkey->key, UCT_ZE_IPC_ASK_OPEN,
+                           rkey->key.base);
+}
+
 /* Unpacking is UCP's last chance to fall back, so the first import is here. */
 static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
-                                           const uct_ze_ipc_table_t *own)
+                                           const uct_ze_ipc_table_t *own,
+                                           uct_ze_ipc_call_t *call)
 {
-    uct_ze_ipc_call_t call = {0};
-    uct_ze_ipc_rkey_t *first;
-    uct_ze_error_t error;
-
     if (rkey->key.exporter.id == uct_ze_ipc_table_id(own)) {
         rkey->key = uct_ze_ipc_key_as_range(&rkey->key);
         uct_ze_ipc_rkey_bind(rkey, UCT_ZE_IPC_RKEY_OWN, own);
@@ -311,36 +307,26 @@ static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
     if (rkey->key.is_host && (uct_ze_num_devices() == 0)) {
         return UCT_ZE_ERR_ROUTE_OFF;
     }
-
-    /* Only its owner tests a range of that. */
     if (rkey->key.object == UCT_ZE_IPC_OBJECT_HOST) {
-        rkey->ref.valid = *rkey->ref.entry;
-        if (!uct_ze_ipc_rkey_may_relay(rkey)) {
-            return UCT_ZE_ERR_ROUTE_OFF;
-        }
-        return uct_ze_ipc_reach_host(&rkey->key);
+        return uct_ze_ipc_rkey_reach_host(rkey, call);
     }
 
-    /* Else each of its keys would cost a timeout. */
-    if (uct_ze_ipc_is_stopped(&rkey->key)) {
-        return UCT_ZE_ERR_SILENT;
-    }
-
+    /* Or each key of a stopped peer would cost a timeout. */
+    call->is_hasty = uct_ze_ipc_last_outcome(&rkey->key) == UCT_ZE_ERR_SILENT;
     if (rkey->key.object == UCT_ZE_IPC_OBJECT_PIECES) {
-        error = uct_ze_ipc_rkey_add_piece(rkey, rkey->key.base, &call, &first);
-    } else {
-        error = uct_ze_ipc_rkey_map(rkey, &call);
+        return uct_ze_ipc_rkey_add_piece(rkey, rkey->key.base, call, &rkey);
     }
-    uct_ze_ipc_call_end(&call);
-    return error;
+    return uct_ze_ipc_rkey_map(rkey, call);
 }
 
 ucs_status_t
 uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
                        const uct_ze_ipc_table_t *own, uct_rkey_t *rkey_p)
 {
-    ucs_status_t status = uct_ze_ipc_key_check(key);
+    ucs_status_t status    = uct_ze_ipc_key_check(key);
+    uct_ze_ipc_call_t call = {0};
     uct_ze_ipc_rkey_t *rkey;
+    uct_ze_error_t error;
 
     if (status != UCS_OK) {
         return status;
@@ -356,7 +342,9 @@ uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
      * would ask the peer to touch memory that it has freed, or would wait for
      * ever on a peer that is stopped or gone.
      */
-    if (uct_ze_error_has_fallback(uct_ze_ipc_rkey_open(rkey, own))) {
+    error = uct_ze_ipc_rkey_open(rkey, own, &call);
+    uct_ze_ipc_call_end(&call);
+    if (uct_ze_error_has_fallback(error)) {
         if (!rkey->ref.is_host) {
             uct_ze_ipc_key_note_path(key, UCT_ZE_STATUS_STAGED);
         }
@@ -368,26 +356,13 @@ uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
     return UCS_OK;
 }
 
-/* The application's copies cannot be relayed, so only its own GPU will do. */
-static uct_ze_error_t uct_ze_ipc_rkey_translate(uct_ze_ipc_rkey_t *rkey,
-                                                uint64_t *address_p)
-{
-    const uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
-    int unused;
-    const uct_ze_device_t *device =
-            uct_ze_ipc_rkey_choose_device(rkey, &unused);
-    uct_ze_error_t error = uct_ze_ipc_rkey_import(rkey, device);
-
-    *address_p += imports->at[device->index] - imports->object.base;
-    return error;
-}
-
 ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
                                  void *handle, uint64_t address,
                                  void **pointer_p)
 {
     uct_ze_ipc_rkey_t *rkey = (uct_ze_ipc_rkey_t *)tl_rkey;
     uct_ze_error_t error;
+    int is_guess;
 
     if (!uct_ze_range_contains(rkey->key.base, rkey->key.size, address, 1)) {
         return UCS_ERR_INVALID_ADDR;
@@ -407,7 +382,13 @@ ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
     error = uct_ze_ipc_table_test(rkey->table, rkey->key.ticket.entry,
                                   rkey->key.ticket.serial);
     if ((error == UCT_ZE_OK) && (rkey->kind == UCT_ZE_IPC_RKEY_MAPPED)) {
-        error = uct_ze_ipc_rkey_translate(rkey, &address);
+        /* The application's copies cannot be relayed, so its GPU must do. */
+        const uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;
+        const uct_ze_device_t *device =
+                uct_ze_ipc_rkey_choose_device(rkey, &is_guess);
+
+        error = uct_ze_ipc_rkey_import(rkey, device);
+        address += imports->at[device->index] - imports->object.base;
         if ((error == UCT_ZE_OK) && !uct_ze_handle_serves_all_gpus(address)) {
             error = UCT_ZE_ERR_TILES;
         }
@@ -428,9 +409,7 @@ ucs_status_t uct_ze_ipc_rkey_release(uct_component_h component, uct_rkey_t rkey,
     return UCS_OK;
 }
 
-/*
- * Keys are equal if they stand for the same range of one grant of one exporter.
- */
+/* Keys are equal if they stand for the same range of the same grant. */
 ucs_status_t uct_ze_ipc_rkey_compare(uct_component_h component,
                                      uct_rkey_t first, uct_rkey_t second,
                                      const uct_rkey_compare_params_t *params,
@@ -443,14 +422,7 @@ ucs_status_t uct_ze_ipc_rkey_compare(uct_component_h component,
         return UCS_ERR_INVALID_PARAM;
     }
 
-    if (a->exporter.id != b->exporter.id) {
-        *order = (a->exporter.id > b->exporter.id) ? 1 : -1;
-    } else {
-        *order = (a->ticket.serial > b->ticket.serial) -
-                 (a->ticket.serial < b->ticket.serial);
-    }
-    if (*order == 0) {
-        *order = (a->checksum > b->checksum) - (a->checksum < b->checksum);
-    }
+    *order = memcmp(a, b, sizeof(*a));
+    *order = ucs_signum(*order);
     return UCS_OK;
 }

@@ -16,7 +16,6 @@
 #include "ze_ipc_cache.h"
 
 #include <uct/ze/engine/ze_engine.h>
-#include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_keyset.h>
 
 typedef enum {
@@ -56,12 +55,7 @@ static inline int uct_ze_ipc_rkey_may_relay(const uct_ze_ipc_rkey_t *rkey)
            !uct_ze_is_inherited;
 }
 
-/* The GPU for keys that UCX unpacks without naming one; NULL to guess. */
-void uct_ze_ipc_rkey_set_device(const uct_ze_device_t *device);
-
-/*
- * `sys_dev` is the local GPU, if UCX names it. `own` is this process's table.
- */
+/* `sys_dev` is the local GPU, if UCX names it. `own` is our own table. */
 ucs_status_t
 uct_ze_ipc_rkey_unpack(const uct_ze_ipc_key_t *key, ucs_sys_device_t sys_dev,
                        const uct_ze_ipc_table_t *own, uct_rkey_t *rkey_p);

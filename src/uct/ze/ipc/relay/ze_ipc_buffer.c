@@ -7,9 +7,9 @@
 #include <uct/ze/handle/ze_handle.h>
 #include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_table.h>
-#include <uct/ze/status/ze_file.h>
 #include <uct/ze/tl/pin/ze_pin.h>
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/statfs.h>
@@ -165,16 +165,12 @@ uct_ze_error_t uct_ze_ipc_buffer_create(uct_ze_ipc_buffer_t *buffer,
         uct_ze_fds_close(fds);
     }
 
-    fd = memfd_create("ucx-ze-relay", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    fd = uct_ze_ipc_sealed_file("ucx-ze-relay", offer->size, F_SEAL_GROW);
     if (fd < 0) {
-        return UCT_ZE_ERR_NO_FDS;
+        return (errno == EMFILE) ? UCT_ZE_ERR_NO_FDS : UCT_ZE_ERR_NO_MEMORY;
     }
     *fds         = (uct_ze_fds_t){1, {fd}};
     offer->place = UCT_ZE_IPC_IN_FILE;
-    if ((uct_ze_file_grow(fd, offer->size) != 0) ||
-        (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0)) {
-        return UCT_ZE_ERR_NO_MEMORY;
-    }
     return uct_ze_ipc_buffer_open(buffer, device, offer, fds);
 }
 
@@ -182,22 +178,15 @@ void uct_ze_ipc_buffer_release(uct_ze_ipc_buffer_t *buffer)
 {
     void *address = (void *)buffer->address;
 
-    switch (buffer->kind) {
-    case UCT_ZE_IPC_BUFFER_PINNED:
-        uct_ze_free_memory(buffer->device, address);
-        /* fall through */
-    case UCT_ZE_IPC_BUFFER_MAPPED:
-        munmap(address, buffer->span);
-        break;
-    case UCT_ZE_IPC_BUFFER_DEVICE:
-        uct_ze_free_memory(buffer->device, address);
-        break;
-    case UCT_ZE_IPC_BUFFER_IMPORT:
+    if (buffer->kind == UCT_ZE_IPC_BUFFER_IMPORT) {
         uct_ze_handle_evict(buffer->device, buffer->address, buffer->size);
         uct_ze_handle_close(buffer->device, buffer->address);
-        break;
-    default:
-        break;
+    } else if (buffer->kind > UCT_ZE_IPC_BUFFER_MAPPED) {
+        uct_ze_free_memory(buffer->device, address);
+    }
+    if ((buffer->kind == UCT_ZE_IPC_BUFFER_MAPPED) ||
+        (buffer->kind == UCT_ZE_IPC_BUFFER_PINNED)) {
+        munmap(address, buffer->span);
     }
     buffer->kind = UCT_ZE_IPC_BUFFER_NONE;
 }

@@ -15,7 +15,7 @@
 #include <uct/ze/engine/ze_dispatcher.h>
 #include <uct/ze/ipc/wire/ze_ipc_key.h>
 
-/* How this process holds it */
+/* How this process holds it. The driver has a part in all but the first two. */
 typedef enum {
     UCT_ZE_IPC_BUFFER_NONE,
     UCT_ZE_IPC_BUFFER_MAPPED,

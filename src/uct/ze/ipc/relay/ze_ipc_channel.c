@@ -63,10 +63,12 @@ static void uct_ze_ipc_channel_end(uct_ze_ipc_channel_t *channel,
     shutdown(channel->line.sock, SHUT_RDWR);
 }
 
-static void uct_ze_ipc_order_fill(uct_ze_ipc_order_t *order,
-                                  const uct_ze_batch_t *batch)
+/* A full socket is tried again at the next poll, which also finds a hangup. */
+static void uct_ze_ipc_channel_send(uct_ze_ipc_channel_t *channel,
+                                    const uct_ze_batch_t *batch)
 {
-    uct_ze_ipc_row_t *rows;
+    uct_ze_ipc_order_space_t message;
+    uct_ze_ipc_order_t *order = (uct_ze_ipc_order_t *)message.bytes;
 
     *order = (uct_ze_ipc_order_t){batch->relay_slot, batch->runs[0].is_get,
                                   batch->num_runs, batch->num_segments};
@@ -76,24 +78,13 @@ static void uct_ze_ipc_order_fill(uct_ze_ipc_order_t *order,
         uct_ze_ipc_order_runs(order)[i] =
                 (uct_ze_ipc_run_t){key->ticket, batch->runs[i].count};
     }
-
-    rows = uct_ze_ipc_order_rows(order);
     for (unsigned i = 0; i < batch->num_segments; ++i) {
         const uct_ze_segment_t *segment = &batch->segments[i];
 
-        rows[i] = (uct_ze_ipc_row_t){
+        uct_ze_ipc_order_rows(order)[i] = (uct_ze_ipc_row_t){
                 order->is_get ? segment->src : segment->dst, segment->length};
     }
-}
 
-/* A full socket is tried again at the next poll, which also finds a hangup. */
-static void uct_ze_ipc_channel_send(uct_ze_ipc_channel_t *channel,
-                                    const uct_ze_batch_t *batch)
-{
-    uct_ze_ipc_order_space_t message;
-    uct_ze_ipc_order_t *order = (uct_ze_ipc_order_t *)message.bytes;
-
-    uct_ze_ipc_order_fill(order, batch);
     if (send(channel->line.sock, order, uct_ze_ipc_order_size(order),
              MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) {
         channel->ordered |= 1U << order->slot;
@@ -127,11 +118,9 @@ static ucs_status_t uct_ze_ipc_channel_fail(const uct_ze_ipc_channel_t *channel,
                                             const uct_ze_batch_t *batch,
                                             uct_ze_error_t error)
 {
-    ucs_log_level_t level = UCS_LOG_LEVEL_ERROR;
+    ucs_log_level_t level = (error == UCT_ZE_ERR_GONE) ? UCS_LOG_LEVEL_DIAG :
+                                                         UCS_LOG_LEVEL_ERROR;
 
-    if (error == UCT_ZE_ERR_GONE) {
-        level = UCS_LOG_LEVEL_DIAG;
-    }
     if (batch->runs[0].sequence->status == UCS_OK) {
         UCT_ZE_LOG_ERROR(level, error,
                          "ze_ipc: process %u did not relay a transfer",
@@ -176,28 +165,6 @@ static ucs_status_t uct_ze_ipc_channel_ask(uct_ze_relay_t *relay,
     return uct_ze_ipc_channel_fail(channel, batch, error);
 }
 
-static uct_ze_error_t uct_ze_ipc_channel_map(uct_ze_ipc_channel_t *channel,
-                                             const uct_ze_ipc_key_t *key,
-                                             const uct_ze_ipc_call_t *call,
-                                             uint8_t best)
-{
-    const uct_ze_ipc_offer_t *offer = &call->reply.offer;
-    const uct_ze_fds_t fds          = uct_ze_ipc_call_fds(call);
-    uct_ze_error_t error;
-
-    if (offer->place > best) {
-        return UCT_ZE_ERR_PROTOCOL;
-    }
-
-    error = uct_ze_ipc_buffer_open(&channel->buffer, channel->local, offer,
-                                   &fds);
-    if ((error == UCT_ZE_OK) && (offer->place == UCT_ZE_IPC_ON_GPU)) {
-        error = uct_ze_ipc_probe_pair(key, channel->remote.card,
-                                      channel->local);
-    }
-    return error;
-}
-
 static void uct_ze_ipc_channel_set_up(uct_ze_ipc_channel_t *channel,
                                       const uct_ze_ipc_key_t *key)
 {
@@ -223,69 +190,70 @@ static void uct_ze_ipc_channel_set_up(uct_ze_ipc_channel_t *channel,
     pthread_mutex_unlock(&uct_ze_ipc_channels_lock);
 }
 
-static uct_ze_error_t uct_ze_ipc_channel_connect(uct_ze_ipc_channel_t *channel,
-                                                 const uct_ze_ipc_key_t *key,
-                                                 uint8_t best)
+/* Takes the call's socket, and the buffer that came on it. */
+static uct_ze_error_t uct_ze_ipc_channel_accept(uct_ze_ipc_channel_t *channel,
+                                                const uct_ze_ipc_key_t *key,
+                                                uct_ze_ipc_call_t *call)
 {
-    uct_ze_ipc_call_t call = {.cause = channel->cause};
-    uct_ze_error_t error =
-            uct_ze_ipc_call(&call, key, UCT_ZE_IPC_ASK_CHANNEL, best);
+    const uct_ze_fds_t fds = uct_ze_ipc_call_fds(call);
+    uct_ze_error_t error   = uct_ze_ipc_buffer_open(
+            &channel->buffer, channel->local, &call->reply.offer, &fds);
 
+    uct_ze_ipc_call_end(call);
+    if ((error == UCT_ZE_OK) && (channel->buffer.place == UCT_ZE_IPC_ON_GPU)) {
+        error = uct_ze_ipc_probe_pair(key, channel->remote.card,
+                                      channel->local);
+    }
     if (error != UCT_ZE_OK) {
+        uct_ze_ipc_buffer_release_soon(&channel->buffer);
+        close(call->line.sock);
         return error;
     }
 
-    error = uct_ze_ipc_channel_map(channel, key, &call, best);
-    uct_ze_ipc_call_end(&call);
-    if (error == UCT_ZE_OK) {
-        channel->line = call.line;
-        uct_ze_ipc_channel_set_up(channel, key);
-        return UCT_ZE_OK;
-    }
-
-    uct_ze_ipc_buffer_release_soon(&channel->buffer);
-    close(call.line.sock);
-    return error;
+    channel->line = call->line;
+    uct_ze_ipc_channel_set_up(channel, key);
+    return UCT_ZE_OK;
 }
 
-/* Two CPUs need no driver, and any process can use a file. */
-static uct_ze_error_t
-uct_ze_ipc_channel_connect_host(uct_ze_ipc_channel_t *channel,
-                                const uct_ze_ipc_key_t *key)
-{
-    uct_ze_error_t error;
-
-    if ((channel->local != NULL) || !key->is_host) {
-        channel->buffer.place = UCT_ZE_IPC_IN_FILE;
-        error = uct_ze_ipc_channel_connect(channel, key, UCT_ZE_IPC_IN_DRIVER);
-        if ((error == UCT_ZE_OK) ||
-            (channel->buffer.place == UCT_ZE_IPC_IN_FILE)) {
-            return error;
-        }
-    }
-    return uct_ze_ipc_channel_connect(channel, key, UCT_ZE_IPC_IN_FILE);
-}
-
-/* With peer access, a buffer on the owner's GPU saves one crossing. */
-static uct_ze_error_t
-uct_ze_ipc_channel_connect_best(uct_ze_ipc_channel_t *channel,
-                                const uct_ze_ipc_key_t *key)
+/*
+ * Asks for ever lesser places, until we can use the buffer. With peer access,
+ * one on the owner's GPU saves a crossing. Two CPUs need only a file.
+ */
+static uct_ze_error_t uct_ze_ipc_channel_connect(uct_ze_ipc_channel_t *channel,
+                                                 const uct_ze_ipc_key_t *key,
+                                                 int may_use_gpu)
 {
     const uct_ze_ipc_object_t *remote = &channel->remote;
+    int place                         = UCT_ZE_IPC_IN_DRIVER;
     uct_ze_error_t error;
 
-    if (channel->is_local_on_gpu && !key->is_host &&
-        (uct_ze_pair_check(channel->local, remote->card,
-                           uct_ze_ipc_object_owner(remote)) == UCT_ZE_OK)) {
-        error = uct_ze_ipc_channel_connect(channel, key, UCT_ZE_IPC_ON_GPU);
-        if (!uct_ze_error_is_of_pair(error)) {
+    if (key->is_host && (channel->local == NULL)) {
+        place = UCT_ZE_IPC_IN_FILE;
+    } else if (may_use_gpu && !key->is_host &&
+               (uct_ze_pair_check(channel->local, remote->card,
+                                  uct_ze_ipc_object_owner(remote)) ==
+                UCT_ZE_OK)) {
+        place = UCT_ZE_IPC_ON_GPU;
+    }
+
+    do {
+        uct_ze_ipc_call_t call = {.cause = channel->cause};
+
+        error = uct_ze_ipc_call(&call, key, UCT_ZE_IPC_ASK_CHANNEL, place);
+        if (error != UCT_ZE_OK) {
             return error;
         }
-        if (channel->buffer.place == UCT_ZE_IPC_ON_GPU) {
+
+        place = call.reply.offer.place;
+        error = uct_ze_ipc_channel_accept(channel, key, &call);
+        if (place == UCT_ZE_IPC_ON_GPU) {
+            if (!uct_ze_error_is_of_pair(error)) {
+                return error;
+            }
             uct_ze_pair_report(channel->local, remote->card, error);
         }
-    }
-    return uct_ze_ipc_channel_connect_host(channel, key);
+    } while ((error != UCT_ZE_OK) && (--place >= UCT_ZE_IPC_IN_FILE));
+    return error;
 }
 
 /* With the lock. Returns whether it is closed, which a user prevents. */
@@ -327,18 +295,13 @@ static int uct_ze_ipc_channel_sweep(uct_ze_iface_t *iface)
     return any_waits;
 }
 
-static void uct_ze_ipc_channel_retire_all(uct_ze_iface_t *iface)
+void uct_ze_ipc_channel_close_all(uct_ze_iface_t *iface)
 {
     uct_ze_ipc_channel_t *channel;
 
     ucs_list_for_each (channel, &iface->channels, link) {
         channel->is_retired = 1;
     }
-}
-
-void uct_ze_ipc_channel_close_all(uct_ze_iface_t *iface)
-{
-    uct_ze_ipc_channel_retire_all(iface);
     uct_ze_ipc_channel_sweep(iface);
 }
 
@@ -358,8 +321,7 @@ static ucs_status_t uct_ze_ipc_channel_ask_buffer(uct_ze_relay_t *relay,
 
     if (error == UCT_ZE_OK) {
         uct_ze_ipc_channel_sweep(channel->iface);
-        error = uct_ze_ipc_channel_connect_host(channel,
-                                                batch->runs[0].ref->key);
+        error = uct_ze_ipc_channel_connect(channel, batch->runs[0].ref->key, 0);
     }
     if (error == UCT_ZE_ERR_BUSY) {
         channel->pause =
@@ -413,12 +375,12 @@ uct_ze_ipc_channel_open(uct_ze_iface_t *iface, const uct_ze_ipc_rkey_t *rkey,
     }
 
     if (!uct_ze_ipc_channel_sweep(iface)) {
-        UCT_ZE_GATE_CALL_OUT(
-                &iface->engine,
-                error = uct_ze_ipc_channel_connect_best(channel, &rkey->key));
+        UCT_ZE_GATE_CALL_OUT(&iface->engine, error = uct_ze_ipc_channel_connect(
+                                                     channel, &rkey->key,
+                                                     channel->is_local_on_gpu));
     }
     if (error == UCT_ZE_ERR_BUSY) {
-        uct_ze_ipc_channel_retire_all(iface);
+        uct_ze_ipc_channel_close_all(iface);
     } else if (error != UCT_ZE_OK) {
         ucs_free(channel);
         return error;

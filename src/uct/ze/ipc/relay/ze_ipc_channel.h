@@ -27,7 +27,7 @@ uct_ze_error_t
 uct_ze_ipc_channel_find(uct_ze_iface_t *iface, const uct_ze_ipc_rkey_t *rkey,
                         const uct_ze_memory_t *local, uct_ze_method_t *method);
 
-/* Once no batch uses them */
+/* Each closes once no batch uses it. */
 void uct_ze_ipc_channel_close_all(uct_ze_iface_t *iface);
 
 /* Gives back the buffers that are idle, asked for, or of dead owners. */

@@ -2,9 +2,7 @@
 
 #include "ze_ipc_job.h"
 
-#include <uct/ze/engine/ze_engine.h>
 #include <uct/ze/ipc/export/ze_ipc_grant.h>
-#include <uct/ze/ipc/export/ze_ipc_server.h>
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -26,16 +24,13 @@ typedef struct {
     uct_ze_ipc_order_t *order;
     const uct_ze_ipc_buffer_t *buffer;
     const uct_ze_config_t *config;
-    void **engine_p;
-    uintptr_t at; /* in the slot, of the next row */
-    size_t bytes;
+    uct_ze_engine_t **engine_p;
+    uintptr_t at;               /* in the slot, of the next row */
+    size_t bytes;               /* of the rows that were admitted */
     uct_ze_sequence_t sequence; /* `failures` is NULL until it has a copy */
     unsigned num_grants;
     uct_ze_ipc_grant_t *grants[UCT_ZE_IPC_ORDER_MAX_RUNS];
 } uct_ze_ipc_job_t;
-
-atomic_ulong uct_ze_ipc_served_via_host, uct_ze_ipc_served_via_gpu;
-atomic_ulong uct_ze_ipc_served_launches;
 
 int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
                               size_t slot_size)
@@ -66,10 +61,9 @@ int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
     return num_rows == order->num_rows;
 }
 
-static uct_ze_error_t uct_ze_ipc_job_check(const uct_ze_ipc_job_t *job,
-                                           const uct_ze_ipc_grant_t *grant,
-                                           const uct_ze_ipc_row_t *rows,
-                                           unsigned count)
+static uct_ze_error_t
+uct_ze_ipc_job_check(uct_ze_ipc_job_t *job, const uct_ze_ipc_grant_t *grant,
+                     const uct_ze_ipc_row_t *rows, unsigned count)
 {
     const uct_ze_ipc_memh_t *memh = grant->memh;
     const uct_ze_ipc_key_t *key   = &grant->key;
@@ -93,6 +87,7 @@ static uct_ze_error_t uct_ze_ipc_job_check(const uct_ze_ipc_job_t *job,
                                    rows[i].length)) {
             return UCT_ZE_ERR_UNREGISTERED;
         }
+        job->bytes += rows[i].length;
     }
     return UCT_ZE_OK;
 }
@@ -185,11 +180,10 @@ static uct_ze_error_t uct_ze_ipc_job_copy_by_cpu(uct_ze_ipc_job_t *job,
     }
 
     uct_ze_status_add(UCT_ZE_STATUS_SERVED, length);
-    job->bytes += length;
     return UCT_ZE_OK;
 }
 
-void uct_ze_ipc_job_release_engine(void **engine_p)
+void uct_ze_ipc_job_release_engine(uct_ze_engine_t **engine_p)
 {
     if (*engine_p != NULL) {
         uct_ze_engine_cleanup(*engine_p);
@@ -198,25 +192,16 @@ void uct_ze_ipc_job_release_engine(void **engine_p)
     }
 }
 
-static uct_ze_engine_t *uct_ze_ipc_job_need_engine(uct_ze_ipc_job_t *job)
+static uct_ze_engine_t *
+uct_ze_ipc_job_make_engine(const uct_ze_config_t *config)
 {
-    uct_ze_engine_t *engine = *job->engine_p;
+    uct_ze_engine_t *engine = ucs_calloc(1, sizeof(*engine), "ze_ipc_engine");
 
-    if (engine == NULL) {
-        engine = ucs_calloc(1, sizeof(*engine), "ze_ipc_engine");
-        if ((engine == NULL) ||
-            (uct_ze_engine_init(engine, job->config) != UCS_OK)) {
-            ucs_free(engine);
-            return NULL;
-        }
-        prctl(PR_SET_TIMERSLACK, UCT_ZE_IPC_SLACK_NS);
-        *job->engine_p = engine;
+    if ((engine == NULL) || (uct_ze_engine_init(engine, config) != UCS_OK)) {
+        ucs_free(engine);
+        return NULL;
     }
-
-    if (job->sequence.failures == NULL) {
-        uct_ze_sequence_init(&job->sequence, &engine->failures);
-        job->sequence.counter = UCT_ZE_STATUS_SERVED;
-    }
+    prctl(PR_SET_TIMERSLACK, UCT_ZE_IPC_SLACK_NS);
     return engine;
 }
 
@@ -225,11 +210,19 @@ uct_ze_ipc_job_copy_by_engine(uct_ze_ipc_job_t *job,
                               const uct_ze_memory_t *memory,
                               const uct_ze_ipc_row_t *rows, unsigned count)
 {
-    uct_ze_engine_t *engine = uct_ze_ipc_job_need_engine(job);
+    uct_ze_engine_t *engine = *job->engine_p;
     uct_ze_copy_t copy      = {
             .method = {.device = memory->device,
                        .kind   = uct_ze_ipc_buffer_copy_kind(job->buffer)},
             .is_get = job->order->is_get != 0};
+
+    if (engine == NULL) {
+        engine = *job->engine_p = uct_ze_ipc_job_make_engine(job->config);
+    }
+    if ((engine != NULL) && (job->sequence.failures == NULL)) {
+        uct_ze_sequence_init(&job->sequence, &engine->failures);
+        job->sequence.counter = UCT_ZE_STATUS_SERVED;
+    }
 
     for (unsigned i = 0; i < count; ++i) {
         uct_ze_copy_set_sides(&copy, job->at, job->buffer->address,
@@ -239,7 +232,6 @@ uct_ze_ipc_job_copy_by_engine(uct_ze_ipc_job_t *job,
             return UCT_ZE_ERR_NO_MEMORY;
         }
         job->at += uct_ze_relay_space(rows[i].length);
-        job->bytes += rows[i].length;
     }
     return UCT_ZE_OK;
 }
@@ -270,7 +262,7 @@ uct_ze_ipc_job_copy(uct_ze_ipc_job_t *job, uct_ze_memory_t memory,
     return error;
 }
 
-static uct_ze_error_t uct_ze_ipc_job_wait(uct_ze_ipc_job_t *job)
+static void uct_ze_ipc_job_wait(uct_ze_ipc_job_t *job)
 {
     uct_ze_engine_t *engine = *job->engine_p;
     double start            = uct_ze_seconds();
@@ -286,32 +278,14 @@ static uct_ze_error_t uct_ze_ipc_job_wait(uct_ze_ipc_job_t *job)
     while (uct_ze_engine_progress(engine) > 0) {
     }
     ucs_list_del(&job->sequence.link);
-    uct_ze_ipc_served_launches +=
+    uct_ze_ipc_counters.relay.kernel_launches +=
             engine->runner.counters.of[UCT_ZE_COUNT_LAUNCHES];
     engine->runner.counters.of[UCT_ZE_COUNT_LAUNCHES] = 0;
-    return uct_ze_error_of(job->sequence.status);
-}
-
-static uct_ze_error_t uct_ze_ipc_job_copy_all(uct_ze_ipc_job_t *job)
-{
-    const uct_ze_ipc_run_t *runs = uct_ze_ipc_order_runs(job->order);
-    const uct_ze_ipc_row_t *rows = uct_ze_ipc_order_rows(job->order);
-    uct_ze_error_t error = UCT_ZE_OK, late = UCT_ZE_OK;
-
-    for (unsigned i = 0; (i < job->num_grants) && (error == UCT_ZE_OK);
-         rows += runs[i++].num_rows) {
-        error = uct_ze_ipc_job_copy(job, job->grants[i]->memory, rows,
-                                    runs[i].num_rows);
-    }
-    if (job->sequence.failures != NULL) {
-        late = uct_ze_ipc_job_wait(job);
-    }
-    return (late != UCT_ZE_OK) ? late : error;
 }
 
 uct_ze_error_t
 uct_ze_ipc_job_run(uct_ze_ipc_order_t *order, const uct_ze_ipc_buffer_t *buffer,
-                   const uct_ze_config_t *config, void **engine_p)
+                   const uct_ze_config_t *config, uct_ze_engine_t **engine_p)
 {
     uct_ze_ipc_job_t job = {
             .order    = order,
@@ -320,10 +294,20 @@ uct_ze_ipc_job_run(uct_ze_ipc_order_t *order, const uct_ze_ipc_buffer_t *buffer,
             .engine_p = engine_p,
             .at = buffer->address +
                   (order->slot * (buffer->size / UCT_ZE_IPC_ORDER_SLOTS))};
-    uct_ze_error_t error = uct_ze_ipc_job_admit(&job);
+    const uct_ze_ipc_run_t *runs = uct_ze_ipc_order_runs(order);
+    const uct_ze_ipc_row_t *rows = uct_ze_ipc_order_rows(order);
+    uct_ze_error_t error         = uct_ze_ipc_job_admit(&job);
 
-    if (error == UCT_ZE_OK) {
-        error = uct_ze_ipc_job_copy_all(&job);
+    for (unsigned i = 0; (i < job.num_grants) && (error == UCT_ZE_OK);
+         rows += runs[i++].num_rows) {
+        error = uct_ze_ipc_job_copy(&job, job.grants[i]->memory, rows,
+                                    runs[i].num_rows);
+    }
+    if (job.sequence.failures != NULL) {
+        uct_ze_ipc_job_wait(&job);
+    }
+    if (job.sequence.status != UCS_OK) {
+        error = uct_ze_error_of(job.sequence.status);
     }
 
     /* A free that no hook saw has not waited. */
@@ -339,9 +323,9 @@ uct_ze_ipc_job_run(uct_ze_ipc_order_t *order, const uct_ze_ipc_buffer_t *buffer,
     }
 
     if ((error == UCT_ZE_OK) && (buffer->place == UCT_ZE_IPC_ON_GPU)) {
-        uct_ze_ipc_served_via_gpu += job.bytes;
+        uct_ze_ipc_counters.relay.bytes_via_gpu += job.bytes;
     } else if (error == UCT_ZE_OK) {
-        uct_ze_ipc_served_via_host += job.bytes;
+        uct_ze_ipc_counters.relay.bytes_via_host += job.bytes;
     }
 
     /* An engine gives up on a GPU for good, and other peers' jobs come next. */

@@ -12,13 +12,9 @@
 
 #include "ze_ipc_buffer.h"
 
+#include <uct/ze/engine/ze_engine.h>
+#include <uct/ze/ipc/wire/ze_ipc_config.h>
 #include <uct/ze/ipc/wire/ze_ipc_relay.h>
-
-#include <stdatomic.h>
-
-/* What all jobs have copied without error, by where their buffers are */
-extern atomic_ulong uct_ze_ipc_served_via_host, uct_ze_ipc_served_via_gpu;
-extern atomic_ulong uct_ze_ipc_served_launches; /* of the gather kernel */
 
 /* Whether a message of this length is an order whose rows fit a slot */
 int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
@@ -30,8 +26,8 @@ int uct_ze_ipc_order_is_valid(uct_ze_ipc_order_t *order, size_t length,
  */
 uct_ze_error_t
 uct_ze_ipc_job_run(uct_ze_ipc_order_t *order, const uct_ze_ipc_buffer_t *buffer,
-                   const uct_ze_config_t *config, void **engine_p);
+                   const uct_ze_config_t *config, uct_ze_engine_t **engine_p);
 
-void uct_ze_ipc_job_release_engine(void **engine_p);
+void uct_ze_ipc_job_release_engine(uct_ze_engine_t **engine_p);
 
 #endif

@@ -12,6 +12,7 @@ static char uct_ze_ipc_socket_dir[UCT_ZE_IPC_MAX_SOCKET_DIR + 1];
 
 uct_ze_ipc_config_t uct_ze_ipc_config = {.socket_dir   = uct_ze_ipc_socket_dir,
                                          .peer_timeout = 1};
+struct uct_ze_ipc_counters uct_ze_ipc_counters;
 
 ucs_status_t uct_ze_ipc_config_check(const uct_ze_ipc_config_t *config)
 {
@@ -40,17 +41,9 @@ ucs_status_t uct_ze_ipc_config_check(const uct_ze_ipc_config_t *config)
     return UCS_OK;
 }
 
-void uct_ze_ipc_config_set(const uct_ze_ipc_config_t *config)
+void uct_ze_ipc_config_take(const uct_ze_ipc_config_t *config, int is_first)
 {
-    snprintf(uct_ze_ipc_socket_dir, sizeof(uct_ze_ipc_socket_dir), "%s",
-             config->socket_dir);
-    uct_ze_ipc_config            = *config;
-    uct_ze_ipc_config.socket_dir = uct_ze_ipc_socket_dir;
-}
-
-void uct_ze_ipc_config_compare(const uct_ze_ipc_config_t *config)
-{
-    const uct_ze_ipc_config_t *first = &uct_ze_ipc_config;
+    uct_ze_ipc_config_t *first = &uct_ze_ipc_config;
     const struct {
         const char *name;
         int differs;
@@ -64,6 +57,14 @@ void uct_ze_ipc_config_compare(const uct_ze_ipc_config_t *config)
             {"RELAY_SIZE", config->relay_size != first->relay_size},
             {"RELAY_MAX_SIZE", config->relay_max_size != first->relay_max_size},
             {"PEER_TIMEOUT", config->peer_timeout != first->peer_timeout}};
+
+    if (is_first) {
+        snprintf(uct_ze_ipc_socket_dir, sizeof(uct_ze_ipc_socket_dir), "%s",
+                 config->socket_dir);
+        *first            = *config;
+        first->socket_dir = uct_ze_ipc_socket_dir;
+        return;
+    }
 
     for (size_t i = 0; i < ucs_static_array_size(settings); ++i) {
         if (settings[i].differs) {

@@ -86,9 +86,7 @@ enum {
     UCT_ZE_IPC_ASK_OPEN = 1,
     UCT_ZE_IPC_ASK_PROBE, /* of the allocation's card; see ze_probe.h */
 
-    /*
-     * With the best place for its buffer. Its socket stays; see ze_ipc_relay.h.
-     */
+    /* With the best place for its buffer; see ze_ipc_relay.h */
     UCT_ZE_IPC_ASK_CHANNEL
 };
 
@@ -137,8 +135,7 @@ typedef struct {
     ze_ipc_mem_handle_t handle;
 } UCS_S_PACKED uct_ze_ipc_object_t;
 
-/* Where a channel's buffer is. An owner that cannot offer one tries those
- * above. */
+/* Where a channel's buffer is, from the least place to the best */
 enum {
     UCT_ZE_IPC_IN_FILE,   /* a sealed memfd */
     UCT_ZE_IPC_IN_DRIVER, /* host memory of the owner's driver */

@@ -4,20 +4,10 @@
 
 #include <ucs/sys/uid.h>
 
-#include <dirent.h>
 #include <errno.h>
-#include <limits.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-
-/* It names the machine, as a folder may be on a network. */
-#define UCT_ZE_IPC_SOCKET_STEM "ucx-ze-%08x-"
-
-/* A socket refuses connections for a moment while it is being bound. */
-#define UCT_ZE_IPC_STALE_SECONDS 10
 
 /* Room for all that Linux lets through, as it would close the rest itself */
 #define UCT_ZE_IPC_KERNEL_MAX_FDS 253
@@ -36,8 +26,9 @@ socklen_t uct_ze_ipc_socket_address(const char *folder, uint64_t exporter,
 
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     if (folder != NULL) {
+        /* It names the machine, as the folder may be on a network. */
         length = snprintf(path, sizeof(address->sun_path),
-                          "%s/" UCT_ZE_IPC_SOCKET_STEM "%016lx", folder,
+                          "%s/ucx-ze-%08x-%016lx", folder,
                           (unsigned)ucs_get_system_id(), exporter);
     } else {
         length = snprintf(path + 1, sizeof(address->sun_path) - 1,
@@ -46,55 +37,21 @@ socklen_t uct_ze_ipc_socket_address(const char *folder, uint64_t exporter,
     return offsetof(struct sockaddr_un, sun_path) + 1 + length;
 }
 
-static int uct_ze_ipc_socket_is_stale(const char *path)
+int uct_ze_ipc_socket_connect(const char *folder, uint64_t exporter)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    struct stat info;
-    int sock, is_stale;
+    struct sockaddr_un address;
+    socklen_t length = uct_ze_ipc_socket_address(folder, exporter, &address);
+    int sock         = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
-    if ((lstat(path, &info) != 0) || !S_ISSOCK(info.st_mode) ||
-        (time(NULL) - info.st_mtime < UCT_ZE_IPC_STALE_SECONDS) ||
-        (strlen(path) >= sizeof(address.sun_path))) {
-        return 0;
+    if ((sock >= 0) &&
+        (connect(sock, (struct sockaddr *)&address, length) != 0)) {
+        close(sock);
+        return -1;
     }
-
-    sock = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (sock < 0) {
-        return 0;
-    }
-    memcpy(address.sun_path, path, strlen(path));
-    is_stale = (connect(sock, (struct sockaddr *)&address, sizeof(address)) !=
-                0) &&
-               (errno == ECONNREFUSED);
-    close(sock);
-    return is_stale;
+    return sock;
 }
 
-void uct_ze_ipc_socket_remove_stale(const char *folder)
-{
-    DIR *listing = opendir(folder);
-    char stem[32], path[PATH_MAX];
-    const struct dirent *entry;
-
-    if (listing == NULL) {
-        return;
-    }
-
-    snprintf(stem, sizeof(stem), UCT_ZE_IPC_SOCKET_STEM,
-             (unsigned)ucs_get_system_id());
-    while ((entry = readdir(listing)) != NULL) {
-        snprintf(path, sizeof(path), "%s/%s", folder, entry->d_name);
-        if ((strncmp(entry->d_name, stem, strlen(stem)) == 0) &&
-            uct_ze_ipc_socket_is_stale(path)) {
-            unlink(path);
-        }
-    }
-    closedir(listing);
-}
-
-/*
- * Closing a stranger's socket that lingers would block for as long as it likes.
- */
+/* Closing a peer's socket that lingers would block for as long as it likes. */
 static void uct_ze_ipc_close_received(int fd)
 {
     const struct linger off = {0};
@@ -110,7 +67,6 @@ int uct_ze_ipc_socket_send(int sock, const uct_ze_ipc_message_t *message,
     struct msghdr header         = {.msg_iov = &iov, .msg_iovlen = 1};
     size_t fds_size              = message->num_fds * sizeof(int);
     uct_ze_ipc_control_t control = {0};
-    ssize_t sent;
 
     if (fds_size > 0) {
         header.msg_control       = control.bytes;
@@ -121,8 +77,8 @@ int uct_ze_ipc_socket_send(int sock, const uct_ze_ipc_message_t *message,
         memcpy(control.bytes + CMSG_LEN(0), message->fds, fds_size);
     }
 
-    sent = TEMP_FAILURE_RETRY(sendmsg(sock, &header, flags | MSG_NOSIGNAL));
-    return (sent < 0) ? -1 : 0;
+    flags |= MSG_NOSIGNAL;
+    return (TEMP_FAILURE_RETRY(sendmsg(sock, &header, flags)) < 0) ? -1 : 0;
 }
 
 static void uct_ze_ipc_take_fds(uct_ze_ipc_message_t *message,

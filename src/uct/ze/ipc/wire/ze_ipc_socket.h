@@ -28,10 +28,8 @@ typedef struct {
 socklen_t uct_ze_ipc_socket_address(const char *folder, uint64_t exporter,
                                     struct sockaddr_un *address);
 
-/* Removes from the folder the sockets of processes that were killed. */
-void uct_ze_ipc_socket_remove_stale(const char *folder);
-
-/* Both return 0, or -1 with errno set. */
+/* These three return -1 with errno set if they fail. */
+int uct_ze_ipc_socket_connect(const char *folder, uint64_t exporter);
 int uct_ze_ipc_socket_send(int sock, const uct_ze_ipc_message_t *message,
                            int flags);
 

@@ -12,10 +12,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Only the entries in use take up memory. */
-#define UCT_ZE_IPC_TABLE_SIZE (UCT_ZE_IPC_TABLE_ENTRIES * sizeof(uint64_t))
-#define UCT_ZE_IPC_ROW_SIZE   (UCT_ZE_IPC_TABLE_ENTRIES * sizeof(atomic_uint))
-#define UCT_ZE_IPC_MAX_ROWS   4096UL
+#define UCT_ZE_IPC_ROW_SIZE ((off_t)UCT_ZE_IPC_TABLE_SIZE / 2) /* of counts */
+#define UCT_ZE_IPC_MAX_ROWS 4096
 
 _Static_assert(UCT_ZE_IPC_TABLE_ENTRIES - UCT_ZE_IPC_ENTRY_FIRST_GRANT ==
                        1048573,
@@ -35,11 +33,6 @@ static void *uct_ze_ipc_table_map(_Atomic uint64_t *address, int protection,
 {
     return (void *)syscall(SYS_mmap, address, UCT_ZE_IPC_TABLE_SIZE, protection,
                            flags | ((address != NULL) ? MAP_FIXED : 0), fd, 0L);
-}
-
-static off_t uct_ze_ipc_row_offset(size_t row)
-{
-    return (off_t)(row * UCT_ZE_IPC_ROW_SIZE);
 }
 
 /* A lock belongs to an open file, so it needs one that no peer is given. */
@@ -81,14 +74,13 @@ int uct_ze_ipc_table_has_puts(const uct_ze_ipc_table_t *table, uint32_t entry)
 {
     off_t size = uct_ze_ipc_sealed_size(table->fds[1]);
     unsigned count;
+    off_t at = (off_t)(entry * sizeof(count));
 
     /* Unlike a read through a mapping, this gives a hole no memory. */
-    for (size_t row = 0;
-         (row < UCT_ZE_IPC_MAX_ROWS) && (uct_ze_ipc_row_offset(row) < size);
-         ++row) {
-        if ((pread(table->fds[1], &count, sizeof(count),
-                   uct_ze_ipc_row_offset(row) +
-                           (off_t)(entry * sizeof(count))) == sizeof(count)) &&
+    for (off_t row = 0; (row < UCT_ZE_IPC_MAX_ROWS) && (at < size);
+         ++row, at += UCT_ZE_IPC_ROW_SIZE) {
+        if ((pread(table->fds[1], &count, sizeof(count), at) ==
+             sizeof(count)) &&
             (count != 0) && uct_ze_ipc_is_locked(table->fds[1], 1 + row)) {
             return 1;
         }
@@ -96,21 +88,27 @@ int uct_ze_ipc_table_has_puts(const uct_ze_ipc_table_t *table, uint32_t entry)
     return 0;
 }
 
-int uct_ze_ipc_table_is_allowed(void)
+int uct_ze_ipc_sealed_file(const char *name, size_t size, int more_seals)
 {
-    return uct_ze_file_may_have(UCT_ZE_IPC_TABLE_SIZE);
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    if ((fd >= 0) &&
+        ((uct_ze_file_grow(fd, size) != 0) ||
+         (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | more_seals) != 0))) {
+        close(fd);
+        return -1;
+    }
+    return fd;
 }
 
 int uct_ze_ipc_table_create(uct_ze_ipc_table_t *table, uint64_t id)
 {
-    const unsigned flags      = MFD_CLOEXEC | MFD_ALLOW_SEALING;
-    int fd                    = memfd_create("ucx-ze-grants", flags);
-    int rows                  = memfd_create("ucx-ze-puts", flags);
+    int fd   = uct_ze_ipc_sealed_file("ucx-ze-grants", UCT_ZE_IPC_TABLE_SIZE,
+                                      F_SEAL_GROW);
+    int rows = uct_ze_ipc_sealed_file("ucx-ze-puts", 0, F_SEAL_SEAL);
     _Atomic uint64_t *entries = MAP_FAILED;
 
-    if ((fcntl(rows, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0) &&
-        (uct_ze_file_grow(fd, UCT_ZE_IPC_TABLE_SIZE) == 0) &&
-        (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)) {
+    if ((fd >= 0) && (rows >= 0)) {
         entries = uct_ze_ipc_table_map(table->entries, PROT_READ | PROT_WRITE,
                                        MAP_SHARED, fd);
     }
@@ -122,6 +120,7 @@ int uct_ze_ipc_table_create(uct_ze_ipc_table_t *table, uint64_t id)
 
     /* Where the kernel is too old for this, peers are trusted not to write. */
     fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
+    table->is_open = 1;
     table->fds[0]  = fd;
     table->fds[1]  = rows;
     table->lock_fd = uct_ze_ipc_reopen(rows);
@@ -140,18 +139,20 @@ static void uct_ze_ipc_table_clear(uct_ze_ipc_table_t *table)
 
 void uct_ze_ipc_table_end(uct_ze_ipc_table_t *table)
 {
-    uct_ze_ipc_table_clear(table);
-    close(table->fds[0]);
-    close(table->fds[1]);
-    close(table->lock_fd);
+    if (table->is_open) {
+        table->is_open = 0;
+        uct_ze_ipc_table_clear(table);
+        close(table->fds[0]);
+        close(table->fds[1]);
+        close(table->lock_fd);
+    }
 }
 
 /* The row may have the counts of an importer that died. */
 static uct_ze_error_t uct_ze_ipc_table_take_row(uct_ze_ipc_table_t *table,
                                                 int fd)
 {
-    size_t row = 0;
-    off_t end;
+    off_t row = 0, end;
 
     while (!uct_ze_ipc_lock_byte(table->lock_fd, 1 + row, F_WRLCK)) {
         if (++row == UCT_ZE_IPC_MAX_ROWS) {
@@ -160,17 +161,17 @@ static uct_ze_error_t uct_ze_ipc_table_take_row(uct_ze_ipc_table_t *table,
     }
 
     /* The seal makes this fail if the file is longer already. */
-    end = uct_ze_ipc_row_offset(row + 1);
+    end = (row + 1) * UCT_ZE_IPC_ROW_SIZE;
     if ((uct_ze_file_grow(fd, end) != 0) &&
         (uct_ze_ipc_sealed_size(fd) < end)) {
         return uct_ze_file_may_have(end) ? UCT_ZE_ERR_SYSTEM :
                                            UCT_ZE_ERR_FILE_SIZE;
     }
     fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-              uct_ze_ipc_row_offset(row), UCT_ZE_IPC_ROW_SIZE);
+              row * UCT_ZE_IPC_ROW_SIZE, UCT_ZE_IPC_ROW_SIZE);
 
     table->puts = mmap(NULL, UCT_ZE_IPC_ROW_SIZE, PROT_READ | PROT_WRITE,
-                       MAP_SHARED, fd, uct_ze_ipc_row_offset(row));
+                       MAP_SHARED, fd, row * UCT_ZE_IPC_ROW_SIZE);
     return (table->puts != MAP_FAILED) ? UCT_ZE_OK : UCT_ZE_ERR_NO_MEMORY;
 }
 
@@ -198,14 +199,13 @@ uct_ze_error_t uct_ze_ipc_table_attach(uct_ze_ipc_table_t *table,
         return UCT_ZE_ERR_NO_MEMORY;
     }
 
-    error = uct_ze_ipc_table_take_row(table, fds[1]);
+    table->entries = entries;
+    error          = uct_ze_ipc_table_take_row(table, fds[1]);
     if (error != UCT_ZE_OK) {
         munmap(entries, UCT_ZE_IPC_TABLE_SIZE);
         close(table->lock_fd);
-        return error;
     }
-    table->entries = entries;
-    return UCT_ZE_OK;
+    return error;
 }
 
 void uct_ze_ipc_table_detach(uct_ze_ipc_table_t *table)

@@ -24,6 +24,9 @@
 
 #define UCT_ZE_IPC_TABLE_ENTRIES (1U << 20)
 
+/* Only the entries in use take up memory. */
+#define UCT_ZE_IPC_TABLE_SIZE (UCT_ZE_IPC_TABLE_ENTRIES * sizeof(uint64_t))
+
 enum {
     UCT_ZE_IPC_ENTRY_ID,          /* the exporter's; zero once it is gone */
     UCT_ZE_IPC_ENTRY_WITHDRAWALS, /* changes after each */
@@ -33,20 +36,19 @@ enum {
 
 typedef struct {
     _Atomic uint64_t *_Atomic entries; /* NULL at first */
+    int is_open;                       /* in the exporter, until its end */
     int fds[2];        /* the exporter's, of the entries and of the rows */
     int lock_fd;       /* of the rows, and our own; -1 if there is none */
     atomic_uint *puts; /* the importer's row */
 } uct_ze_ipc_table_t;
 
+/* A file in memory that cannot shrink, or -1 with errno set */
+int uct_ze_ipc_sealed_file(const char *name, size_t size, int more_seals);
+
 /* Returns -1 for a file that could shrink, whose mapping could give SIGBUS. */
 off_t uct_ze_ipc_sealed_size(int fd);
 
-/* Whether `ulimit -f` leaves room for one */
-int uct_ze_ipc_table_is_allowed(void);
-
-/*
- * For the exporter. Returns 0 or -1, and keeps the address of an ended table.
- */
+/* For the exporter. Returns 0 or -1, and keeps an ended table's address. */
 int uct_ze_ipc_table_create(uct_ze_ipc_table_t *table, uint64_t id);
 
 /* For the exporter. Leaves the shared memory as it is, for whoever has it. */
@@ -60,10 +62,7 @@ uct_ze_error_t uct_ze_ipc_table_attach(uct_ze_ipc_table_t *table,
                                        const int *fds, uint64_t exporter);
 void uct_ze_ipc_table_detach(uct_ze_ipc_table_t *table);
 
-/*
- * Ends an attached table, and returns true, if its exporter died with no
- * notice. It works across PID namespaces.
- */
+/* Ends an attached table, and returns true, if its exporter was killed. */
 int uct_ze_ipc_table_end_if_orphaned(uct_ze_ipc_table_t *table);
 
 /* Whether a grant holds */
