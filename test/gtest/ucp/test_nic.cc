@@ -81,7 +81,8 @@ TEST(nic, carries_device_and_pinned_memory_of_any_size_between_nodes)
 
 TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_its_operation)
 {
-    auto body = [](Gpu &gpu, Ucp &ucp) {
+    bool is_cached = false;
+    auto body      = [&](Gpu &gpu, Ucp &ucp) {
         const bool is_target = ucp.rank.index == 1;
         Buffer local(gpu, MiB, seeds[ucp.rank.index],
                      is_target ? UCS_MEMORY_TYPE_HOST :
@@ -95,7 +96,13 @@ TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_its_operation)
         ucp.barrier();
         if (!is_target) {
             ExpectLog log("was passed as host memory", ExpectLog::some);
+            ucp_mem_h memh;
 
+            /* UCP's cache keeps the region, with its real type. */
+            if (is_cached) {
+                MUST(ze_tool_link_register(&ucp, local.data, MiB, &memh));
+                MUST(ucp_mem_unmap(ucp.context, memh));
+            }
             EXPECT_NE(ucp.wait(ucp_get_nbx(ucp.ep, local.data, MiB,
                                            ucp.remote.address, ucp.remote.rkey,
                                            &as_host)),
@@ -115,6 +122,8 @@ TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_its_operation)
         ucp.barrier();
     };
 
+    run_beside(body, between_nodes());
+    is_cached = true;
     run_beside(body, between_nodes());
 }
 
