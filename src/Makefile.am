@@ -144,8 +144,6 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/export/ze_ipc_export.h \
 	src/uct/ze/ipc/export/ze_ipc_grant.c \
 	src/uct/ze/ipc/export/ze_ipc_grant.h \
-	src/uct/ze/ipc/export/ze_ipc_listener.c \
-	src/uct/ze/ipc/export/ze_ipc_listener.h \
 	src/uct/ze/ipc/export/ze_ipc_memh.c \
 	src/uct/ze/ipc/export/ze_ipc_memh.h \
 	src/uct/ze/ipc/import/ze_ipc_cache.c \
@@ -171,6 +169,7 @@ libuct_ze_la_SOURCES = \
 	src/uct/ze/ipc/wire/ze_ipc_key.c \
 	src/uct/ze/ipc/wire/ze_ipc_key.h \
 	src/uct/ze/ipc/wire/ze_ipc_keyset.h \
+	src/uct/ze/ipc/wire/ze_ipc_listener.c \
 	src/uct/ze/ipc/wire/ze_ipc_relay.h \
 	src/uct/ze/ipc/wire/ze_ipc_socket.c \
 	src/uct/ze/ipc/wire/ze_ipc_socket.h \

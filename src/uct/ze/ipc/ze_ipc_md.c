@@ -37,16 +37,14 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
          UCT_ZE_TYPE_COUNT_FROM(0)},
 
         {"CACHE_MAX_SIZE", "8g",
-         "Most bytes kept mapped that no key uses. Unless this is 0, the "
-         "mapping\n"
-         "used last is kept whatever its size.",
+         "Most bytes kept mapped that no key uses. Unless this is 0, the\n"
+         "mapping used last is kept whatever its size.",
          offsetof(uct_ze_ipc_md_config_t, process.max_size),
          UCT_ZE_TYPE_SIZE(0, INFINITY, "such as 8g, or inf")},
 
         {"FD_ROUTE", "auto",
-         "How to reach the socket that gives out a peer's buffers: by its "
-         "name,\n"
-         "by pidfd_getfd, or by the first of these that works.",
+         "How to reach the socket that gives out a peer's buffers: by its\n"
+         "name, by pidfd_getfd, or by the first of these that works.",
          offsetof(uct_ze_ipc_md_config_t, process.route),
          UCT_ZE_TYPE_ENUM(uct_ze_ipc_route_names, "auto, socket or pidfd")},
 
@@ -67,17 +65,15 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
          UCT_ZE_TYPE_TIME(0.01, INFINITY, "of 10ms or more, or inf")},
 
         {"RELAY_SIZE", "32m",
-         "Size of the buffer through which this process relays for one "
-         "worker\n"
-         "of a peer: a power of two from 1m to 1g.",
+         "Size of the buffer through which this process relays for one\n"
+         "worker of a peer: a power of two from 1m to 1g.",
          offsetof(uct_ze_ipc_md_config_t, process.relay_size),
          UCT_ZE_TYPE_SIZE(0x1p20, 0x1p30,
                           "that is a power of two from 1m to 1g")},
 
         {"RELAY_MAX_SIZE", "1g",
-         "Most bytes in all those buffers. New ones get smaller as this is "
-         "used\n"
-         "up. With 0, the process neither relays for peers nor asks them to.",
+         "Most bytes in all those buffers. New ones get smaller as it fills.\n"
+         "With 0, the process neither relays for peers nor asks them to.",
          offsetof(uct_ze_ipc_md_config_t, process.relay_max_size),
          UCT_ZE_TYPE_SIZE(0, INFINITY, "of 1m or more, inf or 0")},
 
@@ -89,11 +85,9 @@ static ucs_config_field_t uct_ze_ipc_md_config_table[] = {
          UCT_ZE_TYPE_SIZE_OR_AUTO},
 
         {"DEVICE_ORDINAL", "auto",
-         "GPU on which a key is mapped when it is unpacked, and which copies "
-         "for\n"
-         "local host buffers. 'auto' is the GPU of the buffer that UCX saw "
-         "last.\n"
-         "A local device buffer is always copied by its own GPU.",
+         "GPU on which a key is mapped when it is unpacked, and which copies\n"
+         "for local host buffers. 'auto' is the GPU of the buffer that UCX\n"
+         "saw last. A local device buffer is always copied by its own GPU.",
          offsetof(uct_ze_ipc_md_config_t, super.device_ordinal),
          UCT_ZE_TYPE_ORDINAL},
 

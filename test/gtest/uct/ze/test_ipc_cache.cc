@@ -3,6 +3,7 @@
 /* The importer's cache: what it maps, keeps and lets go. */
 
 #include <common/keys.h>
+#include <contract/simulated.h>
 
 #include <ucs/datastruct/string_buffer.h>
 #include <ucs/vfs/base/vfs_obj.h>
@@ -354,6 +355,35 @@ TEST(ipc_cache, a_wrong_guess_of_the_gpu_is_not_repeated)
     };
 
     run_ranks({import, offer_buffers(4, unpooled)}, all_gpus);
+}
+
+/* The key's first use binds what its unpacking only tried. */
+TEST_WITH(ONE_DRIVER, ipc_cache,
+          a_bind_that_failed_once_is_tried_for_later_keys)
+{
+    auto import = [](const Rank &rank) {
+        const sim_failure_t once = {
+                1, false, {}, "zeContextMakeMemoryResident", false};
+        Gpu gpu(1);
+        Buffer local(gpu, KiB, own_seed);
+        Importer uct(rank);
+        Remote first(rank);
+        ExpectLog log("relayed", ExpectLog::perhaps);
+
+        ASSERT_TRUE(control().fail(&once));
+        EXPECT_TRUE(uct.reads(local, first, 100));
+        EXPECT_NE(control().failed_function(), nullptr);
+        EXPECT_EQ(cache_counter("imports"), 1U);
+        first.release();
+
+        local.fill(own_seed);
+        EXPECT_TRUE(uct.reads(local, Remote(first.address, first.packed), 100));
+        EXPECT_EQ(cache_counter("imports"), 2U);
+        rank.meet();
+    };
+
+    run_ranks({import, offer_buffers(1, unpooled)},
+              on_software_driver(all_gpus));
 }
 
 TEST(ipc_cache, threads_with_their_own_workers_share_it)

@@ -11,7 +11,7 @@
 #define UCT_ZE_IPC_PUTS_POLL_US  100
 
 /* NOLINTNEXTLINE: UCX's macro */
-KHASH_MAP_INIT_INT64(uct_ze_ipc_objects, ucs_hlist_head_t)
+KHASH_MAP_INIT_INT64(uct_ze_ipc_lists, ucs_hlist_head_t)
 
 pthread_mutex_t uct_ze_ipc_grant_lock = PTHREAD_MUTEX_INITIALIZER;
 uct_ze_ipc_table_t uct_ze_ipc_grant_table;
@@ -27,7 +27,9 @@ static struct {
 
 /* A spare keeps its entry. Only the pages in use take up memory. */
 static uct_ze_ipc_grant_t *uct_ze_ipc_by_entry[UCT_ZE_IPC_TABLE_ENTRIES];
-static khash_t(uct_ze_ipc_objects) uct_ze_ipc_by_object;
+
+/* The grants of each base address, and of each object. Ranges are in none. */
+static khash_t(uct_ze_ipc_lists) uct_ze_ipc_by_base, uct_ze_ipc_by_object;
 
 int uct_ze_ipc_grant_start(uint64_t id, uint64_t password, int connected_fd)
 {
@@ -53,47 +55,67 @@ int uct_ze_ipc_grant_start(uint64_t id, uint64_t password, int connected_fd)
     return result == 0;
 }
 
-/* An empty list that a failure leaves in the table does no harm. */
-static int uct_ze_ipc_grant_link(uct_ze_ipc_grant_t *grant)
+/* An empty one that a failure leaves behind does no harm. */
+static ucs_hlist_head_t *uct_ze_ipc_list_get(khash_t(uct_ze_ipc_lists) * lists,
+                                             uint64_t name)
 {
     int result;
-    khiter_t at = kh_put(uct_ze_ipc_objects, &uct_ze_ipc_by_object,
-                         grant->key.object, &result);
-    ucs_hlist_head_t *grants;
+    khiter_t at = kh_put(uct_ze_ipc_lists, lists, name, &result);
 
-    if (result == UCS_KH_PUT_FAILED) {
+    if (result > UCS_KH_PUT_KEY_PRESENT) {
+        ucs_hlist_head_init(&kh_value(lists, at));
+    }
+    return (result != UCS_KH_PUT_FAILED) ? &kh_value(lists, at) : NULL;
+}
+
+/* Returns whether that was the list's end. */
+static int uct_ze_ipc_list_leave(khash_t(uct_ze_ipc_lists) * lists,
+                                 uint64_t name, ucs_hlist_link_t *link)
+{
+    khiter_t at = kh_get(uct_ze_ipc_lists, lists, name);
+
+    ucs_hlist_del(&kh_value(lists, at), link);
+    if (!ucs_hlist_is_empty(&kh_value(lists, at))) {
         return 0;
     }
-    grants = &kh_value(&uct_ze_ipc_by_object, at);
-    if (result != UCS_KH_PUT_KEY_PRESENT) {
-        ucs_hlist_head_init(grants);
-    }
-    if (!uct_ze_ipc_keyset_add(&grant->memh->allocations, &grant->key)) {
+    kh_del(uct_ze_ipc_lists, lists, at);
+    return 1;
+}
+
+static int uct_ze_ipc_grant_link(uct_ze_ipc_grant_t *grant)
+{
+    uct_ze_ipc_key_t *key = &grant->key;
+    ucs_hlist_head_t *here =
+            uct_ze_ipc_list_get(&uct_ze_ipc_by_base, key->base);
+    ucs_hlist_head_t *all =
+            uct_ze_ipc_list_get(&uct_ze_ipc_by_object, key->object);
+
+    if (!here || !all ||
+        !uct_ze_ipc_keyset_add(&grant->memh->allocations, key)) {
         return 0;
     }
-
-    uct_ze_status_add(UCT_ZE_STATUS_EXPORTS, ucs_hlist_is_empty(grants));
-    ucs_hlist_add_head(grants, &grant->link);
+    uct_ze_status_add(UCT_ZE_STATUS_EXPORTS, ucs_hlist_is_empty(all));
+    ucs_hlist_add_head(here, &grant->link);
+    ucs_hlist_add_head(all, &grant->in_object);
     return 1;
 }
 
 static void uct_ze_ipc_grant_unlink(uct_ze_ipc_grant_t *grant)
 {
-    uct_ze_ipc_memh_t *memh = grant->memh;
-    khiter_t at;
+    const uct_ze_ipc_key_t *key = &grant->key;
+    uct_ze_ipc_memh_t *memh     = grant->memh;
 
     grant->memh = NULL;
-    if (grant->key.object < UCT_ZE_IPC_OBJECT_FIRST) {
-        memh->ranges[grant->key.object] = NULL;
+    if (key->object < UCT_ZE_IPC_OBJECT_FIRST) {
+        memh->ranges[key->object] = NULL;
         return;
     }
 
-    uct_ze_ipc_keyset_remove(&memh->allocations, &grant->key);
-    at = kh_get(uct_ze_ipc_objects, &uct_ze_ipc_by_object, grant->key.object);
-    ucs_hlist_del(&kh_value(&uct_ze_ipc_by_object, at), &grant->link);
-    if (ucs_hlist_is_empty(&kh_value(&uct_ze_ipc_by_object, at))) {
-        ucs_debug("ze_ipc: released object %lu", grant->key.object);
-        kh_del(uct_ze_ipc_objects, &uct_ze_ipc_by_object, at);
+    uct_ze_ipc_keyset_remove(&memh->allocations, key);
+    uct_ze_ipc_list_leave(&uct_ze_ipc_by_base, key->base, &grant->link);
+    if (uct_ze_ipc_list_leave(&uct_ze_ipc_by_object, key->object,
+                              &grant->in_object)) {
+        ucs_debug("ze_ipc: released object %lu", key->object);
         uct_ze_status_add(UCT_ZE_STATUS_EXPORTS, -1);
     }
 }
@@ -269,15 +291,13 @@ int uct_ze_ipc_memory_lasts(const uct_ze_memory_t *memory)
 static uct_ze_ipc_grant_t *
 uct_ze_ipc_grant_withdraw_all(const uct_ze_memory_t *memory)
 {
-    khiter_t at = kh_get(uct_ze_ipc_objects, &uct_ze_ipc_by_object,
-                         uct_ze_memory_name(memory));
+    khiter_t at = kh_get(uct_ze_ipc_lists, &uct_ze_ipc_by_base, memory->base);
     uct_ze_ipc_grant_t *grant, *found = NULL;
 
-    if (at == kh_end(&uct_ze_ipc_by_object)) {
+    if (at == kh_end(&uct_ze_ipc_by_base)) {
         return NULL;
     }
-    ucs_hlist_for_each(grant, &kh_value(&uct_ze_ipc_by_object, at), link)
-    {
+    ucs_hlist_for_each (grant, &kh_value(&uct_ze_ipc_by_base, at), link) {
         if (uct_ze_memory_equals(&grant->memory, memory)) {
             uct_ze_ipc_grant_withdraw(grant);
             found = grant;
@@ -311,8 +331,6 @@ void uct_ze_ipc_grant_disown(void)
         *grant_p = NULL;
     }
     ucs_hlist_head_init(&uct_ze_ipc_grants.spares);
-    kh_destroy_inplace(uct_ze_ipc_objects, &uct_ze_ipc_by_object);
-    kh_init_inplace(uct_ze_ipc_objects, &uct_ze_ipc_by_object);
     uct_ze_ipc_table_end(&uct_ze_ipc_grant_table);
 }
 

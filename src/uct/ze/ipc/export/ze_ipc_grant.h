@@ -45,7 +45,8 @@ struct uct_ze_ipc_grant {
     uct_ze_ipc_memh_t *memh; /* NULL once it has ended */
     unsigned uses;           /* by the threads that serve peers */
     unsigned enders;         /* threads that wait for its end */
-    ucs_hlist_link_t link;   /* among those of its object, or the spares */
+    ucs_hlist_link_t link;   /* among those at its base, or the spares */
+    ucs_hlist_link_t in_object;
 };
 
 extern pthread_mutex_t uct_ze_ipc_grant_lock;

@@ -55,6 +55,16 @@ void uct_ze_ipc_imports_cleanup(uct_ze_ipc_imports_t *imports)
     pthread_mutex_destroy(&imports->lock);
 }
 
+int uct_ze_ipc_imports_are_empty(const uct_ze_ipc_imports_t *imports)
+{
+    for (unsigned i = 0; uct_ze_device_at(i) != NULL; ++i) {
+        if (imports->at[i] != 0) {
+            return 0;
+        }
+    }
+    return (imports->tried_on == NULL) && !imports->is_relayed;
+}
+
 static uct_ze_error_t uct_ze_ipc_imports_stage(const uct_ze_ipc_key_t *key,
                                                uct_ze_error_t error)
 {
@@ -197,7 +207,12 @@ uct_ze_error_t uct_ze_ipc_imports_open(uct_ze_ipc_imports_t *imports,
         return UCT_ZE_ERR_NO_IMPORT;
     }
 
-    pthread_mutex_lock(&imports->lock);
+    /* Another thread may be waiting there for the same stopped peer. */
+    if (!call->is_hasty) {
+        pthread_mutex_lock(&imports->lock);
+    } else if (pthread_mutex_trylock(&imports->lock) != 0) {
+        return UCT_ZE_ERR_SILENT;
+    }
     error = uct_ze_ipc_imports_add(imports, key, device, is_trial, call);
     if ((error == UCT_ZE_OK) && (imports->owner.id == 0)) {
         imports->owner = uct_ze_ipc_key_peer(key);

@@ -35,6 +35,9 @@ void uct_ze_ipc_imports_cleanup(uct_ze_ipc_imports_t *imports);
 /* Has all closed soon and returns true, unless a thread is opening one. */
 int uct_ze_ipc_imports_try_close(uct_ze_ipc_imports_t *imports);
 
+/* For a caller that no other thread can meet here */
+int uct_ze_ipc_imports_are_empty(const uct_ze_ipc_imports_t *imports);
+
 /* Checks copies to and from the card of the key, unless they have passed. */
 uct_ze_error_t uct_ze_ipc_probe_pair(const uct_ze_ipc_key_t *key, uint64_t card,
                                      const uct_ze_device_t *device);
@@ -54,13 +57,6 @@ static inline int uct_ze_ipc_imports_refuse(const uct_ze_ipc_imports_t *imports,
                                             const uct_ze_device_t *device)
 {
     return (imports->refused & UCS_BIT(device->index)) != 0;
-}
-
-/* For a caller that no other thread can meet here */
-static inline int
-uct_ze_ipc_imports_are_empty(const uct_ze_ipc_imports_t *imports)
-{
-    return (imports->owner.id == 0) && !imports->is_relayed;
 }
 
 #endif

@@ -297,6 +297,8 @@ static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
                                            const uct_ze_ipc_table_t *own,
                                            uct_ze_ipc_call_t *call)
 {
+    uct_ze_ipc_rkey_t *first = rkey;
+
     if (rkey->key.exporter.id == uct_ze_ipc_table_id(own)) {
         rkey->key = uct_ze_ipc_key_as_range(&rkey->key);
         uct_ze_ipc_rkey_bind(rkey, UCT_ZE_IPC_RKEY_OWN, own);
@@ -314,7 +316,7 @@ static uct_ze_error_t uct_ze_ipc_rkey_open(uct_ze_ipc_rkey_t *rkey,
     /* Or each key of a stopped peer would cost a timeout. */
     call->is_hasty = uct_ze_ipc_last_outcome(&rkey->key) == UCT_ZE_ERR_SILENT;
     if (rkey->key.object == UCT_ZE_IPC_OBJECT_PIECES) {
-        return uct_ze_ipc_rkey_add_piece(rkey, rkey->key.base, call, &rkey);
+        return uct_ze_ipc_rkey_add_piece(rkey, rkey->key.base, call, &first);
     }
     return uct_ze_ipc_rkey_map(rkey, call);
 }

@@ -192,19 +192,6 @@ void uct_ze_ipc_job_release_engine(uct_ze_engine_t **engine_p)
     }
 }
 
-static uct_ze_engine_t *
-uct_ze_ipc_job_make_engine(const uct_ze_config_t *config)
-{
-    uct_ze_engine_t *engine = ucs_calloc(1, sizeof(*engine), "ze_ipc_engine");
-
-    if ((engine == NULL) || (uct_ze_engine_init(engine, config) != UCS_OK)) {
-        ucs_free(engine);
-        return NULL;
-    }
-    prctl(PR_SET_TIMERSLACK, UCT_ZE_IPC_SLACK_NS);
-    return engine;
-}
-
 static uct_ze_error_t
 uct_ze_ipc_job_copy_by_engine(uct_ze_ipc_job_t *job,
                               const uct_ze_memory_t *memory,
@@ -217,9 +204,16 @@ uct_ze_ipc_job_copy_by_engine(uct_ze_ipc_job_t *job,
             .is_get = job->order->is_get != 0};
 
     if (engine == NULL) {
-        engine = *job->engine_p = uct_ze_ipc_job_make_engine(job->config);
+        engine = ucs_calloc(1, sizeof(*engine), "ze_ipc_engine");
+        if ((engine == NULL) ||
+            (uct_ze_engine_init(engine, job->config) != UCS_OK)) {
+            ucs_free(engine);
+            return UCT_ZE_ERR_NO_MEMORY;
+        }
+        prctl(PR_SET_TIMERSLACK, UCT_ZE_IPC_SLACK_NS);
+        *job->engine_p = engine;
     }
-    if ((engine != NULL) && (job->sequence.failures == NULL)) {
+    if (job->sequence.failures == NULL) {
         uct_ze_sequence_init(&job->sequence, &engine->failures);
         job->sequence.counter = UCT_ZE_STATUS_SERVED;
     }
@@ -227,8 +221,7 @@ uct_ze_ipc_job_copy_by_engine(uct_ze_ipc_job_t *job,
     for (unsigned i = 0; i < count; ++i) {
         uct_ze_copy_set_sides(&copy, job->at, job->buffer->address,
                               rows[i].address, memory->base, rows[i].length);
-        if ((engine == NULL) ||
-            (uct_ze_engine_add(engine, &job->sequence, &copy) < 0)) {
+        if (uct_ze_engine_add(engine, &job->sequence, &copy) < 0) {
             return UCT_ZE_ERR_NO_MEMORY;
         }
         job->at += uct_ze_relay_space(rows[i].length);

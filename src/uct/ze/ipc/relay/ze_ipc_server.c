@@ -3,7 +3,8 @@
 #include "ze_ipc_server.h"
 
 #include <uct/ze/ipc/export/ze_ipc_grant.h>
-#include <uct/ze/ipc/export/ze_ipc_listener.h>
+#include <uct/ze/ipc/wire/ze_ipc_socket.h>
+#include <uct/ze/status/ze_file.h>
 
 #include <signal.h>
 #include <sys/epoll.h>
@@ -352,8 +353,11 @@ static __attribute__((destructor)) void uct_ze_ipc_server_remove_file(void)
 {
     if ((uct_ze_ipc_server.id != 0) &&
         (*uct_ze_ipc_config.socket_dir != '\0')) {
-        uct_ze_ipc_listener_unlink(uct_ze_ipc_config.socket_dir,
-                                   uct_ze_ipc_server.id);
+        struct sockaddr_un address;
+
+        uct_ze_ipc_socket_address(uct_ze_ipc_config.socket_dir,
+                                  uct_ze_ipc_server.id, &address);
+        unlink(address.sun_path);
     }
 }
 
@@ -371,7 +375,8 @@ static void uct_ze_ipc_server_open(void)
     uint64_t random[2];
     int is_open;
 
-    if (getentropy(random, sizeof(random)) != 0) {
+    if (!uct_ze_file_may_have(UCT_ZE_IPC_TABLE_SIZE) ||
+        (getentropy(random, sizeof(random)) != 0)) {
         return;
     }
 

@@ -60,10 +60,7 @@ uct_ze_error_t uct_ze_ipc_error_of(uint8_t answer, uct_ze_error_t if_cannot)
     if ((answer == 0) || (answer > UCT_ZE_IPC_CANNOT)) {
         return UCT_ZE_ERR_PROTOCOL;
     }
-    if (answer == UCT_ZE_IPC_CANNOT) {
-        return if_cannot;
-    }
-    return uct_ze_ipc_errors[answer];
+    return (answer < UCT_ZE_IPC_CANNOT) ? uct_ze_ipc_errors[answer] : if_cannot;
 }
 
 uct_ze_ipc_key_t uct_ze_ipc_key_as_range(const uct_ze_ipc_key_t *key)

@@ -28,7 +28,9 @@ typedef struct {
 socklen_t uct_ze_ipc_socket_address(const char *folder, uint64_t exporter,
                                     struct sockaddr_un *address);
 
-/* These three return -1 with errno set if they fail. */
+/* These four return -1 if they fail, and the last three set errno. */
+int uct_ze_ipc_listener_open(const char *folder, uint64_t exporter,
+                             uint64_t password);
 int uct_ze_ipc_socket_connect(const char *folder, uint64_t exporter);
 int uct_ze_ipc_socket_send(int sock, const uct_ze_ipc_message_t *message,
                            int flags);

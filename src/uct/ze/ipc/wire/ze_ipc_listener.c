@@ -1,10 +1,10 @@
 /* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
 
-#include "ze_ipc_listener.h"
+/* The sockets on which an exporter takes requests */
 
-#include <abi/abi.h>
-#include <uct/ze/ipc/wire/ze_ipc_config.h>
-#include <uct/ze/ipc/wire/ze_ipc_key.h>
+#include "ze_ipc_config.h"
+#include "ze_ipc_key.h"
+#include "ze_ipc_socket.h"
 
 #include <arpa/inet.h>
 #include <dirent.h>
@@ -18,14 +18,6 @@
 
 /* A socket refuses connections for a moment while it is being bound. */
 #define UCT_ZE_IPC_STALE_SECONDS 10
-
-void uct_ze_ipc_listener_unlink(const char *folder, uint64_t exporter)
-{
-    struct sockaddr_un address;
-
-    uct_ze_ipc_socket_address(folder, exporter, &address);
-    unlink(address.sun_path);
-}
 
 /* Removes the sockets of this machine's processes that were killed. */
 static void uct_ze_ipc_listener_sweep(const char *folder)
