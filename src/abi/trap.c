@@ -6,10 +6,33 @@
 #include "ucm.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <string.h>
 
 #define UCT_ZE_ABI_JUMP       0xe9
 #define UCT_ZE_ABI_BREAKPOINT 0xcc
+
+/*
+ * Callers spin in a function while UCM changes it. A fork waits for that, as
+ * its child would spin for ever.
+ */
+static pthread_mutex_t uct_ze_abi_trap_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static void uct_ze_abi_trap_lock(void)
+{
+    pthread_mutex_lock(&uct_ze_abi_trap_mutex);
+}
+
+static void uct_ze_abi_trap_unlock(void)
+{
+    pthread_mutex_unlock(&uct_ze_abi_trap_mutex);
+}
+
+static void uct_ze_abi_trap_register(void)
+{
+    pthread_atfork(uct_ze_abi_trap_lock, uct_ze_abi_trap_unlock,
+                   uct_ze_abi_trap_unlock);
+}
 
 /* Whoever patched it first could later undo our change, or we theirs. */
 static int uct_ze_abi_is_patched(const uint8_t *code)
@@ -22,22 +45,28 @@ static int uct_ze_abi_is_patched(const uint8_t *code)
 
 int uct_ze_abi_trap_set(uct_ze_abi_trap_t *trap, const char *name, void *hook)
 {
-    void *function = dlsym(RTLD_NEXT, name);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    void *function             = dlsym(RTLD_NEXT, name);
+    ucs_status_t status;
 
     if ((function == NULL) || uct_ze_abi_is_patched(function)) {
         return 0;
     }
 
+    pthread_once(&once, uct_ze_abi_trap_register);
+    uct_ze_abi_trap_lock();
     memcpy(trap->code, function, sizeof(trap->code));
-    if (ucm_bistro_patch(function, hook, name, NULL, NULL) != UCS_OK) {
-        return 0;
+    status = ucm_bistro_patch(function, hook, name, NULL, NULL);
+    if (status == UCS_OK) {
+        trap->function = function;
     }
-    trap->function = function;
-    return 1;
+    uct_ze_abi_trap_unlock();
+    return status == UCS_OK;
 }
 
 void uct_ze_abi_trap_remove(uct_ze_abi_trap_t *trap)
 {
+    uct_ze_abi_trap_lock();
     if ((trap->function != NULL) &&
         (ucm_bistro_apply_patch_atomic(trap->function, trap->code,
                                        sizeof(trap->code)) != UCS_OK)) {
@@ -45,4 +74,5 @@ void uct_ze_abi_trap_remove(uct_ze_abi_trap_t *trap)
                                "cannot restore a function that we patched");
     }
     trap->function = NULL;
+    uct_ze_abi_trap_unlock();
 }

@@ -265,6 +265,91 @@ TEST_WITH(ONE_DRIVER, fork, a_child_can_register_whatever_a_thread_was_doing)
     });
 }
 
+/*
+ * Has children leave after the plugin's exit handlers. UCX's destructor would
+ * wait for its own locks, which a thread may have held at the fork.
+ */
+void spare_children_ucxs_destructor()
+{
+    static const pid_t parent = getpid();
+
+    MUST(atexit([] {
+        if (getpid() != parent) {
+            _exit(EXIT_SUCCESS);
+        }
+    }));
+}
+
+int status_of_exiting_child()
+{
+    int status  = -1;
+    pid_t child = fork();
+
+    if (child == 0) {
+        alarm(20);
+        exit(EXIT_SUCCESS);
+    }
+    waitpid(child, &status, 0);
+    return status;
+}
+
+TEST_WITH(ONE_DRIVER, fork, a_child_can_exit_while_a_thread_was_connecting)
+{
+    run_alone([](const Rank &) {
+        spare_children_ucxs_destructor();
+        Uct uct("ze_ipc");
+        const std::string address = uct.address();
+        std::atomic<bool> is_done(false);
+        std::thread other([&] {
+            while (!is_done) {
+                uct.connect(address);
+                uct.disconnect();
+            }
+        });
+        int status = 0;
+
+        for (int i = 0; (i < 200) && (status == 0); ++i) {
+            status = status_of_exiting_child();
+        }
+        is_done = true;
+        other.join();
+        EXPECT_EQ(status, 0);
+    });
+}
+
+/* Returns once another thread's start of Level Zero has begun to patch exit. */
+void await_patch_of_exit()
+{
+    const auto *code =
+            static_cast<const volatile uint8_t *>(dlsym(RTLD_NEXT, "exit"));
+    const uint8_t before = *code;
+
+    std::thread([] {
+        const Gpu gpu(0);
+
+        pause();
+    }).detach();
+    while (*code == before) {
+        usleep(100);
+    }
+}
+
+TEST_WITH(ONE_DRIVER | ENDS_ABRUPTLY, fork,
+          a_child_can_exit_while_a_thread_was_starting)
+{
+    run_alone(
+            [](const Rank &) {
+                spare_children_ucxs_destructor();
+                const Uct uct("ze_ipc");
+
+                await_patch_of_exit();
+                EXPECT_EQ(status_of_exiting_child(), 0);
+                _exit(testing::Test::HasFailure() ? EXIT_FAILURE :
+                                                    EXIT_SUCCESS);
+            },
+            on_software_driver({}));
+}
+
 TEST_WITH(ONE_SETUP, late_start, unpacking_a_host_key_needs_no_answer)
 {
     auto body = [](const Rank &rank) {

@@ -251,27 +251,24 @@ static void uct_ze_setup_at_exit(void)
     pthread_mutex_unlock(&uct_ze_setup.lock);
 }
 
-static void uct_ze_setup_before_exit(void)
-{
-    uct_ze_setup_at_exit();
-    uct_ze_abi_trap_remove(&uct_ze_setup.exit_trap);
-}
-
 /*
  * The compiler registers its destructors as it runs, so exit() would call them
  * before any handler of ours, and crash a build.
  */
 static _Noreturn void uct_ze_setup_on_exit(int status)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, uct_ze_setup_before_exit);
+    uct_ze_setup_at_exit();
+    uct_ze_abi_trap_remove(&uct_ze_setup.exit_trap);
     exit(status);
+}
+
+void uct_ze_setup_prepare(void)
+{
+    uct_ze_abi_trap_set(&uct_ze_setup.exit_trap, "exit", uct_ze_setup_on_exit);
 }
 
 static void uct_ze_setup_register(void)
 {
-    uct_ze_abi_trap_set(&uct_ze_setup.exit_trap, "exit", uct_ze_setup_on_exit);
     if (atexit(uct_ze_setup_at_exit) != 0) {
         ucs_warn("ze: cannot register for exit");
     }

@@ -10,6 +10,9 @@
 
 #include "ze_cmdq.h"
 
+/* Called once, as GPUs are found. At the first build, exit may have begun. */
+void uct_ze_setup_prepare(void);
+
 /*
  * Returns the module if the kernel has passed on this GPU and, with
  * `is_cross_card`, has copied rightly to and from every card that the GPU uses.

@@ -6,7 +6,6 @@
 
 #include <pthread.h>
 #include <search.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 /* An owner and then its peer each take up to this long to notice a free. */
@@ -41,9 +40,9 @@ static struct {
 static struct {
     pthread_mutex_t lock; /* never taken by the timer or a hook */
     unsigned users;
-    atomic_int is_wanted; /* by a listener, even without a GPU */
     int has_gpus;
-    pid_t timer_pid; /* 0 without a timer, which a fork leaves behind */
+    int is_exiting;
+    int has_timer;
     int timer;
 } uct_ze_record_watcher = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -241,19 +240,31 @@ void uct_ze_record_listen(uct_ze_record_user_t user,
 
 static void uct_ze_record_stop_timer(void)
 {
-    if (uct_ze_record_watcher.timer_pid == getpid()) {
+    if (uct_ze_record_watcher.has_timer) {
         ucs_async_remove_handler(uct_ze_record_watcher.timer, 1);
+        uct_ze_record_watcher.has_timer = 0;
     }
-    uct_ze_record_watcher.timer_pid = 0;
 }
 
 static void uct_ze_record_at_exit(void)
 {
-    if (!uct_ze_is_inherited) {
-        pthread_mutex_lock(&uct_ze_record_watcher.lock);
-        uct_ze_record_stop_timer();
-        pthread_mutex_unlock(&uct_ze_record_watcher.lock);
-    }
+    pthread_mutex_lock(&uct_ze_record_watcher.lock);
+    uct_ze_record_watcher.is_exiting = 1;
+    uct_ze_record_stop_timer();
+    pthread_mutex_unlock(&uct_ze_record_watcher.lock);
+}
+
+/* The record is empty without GPUs, and a child with them keeps away. */
+static void uct_ze_record_in_child(void)
+{
+    pthread_mutex_init(&uct_ze_record.lock, NULL);
+    pthread_mutex_init(&uct_ze_record_watcher.lock, NULL);
+    uct_ze_record_watcher.has_timer = 0;
+}
+
+static void uct_ze_record_register(void)
+{
+    pthread_atfork(NULL, NULL, uct_ze_record_in_child);
 }
 
 /* It also keeps UCX's thread, whose start aborts without descriptors. */
@@ -265,7 +276,7 @@ static void uct_ze_record_start_timer(void)
 
     /* Once more after the driver's start, to come before its destructors */
     *stops = *stops || (atexit(uct_ze_record_at_exit) == 0);
-    if (uct_ze_record_watcher.timer_pid == getpid()) {
+    if (uct_ze_record_watcher.has_timer || uct_ze_record_watcher.is_exiting) {
         return;
     }
 
@@ -274,7 +285,7 @@ static void uct_ze_record_start_timer(void)
         (ucs_async_add_timer(UCS_ASYNC_MODE_THREAD_SPINLOCK, interval,
                              uct_ze_record_watch, NULL, NULL,
                              &uct_ze_record_watcher.timer) == UCS_OK)) {
-        uct_ze_record_watcher.timer_pid = getpid();
+        uct_ze_record_watcher.has_timer = 1;
     } else {
         UCT_ZE_WARN_ONCE("ze: cannot start a timer, so freed GPU memory may "
                          "stay allocated until UCX closes");
@@ -306,23 +317,25 @@ static void uct_ze_record_stop(void)
     pthread_mutex_unlock(&uct_ze_record.lock);
 }
 
-static void uct_ze_record_count_users(int more)
+static void uct_ze_record_count_users(int more, int needs_timer)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
     if (uct_ze_is_inherited) {
         return;
     }
 
+    pthread_once(&once, uct_ze_record_register);
     pthread_mutex_lock(&uct_ze_record_watcher.lock);
     uct_ze_record_watcher.users += more;
     if (uct_ze_record_watcher.users == 0) {
-        uct_ze_record_watcher.is_wanted = 0;
         uct_ze_record_stop_timer();
         if (uct_ze_record_watcher.has_gpus) {
             uct_ze_record_stop();
         }
     } else if (!uct_ze_record_watcher.has_gpus && (uct_ze_num_devices() > 0)) {
         uct_ze_record_start();
-    } else if (uct_ze_record_watcher.is_wanted) {
+    } else if (needs_timer) {
         uct_ze_record_start_timer();
     }
     pthread_mutex_unlock(&uct_ze_record_watcher.lock);
@@ -330,23 +343,22 @@ static void uct_ze_record_count_users(int more)
 
 void uct_ze_record_open(void)
 {
-    uct_ze_record_count_users(1);
+    uct_ze_record_count_users(1, 0);
 }
 
 void uct_ze_record_close(void)
 {
-    uct_ze_record_count_users(-1);
+    uct_ze_record_count_users(-1, 0);
 }
 
 void uct_ze_record_update(void)
 {
-    uct_ze_record_count_users(0);
+    uct_ze_record_count_users(0, 0);
 }
 
 void uct_ze_record_need_watch(void)
 {
     if (uct_ze_num_devices() == 0) {
-        uct_ze_record_watcher.is_wanted = 1;
-        uct_ze_record_update();
+        uct_ze_record_count_users(0, 1);
     }
 }

@@ -2,6 +2,7 @@
 
 #include "ze_start.h"
 
+#include <uct/ze/engine/ze_setup.h>
 #include <uct/ze/record/ze_record.h>
 
 #include <pthread.h>
@@ -50,6 +51,9 @@ static void uct_ze_start_try(int is_last_try)
         return;
     }
 
+    if (uct_ze_num_devices() > 0) {
+        uct_ze_setup_prepare();
+    }
     uct_ze_record_update();
     uct_ze_start_state = UCT_ZE_START_DONE;
 }

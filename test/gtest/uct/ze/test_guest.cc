@@ -419,6 +419,37 @@ TEST_WITH(ONE_SETUP | COMPUTE, guest,
     }
 }
 
+TEST_WITH(ONE_SETUP | COMPUTE, guest,
+          a_transfer_in_an_exit_handler_starts_no_build)
+{
+    static Initiator *initiator;
+
+    auto get_blocks = [] {
+        std::thread([] {
+            const auto blocks = scatter(8, 64, peer_seed);
+
+            initiator->uct.get(initiator->local, initiator->remote, blocks);
+            MUST(initiator->uct.flush());
+            require_no_build();
+            EXPECT_TRUE(initiator->local.holds(blocks));
+            initiator->rank.meet();
+        }).join();
+        if (testing::Test::HasFailure()) {
+            _exit(EXIT_FAILURE);
+        }
+    };
+    auto body = [&](Initiator &self) {
+        need_kernels();
+        initiator = &self;
+        ASSERT_EQ(atexit(get_blocks), 0);
+        exit(EXIT_SUCCESS);
+    };
+
+    run_initiator(size, body,
+                  {{"ZEL_ENABLE_BASIC_LEAK_CHECKER", ""},
+                   {"NEO_CACHE_PERSISTENT", "0"}});
+}
+
 /* Unpacked first, the key has had its pair checked; else that check waits. */
 TEST_WITH(ONE_SETUP | COMPUTE | ARC_B, guest,
           a_held_copy_ring_is_named_as_the_cause_of_the_timeout)
