@@ -264,27 +264,23 @@ static void uct_ze_record_in_child(void)
 
 static void uct_ze_record_register(void)
 {
+    atexit(uct_ze_record_at_exit);
     pthread_atfork(NULL, NULL, uct_ze_record_in_child);
 }
 
 /* It also keeps UCX's thread, whose start aborts without descriptors. */
 static void uct_ze_record_start_timer(void)
 {
-    static int stops_at_exit[2];
-    int *stops = &stops_at_exit[uct_ze_record_watcher.has_gpus];
     ucs_time_t interval;
 
-    /* Once more after the driver's start, to come before its destructors */
-    *stops = *stops || (atexit(uct_ze_record_at_exit) == 0);
     if (uct_ze_record_watcher.has_timer || uct_ze_record_watcher.is_exiting) {
         return;
     }
 
     ucs_config_sscanf_time_units(UCT_ZE_RECORD_INTERVAL, &interval, NULL);
-    if (*stops &&
-        (ucs_async_add_timer(UCS_ASYNC_MODE_THREAD_SPINLOCK, interval,
-                             uct_ze_record_watch, NULL, NULL,
-                             &uct_ze_record_watcher.timer) == UCS_OK)) {
+    if (ucs_async_add_timer(UCS_ASYNC_MODE_THREAD_SPINLOCK, interval,
+                            uct_ze_record_watch, NULL, NULL,
+                            &uct_ze_record_watcher.timer) == UCS_OK) {
         uct_ze_record_watcher.has_timer = 1;
     } else {
         UCT_ZE_WARN_ONCE("ze: cannot start a timer, so freed GPU memory may "
@@ -294,6 +290,10 @@ static void uct_ze_record_start_timer(void)
 
 static void uct_ze_record_start(void)
 {
+    static int is_registered;
+
+    /* Once more after the driver's start, to come before its destructors */
+    is_registered = is_registered || (atexit(uct_ze_record_at_exit) == 0);
     if (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE,
                               UCT_ZE_RECORD_EVENT_PRIORITY,
                               uct_ze_record_on_event, NULL) != UCS_OK) {
