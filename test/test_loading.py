@@ -6,6 +6,7 @@ import re
 
 import pytest
 from helpers import (
+    GTEST,
     MODULES,
     ROOT,
     RUNTIME,
@@ -227,3 +228,17 @@ def test_a_ucx_may_fill_longer_structures(tmp_path):
         "ucs_pgtable_t",
         "ucs_rcache_params_t",
     }
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "late_start.buffers_allocated_after_host_traffic_go_direct",
+        "exit.without_any_clean_up_is_silent",
+    ],
+)
+def test_a_process_starts_and_exits_under_valgrind(case):
+    valgrind = ["valgrind", "--quiet", "--tool=none", "--trace-children=yes"]
+    result = run(*valgrind, GTEST, f"--gtest_filter={case}", env=SOFTWARE_DRIVER)
+
+    assert f"[       OK ] {case}" in result.stdout

@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define UCT_ZE_ABI_JUMP       0xe9
@@ -43,13 +44,22 @@ static int uct_ze_abi_is_patched(const uint8_t *code)
            (memcmp(code, far_jump, sizeof(far_jump)) == 0);
 }
 
+/* It would go on running its translation of a jump that we have removed. */
+static int uct_ze_abi_is_under_valgrind(void)
+{
+    const char *preload = getenv("LD_PRELOAD");
+
+    return (preload != NULL) && (strstr(preload, "vgpreload_core") != NULL);
+}
+
 int uct_ze_abi_trap_set(uct_ze_abi_trap_t *trap, const char *name, void *hook)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     void *function             = dlsym(RTLD_NEXT, name);
     ucs_status_t status;
 
-    if ((function == NULL) || uct_ze_abi_is_patched(function)) {
+    if ((function == NULL) || uct_ze_abi_is_patched(function) ||
+        uct_ze_abi_is_under_valgrind()) {
         return 0;
     }
 
