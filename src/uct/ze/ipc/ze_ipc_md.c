@@ -261,7 +261,7 @@ uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh, void *address,
                      void *packed)
 {
     uct_ze_ipc_memh_t *memh = tl_memh;
-    uct_ze_ipc_key_t *key   = packed;
+    uct_ze_ipc_key_t key; /* as each unlock would wait for a shared `packed` */
 
     /* We state a size of 0 for such a key, so the caller has no room. */
     if (uct_ze_md_pack_flags(params) & UCT_MD_MKEY_PACK_FLAG_EXPORT) {
@@ -276,10 +276,11 @@ uct_ze_ipc_mkey_pack(uct_md_h md, uct_mem_h tl_memh, void *address,
 
     if (!uct_ze_ipc_can_serve(memh) ||
         (uct_ze_ipc_memh_pack(memh, (uintptr_t)address, ucs_max(length, 1),
-                              key) != UCT_ZE_OK)) {
-        *key = (uct_ze_ipc_key_t){.version = UCT_ZE_IPC_VERSION};
+                              &key) != UCT_ZE_OK)) {
+        key = (uct_ze_ipc_key_t){.version = UCT_ZE_IPC_VERSION};
     }
-    key->checksum = uct_ze_ipc_key_checksum(key);
+    key.checksum = uct_ze_ipc_key_checksum(&key);
+    memcpy(packed, &key, sizeof(key));
     return UCS_OK;
 }
 

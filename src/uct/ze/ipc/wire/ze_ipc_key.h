@@ -168,6 +168,7 @@ static inline uint64_t uct_ze_ipc_checksum(const void *data, size_t length)
     uint64_t sum = length;
 
     /* Each step is reversible, so no change of one word goes unseen. */
+#pragma GCC unroll 32 /* which gives each copy a constant size */
     for (size_t at = 0; at < length; at += sizeof(sum)) {
         uint64_t word = 0;
 
