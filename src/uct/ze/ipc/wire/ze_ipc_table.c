@@ -72,16 +72,14 @@ off_t uct_ze_ipc_sealed_size(int fd)
 
 int uct_ze_ipc_table_has_puts(const uct_ze_ipc_table_t *table, uint32_t entry)
 {
-    off_t size = uct_ze_ipc_sealed_size(table->fds[1]);
-    unsigned count;
-    off_t at = (off_t)(entry * sizeof(count));
+    unsigned count = 0;
+    off_t at       = (off_t)(entry * sizeof(count));
 
     /* Unlike a read through a mapping, this gives a hole no memory. */
-    for (off_t row = 0; (row < UCT_ZE_IPC_MAX_ROWS) && (at < size);
+    for (off_t row = 0; (row < UCT_ZE_IPC_MAX_ROWS) &&
+                        (pread(table->fds[1], &count, sizeof(count), at) > 0);
          ++row, at += UCT_ZE_IPC_ROW_SIZE) {
-        if ((pread(table->fds[1], &count, sizeof(count), at) ==
-             sizeof(count)) &&
-            (count != 0) && uct_ze_ipc_is_locked(table->fds[1], 1 + row)) {
+        if ((count != 0) && uct_ze_ipc_is_locked(table->fds[1], 1 + row)) {
             return 1;
         }
     }
