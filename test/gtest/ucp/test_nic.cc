@@ -79,10 +79,19 @@ TEST(nic, carries_device_and_pinned_memory_of_any_size_between_nodes)
     run_beside(body, between_nodes());
 }
 
-TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_its_operation)
+/* It does unless UCX has assertions. */
+bool detects_managed_memory()
 {
-    bool is_cached = false;
-    auto body      = [&](Gpu &gpu, Ucp &ucp) {
+    uct_md_attr_t attr;
+
+    MUST(uct_md_query(Uct("ze_copy").md, &attr));
+    return (attr.cap.detect_mem_types & UCS_BIT(UCS_MEMORY_TYPE_ZE_MANAGED)) !=
+           0;
+}
+
+void pass_managed_memory_as_host_memory(bool is_cached)
+{
+    auto body = [&](Gpu &gpu, Ucp &ucp) {
         const bool is_target = ucp.rank.index == 1;
         Buffer local(gpu, MiB, seeds[ucp.rank.index],
                      is_target ? UCS_MEMORY_TYPE_HOST :
@@ -91,6 +100,11 @@ TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_its_operation)
 
         as_host.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
         as_host.memory_type  = UCS_MEMORY_TYPE_HOST;
+
+        if (is_cached && !detects_managed_memory()) {
+            skip_test("this UCX asserts that a cached region has the stated "
+                      "type");
+        }
 
         ucp.share(local);
         ucp.barrier();
@@ -123,8 +137,16 @@ TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_its_operation)
     };
 
     run_beside(body, between_nodes());
-    is_cached = true;
-    run_beside(body, between_nodes());
+}
+
+TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_its_operation)
+{
+    pass_managed_memory_as_host_memory(false);
+}
+
+TEST(nic, managed_memory_that_is_passed_as_host_memory_fails_if_cached_too)
+{
+    pass_managed_memory_as_host_memory(true);
 }
 
 TEST(nic, a_buffer_in_a_freed_ones_place_is_sent_with_its_own_bytes)
