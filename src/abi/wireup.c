@@ -61,8 +61,8 @@ void uct_ze_abi_wireup_forget(void)
  */
 int uct_ze_abi_wireup_start(void)
 {
-    uct_pending_callback_t *slot =
-            uct_ze_abi_symbol("libucp", "ucp_get_rndv_proto");
+    uct_pending_callback_t *slot = (uct_pending_callback_t *)uct_ze_abi_symbol(
+            "libucp", "ucp_get_rndv_proto");
 
     if ((slot == NULL) || !UCT_ZE_ABI_REDIRECT(ucp_wireup_connect_remote,
                                                uct_ze_abi_wireup_connect,

@@ -203,10 +203,12 @@ static uct_ze_error_t uct_ze_ipc_by_pidfd(uct_ze_ipc_call_t *call,
     return UCT_ZE_OK;
 }
 
-static const char *uct_ze_ipc_cause(uct_ze_error_t error, int number)
+static const char *uct_ze_ipc_cause(uct_ze_error_t error, int number,
+                                    char (*text)[32])
 {
-    return (error == UCT_ZE_ERR_SYSTEM) ? strerror(number) :
-                                          uct_ze_errors[error].cause;
+    return (error == UCT_ZE_ERR_SYSTEM) ?
+                   strerror_r(number, *text, sizeof(*text)) :
+                   uct_ze_errors[error].cause;
 }
 
 /* Host memory may never meet a GPU, so the user hears nothing of it. */
@@ -250,6 +252,7 @@ static uct_ze_error_t uct_ze_ipc_dial(uct_ze_ipc_call_t *call,
     static char has_warned;
     uct_ze_error_t by_name, by_pidfd;
     ucs_log_level_t level;
+    char texts[2][32];
     int number;
 
     call->number = 0;
@@ -272,8 +275,8 @@ static uct_ze_error_t uct_ze_ipc_dial(uct_ze_ipc_call_t *call,
             "ze_ipc: cannot reach process %u on %.64s (socket: %s; "
             "pidfd_getfd: %s); staging through the host. %s%s%s",
             key->exporter.pid, key->exporter.host,
-            uct_ze_ipc_cause(by_name, number),
-            uct_ze_ipc_cause(by_pidfd, call->number),
+            uct_ze_ipc_cause(by_name, number, &texts[0]),
+            uct_ze_ipc_cause(by_pidfd, call->number, &texts[1]),
             uct_ze_errors[(by_pidfd == UCT_ZE_ERR_NO_FDS) ? by_pidfd : by_name]
                     .remedy,
             uct_ze_ipc_next_user(key, by_name),
