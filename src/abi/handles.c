@@ -11,8 +11,9 @@
  * what it allocated. So ours passes for the allocation, or goes with the real
  * one.
  *
- * A staged request has no key, so we also list the ranges of the handles to
- * Level Zero memory. For us to learn of its end, each passes for an allocation.
+ * A staged request has no key, so we also list the ranges of the handles that
+ * may have Level Zero memory. For us to learn of its end, each passes for an
+ * allocation.
  */
 
 #include "abi.h"
@@ -98,12 +99,20 @@ static ucs_status_t uct_ze_abi_unshare(ucp_mem_t *handle)
     return UCS_OK;
 }
 
+/* Memory that the CPU reaches may have been mapped as host memory. */
+static int uct_ze_abi_may_be_ours(const ucp_mem_t *handle)
+{
+    return uct_ze_abi_is_ours(handle->mem_type) ||
+           ((handle->mem_type == UCS_MEMORY_TYPE_HOST) &&
+            (handle->alloc_method != UCT_ALLOC_METHOD_HEAP));
+}
+
 /* UCP may come again to add a domain. It leaves `prot` of such a handle 0. */
 static void uct_ze_abi_list(ucp_mem_t *handle)
 {
     const ucs_pgt_region_t *range = &handle->super.super;
 
-    if (!uct_ze_abi_is_ours(handle->mem_type) || (handle->super.prot != 0)) {
+    if (!uct_ze_abi_may_be_ours(handle) || (handle->super.prot != 0)) {
         return;
     }
 

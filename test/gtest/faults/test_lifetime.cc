@@ -274,9 +274,10 @@ TEST(lifetime, a_put_to_pages_that_cannot_be_written_fails_and_spares_the_owner)
 /*
  * Atomics need an endpoint without error handling, which UCP cannot close then.
  */
-void expect_atomic_fails_after_a_free(ucs_memory_type_t type)
+void expect_atomic_fails(ucs_memory_type_t type, bool frees,
+                         const Environment &environment = {})
 {
-    run_pair([&](const Rank &rank) {
+    auto body = [&](const Rank &rank) {
         Gpu gpu(rank.index);
         auto local = std::make_unique<Buffer>(gpu, 8 * MiB, 0, type);
         Ucp ucp(rank, UCP_ERR_HANDLING_MODE_NONE, UCP_FEATURE_AMO64);
@@ -291,7 +292,9 @@ void expect_atomic_fails_after_a_free(ucs_memory_type_t type)
         ucp.share(*local);
         if (rank.index == 1) {
             ucp.unshare();
-            local.reset();
+            if (frees) {
+                local.reset();
+            }
         }
         ucp.barrier();
         if (rank.index == 0) {
@@ -306,21 +309,34 @@ void expect_atomic_fails_after_a_free(ucs_memory_type_t type)
             EXPECT_EQ(old, 7U);
         }
         ucp.serve();
+        EXPECT_TRUE(frees || local->holds());
         Rank::vanish();
-    });
+    };
+
+    run_pair(body, environment);
+}
+
+TEST_WITH(ENDS_ABRUPTLY, lifetime,
+          an_atomic_after_unmap_fails_and_changes_nothing)
+{
+    for (auto type :
+         {device, UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_MANAGED}) {
+        expect_atomic_fails(type, false);
+    }
 }
 
 TEST_WITH(ENDS_ABRUPTLY, lifetime,
           an_atomic_after_a_free_fails_and_spares_the_owner)
 {
-    expect_atomic_fails_after_a_free(device);
+    expect_atomic_fails(device, true);
 }
 
-/* Intel's driver keeps freed host memory, so the CPU still reaches it there. */
+/* Intel's driver may keep the pages, as ordinary host memory that nobody uses.
+ */
 TEST_WITH(ENDS_ABRUPTLY | ONE_DRIVER, lifetime,
           so_does_one_on_freed_ze_host_memory)
 {
-    expect_atomic_fails_after_a_free(UCS_MEMORY_TYPE_ZE_HOST);
+    expect_atomic_fails(UCS_MEMORY_TYPE_ZE_HOST, true, on_software_driver({}));
 }
 
 TEST_WITH(ONE_DRIVER, lifetime, a_staging_copy_that_fails_once_is_repeated)

@@ -98,6 +98,42 @@ TEST(atomics, every_operation_of_both_sizes_works_on_every_memory_type)
     });
 }
 
+TEST(atomics, they_work_on_the_drivers_memory_that_is_mapped_as_host_memory)
+{
+    run_pair([](const Rank &rank) {
+        Gpu gpu(rank.index);
+        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_NONE, both_sizes);
+
+        for (auto type :
+             {UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_MANAGED}) {
+            Buffer buffer(gpu, 4 * KiB, seeds[rank.index],
+                          (rank.index == 0) ? UCS_MEMORY_TYPE_HOST : type);
+            ucp_mem_map_params_t params = {};
+            ucp_mem_h memh;
+
+            params.field_mask  = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                 UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+            params.address     = buffer.data;
+            params.length      = buffer.size;
+            params.memory_type = UCS_MEMORY_TYPE_HOST;
+            if (rank.index == 0) {
+                ucp.share(buffer);
+                expect_every_operation<uint64_t>(ucp, buffer);
+            } else {
+                MUST(ucp_mem_map(ucp.context, &params, &memh));
+                MUST(ze_tool_link_offer(&ucp, buffer.data, memh));
+            }
+            ucp.barrier();
+            if (rank.index == 1) {
+                MUST(ucp_mem_unmap(ucp.context, memh));
+            }
+            EXPECT_TRUE((rank.index == 0) || buffer.holds());
+            ucp.unshare();
+        }
+    });
+}
+
 TEST(atomics, a_peer_and_the_workers_of_the_owner_never_get_one_value_twice)
 {
     constexpr size_t count = 150;

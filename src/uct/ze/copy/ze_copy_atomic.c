@@ -115,8 +115,8 @@ static int uct_ze_atomic_is_writable(uint64_t address)
 }
 
 /*
- * The CPU reaches host and managed memory, and is atomic there by itself. Once
- * it is freed, the driver's looks like any other host memory.
+ * The CPU is atomic by itself on all but device memory. Once it is freed, the
+ * driver's host or managed memory looks like any other host memory.
  */
 static ucs_status_t uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
                                         uint64_t *old_p)
@@ -124,19 +124,21 @@ static ucs_status_t uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
     uct_ze_memory_t memory;
     ucs_status_t status = uct_ze_memory_query(atomic->address, &memory);
 
-    if ((status == UCS_OK) && (memory.driver == NULL) &&
-        (uct_ze_num_devices() > 0) &&
-        !uct_ze_atomic_is_writable(atomic->address)) {
+    if ((status == UCS_OK) && (memory.type == UCS_MEMORY_TYPE_HOST)) {
+        if ((uct_ze_num_devices() == 0) ||
+            uct_ze_atomic_is_writable(atomic->address)) {
+            return UCS_ERR_UNSUPPORTED;
+        }
         status = UCS_ERR_INVALID_ADDR;
-    }
-    if ((status == UCS_OK) && (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE)) {
-        return UCS_ERR_UNSUPPORTED;
     }
     if ((status != UCS_OK) ||
         !uct_ze_abi_is_mapped(atomic->address, atomic->size) ||
         !uct_ze_range_contains(memory.base, memory.size, atomic->address,
                                atomic->size)) {
         return uct_ze_request_report(atomic->address, UCS_ERR_INVALID_ADDR);
+    }
+    if (memory.type != UCS_MEMORY_TYPE_ZE_DEVICE) {
+        return UCS_ERR_UNSUPPORTED;
     }
 
     pthread_mutex_lock(&uct_ze_atomics.lock);
