@@ -169,6 +169,13 @@ static sim_outcome_t sim_fill(sim_access_t *access, sim_command_t *command,
     return sim_advance(command, length, budget);
 }
 
+/*
+ * A launch and a copy engine may write one row at once, with the same bytes.
+ * GPUs allow that and C's threads do not, so here their turns exclude each
+ * other. Their order stays open.
+ */
+static pthread_rwlock_t sim_rows_lock = PTHREAD_RWLOCK_INITIALIZER;
+
 /* Runs the kernel on CPU addresses, for each mapping that the row crosses. */
 static bool sim_gather_row(sim_access_t *access, uct_ze_segment_t row,
                            size_t num_items)
@@ -231,7 +238,12 @@ static sim_outcome_t sim_launch(sim_access_t *access, sim_command_t *command,
     long written;
 
     if (command->launch.kernel == SIM_KERNEL_GATHER) {
-        return sim_gather(access, command, budget);
+        sim_outcome_t outcome;
+
+        pthread_rwlock_wrlock(&sim_rows_lock);
+        outcome = sim_gather(access, command, budget);
+        pthread_rwlock_unlock(&sim_rows_lock);
+        return outcome;
     }
 
     written = sim_host_run_job(access->device, command);
@@ -270,7 +282,9 @@ static sim_outcome_t sim_run(sim_access_t *access, sim_command_t *command,
     sim_outcome_t outcome;
 
     if (command->opcode == SIM_COPY) {
+        pthread_rwlock_rdlock(&sim_rows_lock);
         outcome = sim_copy(access, command, budget);
+        pthread_rwlock_unlock(&sim_rows_lock);
     } else if (command->opcode == SIM_FILL) {
         outcome = sim_fill(access, command, budget);
     } else if (command->opcode == SIM_GATHER) {

@@ -192,7 +192,8 @@ static int uct_ze_race_step(uct_ze_dispatcher_t *dispatcher,
 /*
  * A launch waits behind all that the application has put in the compute ring,
  * which may in turn wait for this transfer. So a copy engine works through its
- * table from the end, until the launch starts and copies what is left.
+ * table from the end, until the launch starts and copies what is left. Rows
+ * taken just as it starts are copied by both, so the batch waits for both.
  */
 static ucs_status_t uct_ze_poll_launch(uct_ze_dispatcher_t *dispatcher,
                                        uct_ze_slot_t *launch)
