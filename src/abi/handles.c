@@ -99,7 +99,11 @@ static ucs_status_t uct_ze_abi_unshare(ucp_mem_t *handle)
     return UCS_OK;
 }
 
-/* Memory that the CPU reaches may have been mapped as host memory. */
+/*
+ * Memory that the CPU reaches may have been mapped as host memory. What UCP
+ * took from the heap stays out, or we would take it for a pretended allocation
+ * and never free it.
+ */
 static int uct_ze_abi_may_be_ours(const ucp_mem_t *handle)
 {
     return uct_ze_abi_is_ours(handle->mem_type) ||
