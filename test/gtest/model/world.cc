@@ -487,14 +487,19 @@ ucs_status_t World::post(Key &key, const Burst &burst)
  */
 void World::transfer_stale(Key &key, const Burst &burst, const Flight &flight)
 {
-    const unsigned player = burst.local->owner;
-    const Burst first     = {burst.verb, burst.local, {burst.blocks.front()}};
+    const Allocation &remote = *key.span.allocation;
+    const unsigned player    = burst.local->owner;
+    const Burst first = {burst.verb, burst.local, {burst.blocks.front()}};
 
     settle(player, false);
     ucs_status_t status = post(key, first);
 
-    /* Only its owner knows whether a key to host memory still holds. */
-    if ((status == UCS_OK) && is_host(*key.span.allocation)) {
+    /*
+     * Only its owner knows whether a key to relayed host memory still holds.
+     * Imported ze-host memory outlives a killed owner, as device memory does.
+     */
+    if ((status == UCS_OK) && is_host(remote) &&
+        (key.is_withdrawn || (remote.kind == Kind::host))) {
         status               = seats[player].player->ask({Verb::flush}).status;
         seats[player].posted = 0;
         seats[player].posted_to_ze_host = 0;
