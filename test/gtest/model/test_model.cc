@@ -10,6 +10,7 @@
 #include <chrono>
 #include <random>
 #include <unistd.h>
+#include <utility>
 
 namespace
 {
@@ -19,6 +20,7 @@ constexpr unsigned num_survivors = 2;
 
 constexpr size_t max_allocations = 20, max_registrations = 24, max_keys = 40;
 constexpr unsigned default_steps = 1500, step_timeout_seconds = 120;
+constexpr unsigned max_stretches = 8;
 
 class Director
 {
@@ -242,32 +244,63 @@ bool is_level(unsigned player, const Usage &before, const Usage &after)
             (after.resident <= before.resident + (16 * MiB)));
 }
 
-/* When a bound is reached depends on timing. A leak shows in every stretch. */
-void run_until_level(World &world, Director &director, double seconds)
-{
-    std::vector<Usage> last(num_survivors);
-    bool are_level = false;
-
-    for (unsigned player = 0; player < num_survivors; ++player) {
-        last[player] = world.measure(player);
-    }
-    for (unsigned stretch = 0; !are_level && (stretch < 4); ++stretch) {
-        run(world, director, default_steps / 2, seconds);
-        are_level = true;
-        for (unsigned player = 0; player < num_survivors; ++player) {
-            const Usage now = world.measure(player);
-
-            are_level    = is_level(player, last[player], now) && are_level;
-            last[player] = now;
-        }
-    }
-    EXPECT_TRUE(are_level) << "a process kept growing";
-}
-
 /* ThreadSanitizer's runs turn UCX's hooks off. */
 bool can_pin()
 {
     return !balances_numa() && (getenv("UCX_MEM_MMAP_HOOK_MODE") == nullptr);
+}
+
+/* The name of a path that the steps must take and have not yet, or else "" */
+std::string path_not_taken(World &world)
+{
+    const bool is_software = driver_name() == "host";
+
+    const std::map<std::string, bool> is_wanted = {
+            {"bytes by ze_ipc", true},
+            {"deregister under a put", true},
+            {"most batches of one player that raced", is_software},
+            {"least bytes by imports of ze-host memory",
+             !is_relaying && is_software},
+            {"most bursts of one player with a pin",
+             is_relaying && is_software && can_pin()},
+            {"most bytes that one player relayed via the host", is_relaying},
+            {"most bytes that one player relayed via a GPU",
+             is_relaying && (is_software || (driver_name() == "intel"))}};
+
+    for (const auto &[name, wanted] : is_wanted) {
+        if (wanted && (world.done[name] == 0)) {
+            return name;
+        }
+    }
+    return "";
+}
+
+/*
+ * Addresses and timing decide when a rare path is taken and a bound reached, so
+ * it goes on until then. A leak shows in every stretch.
+ */
+void run_stretches(World &world, Director &director, double seconds)
+{
+    std::map<unsigned, Usage> growing;
+
+    for (unsigned player = 0; player < num_survivors; ++player) {
+        growing[player] = world.measure(player);
+    }
+    for (unsigned stretch = 0; stretch < max_stretches; ++stretch) {
+        run(world, director, default_steps / 2, seconds);
+        for (const auto &[player, before] : std::exchange(growing, {})) {
+            const Usage now = world.measure(player);
+
+            if (!is_level(player, before, now)) {
+                growing[player] = now;
+            }
+        }
+        if (growing.empty() && path_not_taken(world).empty()) {
+            break;
+        }
+    }
+    EXPECT_TRUE(growing.empty()) << "a process kept growing";
+    EXPECT_EQ(path_not_taken(world), "");
 }
 
 void direct(uint64_t seed, double seconds)
@@ -278,32 +311,13 @@ void direct(uint64_t seed, double seconds)
     printf("seed %lu, on the %s driver\n", seed, driver_name().c_str());
     try {
         run(world, director, default_steps / 2, seconds / 5);
-        run_until_level(world, director, seconds * 4 / 5);
+        run_stretches(world, director, seconds * 4 / 5);
     } catch (const std::exception &error) {
         FAIL() << error.what() << ", in step " << world.done["steps"];
     }
 
     for (const auto &[name, count] : world.done) {
         printf("%14lu %s\n", count, name.c_str());
-    }
-    EXPECT_GT(world.done["bytes by ze_ipc"], 0U);
-    EXPECT_GT(world.done["deregister under a put"], 0U);
-    if (driver_name() == "host") {
-        EXPECT_GT(world.done["most batches of one player that raced"], 0U);
-    }
-    if (!is_relaying && (driver_name() == "host")) {
-        EXPECT_GT(world.done["least bytes by imports of ze-host memory"], 0U);
-    }
-    if (is_relaying && can_pin() && (driver_name() == "host")) {
-        EXPECT_GT(world.done["most bursts of one player with a pin"], 0U);
-    }
-    if (is_relaying) {
-        EXPECT_GT(world.done["most bytes that one player relayed via the host"],
-                  0U);
-        EXPECT_TRUE(
-                (world.done["most bytes that one player relayed via a GPU"] >
-                 0) ||
-                ((driver_name() != "host") && (driver_name() != "intel")));
     }
     world.quit();
 }
