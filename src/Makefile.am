@@ -22,6 +22,8 @@ libabi_la_SOURCES   = \
 	src/abi/handles.c \
 	src/abi/library.c \
 	src/abi/library.h \
+	src/abi/mapped.c \
+	src/abi/mapped.h \
 	src/abi/nic.c \
 	src/abi/order.c \
 	src/abi/order.h \

@@ -140,10 +140,17 @@ void uct_ze_abi_unshare_handles(uct_ze_abi_unshare_func_t unshare,
                                 ucs_status_t (*end)(uct_md_h, uct_mem_h));
 
 /*
- * Whether one handle of ucp_mem_map() covers this Level Zero memory now. Where
- * it cannot tell, as without UCP's registration cache, it says yes.
+ * Whether one handle of ucp_mem_map() covers this memory now. Where it cannot
+ * tell, it says yes.
  */
 int uct_ze_abi_is_mapped(uint64_t address, size_t length);
+
+/*
+ * For what looks like ordinary memory: whether it was once mapped as ze-host or
+ * managed, and has no handle of another type now. Where it cannot tell, it says
+ * no.
+ */
+int uct_ze_abi_was_freed(uint64_t address, size_t length);
 
 /*
  * Whether the registration being made is for UCP's cache, which ends it when it

@@ -11,18 +11,20 @@
  * what it allocated. So ours passes for the allocation, or goes with the real
  * one.
  *
- * A staged request has no key, so we also list the ranges of the handles that
- * may have Level Zero memory. For us to learn of its end, each passes for an
- * allocation.
+ * We also list each handle's range. For us to learn of its end, one that has no
+ * allocation pretends to.
  */
 
 #include "abi.h"
 #include "library.h"
-#include "ranges.h"
+#include "mapped.h"
 #include "ucp.h"
 
 #include <pthread.h>
 #include <string.h>
+
+/* No method of UCT's. UCP only passes it on to uct_mem_free(). */
+#define UCT_ZE_ABI_PRETENDED ((uct_alloc_method_t)(UCT_ALLOC_METHOD_LAST + 1))
 
 /* The registration of memory that UCP has allocated */
 typedef struct {
@@ -34,8 +36,6 @@ typedef struct {
 static struct {
     pthread_mutex_t lock;
     ucs_list_link_t allocated;
-    uct_ze_abi_ranges_t mapped;
-    _Atomic int lists_all; /* whether no handle is missing there */
     _Atomic uct_ze_abi_unshare_func_t unshare;
     ucs_status_t (*_Atomic end)(uct_md_h, uct_mem_h);
 
@@ -99,48 +99,21 @@ static ucs_status_t uct_ze_abi_unshare(ucp_mem_t *handle)
     return UCS_OK;
 }
 
-/*
- * Memory that the CPU reaches may have been mapped as host memory. What UCP
- * took from the heap stays out, or we would take it for a pretended allocation
- * and never free it.
- */
-static int uct_ze_abi_may_be_ours(const ucp_mem_t *handle)
-{
-    return uct_ze_abi_is_ours(handle->mem_type) ||
-           ((handle->mem_type == UCS_MEMORY_TYPE_HOST) &&
-            (handle->alloc_method != UCT_ALLOC_METHOD_HEAP));
-}
-
 /* UCP may come again to add a domain. It leaves `prot` of such a handle 0. */
 static void uct_ze_abi_list(ucp_mem_t *handle)
 {
     const ucs_pgt_region_t *range = &handle->super.super;
 
-    if (!uct_ze_abi_may_be_ours(handle) || (handle->super.prot != 0)) {
+    if (handle->super.prot != 0) {
         return;
     }
 
     handle->super.prot = 1;
-    pthread_mutex_lock(&uct_ze_abi_handles.lock);
-    if (!uct_ze_abi_ranges_add(&uct_ze_abi_handles.mapped, range->start,
-                               range->end - range->start)) {
-        uct_ze_abi_handles.lists_all = 0;
-    } else if (handle->alloc_method == UCT_ALLOC_METHOD_LAST) {
-        handle->alloc_method = UCT_ALLOC_METHOD_HEAP;
+    uct_ze_abi_mapped_add(range->start, range->end - range->start,
+                          handle->mem_type);
+    if (handle->alloc_method == UCT_ALLOC_METHOD_LAST) {
+        handle->alloc_method = UCT_ZE_ABI_PRETENDED;
     }
-    pthread_mutex_unlock(&uct_ze_abi_handles.lock);
-}
-
-int uct_ze_abi_is_mapped(uint64_t address, size_t length)
-{
-    int is_mapped;
-
-    pthread_mutex_lock(&uct_ze_abi_handles.lock);
-    is_mapped = !uct_ze_abi_handles.lists_all ||
-                uct_ze_abi_ranges_cover(&uct_ze_abi_handles.mapped, address,
-                                        length);
-    pthread_mutex_unlock(&uct_ze_abi_handles.lock);
-    return is_mapped;
 }
 
 /*
@@ -222,14 +195,9 @@ static uct_mem_h uct_ze_abi_untie(const void *address)
 static ucs_status_t uct_ze_abi_free_memory(const uct_allocated_memory_t *memory)
 {
     uct_mem_h memh;
-    int was_listed;
 
-    pthread_mutex_lock(&uct_ze_abi_handles.lock);
-    was_listed = uct_ze_abi_ranges_remove(&uct_ze_abi_handles.mapped,
-                                          (uintptr_t)memory->address,
-                                          memory->length);
-    pthread_mutex_unlock(&uct_ze_abi_handles.lock);
-    if (was_listed && (memory->method == UCT_ALLOC_METHOD_HEAP)) {
+    uct_ze_abi_mapped_remove((uintptr_t)memory->address, memory->length);
+    if (memory->method == UCT_ZE_ABI_PRETENDED) {
         return UCS_OK;
     }
 
@@ -268,7 +236,7 @@ static void uct_ze_abi_hook_handles(void)
                  "until it is freed.");
         return;
     }
-    uct_ze_abi_handles.lists_all = 1;
+    uct_ze_abi_mapped_start();
 }
 
 void uct_ze_abi_unshare_handles(uct_ze_abi_unshare_func_t unshare,

@@ -274,10 +274,9 @@ TEST(lifetime, a_put_to_pages_that_cannot_be_written_fails_and_spares_the_owner)
 /*
  * Atomics need an endpoint without error handling, which UCP cannot close then.
  */
-void expect_atomic_fails(ucs_memory_type_t type, bool frees,
-                         const Environment &environment = {})
+void expect_atomic_fails(ucs_memory_type_t type, bool unmaps, bool frees)
 {
-    auto body = [&](const Rank &rank) {
+    run_pair([&](const Rank &rank) {
         Gpu gpu(rank.index);
         auto local = std::make_unique<Buffer>(gpu, 8 * MiB, 0, type);
         Ucp ucp(rank, UCP_ERR_HANDLING_MODE_NONE, UCP_FEATURE_AMO64);
@@ -290,11 +289,11 @@ void expect_atomic_fails(ucs_memory_type_t type, bool frees,
         params.datatype     = ucp_dt_make_contig(sizeof(one));
         params.reply_buffer = &old;
         ucp.share(*local);
-        if (rank.index == 1) {
+        if ((rank.index == 1) && unmaps) {
             ucp.unshare();
-            if (frees) {
-                local.reset();
-            }
+        }
+        if ((rank.index == 1) && frees) {
+            local.reset();
         }
         ucp.barrier();
         if (rank.index == 0) {
@@ -311,9 +310,7 @@ void expect_atomic_fails(ucs_memory_type_t type, bool frees,
         ucp.serve();
         EXPECT_TRUE(frees || local->holds());
         Rank::vanish();
-    };
-
-    run_pair(body, environment);
+    });
 }
 
 TEST_WITH(ENDS_ABRUPTLY, lifetime,
@@ -321,22 +318,19 @@ TEST_WITH(ENDS_ABRUPTLY, lifetime,
 {
     for (auto type :
          {device, UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_MANAGED}) {
-        expect_atomic_fails(type, false);
+        expect_atomic_fails(type, true, false);
     }
 }
 
+/* Intel's driver keeps freed host pages, which then pass for ordinary ones. */
 TEST_WITH(ENDS_ABRUPTLY, lifetime,
           an_atomic_after_a_free_fails_and_spares_the_owner)
 {
-    expect_atomic_fails(device, true);
-}
-
-/* Intel's driver may keep the pages, as ordinary host memory that nobody uses.
- */
-TEST_WITH(ENDS_ABRUPTLY | ONE_DRIVER, lifetime,
-          so_does_one_on_freed_ze_host_memory)
-{
-    expect_atomic_fails(UCS_MEMORY_TYPE_ZE_HOST, true, on_software_driver({}));
+    for (auto type :
+         {device, UCS_MEMORY_TYPE_ZE_HOST, UCS_MEMORY_TYPE_ZE_MANAGED}) {
+        expect_atomic_fails(type, true, true);
+        expect_atomic_fails(type, false, true);
+    }
 }
 
 TEST_WITH(ONE_DRIVER, lifetime, a_staging_copy_that_fails_once_is_repeated)

@@ -4,7 +4,9 @@
 
 #include <common/ucp.h>
 
+#include <malloc.h>
 #include <set>
+#include <sys/mman.h>
 #include <thread>
 
 namespace
@@ -132,6 +134,94 @@ TEST(atomics, they_work_on_the_drivers_memory_that_is_mapped_as_host_memory)
             ucp.unshare();
         }
     });
+}
+
+/* Adds 1 to the first word by the key that was last shared. */
+void expect_add_works(const Loopback &self, const void *data)
+{
+    const uint64_t before = *static_cast<const uint64_t *>(data);
+    uint64_t old          = ~before;
+
+    apply<uint64_t>(self, self.ep, self.remote, 0, UCP_ATOMIC_OP_ADD, 1, &old);
+    EXPECT_EQ(old, before);
+    EXPECT_EQ(*static_cast<const uint64_t *>(data), before + 1);
+}
+
+/* UCP's cache allows that, so a library's late unlock must not fail. */
+TEST(atomics, ordinary_memory_still_takes_them_after_its_unmap)
+{
+    auto body = [](const Rank &) {
+        Gpu gpu(0);
+        Buffer other(gpu, 4 * KiB, 0, UCS_MEMORY_TYPE_ZE_HOST);
+        Loopback self(UCP_ERR_HANDLING_MODE_NONE, both_sizes);
+        static uint64_t word;
+        ucp_mem_h memh;
+
+        self.share_with_itself(other);
+        self.unshare();
+        MUST(ze_tool_link_register(&self, &word, sizeof(word), &memh));
+        MUST(ze_tool_link_offer(&self, &word, memh));
+        MUST(ze_tool_link_accept(&self, &self.remote));
+        MUST(ucp_mem_unmap(self.context, memh));
+        expect_add_works(self, &word);
+    };
+
+    run_alone(body, {{"UCX_TLS", "tcp,ze_copy,ze_ipc"}});
+}
+
+TEST_WITH(ONE_DRIVER, atomics,
+          they_work_on_ordinary_memory_where_ze_host_memory_was)
+{
+    auto body = [](const Rank &) {
+        Gpu gpu(0);
+        Loopback self(UCP_ERR_HANDLING_MODE_NONE, both_sizes);
+        auto old         = std::make_unique<Buffer>(gpu, 8 * MiB, 0,
+                                                    UCS_MEMORY_TYPE_ZE_HOST);
+        char *const data = old->data;
+
+        self.share_with_itself(*old);
+        self.unshare();
+        old.reset();
+        ASSERT_EQ(mmap(data, 4 * KiB, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1,
+                       0),
+                  data);
+        self.share_with_itself({gpu, data, 4 * KiB, UCS_MEMORY_TYPE_HOST});
+        expect_add_works(self, data);
+    };
+
+    run_alone(body, on_software_driver({{"UCX_TLS", "tcp,ze_copy,ze_ipc"}}));
+}
+
+TEST_WITH(ONE_SETUP, atomics, they_work_on_ucps_heap_memory_which_is_then_freed)
+{
+    auto body = [](const Rank &) {
+        Gpu gpu(0);
+        Loopback self(UCP_ERR_HANDLING_MODE_NONE, both_sizes);
+        ucp_mem_map_params_t params = {};
+        ucp_mem_attr_t attr         = {};
+        ucp_mem_h memh;
+
+        params.field_mask =
+                UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+        params.length   = 64 * MiB;
+        params.flags    = UCP_MEM_MAP_ALLOCATE;
+        attr.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
+        MUST(ucp_mem_map(self.context, &params, &memh));
+        MUST(ucp_mem_query(memh, &attr));
+        memset(attr.address, 0, sizeof(uint64_t));
+        MUST(ze_tool_link_offer(&self, attr.address, memh));
+        MUST(ze_tool_link_accept(&self, &self.remote));
+        expect_add_works(self, attr.address);
+
+        /* A sanitizer has a heap of its own, and looks for leaks itself. */
+        const size_t held = mallinfo2().hblkhd;
+        MUST(ucp_mem_unmap(self.context, memh));
+        EXPECT_LE(mallinfo2().hblkhd, held - std::min(held, params.length));
+    };
+
+    run_alone(body,
+              {{"UCX_TLS", "tcp,ze_copy,ze_ipc"}, {"UCX_ALLOC_PRIO", "heap"}});
 }
 
 TEST(atomics, a_peer_and_the_workers_of_the_owner_never_get_one_value_twice)

@@ -116,7 +116,8 @@ static int uct_ze_atomic_is_writable(uint64_t address)
 
 /*
  * The CPU is atomic by itself on all but device memory. Once it is freed, the
- * driver's host or managed memory looks like any other host memory.
+ * driver's host or managed memory looks like ordinary memory. That needs no
+ * handle, as libraries may rely on UCP's cache to outlast their unmap.
  */
 static ucs_status_t uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
                                         uint64_t *old_p)
@@ -126,7 +127,8 @@ static ucs_status_t uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
 
     if ((status == UCS_OK) && (memory.type == UCS_MEMORY_TYPE_HOST)) {
         if ((uct_ze_num_devices() == 0) ||
-            uct_ze_atomic_is_writable(atomic->address)) {
+            (!uct_ze_abi_was_freed(atomic->address, atomic->size) &&
+             uct_ze_atomic_is_writable(atomic->address))) {
             return UCS_ERR_UNSUPPORTED;
         }
         status = UCS_ERR_INVALID_ADDR;
