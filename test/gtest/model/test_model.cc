@@ -277,7 +277,8 @@ std::string path_not_taken(World &world)
 
 /*
  * Addresses and timing decide when a rare path is taken and a bound reached, so
- * it goes on until then. A leak shows in every stretch.
+ * it goes on until then. A leak shows in every stretch that has each kind of
+ * step, of which a restart is the rarest.
  */
 void run_stretches(World &world, Director &director, double seconds)
 {
@@ -287,11 +288,14 @@ void run_stretches(World &world, Director &director, double seconds)
         growing[player] = world.measure(player);
     }
     for (unsigned stretch = 0; stretch < max_stretches; ++stretch) {
+        const uint64_t restarts = world.done["kill and restart"];
+
         run(world, director, default_steps / 2, seconds);
         for (const auto &[player, before] : std::exchange(growing, {})) {
             const Usage now = world.measure(player);
 
-            if (!is_level(player, before, now)) {
+            if (!is_level(player, before, now) ||
+                (world.done["kill and restart"] == restarts)) {
                 growing[player] = now;
             }
         }

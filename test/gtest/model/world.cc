@@ -487,9 +487,8 @@ ucs_status_t World::post(Key &key, const Burst &burst)
  */
 void World::transfer_stale(Key &key, const Burst &burst, const Flight &flight)
 {
-    const Allocation &remote = *key.span.allocation;
-    const unsigned player    = burst.local->owner;
-    const Burst first = {burst.verb, burst.local, {burst.blocks.front()}};
+    const unsigned player = burst.local->owner;
+    const Burst first     = {burst.verb, burst.local, {burst.blocks.front()}};
 
     settle(player, false);
     ucs_status_t status = post(key, first);
@@ -498,12 +497,16 @@ void World::transfer_stale(Key &key, const Burst &burst, const Flight &flight)
      * Only its owner knows whether a key to relayed host memory still holds.
      * Imported ze-host memory outlives a killed owner, as device memory does.
      */
-    if ((status == UCS_OK) && is_host(remote) &&
-        (key.is_withdrawn || (remote.kind == Kind::host))) {
-        status               = seats[player].player->ask({Verb::flush}).status;
-        seats[player].posted = 0;
-        seats[player].posted_to_ze_host = 0;
-        connect(player);
+    if ((status == UCS_OK) && is_host(*key.span.allocation)) {
+        Seat &seat           = seats[player];
+        const Answer flushed = seat.player->ask({Verb::flush});
+
+        if (std::stoul(flushed.text) == seat.counted_direct) {
+            status                 = flushed.status;
+            seat.posted            = 0;
+            seat.posted_to_ze_host = 0;
+            connect(player);
+        }
     }
     require((status == UCS_ERR_CONNECTION_RESET) ||
                     ((status == UCS_OK) && !key.is_withdrawn),
