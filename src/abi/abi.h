@@ -146,7 +146,7 @@ void uct_ze_abi_unshare_handles(uct_ze_abi_unshare_func_t unshare,
 int uct_ze_abi_is_mapped(uint64_t address, size_t length);
 
 /*
- * For what looks like ordinary memory: whether it was once mapped as ze-host or
+ * For what looks like ordinary memory: whether it was last mapped as ze-host or
  * managed, and has no handle of another type now. Where it cannot tell, it says
  * no.
  */

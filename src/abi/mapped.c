@@ -4,16 +4,20 @@
 #include "ranges.h"
 
 #include <pthread.h>
+#include <search.h>
 
-/* Ranges that are kept for good are this coarse, so that few of them differ. */
-#define UCT_ZE_ABI_GRAIN (64UL << 10)
+/* Addresses whose latest handle, live or not, was of ze-host or managed type */
+typedef struct {
+    uint64_t first;
+    uint64_t last;
+} uct_ze_abi_mark_t;
 
 static struct {
     pthread_mutex_t lock;
-    uct_ze_abi_ranges_t ours;      /* with a type of Level Zero's */
-    uct_ze_abi_ranges_t others;    /* with any other, whatever the memory is */
-    uct_ze_abi_ranges_t ever_host; /* once ze-host or managed */
-    _Atomic int is_complete;       /* whether no range is missing */
+    uct_ze_abi_ranges_t ours;   /* with a type of Level Zero's */
+    uct_ze_abi_ranges_t others; /* with any other, whatever the memory is */
+    void *marks;                /* a tree, in which none overlap */
+    _Atomic int is_complete;    /* whether no range is missing */
 } uct_ze_abi_mapped = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void uct_ze_abi_mapped_lock(void)
@@ -33,29 +37,82 @@ void uct_ze_abi_mapped_start(void)
                            uct_ze_abi_mapped_unlock) == 0;
 }
 
-static int uct_ze_abi_mapped_remember(uint64_t start, uint64_t length)
+/* Those that overlap are equal. */
+static int uct_ze_abi_compare_marks(const void *left, const void *right)
 {
-    uct_ze_abi_ranges_t *set = &uct_ze_abi_mapped.ever_host;
-    uint64_t first           = start & ~(UCT_ZE_ABI_GRAIN - 1);
-    uint64_t size = ((start + length - 1) | (UCT_ZE_ABI_GRAIN - 1)) - first + 1;
+    const uct_ze_abi_mark_t *a = left, *b = right;
 
-    return uct_ze_abi_ranges_cover(set, first, size) ||
-           uct_ze_abi_ranges_add(set, first, size);
+    return (a->first > b->last) - (a->last < b->first);
+}
+
+static uct_ze_abi_mark_t *uct_ze_abi_find_mark(uint64_t first, uint64_t last)
+{
+    void *node = tfind(&(uct_ze_abi_mark_t){first, last},
+                       &uct_ze_abi_mapped.marks, uct_ze_abi_compare_marks);
+
+    return (node != NULL) ? *(uct_ze_abi_mark_t **)node : NULL;
+}
+
+/* A mark that is lost only lets an atomic through. */
+static void uct_ze_abi_mark(uint64_t first, uint64_t last)
+{
+    uct_ze_abi_mark_t *mark = ucs_malloc(sizeof(*mark), "ze_mark");
+
+    if (mark == NULL) {
+        return;
+    }
+
+    *mark = (uct_ze_abi_mark_t){first, last};
+    if (tsearch(mark, &uct_ze_abi_mapped.marks, uct_ze_abi_compare_marks) ==
+        NULL) {
+        ucs_free(mark);
+    }
+}
+
+static void uct_ze_abi_unmark(uint64_t first, uint64_t last)
+{
+    uct_ze_abi_mark_t *mark;
+
+    while ((mark = uct_ze_abi_find_mark(first, last)) != NULL) {
+        tdelete(mark, &uct_ze_abi_mapped.marks, uct_ze_abi_compare_marks);
+        if (mark->first < first) {
+            uct_ze_abi_mark(mark->first, first - 1);
+        }
+        if (mark->last > last) {
+            uct_ze_abi_mark(last + 1, mark->last);
+        }
+        ucs_free(mark);
+    }
+}
+
+/* So the slices of a pool do not pile up. Address 0 never has a mark. */
+static void uct_ze_abi_mark_and_join(uint64_t first, uint64_t last)
+{
+    const uct_ze_abi_mark_t *below = uct_ze_abi_find_mark(first - 1, first - 1);
+    const uct_ze_abi_mark_t *above = uct_ze_abi_find_mark(last + 1, last + 1);
+
+    first = (below != NULL) ? below->first : first;
+    last  = (above != NULL) ? above->last : last;
+    uct_ze_abi_unmark(first, last);
+    uct_ze_abi_mark(first, last);
 }
 
 void uct_ze_abi_mapped_add(uint64_t start, uint64_t length,
                            ucs_memory_type_t type)
 {
-    int may_be_host = (type == uct_ze_abi_safe_type(UCS_MEMORY_TYPE_ZE_HOST)) ||
-                      (type == UCS_MEMORY_TYPE_ZE_MANAGED);
     uct_ze_abi_ranges_t *set = uct_ze_abi_is_ours(type) ?
                                        &uct_ze_abi_mapped.ours :
                                        &uct_ze_abi_mapped.others;
 
     uct_ze_abi_mapped_lock();
-    if (!uct_ze_abi_ranges_add(set, start, length) ||
-        (may_be_host && !uct_ze_abi_mapped_remember(start, length))) {
+    if (!uct_ze_abi_ranges_add(set, start, length)) {
         uct_ze_abi_mapped.is_complete = 0;
+    }
+    if ((type == uct_ze_abi_safe_type(UCS_MEMORY_TYPE_ZE_HOST)) ||
+        (type == UCS_MEMORY_TYPE_ZE_MANAGED)) {
+        uct_ze_abi_mark_and_join(start, start + length - 1);
+    } else {
+        uct_ze_abi_unmark(start, start + length - 1);
     }
     uct_ze_abi_mapped_unlock();
 }
@@ -89,8 +146,7 @@ int uct_ze_abi_was_freed(uint64_t address, size_t length)
 
     uct_ze_abi_mapped_lock();
     was_freed = uct_ze_abi_mapped.is_complete &&
-                uct_ze_abi_ranges_cover(&uct_ze_abi_mapped.ever_host, address,
-                                        length) &&
+                (uct_ze_abi_find_mark(address, address + length - 1) != NULL) &&
                 !uct_ze_abi_ranges_cover(&uct_ze_abi_mapped.others, address,
                                          length);
     uct_ze_abi_mapped_unlock();

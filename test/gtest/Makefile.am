@@ -6,6 +6,8 @@ check_PROGRAMS   += ze_gtest
 ze_gtest_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CPPFLAGS) -I$(srcdir)/test/gtest
 ze_gtest_LDADD    = libtoolucp.la libzeinit.la $(GTEST_LDFLAGS) -lgtest -ldl
 ze_gtest_SOURCES  = \
+	src/abi/mapped.c \
+	src/abi/ranges.c \
 	test/gtest/common/buffer.cc \
 	test/gtest/common/buffer.h \
 	test/gtest/common/containers.h \
@@ -65,6 +67,7 @@ ze_gtest_SOURCES  = \
 	test/gtest/ucp/test_key_pointer.cc \
 	test/gtest/ucp/test_large.cc \
 	test/gtest/ucp/test_late_start.cc \
+	test/gtest/ucp/test_mapped.cc \
 	test/gtest/ucp/test_nic.cc \
 	test/gtest/ucp/test_offsets.cc \
 	test/gtest/ucp/test_one_process.cc \

@@ -147,37 +147,17 @@ void expect_add_works(const Loopback &self, const void *data)
     EXPECT_EQ(*static_cast<const uint64_t *>(data), before + 1);
 }
 
-/* UCP's cache allows that, so a library's late unlock must not fail. */
-TEST(atomics, ordinary_memory_still_takes_them_after_its_unmap)
-{
-    auto body = [](const Rank &) {
-        Gpu gpu(0);
-        Buffer other(gpu, 4 * KiB, 0, UCS_MEMORY_TYPE_ZE_HOST);
-        Loopback self(UCP_ERR_HANDLING_MODE_NONE, both_sizes);
-        static uint64_t word;
-        ucp_mem_h memh;
-
-        self.share_with_itself(other);
-        self.unshare();
-        MUST(ze_tool_link_register(&self, &word, sizeof(word), &memh));
-        MUST(ze_tool_link_offer(&self, &word, memh));
-        MUST(ze_tool_link_accept(&self, &self.remote));
-        MUST(ucp_mem_unmap(self.context, memh));
-        expect_add_works(self, &word);
-    };
-
-    run_alone(body, {{"UCX_TLS", "tcp,ze_copy,ze_ipc"}});
-}
-
+/* UCP's cache outlasts an unmap, so a library's late unlock must not fail. */
 TEST_WITH(ONE_DRIVER, atomics,
-          they_work_on_ordinary_memory_where_ze_host_memory_was)
+          ordinary_memory_where_ze_host_memory_was_takes_them_even_unmapped)
 {
     auto body = [](const Rank &) {
         Gpu gpu(0);
         Loopback self(UCP_ERR_HANDLING_MODE_NONE, both_sizes);
         auto old         = std::make_unique<Buffer>(gpu, 8 * MiB, 0,
                                                     UCS_MEMORY_TYPE_ZE_HOST);
-        char *const data = old->data;
+        char *const data = old->data + MiB;
+        ucp_mem_h memh;
 
         self.share_with_itself(*old);
         self.unshare();
@@ -186,7 +166,11 @@ TEST_WITH(ONE_DRIVER, atomics,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1,
                        0),
                   data);
-        self.share_with_itself({gpu, data, 4 * KiB, UCS_MEMORY_TYPE_HOST});
+        MUST(ze_tool_link_register(&self, data, 4 * KiB, &memh));
+        MUST(ze_tool_link_offer(&self, data, memh));
+        MUST(ze_tool_link_accept(&self, &self.remote));
+        expect_add_works(self, data);
+        MUST(ucp_mem_unmap(self.context, memh));
         expect_add_works(self, data);
     };
 
