@@ -61,8 +61,10 @@ compile_modules() {
     ln -s "$2/level_zero" "$ze/include/"
     ln -s "$work/runtime/lib" "$ze/lib"
 
+    # UCX's own build has that limit on a stack frame.
     job_step "configuring for $1 and $3" "$root/configure" \
-        --cache-file="$scratch/$1.cache" CC="$1" CFLAGS=-O2 --enable-werror \
+        --cache-file="$scratch/$1.cache" CC="$1" \
+        CFLAGS="-O2 -Wframe-larger-than=8192" --enable-werror \
         --with-ze="$ze" --with-ucx="$work/runtime" --without-gtest
     grep -qx '#define HAVE_ZE 1' config.h || die "HAVE_ZE is not set in $obj."
 

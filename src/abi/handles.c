@@ -23,6 +23,9 @@
 #include <pthread.h>
 #include <string.h>
 
+/* What ucp_mem_map() calls its registrations in the log */
+#define UCT_ZE_ABI_MAP_PURPOSE "user memory"
+
 /* No method of UCT's. UCP only passes it on to uct_mem_free(). */
 #define UCT_ZE_ABI_PRETENDED ((uct_alloc_method_t)(UCT_ALLOC_METHOD_LAST + 1))
 
@@ -130,7 +133,7 @@ static int uct_ze_abi_lacks_nic(const ucp_mem_t *handle, uint64_t missing,
     return uct_ze_abi_has_nic() && may_pass_for_host && (missing != 0) &&
            !(handle->md_map & missing) &&
            !(flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) &&
-           (strcmp(purpose, UCP_MEM_MAP_PURPOSE) != 0);
+           (strcmp(purpose, UCT_ZE_ABI_MAP_PURPOSE) != 0);
 }
 
 /* Of UCP's handles, only the cache's regions have a count of references. */
@@ -160,7 +163,7 @@ static ucs_status_t uct_ze_abi_register_handle(void *context, ucp_mem_t *handle,
 
     /* Without the cache, only the purpose tells these from a send's handles. */
     if ((handle->parent == NULL) || (handle->parent == handle)) {
-        if (strcmp(purpose, UCP_MEM_MAP_PURPOSE) == 0) {
+        if (strcmp(purpose, UCT_ZE_ABI_MAP_PURPOSE) == 0) {
             uct_ze_abi_list(handle);
         }
         return UCS_OK;

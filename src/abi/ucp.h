@@ -8,9 +8,6 @@
 #include <ucs/memory/rcache.h>
 #include <uct/api/uct.h>
 
-/* What ucp_mem_map() calls its registrations in the log */
-#define UCP_MEM_MAP_PURPOSE "user memory"
-
 typedef struct ucp_mem {
     ucs_rcache_region_t super;
     uint32_t unused_flags[2];

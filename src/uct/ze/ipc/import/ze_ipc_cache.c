@@ -160,13 +160,6 @@ static int uct_ze_ipc_peer_has_news(uct_ze_ipc_peer_t *peer)
     return peer->withdrawals != seen;
 }
 
-static uct_ze_error_t uct_ze_ipc_peer_test(const uct_ze_ipc_peer_t *peer,
-                                           const uct_ze_ipc_key_t *key)
-{
-    return uct_ze_ipc_table_test(&peer->table, key->ticket.entry,
-                                 key->ticket.serial);
-}
-
 /* No later key will find it. */
 static void uct_ze_ipc_mapping_unlist(uct_ze_ipc_peer_t *peer,
                                       uct_ze_ipc_mapping_t *mapping)
@@ -216,7 +209,7 @@ static void uct_ze_ipc_mapping_evict(uct_ze_ipc_mapping_t *mapping)
 static int uct_ze_ipc_mapping_is_dead(const uct_ze_ipc_mapping_t *mapping)
 {
     return mapping->is_stale ||
-           (uct_ze_ipc_peer_test(mapping->peer, &mapping->key) != UCT_ZE_OK);
+           (uct_ze_ipc_table_test(mapping->table, &mapping->key) != UCT_ZE_OK);
 }
 
 static void uct_ze_ipc_cache_evict_dead(void)
@@ -240,7 +233,7 @@ static int uct_ze_ipc_mapping_is_spent(uct_ze_ipc_mapping_t *mapping)
     uct_ze_ipc_user_t *user;
 
     ucs_list_for_each (user, &mapping->users, link) {
-        if ((uct_ze_ipc_peer_test(mapping->peer, user->key) == UCT_ZE_OK) ||
+        if ((uct_ze_ipc_table_test(mapping->table, user->key) == UCT_ZE_OK) ||
             (*user->num_accesses > 0)) {
             return 0;
         }
@@ -357,7 +350,7 @@ static uct_ze_error_t uct_ze_ipc_cache_serve(uct_ze_ipc_peer_t *peer,
                                              uct_ze_ipc_mapping_t **mapping_p)
 {
     /* An old key must not push out the mapping that took its place. */
-    uct_ze_error_t error = uct_ze_ipc_peer_test(peer, key);
+    uct_ze_error_t error = uct_ze_ipc_table_test(&peer->table, key);
     uct_ze_ipc_mapping_t *mapping;
 
     if (error != UCT_ZE_OK) {

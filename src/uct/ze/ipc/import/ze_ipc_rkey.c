@@ -196,8 +196,7 @@ uct_ze_ipc_rkey_add_piece(uct_ze_ipc_rkey_t *rkey, uint64_t address,
     uct_ze_ipc_rkey_t *piece     = *piece_p;
 
     if (piece->table != NULL) {
-        error = uct_ze_ipc_table_test(piece->table, range.ticket.entry,
-                                      range.ticket.serial);
+        error = uct_ze_ipc_table_test(piece->table, &range);
     }
     if ((error == UCT_ZE_OK) && (range.object == UCT_ZE_IPC_OBJECT_PIECES) &&
         !uct_ze_ipc_cache_recall(&range, address, &key)) {
@@ -381,8 +380,7 @@ ucs_status_t uct_ze_ipc_rkey_ptr(uct_component_h component, uct_rkey_t tl_rkey,
 
     /* Nothing tells when the application is done with the pointer. */
     ++rkey->ref.num_accesses;
-    error = uct_ze_ipc_table_test(rkey->table, rkey->key.ticket.entry,
-                                  rkey->key.ticket.serial);
+    error = uct_ze_ipc_table_test(rkey->table, &rkey->key);
     if ((error == UCT_ZE_OK) && (rkey->kind == UCT_ZE_IPC_RKEY_MAPPED)) {
         /* The application's copies cannot be relayed, so its GPU must do. */
         const uct_ze_ipc_imports_t *imports = &rkey->mapping->imports;

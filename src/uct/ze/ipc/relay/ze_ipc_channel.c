@@ -63,15 +63,20 @@ static void uct_ze_ipc_channel_end(uct_ze_ipc_channel_t *channel,
     shutdown(channel->line.sock, SHUT_RDWR);
 }
 
-/* A full socket is tried again at the next poll, which also finds a hangup. */
+/* What fails is tried again at the next poll, which also finds a hangup. */
 static void uct_ze_ipc_channel_send(uct_ze_ipc_channel_t *channel,
                                     const uct_ze_batch_t *batch)
 {
-    uct_ze_ipc_order_space_t message;
-    uct_ze_ipc_order_t *order = (uct_ze_ipc_order_t *)message.bytes;
+    const uct_ze_ipc_order_t head = {batch->relay_slot, batch->runs[0].is_get,
+                                     batch->num_runs, batch->num_segments};
+    size_t size                   = uct_ze_ipc_order_size(&head);
+    uct_ze_ipc_order_t *order     = ucs_malloc(size, "ze_ipc_order");
 
-    *order = (uct_ze_ipc_order_t){batch->relay_slot, batch->runs[0].is_get,
-                                  batch->num_runs, batch->num_segments};
+    if (order == NULL) {
+        return;
+    }
+
+    *order = head;
     for (unsigned i = 0; i < batch->num_runs; ++i) {
         const uct_ze_ipc_key_t *key = batch->runs[i].ref->key;
 
@@ -85,10 +90,11 @@ static void uct_ze_ipc_channel_send(uct_ze_ipc_channel_t *channel,
                 order->is_get ? segment->src : segment->dst, segment->length};
     }
 
-    if (send(channel->line.sock, order, uct_ze_ipc_order_size(order),
-             MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) {
+    if (send(channel->line.sock, order, size, MSG_DONTWAIT | MSG_NOSIGNAL) >=
+        0) {
         channel->ordered |= 1U << order->slot;
     }
+    ucs_free(order);
 }
 
 static void uct_ze_ipc_channel_poll(uct_ze_ipc_channel_t *channel)

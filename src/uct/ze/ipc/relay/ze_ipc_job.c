@@ -20,6 +20,8 @@
 #define UCT_ZE_IPC_MAX_PAUSE   1e-3
 #define UCT_ZE_IPC_SLACK_NS    1000
 
+#define UCT_ZE_IPC_IOVS 128 /* for one system call, to fit the stack frame */
+
 typedef struct {
     uct_ze_ipc_order_t *order;
     const uct_ze_ipc_buffer_t *buffer;
@@ -153,7 +155,7 @@ static uct_ze_error_t uct_ze_ipc_job_copy_by_cpu(uct_ze_ipc_job_t *job,
                                                  const uct_ze_ipc_row_t *rows,
                                                  unsigned count)
 {
-    struct iovec own[IOV_MAX], slot[IOV_MAX];
+    struct iovec own[UCT_ZE_IPC_IOVS], slot[UCT_ZE_IPC_IOVS];
     const struct iovec *to   = job->order->is_get ? slot : own;
     const struct iovec *from = job->order->is_get ? own : slot;
     const struct iovec *local =
@@ -248,9 +250,9 @@ uct_ze_ipc_job_copy(uct_ze_ipc_job_t *job, uct_ze_memory_t memory,
     }
 
     for (unsigned done = 0; (done < count) && (error == UCT_ZE_OK);
-         done += IOV_MAX) {
-        error = uct_ze_ipc_job_copy_by_cpu(job, rows + done,
-                                           ucs_min(count - done, IOV_MAX));
+         done += UCT_ZE_IPC_IOVS) {
+        error = uct_ze_ipc_job_copy_by_cpu(
+                job, rows + done, ucs_min(count - done, UCT_ZE_IPC_IOVS));
     }
     return error;
 }

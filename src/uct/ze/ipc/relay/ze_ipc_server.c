@@ -118,12 +118,13 @@ static void uct_ze_ipc_client_receive(uct_ze_ipc_client_t *client,
                                       uint32_t events)
 {
     const uint8_t alive = UCT_ZE_IPC_ALIVE;
-    uct_ze_ipc_order_space_t message;
+    uct_ze_ipc_order_space_t *message =
+            ucs_malloc(sizeof(*message), "ze_ipc_order");
     ssize_t length = 0;
     int goes_on    = 0;
 
-    if (events == EPOLLIN) {
-        length = recv(client->sock, &message, sizeof(message),
+    if ((events == EPOLLIN) && (message != NULL)) {
+        length = recv(client->sock, message, sizeof(*message),
                       MSG_DONTWAIT | MSG_TRUNC);
     }
 
@@ -131,15 +132,16 @@ static void uct_ze_ipc_client_receive(uct_ze_ipc_client_t *client,
     if (length == sizeof(alive)) {
         goes_on = send(client->sock, &alive, sizeof(alive),
                        MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
-    } else if ((length > 0) && ((size_t)length <= sizeof(message)) &&
+    } else if ((length > 0) && ((size_t)length <= sizeof(*message)) &&
                client->is_channel &&
                (client->refcount <= UCT_ZE_IPC_MAX_CLIENT_TASKS)) {
         unsigned queue = (client->buffer.device != NULL) ?
                                  UCT_ZE_IPC_GPU_ORDERS :
                                  UCT_ZE_IPC_HOST_ORDERS;
 
-        goes_on = uct_ze_ipc_client_add_task(client, queue, &message, length);
+        goes_on = uct_ze_ipc_client_add_task(client, queue, message, length);
     }
+    ucs_free(message);
     if (!goes_on ||
         !uct_ze_ipc_server_watch(EPOLL_CTL_MOD, client->sock, client)) {
         uct_ze_ipc_client_hang_up(client);

@@ -17,7 +17,7 @@
 #ifndef UCT_ZE_IPC_TABLE_H
 #define UCT_ZE_IPC_TABLE_H
 
-#include <uct/ze/base/ze_error.h>
+#include "ze_ipc_key.h"
 
 #include <stdatomic.h>
 #include <sys/types.h>
@@ -65,14 +65,14 @@ void uct_ze_ipc_table_detach(uct_ze_ipc_table_t *table);
 /* Ends an attached table, and returns true, if its exporter was killed. */
 int uct_ze_ipc_table_end_if_orphaned(uct_ze_ipc_table_t *table);
 
-/* Whether a grant holds */
+/* Whether the key's grant holds */
 static inline uct_ze_error_t
-uct_ze_ipc_table_test(const uct_ze_ipc_table_t *table, uint32_t entry,
-                      uint64_t serial)
+uct_ze_ipc_table_test(const uct_ze_ipc_table_t *table,
+                      const uct_ze_ipc_key_t *key)
 {
     const _Atomic uint64_t *entries = table->entries;
 
-    if (entries[entry] == serial) {
+    if (entries[key->ticket.entry] == key->ticket.serial) {
         return UCT_ZE_OK;
     }
     return (entries[UCT_ZE_IPC_ENTRY_ID] == 0) ? UCT_ZE_ERR_GONE :
