@@ -20,8 +20,6 @@
 #define UCT_ZE_IPC_MAX_PAUSE   1e-3
 #define UCT_ZE_IPC_SLACK_NS    1000
 
-#define UCT_ZE_IPC_IOVS 128 /* for one system call, to fit the stack frame */
-
 typedef struct {
     uct_ze_ipc_order_t *order;
     const uct_ze_ipc_buffer_t *buffer;
@@ -155,34 +153,35 @@ static uct_ze_error_t uct_ze_ipc_job_copy_by_cpu(uct_ze_ipc_job_t *job,
                                                  const uct_ze_ipc_row_t *rows,
                                                  unsigned count)
 {
-    struct iovec own[UCT_ZE_IPC_IOVS], slot[UCT_ZE_IPC_IOVS];
-    const struct iovec *to   = job->order->is_get ? slot : own;
-    const struct iovec *from = job->order->is_get ? own : slot;
-    const struct iovec *local =
-            (job->buffer->place == UCT_ZE_IPC_IN_FILE) ? own : slot;
-    pid_t self    = (pid_t)syscall(SYS_gettid);
-    size_t length = 0;
-    ssize_t copied;
+    struct iovec *to = ucs_malloc(2 * sizeof(*to) * count, "ze_ipc_iovs");
+    int is_get       = job->order->is_get != 0, is_whole;
+    pid_t self       = (pid_t)syscall(SYS_gettid);
+    ssize_t length   = 0;
+    struct iovec *from;
 
+    if (to == NULL) {
+        return UCT_ZE_ERR_NO_MEMORY;
+    }
+
+    from = to + count;
     for (unsigned i = 0; i < count; ++i) {
-        own[i]  = (struct iovec){(void *)rows[i].address, rows[i].length};
-        slot[i] = (struct iovec){(void *)job->at, rows[i].length};
+        void *own = (void *)rows[i].address, *slot = (void *)job->at;
+
+        to[i]   = (struct iovec){is_get ? slot : own, rows[i].length};
+        from[i] = (struct iovec){is_get ? own : slot, rows[i].length};
         job->at += uct_ze_relay_space(rows[i].length);
-        length += rows[i].length;
+        length += (ssize_t)rows[i].length;
     }
 
-    if (local == to) {
-        copied = process_vm_readv(self, to, count, from, count, 0);
+    if (is_get != (job->buffer->place == UCT_ZE_IPC_IN_FILE)) {
+        is_whole = process_vm_readv(self, to, count, from, count, 0) == length;
     } else {
-        copied = process_vm_writev(self, from, count, to, count, 0);
+        is_whole = process_vm_writev(self, from, count, to, count, 0) == length;
     }
-    if ((copied != (ssize_t)length) &&
-        !uct_ze_ipc_copy_by_pipe(to, from, count)) {
-        return UCT_ZE_ERR_HOLE;
-    }
-
-    uct_ze_status_add(UCT_ZE_STATUS_SERVED, length);
-    return UCT_ZE_OK;
+    is_whole = is_whole || uct_ze_ipc_copy_by_pipe(to, from, count);
+    ucs_free(to);
+    uct_ze_status_add(UCT_ZE_STATUS_SERVED, is_whole ? length : 0);
+    return is_whole ? UCT_ZE_OK : UCT_ZE_ERR_HOLE;
 }
 
 void uct_ze_ipc_job_release_engine(uct_ze_engine_t **engine_p)
@@ -250,9 +249,9 @@ uct_ze_ipc_job_copy(uct_ze_ipc_job_t *job, uct_ze_memory_t memory,
     }
 
     for (unsigned done = 0; (done < count) && (error == UCT_ZE_OK);
-         done += UCT_ZE_IPC_IOVS) {
-        error = uct_ze_ipc_job_copy_by_cpu(
-                job, rows + done, ucs_min(count - done, UCT_ZE_IPC_IOVS));
+         done += IOV_MAX) {
+        error = uct_ze_ipc_job_copy_by_cpu(job, rows + done,
+                                           ucs_min(count - done, IOV_MAX));
     }
     return error;
 }
