@@ -1,7 +1,6 @@
 /* Copyright (c) 2026, the ucx-ze maintainers. See file LICENSE for terms. */
 
 #include "ze_ipc_key.h"
-#include "ze_ipc_table.h"
 
 #include <uct/ze/base/ze_memory.h>
 

@@ -24,6 +24,16 @@
 
 #include <string.h>
 
+/* A ticket names an entry of its exporter's table; see ze_ipc_table.h. */
+#define UCT_ZE_IPC_TABLE_ENTRIES (1U << 20)
+
+enum {
+    UCT_ZE_IPC_ENTRY_ID,          /* the exporter's; zero once it is gone */
+    UCT_ZE_IPC_ENTRY_WITHDRAWALS, /* changes after each */
+    UCT_ZE_IPC_ENTRY_IS_LOCKED,   /* whether the exporter holds its lock */
+    UCT_ZE_IPC_ENTRY_FIRST_GRANT
+};
+
 BEGIN_C_DECLS
 
 /* Covers all formats here. A key of another version is out of reach. */

@@ -22,17 +22,8 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#define UCT_ZE_IPC_TABLE_ENTRIES (1U << 20)
-
 /* Only the entries in use take up memory. */
 #define UCT_ZE_IPC_TABLE_SIZE (UCT_ZE_IPC_TABLE_ENTRIES * sizeof(uint64_t))
-
-enum {
-    UCT_ZE_IPC_ENTRY_ID,          /* the exporter's; zero once it is gone */
-    UCT_ZE_IPC_ENTRY_WITHDRAWALS, /* changes after each */
-    UCT_ZE_IPC_ENTRY_IS_LOCKED,   /* whether the exporter holds its lock */
-    UCT_ZE_IPC_ENTRY_FIRST_GRANT
-};
 
 typedef struct {
     _Atomic uint64_t *_Atomic entries; /* NULL at first */
