@@ -145,10 +145,13 @@ void uct_ze_abi_unshare_handles(uct_ze_abi_unshare_func_t unshare,
  */
 int uct_ze_abi_is_mapped(uint64_t address, size_t length);
 
+/* What the memory hooks see of Level Zero's memory. No length is 0. */
+void uct_ze_abi_note_allocation(uint64_t start, uint64_t length);
+void uct_ze_abi_note_free(uint64_t start, uint64_t length);
+
 /*
- * For what looks like ordinary memory: whether it was last mapped as ze-host or
- * managed, and has no handle of another type now. Where it cannot tell, it says
- * no.
+ * Whether any of it was freed, and neither allocated nor mapped since, unless a
+ * handle calls it ordinary memory. Where it cannot tell, it says no.
  */
 int uct_ze_abi_was_freed(uint64_t address, size_t length);
 

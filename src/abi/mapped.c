@@ -6,7 +6,8 @@
 #include <pthread.h>
 #include <search.h>
 
-/* Addresses whose latest handle, live or not, was of ze-host or managed type */
+/* Addresses that were freed, and have been neither allocated nor mapped since
+ */
 typedef struct {
     uint64_t first;
     uint64_t last;
@@ -53,7 +54,7 @@ static uct_ze_abi_mark_t *uct_ze_abi_find_mark(uint64_t first, uint64_t last)
     return (node != NULL) ? *(uct_ze_abi_mark_t **)node : NULL;
 }
 
-/* A mark that is lost only lets an atomic through. */
+/* A mark that is lost only lets a request through. */
 static void uct_ze_abi_mark(uint64_t first, uint64_t last)
 {
     uct_ze_abi_mark_t *mark = ucs_malloc(sizeof(*mark), "ze_mark");
@@ -85,16 +86,27 @@ static void uct_ze_abi_unmark(uint64_t first, uint64_t last)
     }
 }
 
-/* So the slices of a pool do not pile up. Address 0 never has a mark. */
-static void uct_ze_abi_mark_and_join(uint64_t first, uint64_t last)
+/* Neighbours join, so that none pile up. Address 0 never has a mark. */
+void uct_ze_abi_note_free(uint64_t start, uint64_t length)
 {
-    const uct_ze_abi_mark_t *below = uct_ze_abi_find_mark(first - 1, first - 1);
-    const uct_ze_abi_mark_t *above = uct_ze_abi_find_mark(last + 1, last + 1);
+    uint64_t first = start, last = start + length - 1;
+    const uct_ze_abi_mark_t *below, *above;
 
+    uct_ze_abi_mapped_lock();
+    below = uct_ze_abi_find_mark(first - 1, first - 1);
+    above = uct_ze_abi_find_mark(last + 1, last + 1);
     first = (below != NULL) ? below->first : first;
     last  = (above != NULL) ? above->last : last;
     uct_ze_abi_unmark(first, last);
     uct_ze_abi_mark(first, last);
+    uct_ze_abi_mapped_unlock();
+}
+
+void uct_ze_abi_note_allocation(uint64_t start, uint64_t length)
+{
+    uct_ze_abi_mapped_lock();
+    uct_ze_abi_unmark(start, start + length - 1);
+    uct_ze_abi_mapped_unlock();
 }
 
 void uct_ze_abi_mapped_add(uint64_t start, uint64_t length,
@@ -108,12 +120,7 @@ void uct_ze_abi_mapped_add(uint64_t start, uint64_t length,
     if (!uct_ze_abi_ranges_add(set, start, length)) {
         uct_ze_abi_mapped.is_complete = 0;
     }
-    if ((type == uct_ze_abi_safe_type(UCS_MEMORY_TYPE_ZE_HOST)) ||
-        (type == UCS_MEMORY_TYPE_ZE_MANAGED)) {
-        uct_ze_abi_mark_and_join(start, start + length - 1);
-    } else {
-        uct_ze_abi_unmark(start, start + length - 1);
-    }
+    uct_ze_abi_unmark(start, start + length - 1);
     uct_ze_abi_mapped_unlock();
 }
 

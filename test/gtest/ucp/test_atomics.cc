@@ -177,6 +177,38 @@ TEST_WITH(ONE_DRIVER, atomics,
     run_alone(body, on_software_driver({{"UCX_TLS", "tcp,ze_copy,ze_ipc"}}));
 }
 
+TEST(atomics, they_reach_what_replaces_the_memory_under_a_handle)
+{
+    run_alone([](const Rank &) {
+        Gpu gpu(0);
+        VirtualRange range(gpu, 1);
+        auto buffer = std::make_unique<Buffer>(gpu, 8 * MiB, 0);
+        Loopback self(UCP_ERR_HANDLING_MODE_NONE, both_sizes);
+
+        auto expect_swap_works = [&](const Region &region) {
+            uint64_t old = 0;
+
+            apply<uint64_t>(self, self.ep, self.remote, 0, UCP_ATOMIC_OP_SWAP,
+                            42, &old);
+            EXPECT_EQ(read_word<uint64_t>(region, 0), 42U);
+            self.unshare();
+        };
+
+        const Region piece = {gpu, range.data, VirtualRange::piece,
+                              UCS_MEMORY_TYPE_ZE_DEVICE};
+        self.share_with_itself(piece);
+        range.replace(0);
+        expect_swap_works(piece);
+
+        self.share_with_itself(*buffer);
+        buffer.reset();
+        buffer = std::make_unique<Buffer>(gpu, 8 * MiB, 0);
+        if (self.remote.address == reinterpret_cast<uint64_t>(buffer->data)) {
+            expect_swap_works(*buffer);
+        }
+    });
+}
+
 TEST_WITH(ONE_SETUP, atomics, they_work_on_ucps_heap_memory_which_is_then_freed)
 {
     auto body = [](const Rank &) {

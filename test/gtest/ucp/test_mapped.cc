@@ -6,9 +6,6 @@
 
 extern "C" {
 #include <abi/mapped.h>
-
-/* As beside a UCX without assertions */
-uct_ze_abi_data_t uct_ze_abi;
 }
 
 #include <algorithm>
@@ -26,7 +23,7 @@ struct Handle {
 void expect_agreement(uint64_t base)
 {
     std::mt19937_64 random(base);
-    std::array<bool, 256> was_managed = {};
+    std::array<bool, 256> is_freed = {};
     std::vector<Handle> handles;
 
     auto is_covered = [&](size_t at, bool as_host) {
@@ -37,31 +34,38 @@ void expect_agreement(uint64_t base)
     };
 
     for (unsigned step = 0; step < 2000; ++step) {
-        const size_t offset = random() % was_managed.size();
+        const size_t offset = random() % is_freed.size();
         const size_t length =
-                1 + (random() % std::min(was_managed.size() - offset, 40UL));
+                1 + (random() % std::min(is_freed.size() - offset, 40UL));
 
         /* The parity of its length is its type, so that an end names one. */
         const Handle handle = {offset, length,
                                (length % 2 == 0) ? UCS_MEMORY_TYPE_HOST :
                                                    UCS_MEMORY_TYPE_ZE_MANAGED};
 
-        handles.push_back(handle);
-        uct_ze_abi_mapped_add(base + offset, length, handle.type);
-        std::fill_n(&was_managed[offset], length,
-                    handle.type != UCS_MEMORY_TYPE_HOST);
-        while (handles.size() > random() % 16) {
+        const size_t choice = random() % 4;
+
+        if (choice < 2) {
+            uct_ze_abi_note_free(base + offset, length);
+        } else if (choice == 2) {
+            uct_ze_abi_note_allocation(base + offset, length);
+        } else {
+            handles.push_back(handle);
+            uct_ze_abi_mapped_add(base + offset, length, handle.type);
+        }
+        std::fill_n(&is_freed[offset], length, choice < 2);
+        while (handles.size() > random() % 32) {
             std::swap(handles[random() % handles.size()], handles.back());
             uct_ze_abi_mapped_remove(base + handles.back().offset,
                                      handles.back().length);
             handles.pop_back();
         }
 
-        for (size_t at = 0; at < was_managed.size(); ++at) {
+        for (size_t at = 0; at < is_freed.size(); ++at) {
             ASSERT_EQ(uct_ze_abi_is_mapped(base + at, 1), is_covered(at, false))
                     << "byte " << at << " in step " << step;
             ASSERT_EQ(uct_ze_abi_was_freed(base + at, 1),
-                      was_managed[at] && !is_covered(at, true))
+                      is_freed[at] && !is_covered(at, true))
                     << "byte " << at << " in step " << step;
         }
     }

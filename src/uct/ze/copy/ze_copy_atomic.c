@@ -104,6 +104,16 @@ static ucs_status_t uct_ze_request_report(uint64_t address, ucs_status_t status)
     return status;
 }
 
+/*
+ * A driver may keep freed memory, as its own or as ordinary pages, and a handle
+ * may outlast it. No hook tells that virtual memory is mapped again.
+ */
+static int uct_ze_request_is_late(uint64_t address, size_t length)
+{
+    return uct_ze_abi_was_freed(address, length) &&
+           !uct_ze_memory_is_virtual(address);
+}
+
 /* Has Linux add 0 to the word, so that a bad page gives no signal. */
 static int uct_ze_atomic_is_writable(uint64_t address)
 {
@@ -115,9 +125,8 @@ static int uct_ze_atomic_is_writable(uint64_t address)
 }
 
 /*
- * The CPU is atomic by itself on all but device memory. Once it is freed, the
- * driver's host or managed memory looks like ordinary memory. That needs no
- * handle, as libraries may rely on UCP's cache to outlast their unmap.
+ * The CPU is atomic by itself on all but device memory. Ordinary memory needs
+ * no handle, as libraries may rely on UCP's cache to outlast their unmap.
  */
 static ucs_status_t uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
                                         uint64_t *old_p)
@@ -125,10 +134,12 @@ static ucs_status_t uct_ze_atomic_apply(const uct_ze_abi_atomic_t *atomic,
     uct_ze_memory_t memory;
     ucs_status_t status = uct_ze_memory_query(atomic->address, &memory);
 
+    if (uct_ze_request_is_late(atomic->address, atomic->size)) {
+        status = UCS_ERR_INVALID_ADDR;
+    }
     if ((status == UCS_OK) && (memory.type == UCS_MEMORY_TYPE_HOST)) {
         if ((uct_ze_num_devices() == 0) ||
-            (!uct_ze_abi_was_freed(atomic->address, atomic->size) &&
-             uct_ze_atomic_is_writable(atomic->address))) {
+            uct_ze_atomic_is_writable(atomic->address)) {
             return UCS_ERR_UNSUPPORTED;
         }
         status = UCS_ERR_INVALID_ADDR;
@@ -161,6 +172,7 @@ static ucs_status_t uct_ze_request_check(uint64_t address, size_t length,
 
     uct_ze_copy_note_request();
     if (!uct_ze_abi_is_mapped(address, length) ||
+        uct_ze_request_is_late(address, length) ||
         (uct_ze_memory_query(address, &memory) != UCS_OK) ||
         (uct_ze_abi_safe_type(memory.type) != uct_ze_abi_safe_type(type))) {
         return uct_ze_request_report(address, UCS_ERR_INVALID_ADDR);

@@ -18,6 +18,8 @@
 #define UCT_ZE_RECORD_CHECKS_PER_ENTRY 4
 
 #define UCT_ZE_RECORD_EVENT_PRIORITY 1000
+#define UCT_ZE_RECORD_EVENTS \
+    (UCM_EVENT_MEM_TYPE_ALLOC | UCM_EVENT_MEM_TYPE_FREE)
 
 typedef struct {
     uct_ze_memory_t memory; /* first, as the tree compares these */
@@ -169,11 +171,17 @@ static void uct_ze_record_on_event(ucm_event_type_t type, ucm_event_t *event,
                                    .size = event->mem_type.size};
     uct_ze_record_entry_t *entry;
 
-    if (uct_ze_is_inherited ||
+    if (uct_ze_is_inherited || (range.size == 0) ||
         !(UCS_BIT(event->mem_type.mem_type) & UCT_ZE_MEMORY_TYPES)) {
         return;
     }
 
+    if (type == UCM_EVENT_MEM_TYPE_ALLOC) {
+        uct_ze_abi_note_allocation(range.base, range.size);
+        return;
+    }
+
+    uct_ze_abi_note_free(range.base, range.size);
     pthread_mutex_lock(&uct_ze_record.lock);
     do {
         entry = uct_ze_record_find(&range);
@@ -294,7 +302,7 @@ static void uct_ze_record_start(void)
 
     /* Once more after the driver's start, to come before its destructors */
     is_registered = is_registered || (atexit(uct_ze_record_at_exit) == 0);
-    if (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE,
+    if (ucm_set_event_handler(UCT_ZE_RECORD_EVENTS,
                               UCT_ZE_RECORD_EVENT_PRIORITY,
                               uct_ze_record_on_event, NULL) != UCS_OK) {
         ucs_debug("ze: no memory events; freed buffers are released later");
@@ -306,8 +314,7 @@ static void uct_ze_record_start(void)
 static void uct_ze_record_stop(void)
 {
     uct_ze_record_watcher.has_gpus = 0;
-    ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE, uct_ze_record_on_event,
-                            NULL);
+    ucm_unset_event_handler(UCT_ZE_RECORD_EVENTS, uct_ze_record_on_event, NULL);
 
     pthread_mutex_lock(&uct_ze_record.lock);
     while (!ucs_list_is_empty(&uct_ze_record.queue)) {
