@@ -10,6 +10,7 @@
 #include <atomic>
 #include <csignal>
 #include <dlfcn.h>
+#include <sstream>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <thread>
@@ -317,6 +318,22 @@ TEST_WITH(ONE_DRIVER, fork, a_child_can_exit_while_a_thread_was_connecting)
     });
 }
 
+/*
+ * A start loads it, under a lock of AddressSanitizer's that a child would keep.
+ * It does nothing until UCX opens it too.
+ */
+void load_hooks_module()
+{
+    std::istringstream folders(getenv("UCX_PLUGIN_PATH"));
+    void *module = nullptr;
+
+    for (std::string folder;
+         (module == nullptr) && std::getline(folders, folder, ':');) {
+        module = dlopen((folder + "/libucm_ze.so.0").c_str(), RTLD_LAZY);
+    }
+    EXPECT_NE(module, nullptr);
+}
+
 /* Returns once another thread's start of Level Zero has begun to patch exit. */
 void await_patch_of_exit()
 {
@@ -342,6 +359,7 @@ TEST_WITH(ONE_DRIVER | ENDS_ABRUPTLY, fork,
                 spare_children_ucxs_destructor();
                 const Uct uct("ze_ipc");
 
+                load_hooks_module();
                 await_patch_of_exit();
                 EXPECT_EQ(status_of_exiting_child(), 0);
                 _exit(testing::Test::HasFailure() ? EXIT_FAILURE :
