@@ -6,8 +6,7 @@
 #include <pthread.h>
 #include <search.h>
 
-/* Addresses that were freed, and have been neither allocated nor mapped since
- */
+/* Addresses that were freed, and neither allocated nor mapped since */
 typedef struct {
     uint64_t first;
     uint64_t last;

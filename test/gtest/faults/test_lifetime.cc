@@ -333,29 +333,6 @@ TEST_WITH(ENDS_ABRUPTLY, lifetime,
     }
 }
 
-/* A driver that sees one GPU keeps the memory, and still calls it its own. */
-TEST(lifetime, a_staged_put_fails_after_a_free_under_its_handle)
-{
-    auto body = [](const Rank &rank) {
-        Gpu gpu(rank.index);
-        auto local = std::make_unique<Buffer>(gpu, 8 * MiB, 0);
-        Ucp ucp(rank, UCP_ERR_HANDLING_MODE_PEER);
-        ExpectLog any("", ExpectLog::perhaps);
-
-        ucp.share(*local);
-        if (rank.index == 1) {
-            local.reset();
-        }
-        ucp.barrier();
-        if (rank.index == 0) {
-            EXPECT_NE(ucp.flushed(ucp.put(*local, {0, 64, 0, 0})), UCS_OK);
-        }
-        ucp.serve();
-    };
-
-    run_pair(body, {{"UCX_TLS", "tcp,ze_copy"}});
-}
-
 TEST_WITH(ONE_DRIVER, lifetime, a_staging_copy_that_fails_once_is_repeated)
 {
     auto body = [](const Rank &rank) {

@@ -69,9 +69,8 @@ void expect_fails_after(int how, size_t length, bool is_get)
     run_pair(body, staged);
 }
 
-/* With one GPU the driver may keep freed memory, which is still registered. */
-TEST_WITH(ONE_SETUP, staged,
-          a_get_or_put_after_a_free_fails_and_spares_the_owner)
+/* A driver that sees one GPU keeps the memory, and still calls it its own. */
+TEST(staged, a_get_or_put_after_a_free_fails_and_spares_the_owner)
 {
     for (size_t length : {size_t(64), MiB}) {
         expect_fails_after(FREE, length, true);
